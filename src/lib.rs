@@ -1,1 +1,6 @@
-//! lbaddr.
+//! Gives Google Cloud internal load balancers an IP address and keeps it.
+
+pub mod compute;
+mod document;
+
+pub use document::{FileError, MAX_FILE_BYTES};

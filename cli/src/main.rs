@@ -1,2 +1,73 @@
-//! CLI.
-fn main() {}
+//! The `lbaddr` command: it parses arguments, calls the library and prints.
+
+mod failure;
+mod input;
+mod options;
+mod output;
+
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser, Subcommand};
+
+use crate::{
+    failure::{Failure, Outcome},
+    options::Options,
+};
+
+/// Gives Google Cloud internal load balancers an IP address and keeps it.
+#[derive(Parser)]
+#[command(name = "lbaddr", version, max_term_width = 110)]
+#[command(
+    after_help = "Exit status: 0 done, 1 failed or refused, 2 bad usage or input, 3 pending (with --exit-code)."
+)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    options: Options,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Print a completion script for a shell
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
+}
+
+#[tokio::main]
+async fn main() -> ExitCode {
+    let cli = Cli::parse();
+    match run(cli.command, &cli.options).await {
+        Ok(status) => status,
+        Err(failure) => failure.report(),
+    }
+}
+
+async fn run(command: Command, options: &Options) -> Outcome {
+    output::start_logging(options, tracing::Level::WARN);
+    match command {
+        Command::Completions { shell } => bounded(options, async { completions(shell) }).await,
+    }
+}
+
+/// Runs a command until it ends, its deadline passes or the user interrupts it.
+async fn bounded(options: &Options, command: impl Future<Output = Outcome>) -> Outcome {
+    const NEXT: &str = "a write that was under way may still land, so run the command again to finish";
+    tokio::select! {
+        outcome = command => outcome,
+        () = tokio::time::sleep(options.timeout) => {
+            let timeout = humantime::format_duration(options.timeout);
+            Err(Failure::failed(format!("not done within --timeout {timeout}; {NEXT}")))
+        }
+        Ok(()) = tokio::signal::ctrl_c() => Err(Failure::failed(format!("interrupted; {NEXT}"))),
+    }
+}
+
+fn completions(shell: clap_complete::Shell) -> Outcome {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "lbaddr", &mut script);
+    output::write(&script)?;
+    Ok(ExitCode::SUCCESS)
+}

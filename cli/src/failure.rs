@@ -1,0 +1,46 @@
+//! How a command ends.
+
+use std::{fmt::Display, process::ExitCode};
+
+use crate::output;
+
+/// A command's exit status, or why it stopped.
+pub(crate) type Outcome = Result<ExitCode, Failure>;
+
+/// The status of a command that was asked, with `--exit-code`, whether anything is left to do.
+pub(crate) fn pending_if(pending: bool) -> ExitCode {
+    ExitCode::from(if pending { 3 } else { 0 })
+}
+
+/// A message for the user, and the exit status that goes with it.
+#[derive(Debug)]
+pub(crate) struct Failure {
+    status: u8,
+    message: String,
+    hint: Option<String>,
+}
+
+impl Failure {
+    /// The work failed or was refused.
+    pub(crate) fn failed(message: impl Display) -> Self {
+        Self { status: 1, message: message.to_string(), hint: None }
+    }
+
+    /// The arguments or the input are wrong.
+    pub(crate) fn usage(message: impl Display) -> Self {
+        Self { status: 2, ..Self::failed(message) }
+    }
+
+    /// Adds what to do next.
+    pub(crate) fn hint(self, hint: impl Display) -> Self {
+        Self { hint: Some(hint.to_string()), ..self }
+    }
+
+    pub(crate) fn report(&self) -> ExitCode {
+        output::note(format_args!("error: {}", self.message));
+        if let Some(hint) = &self.hint {
+            output::note(format_args!("hint: {hint}"));
+        }
+        ExitCode::from(self.status)
+    }
+}

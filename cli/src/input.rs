@@ -1,0 +1,46 @@
+//! Reads the files that commands are given.
+
+use std::{
+    fs::File,
+    io::{self, Read},
+    path::Path,
+};
+
+use lbaddr::{FileError, MAX_FILE_BYTES};
+
+use crate::failure::Failure;
+
+/// Reads `path`, or standard input for `-`, and parses it. Errors name the file and the line.
+pub(crate) async fn parse_file<T>(
+    path: &Path,
+    parse: impl FnOnce(&[u8]) -> Result<T, FileError>,
+) -> Result<T, Failure> {
+    parse(&read_file(path).await?).map_err(|error| {
+        let line = error.line().map(|line| format!(":{line}")).unwrap_or_default();
+        Failure::usage(format!("{}{line}: {}", shown(path), error.cause()))
+    })
+}
+
+/// Reads `path`, or standard input for `-`, up to the limit on size.
+pub(crate) async fn read_file(path: &Path) -> Result<Vec<u8>, Failure> {
+    let (sender, receiver) = tokio::sync::oneshot::channel();
+    let source = path.to_owned();
+    // A thread of its own, so that Ctrl-C and the deadline end a read that never returns.
+    std::thread::spawn(move || sender.send(read_limited(&source)));
+    let bytes = receiver.await.unwrap_or_else(|stopped| Err(io::Error::other(stopped)));
+    bytes.map_err(|error| Failure::usage(format!("cannot read {}: {error}", shown(path))))
+}
+
+fn read_limited(path: &Path) -> io::Result<Vec<u8>> {
+    let source: Box<dyn Read> = if path == "-" { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
+    let mut bytes = Vec::new();
+    source.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+    if bytes.len() > MAX_FILE_BYTES {
+        return Err(io::Error::other(format!("it is larger than {} MiB", MAX_FILE_BYTES >> 20)));
+    }
+    Ok(bytes)
+}
+
+fn shown(path: &Path) -> String {
+    if path == "-" { "<stdin>".into() } else { path.display().to_string() }
+}

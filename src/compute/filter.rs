@@ -1,0 +1,97 @@
+//! Narrows a listing, and spells that in the API's filter languages.
+
+use std::{collections::BTreeSet, net::IpAddr};
+
+use super::{Kind, ResourceName};
+
+/// Past this length a filter is left out, so that the URL stays short.
+const MAX_EXPRESSION_LEN: usize = 2000;
+
+/// Asks a listing for the resources that have any of some names or IPs.
+///
+/// It only saves work. A service may ignore it and return more, so callers check what they get.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Filter {
+    names: BTreeSet<ResourceName>,
+    prefixes: BTreeSet<ResourceName>,
+    ips: BTreeSet<IpAddr>,
+}
+
+impl Filter {
+    /// Every resource. Adding a name, prefix or IP narrows it to those.
+    pub fn all() -> Self {
+        Self::default()
+    }
+
+    /// Adds the resources with these names.
+    #[must_use]
+    pub fn names(mut self, names: impl IntoIterator<Item = ResourceName>) -> Self {
+        self.names.extend(names);
+        self
+    }
+
+    /// Adds the resources whose name starts with `prefix`.
+    #[must_use]
+    pub fn prefix(mut self, prefix: ResourceName) -> Self {
+        self.prefixes.insert(prefix);
+        self
+    }
+
+    /// Adds the addresses or forwarding rules with these IPs.
+    #[must_use]
+    pub fn ips(mut self, ips: impl IntoIterator<Item = IpAddr>) -> Self {
+        self.ips.extend(ips);
+        self
+    }
+
+    /// The `filter` parameter for a listing of `kind`, or `None` to list everything.
+    pub fn expression(&self, kind: &Kind) -> Option<String> {
+        let ip_field = if *kind == Kind::ForwardingRule { "IPAddress" } else { "address" };
+        let expression = if self.ips.is_empty() {
+            let prefixes = self.prefixes.iter().map(|prefix| format!("{prefix}.*"));
+            any_pattern("name", self.names.iter().map(ToString::to_string).chain(prefixes))?
+        } else if self.names.is_empty() && self.prefixes.is_empty() {
+            // An IPv6 address has many spellings, so all of them are asked for.
+            let pattern =
+                |ip: &IpAddr| if ip.is_ipv4() { ip.to_string().replace('.', r"\.") } else { ".*:.*".into() };
+            any_pattern(ip_field, self.ips.iter().map(pattern))?
+        } else if self.prefixes.is_empty() && self.ips.iter().all(IpAddr::is_ipv4) {
+            // Only the language without patterns can say "this field or that one".
+            let names = self.names.iter().map(|name| format!("(name = \"{name}\")"));
+            let ips = self.ips.iter().map(|ip| format!("({ip_field} = \"{ip}\")"));
+            names.chain(ips).collect::<Vec<_>>().join(" OR ")
+        } else {
+            return None;
+        };
+        (expression.len() <= MAX_EXPRESSION_LEN).then_some(expression)
+    }
+}
+
+fn any_pattern(field: &str, patterns: impl Iterator<Item = String>) -> Option<String> {
+    let patterns: Vec<String> = patterns.collect();
+    (!patterns.is_empty()).then(|| format!("{field} eq \"{}\"", patterns.join("|")))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_filter_is_spelled_in_one_language() {
+        let name = |text: &str| text.parse::<ResourceName>().unwrap();
+        let v4 = ["10.0.0.5".parse().unwrap()];
+        let v6 = ["fd20::".parse().unwrap()];
+        let many = (0..1000).map(|index| name(&format!("vm-{index}")));
+        for (filter, expected) in [
+            (Filter::all(), None),
+            (Filter::all().names([name("a"), name("b")]).prefix(name("c")), Some(r#"name eq "a|b|c.*""#)),
+            (Filter::all().ips(v4), Some(r#"address eq "10\.0\.0\.5""#)),
+            (Filter::all().ips(v6), Some(r#"address eq ".*:.*""#)),
+            (Filter::all().names([name("a")]).ips(v4), Some(r#"(name = "a") OR (address = "10.0.0.5")"#)),
+            (Filter::all().names([name("a")]).ips(v6), None),
+            (Filter::all().names(many), None),
+        ] {
+            assert_eq!(filter.expression(&Kind::Address).as_deref(), expected);
+        }
+    }
+}

@@ -1,0 +1,24 @@
+//! Compute Engine: its resources, the traits through which we reach them, and a REST client.
+
+#[macro_use]
+mod open_enum;
+
+mod error;
+mod filter;
+mod link;
+mod name;
+mod resources;
+mod service;
+mod update;
+
+pub(crate) use error::if_found;
+pub use error::{Error, ErrorKind, Result};
+pub use filter::Filter;
+pub(crate) use link::PartialLink;
+pub use link::{Kind, Link, Scope, SubnetRef};
+pub use name::{ParseError, ProjectId, Region, ResourceName};
+pub(crate) use name::{checked_text, serde_as_text};
+pub use resources::*;
+pub use service::{AddressService, ComputeService};
+pub(crate) use service::{Typed, get, list};
+pub use update::Update;

@@ -1,0 +1,46 @@
+//! VPC firewall rules.
+
+use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
+
+use super::PortRange;
+use crate::compute::Link;
+
+resource! {
+    /// Admits traffic to the VMs of a VPC. It lives in the VPC's project.
+    Firewall {
+        /// The VPC.
+        network: Option<Link>,
+        /// The protocols and ports that it admits.
+        allowed: Vec<Allowed>,
+        /// Where the traffic may come from. Empty means anywhere.
+        #[serde(deserialize_with = "super::wire::ranges")]
+        source_ranges: Vec<IpNet>,
+        /// Where the traffic may be addressed to. Empty means any IP of the VM.
+        #[serde(deserialize_with = "super::wire::ranges")]
+        destination_ranges: Vec<IpNet>,
+        /// The VMs that it applies to. Empty means all.
+        target_tags: Vec<String>,
+        /// Whether it is switched off.
+        disabled: bool,
+    }
+}
+
+/// One protocol that a firewall rule admits.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Allowed {
+    /// The protocol's name in lowercase, or its number.
+    #[serde(rename = "IPProtocol")]
+    pub protocol: String,
+    /// The ports. Empty means all.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub ports: Vec<PortRange>,
+}
+
+impl Allowed {
+    /// Admits `ports` of `protocol`.
+    pub fn new(protocol: &str, ports: Vec<PortRange>) -> Self {
+        Self { protocol: protocol.to_ascii_lowercase(), ports }
+    }
+}

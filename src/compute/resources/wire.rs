@@ -1,0 +1,64 @@
+//! How the API spells names, IPs and ranges.
+
+use std::{net::IpAddr, str::FromStr};
+
+use ipnet::IpNet;
+use serde::{Deserialize, Deserializer, Serializer, de::Error};
+
+use crate::compute::{Link, ParseError};
+
+/// An IPv6 address of a load balancer or a VM is always a range of this length.
+pub(crate) const IPV6_PREFIX_LEN: u8 = 96;
+
+/// Parses an IP as any resource spells it: forwarding rules add `/96` to IPv6, and addresses do not.
+///
+/// # Errors
+/// If the text is neither an IP nor an IPv6 /96.
+pub fn parse_ip(text: &str) -> Result<IpAddr, ParseError> {
+    let parsed = match text.strip_suffix("/96") {
+        Some(range) => range.parse().map(IpAddr::V6),
+        None => text.parse(),
+    };
+    parsed.map_err(|_| ParseError::new("IP", text, "write it like 10.128.0.50 or fd20:0:0:1::"))
+}
+
+/// Parses a CIDR, or a single IP as the range of only that IP. Host bits are cleared.
+pub(crate) fn parse_cidr(text: &str) -> Result<IpNet, ParseError> {
+    let invalid = || ParseError::new("CIDR", text, "write it like 10.0.0.0/8 or fd20::/20");
+    // The standard parser refuses leading zeros, which some tools read as octal.
+    let (ip, length) = text.split_once('/').map_or((text, None), |(ip, length)| (ip, Some(length)));
+    let ip: IpAddr = ip.parse().map_err(|_| invalid())?;
+    let Some(length) = length else { return Ok(ip.into()) };
+    let length = length.parse().map_err(|_| invalid())?;
+    Ok(IpNet::new(ip, length).map_err(|_| invalid())?.trunc())
+}
+
+pub(super) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+pub(super) fn name<S: Serializer>(link: &Link, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_str(link.name().as_str())
+}
+
+/// For fields that must not fail a whole listing when one stranger's resource spells them oddly.
+pub(super) fn lenient<'de, D: Deserializer<'de>, T: FromStr>(deserializer: D) -> Result<Option<T>, D::Error> {
+    Ok(Option::<String>::deserialize(deserializer)?.and_then(|text| text.parse().ok()))
+}
+
+pub(super) fn ip<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<IpAddr>, D::Error> {
+    Ok(Option::<String>::deserialize(deserializer)?.and_then(|text| text.split('/').next()?.parse().ok()))
+}
+
+pub(super) fn rule_ip<S: Serializer>(ip: &Option<IpAddr>, serializer: S) -> Result<S::Ok, S::Error> {
+    match ip {
+        Some(IpAddr::V6(ip)) => serializer.collect_str(&format_args!("{ip}/{IPV6_PREFIX_LEN}")),
+        Some(ip) => serializer.collect_str(ip),
+        None => serializer.serialize_none(),
+    }
+}
+
+pub(super) fn ranges<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<IpNet>, D::Error> {
+    let parse = |text: &String| text.parse().or_else(|_| parse_cidr(text)).map_err(D::Error::custom);
+    Vec::<String>::deserialize(deserializer)?.iter().map(parse).collect()
+}

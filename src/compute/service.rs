@@ -1,0 +1,153 @@
+//! The traits through which the library reaches Compute Engine.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+
+use super::{
+    Address, BackendHealth, Endpoint, Error, ErrorKind, Filter, ForwardingRule, Kind, Link, Quota, Region,
+    Resource, ResourceId, Result, Subnetwork, Update,
+};
+
+/// What an `AddressManager` needs from the cloud. Every [`ComputeService`] is one.
+///
+/// A write returns once its Operation has finished. If it fails in a way that leaves its effect in
+/// doubt, the error must say so with [`Error::with_unknown_outcome`].
+#[async_trait]
+pub trait AddressService: Send + Sync {
+    /// Reads one address.
+    async fn get_address(&self, address: &Link) -> Result<Address>;
+
+    /// Lists a region's addresses, from all pages. The filter may be ignored.
+    async fn list_addresses(&self, region: &Region, filter: &Filter) -> Result<Vec<Address>>;
+
+    /// Reserves an address, and returns the Operation's `targetId` if it is known.
+    async fn insert_address(&self, address: &Address) -> Result<Option<ResourceId>>;
+
+    /// Deletes an address.
+    async fn delete_address(&self, address: &Link) -> Result<()>;
+
+    /// Reads a subnet, which may be in another project.
+    async fn get_subnetwork(&self, subnetwork: &Link) -> Result<Subnetwork>;
+
+    /// Reads a forwarding rule, to learn whether a balancer is using an address.
+    async fn get_forwarding_rule(&self, rule: &Link) -> Result<ForwardingRule>;
+}
+
+/// What whole load balancers need from the cloud.
+///
+/// Writes follow the same contract as those of [`AddressService`].
+#[async_trait]
+pub trait ComputeService: Send + Sync {
+    /// Reads one resource.
+    async fn get(&self, link: &Link) -> Result<Resource>;
+
+    /// Lists, from all pages, the resources of one kind in a region and its zones. For a global kind
+    /// it lists those of the region's project. The filter may be ignored.
+    ///
+    /// If any of those places cannot be reached, it fails with [`ErrorKind::Incomplete`].
+    async fn list(&self, kind: &Kind, region: &Region, filter: &Filter) -> Result<Vec<Resource>>;
+
+    /// Creates a resource at its link, and returns the Operation's `targetId` if it is known.
+    async fn insert(&self, resource: &Resource) -> Result<Option<ResourceId>>;
+
+    /// Changes a resource in place.
+    async fn update(&self, link: &Link, update: &Update) -> Result<()>;
+
+    /// Deletes a resource.
+    async fn delete(&self, link: &Link) -> Result<()>;
+
+    /// Lists the members of a network endpoint group, from all pages.
+    async fn list_endpoints(&self, group: &Link) -> Result<Vec<Endpoint>>;
+
+    /// Reads the health of one group's VMs, as a backend service sees it.
+    async fn backend_health(&self, service: &Link, group: &Link) -> Result<Vec<BackendHealth>>;
+
+    /// Reads a region's quotas.
+    async fn quotas(&self, region: &Region) -> Result<Vec<Quota>>;
+}
+
+/// One of the structs that a [`Resource`] can hold.
+pub(crate) trait Typed: TryFrom<Resource, Error = Resource> {
+    const KIND: Kind;
+}
+
+fn typed<T: Typed>(resource: Resource) -> Result<T> {
+    T::try_from(resource).map_err(|other| {
+        Error::new(ErrorKind::Other, format!("expected a {}, but got {}", T::KIND.noun(), other.link()))
+    })
+}
+
+pub(crate) async fn get<T: Typed>(cloud: &(impl ComputeService + ?Sized), link: &Link) -> Result<T> {
+    typed(cloud.get(link).await?)
+}
+
+pub(crate) async fn list<T: Typed>(
+    cloud: &(impl ComputeService + ?Sized),
+    region: &Region,
+    filter: &Filter,
+) -> Result<Vec<T>> {
+    cloud.list(&T::KIND, region, filter).await?.into_iter().map(typed).collect()
+}
+
+#[async_trait]
+impl<T: ComputeService + ?Sized> AddressService for T {
+    async fn get_address(&self, address: &Link) -> Result<Address> {
+        get(self, address).await
+    }
+
+    async fn list_addresses(&self, region: &Region, filter: &Filter) -> Result<Vec<Address>> {
+        list(self, region, filter).await
+    }
+
+    async fn insert_address(&self, address: &Address) -> Result<Option<ResourceId>> {
+        self.insert(&address.clone().into()).await
+    }
+
+    async fn delete_address(&self, address: &Link) -> Result<()> {
+        self.delete(address).await
+    }
+
+    async fn get_subnetwork(&self, subnetwork: &Link) -> Result<Subnetwork> {
+        get(self, subnetwork).await
+    }
+
+    async fn get_forwarding_rule(&self, rule: &Link) -> Result<ForwardingRule> {
+        get(self, rule).await
+    }
+}
+
+#[async_trait]
+impl<T: ComputeService + ?Sized> ComputeService for Arc<T> {
+    async fn get(&self, link: &Link) -> Result<Resource> {
+        (**self).get(link).await
+    }
+
+    async fn list(&self, kind: &Kind, region: &Region, filter: &Filter) -> Result<Vec<Resource>> {
+        (**self).list(kind, region, filter).await
+    }
+
+    async fn insert(&self, resource: &Resource) -> Result<Option<ResourceId>> {
+        (**self).insert(resource).await
+    }
+
+    async fn update(&self, link: &Link, update: &Update) -> Result<()> {
+        (**self).update(link, update).await
+    }
+
+    async fn delete(&self, link: &Link) -> Result<()> {
+        (**self).delete(link).await
+    }
+
+    async fn list_endpoints(&self, group: &Link) -> Result<Vec<Endpoint>> {
+        (**self).list_endpoints(group).await
+    }
+
+    async fn backend_health(&self, service: &Link, group: &Link) -> Result<Vec<BackendHealth>> {
+        (**self).backend_health(service, group).await
+    }
+
+    async fn quotas(&self, region: &Region) -> Result<Vec<Quota>> {
+        (**self).quotas(region).await
+    }
+}
