@@ -3,6 +3,7 @@
 #[macro_use]
 mod open_enum;
 
+mod client;
 mod error;
 mod filter;
 mod link;
@@ -11,6 +12,9 @@ mod resources;
 mod service;
 mod update;
 
+#[cfg(feature = "google-auth")]
+pub use client::ApplicationDefault;
+pub use client::{BaseUrl, Client, ClientBuilder, RateLimit, Token, TokenSource};
 pub(crate) use error::if_found;
 pub use error::{Error, ErrorKind, Result};
 pub use filter::Filter;

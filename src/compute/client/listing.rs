@@ -1,0 +1,135 @@
+//! Follows a listing through its pages.
+
+use std::collections::{BTreeMap, HashSet};
+
+use reqwest::Method;
+use serde::{Deserialize, de::DeserializeOwned};
+use serde_json::Value;
+
+use super::{
+    reply::unreadable,
+    transport::{Request, Transport},
+};
+use crate::compute::{Endpoint, Error, ErrorKind, Filter, Kind, Link, Region, Resource, Result, Scope};
+
+/// A VM's record is large, and its metadata may hold secrets.
+const INSTANCE_FIELDS: &str = "items/*/instances(selfLink,id,networkInterfaces(network,subnetwork,networkIP)),\
+                               items/*/warning,nextPageToken,unreachables";
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase", bound = "T: Default + DeserializeOwned")]
+struct Page<T> {
+    #[serde(default)]
+    items: T,
+    next_page_token: Option<String>,
+    #[serde(default)]
+    unreachables: Vec<String>,
+}
+
+/// One zone or region of an aggregated listing. Its resources are under the collection's name.
+type Place = BTreeMap<String, Value>;
+
+pub(super) async fn resources(
+    transport: &Transport,
+    kind: &Kind,
+    region: &Region,
+    filter: &Filter,
+) -> Result<Vec<Resource>> {
+    let request = |scope: &str| {
+        let request = Request::new(Method::GET, format_args!("projects/{}/{scope}", region.project()));
+        request.segment(kind.as_str()).query("filter", filter.expression(kind))
+    };
+    let scope = match kind {
+        Kind::EndpointGroup | Kind::InstanceGroup | Kind::Instance => {
+            return in_zones(transport, request("aggregated"), kind, region).await;
+        }
+        Kind::Firewall | Kind::Network => Scope::Global,
+        _ => Scope::Region(region.name().clone()),
+    };
+    pages(transport, &request(&scope.to_string()), |page: Page<Vec<Value>>| parse(kind, page.items)).await
+}
+
+async fn in_zones(
+    transport: &Transport,
+    request: Request,
+    kind: &Kind,
+    region: &Region,
+) -> Result<Vec<Resource>> {
+    let request = request
+        .query("returnPartialSuccess", Some(true))
+        .query("fields", (*kind == Kind::Instance).then_some(INSTANCE_FIELDS));
+    let incomplete = |place: &str| {
+        Error::new(
+            ErrorKind::Incomplete,
+            format!("the listing of {kind} could not reach {place}; try again later"),
+        )
+    };
+    pages(transport, &request, |page: Page<BTreeMap<String, Place>>| {
+        if let Some(place) = page.unreachables.iter().find(|place| may_be_in(region, place)) {
+            return Err(incomplete(place));
+        }
+        let mut found = Vec::new();
+        for (name, mut place) in page.items.into_iter().filter(|(name, _)| may_be_in(region, name)) {
+            if place.get("warning").is_some_and(|warning| warning["code"] == "UNREACHABLE") {
+                return Err(incomplete(&name));
+            }
+            if let Some(items) = place.remove(kind.as_str()) {
+                found.extend(parse(kind, Vec::deserialize(items).map_err(unreadable)?)?);
+            }
+        }
+        found.retain(|resource| region.covers(resource.link().scope()));
+        Ok(found)
+    })
+    .await
+}
+
+/// A place whose spelling is new to us counts as ours, which errs towards "incomplete".
+fn may_be_in(region: &Region, place: &str) -> bool {
+    let mut segments = place.rsplit('/');
+    match (segments.next().map(str::parse), segments.next()) {
+        (Some(Ok(zone)), Some("zones")) => region.covers(&Scope::Zone(zone)),
+        (Some(Ok(name)), Some("regions")) => region.covers(&Scope::Region(name)),
+        _ => place != "global",
+    }
+}
+
+fn parse(kind: &Kind, items: Vec<Value>) -> Result<Vec<Resource>> {
+    items.into_iter().map(|item| Resource::from_reply(kind, item).map_err(unreadable)).collect()
+}
+
+pub(super) async fn endpoints(transport: &Transport, group: &Link) -> Result<Vec<Endpoint>> {
+    #[derive(Deserialize)]
+    struct Member {
+        #[serde(rename = "networkEndpoint")]
+        endpoint: Endpoint,
+    }
+    let request = Request::new(Method::POST, format_args!("{group}/listNetworkEndpoints"));
+    let request = request.json(&serde_json::json!({}))?;
+    pages(transport, &request, |page: Page<Vec<Member>>| {
+        Ok(page.items.into_iter().map(|m| m.endpoint).collect())
+    })
+    .await
+}
+
+/// Only a missing token ends a listing: a page in the middle may be empty.
+async fn pages<P: Default + DeserializeOwned, T>(
+    transport: &Transport,
+    request: &Request,
+    read: impl Fn(Page<P>) -> Result<Vec<T>>,
+) -> Result<Vec<T>> {
+    let mut all = Vec::new();
+    let mut seen = HashSet::new();
+    let mut token = None;
+    loop {
+        let mut page: Page<P> = transport.read(&request.clone().query("pageToken", token)).await?;
+        token = page.next_page_token.take().filter(|token| !token.is_empty());
+        all.extend(read(page)?);
+        match &token {
+            None => return Ok(all),
+            Some(token) if !seen.insert(token.clone()) => {
+                return Err(unreadable("its pages go round in a circle"));
+            }
+            Some(_) => {}
+        }
+    }
+}

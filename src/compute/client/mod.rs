@@ -1,0 +1,138 @@
+//! A REST client for Compute Engine.
+
+#[cfg(feature = "google-auth")]
+mod adc;
+mod base_url;
+mod builder;
+mod listing;
+mod rate_limit;
+mod reply;
+mod retry;
+mod token;
+mod transport;
+mod write;
+
+use std::{fmt, sync::Arc};
+
+use async_trait::async_trait;
+use reqwest::Method;
+use serde::Deserialize;
+
+#[cfg(feature = "google-auth")]
+pub use self::adc::ApplicationDefault;
+use self::transport::{Request, Transport};
+pub use self::{
+    base_url::BaseUrl,
+    builder::ClientBuilder,
+    rate_limit::RateLimit,
+    token::{Token, TokenSource},
+};
+use super::{
+    BackendHealth, ComputeService, Endpoint, Error, Filter, Kind, Link, Quota, Region, Resource, ResourceId,
+    Result, Update, if_found,
+};
+
+/// Talks to Compute Engine, or to an emulator of it. Clones share connections and the rate limit.
+///
+/// It waits for Operations, follows pages, and retries what is safe to retry. It builds every URL from
+/// its own endpoint, and follows neither links nor redirects.
+///
+/// ```no_run
+/// # fn main() -> Result<(), lbaddr::compute::Error> {
+/// // Google's endpoint, with Application Default Credentials.
+/// let client = lbaddr::compute::Client::builder().build()?;
+/// # Ok(()) }
+/// ```
+#[derive(Clone)]
+pub struct Client {
+    transport: Arc<Transport>,
+}
+
+impl Client {
+    /// Starts to configure a client.
+    pub fn builder() -> ClientBuilder {
+        ClientBuilder::default()
+    }
+
+    /// Settles a write of unknown outcome by reading its target; `landed` judges what is found.
+    async fn settle<T>(
+        &self,
+        link: &Link,
+        written: Result<T>,
+        landed: impl FnOnce(Option<Resource>) -> Option<T>,
+    ) -> Result<T> {
+        match written {
+            Err(error) if error.is_outcome_unknown() => {
+                if_found(self.get(link).await).ok().and_then(landed).ok_or(error)
+            }
+            written => written,
+        }
+    }
+}
+
+impl fmt::Debug for Client {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Client").field("endpoint", &self.transport.base).finish_non_exhaustive()
+    }
+}
+
+#[async_trait]
+impl ComputeService for Client {
+    async fn get(&self, link: &Link) -> Result<Resource> {
+        let reply: serde_json::Value = self.transport.read(&Request::new(Method::GET, link)).await?;
+        Resource::from_reply(link.kind(), reply).map_err(reply::unreadable)
+    }
+
+    async fn list(&self, kind: &Kind, region: &Region, filter: &Filter) -> Result<Vec<Resource>> {
+        listing::resources(&self.transport, kind, region, filter).await
+    }
+
+    async fn insert(&self, resource: &Resource) -> Result<Option<ResourceId>> {
+        let link = resource.link();
+        let collection = format!("projects/{}/{}/{}", link.project(), link.scope(), link.kind());
+        let request = Request::new(Method::POST, collection).json(resource)?;
+        let written = write::run(&self.transport, link, &request).await;
+        let landed = |found: Option<Resource>| {
+            found.filter(|found| found.description() == resource.description()).map(|found| found.id())
+        };
+        self.settle(link, written, landed).await
+    }
+
+    async fn update(&self, link: &Link, update: &Update) -> Result<()> {
+        let request = match update.custom_method() {
+            Some(method) => Request::new(Method::POST, format_args!("{link}/{method}")),
+            None => Request::new(Method::PATCH, link),
+        };
+        write::run(&self.transport, link, &request.json(update)?).await.map(drop)
+    }
+
+    async fn delete(&self, link: &Link) -> Result<()> {
+        let written = write::run(&self.transport, link, &Request::new(Method::DELETE, link)).await;
+        self.settle(link, written.map(drop), |found| found.is_none().then_some(())).await
+    }
+
+    async fn list_endpoints(&self, group: &Link) -> Result<Vec<Endpoint>> {
+        listing::endpoints(&self.transport, group).await
+    }
+
+    async fn backend_health(&self, service: &Link, group: &Link) -> Result<Vec<BackendHealth>> {
+        #[derive(Deserialize)]
+        struct Reply {
+            #[serde(default, rename = "healthStatus")]
+            health: Vec<BackendHealth>,
+        }
+        let request = Request::new(Method::POST, format_args!("{service}/getHealth"));
+        let request = request.json(&serde_json::json!({ "group": group }))?;
+        self.transport.read(&request).await.map(|reply: Reply| reply.health)
+    }
+
+    async fn quotas(&self, region: &Region) -> Result<Vec<Quota>, Error> {
+        #[derive(Deserialize)]
+        struct Reply {
+            #[serde(default)]
+            quotas: Vec<Quota>,
+        }
+        let path = format!("projects/{}/regions/{}", region.project(), region.name());
+        self.transport.read(&Request::new(Method::GET, path)).await.map(|reply: Reply| reply.quotas)
+    }
+}

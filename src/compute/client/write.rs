@@ -1,0 +1,110 @@
+//! Sends a write, and awaits its Operation.
+
+use std::time::Duration;
+
+use reqwest::Method;
+use serde::Deserialize;
+use tokio::time::Instant;
+use uuid::Uuid;
+
+use super::{
+    reply::Problems,
+    retry::Retry,
+    transport::{Request, Sent, Transport},
+};
+use crate::compute::{Error, ErrorKind, Link, ResourceId, Result};
+
+/// The server holds a wait for up to about two minutes.
+const WAIT_TIMEOUT: Duration = Duration::from_secs(150);
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Operation {
+    name: String,
+    status: Status,
+    target_id: Option<ResourceId>,
+    error: Option<Problems>,
+    http_error_status_code: Option<u16>,
+    http_error_message: Option<String>,
+}
+
+#[derive(PartialEq, Deserialize)]
+enum Status {
+    #[serde(rename = "DONE")]
+    Done,
+    #[serde(other)]
+    Unfinished,
+}
+
+impl Operation {
+    fn outcome(self) -> Result<Option<ResourceId>> {
+        let status = self.http_error_status_code.filter(|status| *status >= 400);
+        if self.error.is_none() && status.is_none() {
+            return Ok(self.target_id);
+        }
+        let fallback = self.http_error_message.as_deref().unwrap_or("the operation failed");
+        Err(self.error.unwrap_or_default().into_error(status.unwrap_or_default(), fallback))
+    }
+}
+
+/// Makes a write to `target`, and returns the id of what it wrote.
+pub(super) async fn run(
+    transport: &Transport,
+    target: &Link,
+    request: &Request,
+) -> Result<Option<ResourceId>> {
+    let mut retry = Retry::within(transport.retry_deadline);
+    let mut any_in_doubt = false;
+    loop {
+        // Resends keep this id, so they are not executed twice. After a failed Operation it would only
+        // fetch the same failure, so the next round takes a new one.
+        let request = request.clone().query("requestId", Some(Uuid::new_v4()));
+        let Sent { result, in_doubt } = transport.send(&request).await;
+        any_in_doubt |= in_doubt;
+        // A refusal after a lost reply may be the first attempt's doing: "already exists", "not found".
+        let doubted = |error: Error| if any_in_doubt { error.with_unknown_outcome() } else { error };
+
+        let finished = finish(transport, target, result.map_err(doubted)?).await;
+        let error = match finished.map_err(Error::with_unknown_outcome)?.outcome() {
+            Ok(id) => return Ok(id),
+            Err(error) => error,
+        };
+        match error.kind().is_transient().then(|| retry.next_delay(Duration::ZERO)).flatten() {
+            Some(delay) => tokio::time::sleep(delay).await,
+            None => return Err(doubted(error)),
+        }
+    }
+}
+
+async fn finish(transport: &Transport, target: &Link, mut operation: Operation) -> Result<Operation> {
+    let path = format!("projects/{}/{}/operations", target.project(), target.scope());
+    let wait =
+        Request::new(Method::POST, path).segment(&operation.name).segment("wait").blocking_for(WAIT_TIMEOUT);
+    let late =
+        format!("operation {:?} did not finish within {:?}", operation.name, transport.operation_deadline);
+    let finished = async {
+        let mut pause = Retry::within(Duration::MAX);
+        while operation.status != Status::Done {
+            let asked = Instant::now();
+            operation = transport.read(&wait).await.map_err(lost_track)?;
+            // A wait may come back at once, unfinished. Only then is there anything to sleep off.
+            if operation.status != Status::Done {
+                tokio::time::sleep_until(asked + pause.next_delay(Duration::ZERO).unwrap_or_default()).await;
+            }
+        }
+        Ok(operation)
+    };
+    tokio::time::timeout(transport.operation_deadline, finished)
+        .await
+        .unwrap_or_else(|_| Err(Error::new(ErrorKind::Unavailable, late)))
+}
+
+/// An expired Operation must not read as a missing resource.
+fn lost_track(error: Error) -> Error {
+    match error.kind() {
+        ErrorKind::NotFound => {
+            Error::new(ErrorKind::Unavailable, format!("lost track of the operation: {error}"))
+        }
+        _ => error,
+    }
+}
