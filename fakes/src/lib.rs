@@ -1,1 +1,26 @@
-//! Fakes.
+//! A strict fake of the parts of Compute Engine that internal load balancers use.
+//!
+//! Start at [`FakeCloud`]. It implements lbaddr's service traits in process, and serves the same cloud as the
+//! REST API for any client. [`sample`] has resources to set a test up with, and [`Fault`] and [`Quirk`] list
+//! what can be made to go wrong.
+
+mod call;
+mod change;
+mod cloud;
+mod error;
+mod fault;
+mod filter;
+mod model;
+mod quirk;
+mod resource_type;
+pub mod sample;
+
+pub use call::{Call, Verb};
+pub use change::{Change, Origin};
+pub use cloud::FakeCloud;
+pub use error::ApiError;
+pub use fault::Fault;
+pub use filter::ListFilter;
+pub use model::Metric;
+pub use quirk::Quirk;
+pub use resource_type::ResourceType;

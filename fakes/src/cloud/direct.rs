@@ -1,0 +1,125 @@
+//! Setting up and inspecting the cloud behind the API's back.
+
+use std::{net::IpAddr, time::Duration};
+
+use jiff::Timestamp;
+use lbaddr::compute::{Endpoint, ForwardingRule, Kind, Link, Result, Update};
+
+use super::FakeCloud;
+use crate::{
+    ApiError, Change, Origin, ResourceType,
+    model::{Write, timestamp},
+    sample,
+};
+
+/// Direct access. It keeps the cloud's rules, but is not logged, meets no fault or denial, and takes no time.
+impl FakeCloud {
+    fn write_directly(&self, write: &Write) -> Result<Change> {
+        let mut state = self.state();
+        let change = state.write_at_once(write)?;
+        self.announce(state, &change);
+        drop(self.state());
+        Ok(change)
+    }
+
+    /// Creates a resource, and returns it as the cloud completed it. [`sample`] has valid ones to start from.
+    ///
+    /// Unlike an insert, it keeps labels and may choose any external IP.
+    ///
+    /// # Errors
+    /// Whatever the insert or its Operation would fail with.
+    pub fn add<T: ResourceType>(&self, resource: T) -> Result<T> {
+        let change = self.write_directly(&Write::insert(&resource.into(), Origin::Direct))?;
+        let wrong_kind =
+            || ApiError::invalid(format!("'{}' is another kind of resource.", change.link())).into();
+        T::of(change.resource()).cloned().ok_or_else(wrong_kind)
+    }
+
+    /// Creates [`sample::forwarding_rule`] on `ip`, or on an ephemeral one. The first call also creates the
+    /// backend service and the health check that such rules share, both named `sample`.
+    ///
+    /// # Errors
+    /// As [`Self::add`].
+    pub fn add_rule(&self, name: &str, ip: Option<&str>) -> Result<ForwardingRule> {
+        const SHARED: &str = "sample";
+        if self.state().world.store.get(&sample::link(Kind::BackendService, SHARED)).is_none() {
+            self.add(sample::health_check(SHARED))?;
+            self.add(sample::backend_service(SHARED, SHARED))?;
+        }
+        self.add(sample::forwarding_rule(name, SHARED, ip))
+    }
+
+    /// Puts a VM in an instance group, so that it shows in backend health.
+    ///
+    /// # Errors
+    /// If either does not exist, or the VM is outside the group's zone or region.
+    pub fn add_to_instance_group(&self, group: &Link, vm: &Link) -> Result<()> {
+        Ok(self.state().world.join_instance_group(group, vm)?)
+    }
+
+    /// Changes a resource in place.
+    ///
+    /// # Errors
+    /// Whatever the update or its Operation would fail with.
+    pub fn edit(&self, link: &Link, update: &Update) -> Result<()> {
+        self.write_directly(&Write::update(link, update, Origin::Direct)).map(drop)
+    }
+
+    /// Deletes a resource.
+    ///
+    /// # Errors
+    /// Whatever the delete or its Operation would fail with.
+    pub fn remove(&self, link: &Link) -> Result<()> {
+        self.write_directly(&Write::delete(link, Origin::Direct)).map(drop)
+    }
+
+    /// Makes a resource look as if it was created `age` ago.
+    ///
+    /// # Errors
+    /// If it does not exist, or the age is beyond the calendar.
+    pub fn backdate(&self, link: &Link, age: Duration) -> Result<()> {
+        let created =
+            Timestamp::now().checked_sub(age).map_err(|error| ApiError::invalid(error.to_string()))?;
+        let world = &mut self.state().world;
+        let older = world.get(link)?.with_fields([("creationTimestamp", timestamp(created).into())]);
+        world.store.put(older);
+        Ok(())
+    }
+
+    /// The resource at `link`, if its insert has finished.
+    pub fn find<T: ResourceType>(&self, link: &Link) -> Option<T> {
+        self.state().world.store.finished(link)?.typed().cloned()
+    }
+
+    /// All resources of a type whose insert has finished, in every project.
+    pub fn all<T: ResourceType>(&self) -> Vec<T> {
+        let state = self.state();
+        let finished = state.world.store.all().filter(|record| record.is_finished);
+        finished.filter_map(|record| record.typed().cloned()).collect()
+    }
+
+    /// The addresses, rules and VMs that have `ip`, in any network. With none, the IP is free.
+    pub fn holders(&self, ip: IpAddr) -> Vec<Link> {
+        let state = self.state();
+        state
+            .world
+            .store
+            .on_ip(ip)
+            .filter(|record| record.is_finished)
+            .map(|record| record.link().clone())
+            .collect()
+    }
+
+    /// The members of a group, by name. A group that does not exist has none.
+    pub fn endpoints(&self, group: &Link) -> Vec<Endpoint> {
+        let state = self.state();
+        let members = state.world.store.get(group).into_iter().flat_map(|group| &group.members);
+        members.map(|vm| Endpoint::new(vm.name().clone())).collect()
+    }
+
+    /// Ends every running Operation now, in the order in which they would have ended.
+    pub fn settle(&self) {
+        while self.finish_next(|_| true) {}
+        drop(self.state());
+    }
+}

@@ -1,0 +1,141 @@
+//! The fake as a `ComputeService`, in process.
+
+use async_trait::async_trait;
+use lbaddr::compute::{
+    self, BackendHealth, ComputeService, Endpoint, Error, ErrorKind, Filter, Kind, Link, Quota, Region,
+    Resource, ResourceId, Scope, Update,
+};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use super::{Answer, Delivery, FakeCloud};
+use crate::{
+    Call, Origin, Verb,
+    error::{ApiError, Result},
+    model::{Body, Document, Page, Paging, Query, World, Write, url},
+};
+
+fn lost() -> Error {
+    Error::new(ErrorKind::Unavailable, "the connection broke before the reply came")
+}
+
+fn read_as<T: DeserializeOwned>(reply: impl Into<Value>) -> compute::Result<T> {
+    serde_json::from_value(reply.into()).map_err(|error| Error::new(ErrorKind::Other, error.to_string()))
+}
+
+impl FakeCloud {
+    async fn read<T>(&self, call: Call, serve: impl FnOnce(&World) -> Result<T>) -> compute::Result<T> {
+        let Answer { result, delivery } = self.answer(call, |_| serve(&self.lock().world)).await;
+        drop(self.state());
+        match delivery {
+            Delivery::Lost | Delivery::Abandoned => Err(lost()),
+            Delivery::Arrives => Ok(result?),
+        }
+    }
+
+    async fn read_pages<T>(
+        &self,
+        call: impl Fn() -> Call,
+        serve: impl Fn(&World, &Paging) -> Result<Page<T>>,
+    ) -> compute::Result<Vec<T>> {
+        let (mut all, mut paging) = (Vec::new(), Paging::default());
+        loop {
+            let page = self.read(call(), |world| serve(world, &paging)).await?;
+            all.extend(page.items);
+            paging.after = page.next;
+            if paging.after.is_none() {
+                return Ok(all);
+            }
+        }
+    }
+
+    async fn write(&self, write: impl Fn() -> Write) -> compute::Result<ResourceId> {
+        let outcome = loop {
+            let write = write();
+            let call = Call::on(write.action.verb(), &write.link);
+            let Answer { result, delivery } = self.answer(call, |error| self.start(write, None, error)).await;
+            if let (Err(ApiError { waits_for: Some(busy), .. }), Delivery::Arrives) = (&result, delivery) {
+                let in_the_way = self.lock().operations.running_on(busy);
+                if let Some(operation) = in_the_way {
+                    operation.outcome.wait().await;
+                }
+                continue;
+            }
+            let outcome = match result {
+                Ok(operation) if delivery != Delivery::Abandoned => {
+                    operation.outcome.wait().await.clone().map(|()| operation.target_id)
+                }
+                result => result.map(|operation| operation.target_id),
+            };
+            break match delivery {
+                Delivery::Lost | Delivery::Abandoned => Err(lost().with_unknown_outcome()),
+                Delivery::Arrives => outcome.map_err(Error::from),
+            };
+        };
+        drop(self.state());
+        outcome
+    }
+}
+
+#[async_trait]
+impl ComputeService for FakeCloud {
+    async fn get(&self, link: &Link) -> compute::Result<Resource> {
+        self.read(Call::on(Verb::Get, link), |world| Ok(world.get(link)?.resource.clone())).await
+    }
+
+    async fn list(&self, kind: &Kind, region: &Region, filter: &Filter) -> compute::Result<Vec<Resource>> {
+        let scope = match kind {
+            Kind::EndpointGroup | Kind::InstanceGroup | Kind::Instance => None,
+            Kind::Firewall | Kind::Network => Some(Scope::Global),
+            _ => Some(Scope::Region(region.name().clone())),
+        };
+        let filter = filter.expression(kind).map(|text| text.parse()).transpose()?;
+        let query = Query {
+            project: region.project().clone(),
+            kind: kind.clone(),
+            scope,
+            filter,
+            newest_first: false,
+        };
+        let call = || Call::within(Verb::List, kind.clone(), query.project.clone(), query.scope.clone());
+        let mut records = self.read_pages(call, |world, paging| Ok(world.list(&query, paging))).await?;
+        if query.scope.is_none() {
+            if let Some(place) = self.lock().world.unreachable.iter().find(|place| region.covers(place)) {
+                return Err(Error::new(
+                    ErrorKind::Incomplete,
+                    format!("the listing of {kind} could not reach {place}"),
+                ));
+            }
+            records.retain(|record| region.covers(record.link().scope()));
+        }
+        Ok(records.iter().map(|record| record.resource.clone()).collect())
+    }
+
+    async fn insert(&self, resource: &Resource) -> compute::Result<Option<ResourceId>> {
+        self.write(|| Write::insert(resource, Origin::Api)).await.map(Some)
+    }
+
+    async fn update(&self, link: &Link, update: &Update) -> compute::Result<()> {
+        self.write(|| Write::update(link, update, Origin::Api)).await.map(drop)
+    }
+
+    async fn delete(&self, link: &Link) -> compute::Result<()> {
+        self.write(|| Write::delete(link, Origin::Api)).await.map(drop)
+    }
+
+    async fn list_endpoints(&self, group: &Link) -> compute::Result<Vec<Endpoint>> {
+        let call = || Call::on(Verb::ListEndpoints, group);
+        read_as(self.read_pages(call, |world, paging| world.endpoints(group, paging)).await?)
+    }
+
+    async fn backend_health(&self, service: &Link, group: &Link) -> compute::Result<Vec<BackendHealth>> {
+        let request = Body::new(Document::from_iter([("group".into(), url(group).into())]));
+        read_as(self.read(Call::on(Verb::GetHealth, service), |world| world.health(service, request)).await?)
+    }
+
+    async fn quotas(&self, region: &Region) -> compute::Result<Vec<Quota>> {
+        let scope = Some(Scope::Region(region.name().clone()));
+        let call = Call::within(Verb::Get, "regions".into(), region.project().clone(), scope);
+        read_as(self.read(call, |world| Ok(world.quotas(region.project(), Some(region.name())))).await?)
+    }
+}

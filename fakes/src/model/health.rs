@@ -1,0 +1,46 @@
+//! The members of groups, and their health.
+
+use lbaddr::compute::{BackendService, ForwardingRule, Instance, Kind, Link};
+use serde_json::{Value, json};
+
+use super::{Body, Page, Paging, World, url};
+use crate::error::{ApiError, Result};
+
+impl World {
+    fn primary_ip(&self, vm: &Link) -> Option<String> {
+        Some(self.store.get(vm)?.typed::<Instance>()?.network_interfaces.first()?.ip?.to_string())
+    }
+
+    /// One page of an endpoint group's members.
+    pub(crate) fn endpoints(&self, group: &Link, paging: &Paging) -> Result<Page<Value>> {
+        if *group.kind() != Kind::EndpointGroup {
+            return Err(ApiError::not_found(format_args!("{group}/listNetworkEndpoints")));
+        }
+        let members = self.get(group)?.members.range(paging.rest());
+        let page = Page::cut(members, self.size_of(paging), |vm| (*vm).clone());
+        Ok(page.map(|vm| json!({ "instance": vm.name(), "ipAddress": self.primary_ip(vm) })))
+    }
+
+    /// The `healthStatus` of the group that `request` names.
+    pub(crate) fn health(&self, service: &Link, mut request: Body) -> Result<Vec<Value>> {
+        let backends = self.get(service)?.typed::<BackendService>().map(|service| &service.backends);
+        let group = request.link("group", &[Kind::EndpointGroup, Kind::InstanceGroup], service)?;
+        let group = group.ok_or_else(|| request.missing("group"))?;
+        let members = &self.get(&group)?.members;
+        let is_backend = backends.into_iter().flatten().any(|backend| backend.group.as_ref() == Some(&group));
+        request.ensure(is_backend, "group", "The group is not a backend of this backend service.")?;
+
+        let mut rules = self.store.referrers(service).filter_map(|rule| rule.typed::<ForwardingRule>());
+        let has_ipv6 = rules.any(|rule| rule.ip.is_some_and(|ip| ip.is_ipv6()));
+        let status = |vm: &Link| {
+            let state = if self.unhealthy.contains(vm) { "UNHEALTHY" } else { "HEALTHY" };
+            let mut status =
+                json!({ "instance": url(vm), "ipAddress": self.primary_ip(vm), "healthState": state });
+            if has_ipv6 {
+                status["ipv6HealthState"] = state.into();
+            }
+            status
+        };
+        Ok(members.iter().map(status).collect())
+    }
+}

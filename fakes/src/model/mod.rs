@@ -1,0 +1,84 @@
+//! The cloud's state and rules. Nothing here waits, locks or knows about HTTP.
+
+mod body;
+mod context;
+mod health;
+mod ips;
+mod kinds;
+mod listing;
+mod quota;
+mod record;
+mod store;
+mod write;
+
+use std::{
+    collections::{BTreeSet, HashMap, HashSet},
+    sync::Arc,
+};
+
+use lbaddr::compute::{Link, ResourceId, ResourceName, Scope};
+
+pub use self::quota::Metric;
+pub(crate) use self::{
+    body::Body,
+    context::Phase,
+    kinds::{lives_in, schema_name},
+    listing::{MAX_PAGE_SIZE, Page, Paging, Query},
+    record::{Document, GOOGLE, Record, timestamp, url},
+    write::{Action, Write},
+};
+use self::{ips::Cursors, quota::Limits, store::Store};
+use crate::{
+    Quirk, Verb,
+    error::{ApiError, Result},
+    quirk::Quirks,
+};
+
+/// Real ids are too large for a float, which is why the API sends them as text.
+const FIRST_ID: u64 = 7_000_000_000_000_000_000;
+
+#[derive(Clone, Default)]
+pub(crate) struct World {
+    pub store: Store,
+    pub quirks: Quirks,
+    pub limits: Limits,
+    pub page_size: Option<usize>,
+    pub unreachable: BTreeSet<Scope>,
+    pub unhealthy: HashSet<Link>,
+    /// The targets of Operations that are still running.
+    busy: HashMap<Link, Verb>,
+    cursors: Cursors,
+    serial: u64,
+}
+
+impl World {
+    pub(crate) fn next_id(&mut self) -> ResourceId {
+        self.serial += 1;
+        ResourceId(FIRST_ID + self.serial)
+    }
+
+    /// A resource as a caller of the API sees it.
+    pub(crate) fn get(&self, link: &Link) -> Result<&Arc<Record>> {
+        self.store.get(link).filter(|record| self.shows(record)).ok_or_else(|| ApiError::not_found(link))
+    }
+
+    fn shows(&self, record: &Record) -> bool {
+        record.is_finished || !self.quirks.has(Quirk::HideUnfinished)
+    }
+
+    /// A zone is out of reach when its region is.
+    pub(crate) fn can_reach(&self, scope: &Scope) -> bool {
+        self.unreachable.is_empty()
+            || !self.unreachable.contains(scope)
+                && region_of(scope).is_none_or(|region| !self.unreachable.contains(&Scope::Region(region)))
+    }
+}
+
+/// The region that a scope is, or is in.
+pub(crate) fn region_of(scope: &Scope) -> Option<ResourceName> {
+    match scope {
+        Scope::Global => None,
+        Scope::Region(region) => Some(region.clone()),
+        Scope::Zone(zone) => zone.as_str().rsplit_once('-')?.0.parse().ok(),
+    }
+}

@@ -1,0 +1,110 @@
+//! The resources, and the indexes that keep each call's cost apart from their number.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    hash::Hash,
+    net::IpAddr,
+    sync::Arc,
+};
+
+use lbaddr::compute::{Kind, Link, ProjectId};
+
+use super::{Record, quota::Meter};
+
+pub(super) type Collection = BTreeMap<Link, Arc<Record>>;
+
+#[derive(Clone, Default)]
+pub(crate) struct Store {
+    collections: BTreeMap<(ProjectId, Kind), Collection>,
+    referrers: Index<Link>,
+    groups_of_vm: Index<Link>,
+    by_ip: Index<IpAddr>,
+    usage: HashMap<Meter, u32>,
+}
+
+impl Store {
+    pub(super) fn collection(&self, project: &ProjectId, kind: &Kind) -> Option<&Collection> {
+        self.collections.get(&(project.clone(), kind.clone()))
+    }
+
+    pub(crate) fn get(&self, link: &Link) -> Option<&Arc<Record>> {
+        self.collection(link.project(), link.kind())?.get(link)
+    }
+
+    pub(crate) fn finished(&self, link: &Link) -> Option<&Arc<Record>> {
+        self.get(link).filter(|record| record.is_finished)
+    }
+
+    pub(crate) fn all(&self) -> impl Iterator<Item = &Arc<Record>> {
+        self.collections.values().flat_map(BTreeMap::values)
+    }
+
+    /// What refers to `link`, and so keeps it from being deleted.
+    pub(crate) fn referrers(&self, link: &Link) -> impl Iterator<Item = &Arc<Record>> {
+        self.referrers.get(link).filter_map(|link| self.get(link))
+    }
+
+    pub(super) fn groups_of(&self, vm: &Link) -> impl Iterator<Item = &Arc<Record>> {
+        self.groups_of_vm.get(vm).filter_map(|link| self.get(link))
+    }
+
+    /// What has or asks for `ip`, in any network.
+    pub(crate) fn on_ip(&self, ip: IpAddr) -> impl Iterator<Item = &Arc<Record>> {
+        self.by_ip.get(&ip).filter_map(|link| self.get(link))
+    }
+
+    pub(super) fn usage(&self, meter: &Meter) -> u32 {
+        self.usage.get(meter).copied().unwrap_or(0)
+    }
+
+    /// Stores a record, in place of any that has its link.
+    pub(crate) fn put(&mut self, record: Record) {
+        let link = record.link().clone();
+        self.take(&link);
+        self.index(&record, true);
+        let collection = self.collections.entry((link.project().clone(), link.kind().clone())).or_default();
+        collection.insert(link, Arc::new(record));
+    }
+
+    pub(super) fn take(&mut self, link: &Link) {
+        let collection = self.collections.get_mut(&(link.project().clone(), link.kind().clone()));
+        if let Some(record) = collection.and_then(|collection| collection.remove(link)) {
+            self.index(&record, false);
+        }
+    }
+
+    fn index(&mut self, record: &Record, present: bool) {
+        let link = record.link();
+        record.references.iter().for_each(|target| self.referrers.set(target, link, present));
+        record.members.iter().for_each(|vm| self.groups_of_vm.set(vm, link, present));
+        record.ips.iter().for_each(|(_, ip)| self.by_ip.set(ip, link, present));
+        if let Some(meter) = Meter::of(&record.resource).filter(|_| record.is_finished) {
+            let usage = self.usage.entry(meter).or_default();
+            *usage = if present { *usage + 1 } else { *usage - 1 };
+        }
+    }
+}
+
+/// The links under each key are ordered, so that no answer depends on a hash.
+#[derive(Clone)]
+struct Index<K>(HashMap<K, BTreeSet<Link>>);
+
+impl<K> Default for Index<K> {
+    fn default() -> Self {
+        Self(HashMap::new())
+    }
+}
+
+impl<K: Clone + Eq + Hash> Index<K> {
+    fn get<'a>(&'a self, key: &K) -> impl Iterator<Item = &'a Link> + use<'a, K> {
+        self.0.get(key).into_iter().flatten()
+    }
+
+    fn set(&mut self, key: &K, link: &Link, present: bool) {
+        if present {
+            self.0.entry(key.clone()).or_default().insert(link.clone());
+        } else if self.0.get_mut(key).is_some_and(|links| links.remove(link) && links.is_empty()) {
+            self.0.remove(key);
+        }
+    }
+}
