@@ -2,5 +2,7 @@
 
 pub mod compute;
 mod document;
+pub mod range;
+pub mod store;
 
 pub use document::{FileError, MAX_FILE_BYTES};
