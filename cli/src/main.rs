@@ -4,6 +4,8 @@ mod failure;
 mod input;
 mod options;
 mod output;
+mod range;
+mod store;
 
 use std::process::ExitCode;
 
@@ -29,6 +31,9 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Allocate IPs and ports from ranges that several processes share
+    #[command(subcommand)]
+    Range(range::Command),
     /// Print a completion script for a shell
     Completions {
         /// The shell
@@ -48,6 +53,7 @@ async fn main() -> ExitCode {
 async fn run(command: Command, options: &Options) -> Outcome {
     output::start_logging(options, tracing::Level::WARN);
     match command {
+        Command::Range(command) => bounded_with(options, command.if_cut_off(), command.run(options)).await,
         Command::Completions { shell } => bounded(options, async { completions(shell) }).await,
     }
 }
@@ -55,13 +61,18 @@ async fn run(command: Command, options: &Options) -> Outcome {
 /// Runs a command until it ends, its deadline passes or the user interrupts it.
 async fn bounded(options: &Options, command: impl Future<Output = Outcome>) -> Outcome {
     const NEXT: &str = "a write that was under way may still land, so run the command again to finish";
+    bounded_with(options, NEXT, command).await
+}
+
+/// The same, with its own advice for a command that is not safe to run twice.
+async fn bounded_with(options: &Options, next: &str, command: impl Future<Output = Outcome>) -> Outcome {
     tokio::select! {
         outcome = command => outcome,
         () = tokio::time::sleep(options.timeout) => {
             let timeout = humantime::format_duration(options.timeout);
-            Err(Failure::failed(format!("not done within --timeout {timeout}; {NEXT}")))
+            Err(Failure::failed(format!("not done within --timeout {timeout}; {next}")))
         }
-        Ok(()) = tokio::signal::ctrl_c() => Err(Failure::failed(format!("interrupted; {NEXT}"))),
+        Ok(()) = tokio::signal::ctrl_c() => Err(Failure::failed(format!("interrupted; {next}"))),
     }
 }
 

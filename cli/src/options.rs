@@ -22,6 +22,9 @@ pub(crate) struct Options {
     /// How to write logs
     #[arg(long, global = true, value_enum, default_value_t = Format::Text, value_name = "FORMAT")]
     pub log_format: Format,
+
+    #[command(flatten)]
+    pub store: crate::store::StoreOptions,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]

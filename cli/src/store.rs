@@ -1,0 +1,123 @@
+//! The flags that choose a store, and opening it.
+
+use std::{
+    env, fs,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use clap::Args;
+use lbaddr::store::{self, ErrorKind, EtcdStore, MemoryStore, SqliteStore, Store};
+
+use crate::{failure::Failure, input};
+
+#[derive(Args)]
+#[command(next_help_heading = "Store options (range, service)")]
+pub(crate) struct StoreOptions {
+    /// A SQLite file, or etcd://HOST:PORT[,HOST:PORT…] [default: lbaddr/store.db in your data folder]
+    #[arg(long, global = true, env = "LBADDR_STORE")]
+    store: Option<PathBuf>,
+
+    /// The CA certificates that etcd's must be signed by
+    #[arg(long, global = true, env = "ETCDCTL_CACERT", value_name = "FILE")]
+    cacert: Option<PathBuf>,
+
+    /// The client certificate to show to etcd
+    #[arg(long, global = true, env = "ETCDCTL_CERT", value_name = "FILE")]
+    cert: Option<PathBuf>,
+
+    /// The client certificate's private key
+    #[arg(long = "key", visible_alias = "key-file", global = true, env = "ETCDCTL_KEY", value_name = "FILE")]
+    key_file: Option<PathBuf>,
+}
+
+/// An open store, and what to call it in a message.
+pub(crate) struct Opened {
+    pub store: Arc<dyn Store>,
+    pub name: String,
+}
+
+impl StoreOptions {
+    /// Opens the store, and creates its file if it has one.
+    pub(crate) async fn create(&self) -> Result<Opened, Failure> {
+        self.connect(true).await
+    }
+
+    /// Opens the store. A missing file reads as an empty store, so that a mistyped path leaves nothing behind.
+    pub(crate) async fn open(&self) -> Result<Opened, Failure> {
+        self.connect(false).await
+    }
+
+    async fn connect(&self, creates: bool) -> Result<Opened, Failure> {
+        let path = self.store.clone().map_or_else(default_path, Ok)?;
+        let name = path.display().to_string();
+        let store: Arc<dyn Store> = match name.split_once("://") {
+            Some(("etcd", endpoints)) => Arc::new(self.etcd(endpoints).await?),
+            Some(_) => {
+                let message = format!("--store {name} is neither a path nor etcd://HOST:PORT");
+                return Err(Failure::usage(message).hint("for etcd over TLS, write etcd:// and add --cacert"));
+            }
+            None if !creates && matches!(path.try_exists(), Ok(false)) => Arc::new(MemoryStore::new()),
+            None => {
+                if let Some(folder) = path.parent() {
+                    fs::create_dir_all(folder).map_err(|error| {
+                        Failure::failed(format!("cannot create {}: {error}", folder.display()))
+                    })?;
+                }
+                Arc::new(SqliteStore::open(&path).await?)
+            }
+        };
+        Ok(Opened { store, name })
+    }
+
+    async fn etcd(&self, endpoints: &str) -> Result<EtcdStore, Failure> {
+        let mut builder = EtcdStore::builder(endpoints.trim_end_matches('/').split(',').map(str::trim));
+        if let Some(authority) = &self.cacert {
+            builder = builder.ca_certificate(read_pem(authority, "CERTIFICATE").await?);
+        }
+        match (&self.cert, &self.key_file) {
+            (Some(cert), Some(key)) => {
+                let (cert, key) = (read_pem(cert, "CERTIFICATE").await?, read_pem(key, "PRIVATE KEY").await?);
+                builder = builder.client_certificate(cert, key);
+            }
+            (None, None) => {}
+            _ => return Err(Failure::usage("--cert and its private key, --key or --key-file, go together")),
+        }
+        Ok(builder.build()?)
+    }
+}
+
+/// Names the file that is wrong, which the TLS library cannot.
+async fn read_pem(path: &Path, label: &str) -> Result<String, Failure> {
+    let text = String::from_utf8_lossy(&input::read_file(path).await?).replace('\u{feff}', "");
+    if text.contains(&format!("{label}-----")) {
+        return Ok(text);
+    }
+    Err(Failure::usage(format!("{} has no {} in PEM form", path.display(), label.to_lowercase())))
+}
+
+fn default_path() -> Result<PathBuf, Failure> {
+    let absolute = |name| env::var_os(name).map(PathBuf::from).filter(|folder| folder.is_absolute());
+    let in_home = if cfg!(target_os = "macos") { "Library/Application Support" } else { ".local/share" };
+    let folder = absolute(if cfg!(windows) { "LOCALAPPDATA" } else { "XDG_DATA_HOME" })
+        .or_else(|| Some(env::home_dir()?.join(in_home)))
+        .ok_or_else(|| {
+            Failure::usage("there is no home folder for the default store").hint("pass --store")
+        })?;
+    Ok(folder.join("lbaddr").join("store.db"))
+}
+
+impl From<store::Error> for Failure {
+    fn from(error: store::Error) -> Self {
+        match error.kind() {
+            ErrorKind::Invalid => Self::usage(error),
+            ErrorKind::Unavailable => {
+                Self::failed(error).hint("check --store and, for etcd, --cacert, --cert and --key")
+            }
+            ErrorKind::Damaged => {
+                Self::failed(error).hint("it was left as it is; check --store, or restore a backup")
+            }
+            _ => Self::failed(error),
+        }
+    }
+}
