@@ -1,5 +1,7 @@
 //! The `lbaddr` command: it parses arguments, calls the library and prints.
 
+mod child;
+mod emulator;
 mod failure;
 mod input;
 mod options;
@@ -34,6 +36,8 @@ enum Command {
     /// Allocate IPs and ports from ranges that several processes share
     #[command(subcommand)]
     Range(range::Command),
+    /// Serve a fake Compute Engine on loopback, for COMMAND or until interrupted
+    Emulator(emulator::EmulatorArgs),
     /// Print a completion script for a shell
     Completions {
         /// The shell
@@ -54,6 +58,7 @@ async fn run(command: Command, options: &Options) -> Outcome {
     output::start_logging(options, tracing::Level::WARN);
     match command {
         Command::Range(command) => bounded_with(options, command.if_cut_off(), command.run(options)).await,
+        Command::Emulator(args) => emulator::run(args, options).await,
         Command::Completions { shell } => bounded(options, async { completions(shell) }).await,
     }
 }

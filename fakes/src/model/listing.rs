@@ -55,6 +55,11 @@ impl World {
         asked.min(self.page_size.unwrap_or(MAX_PAGE_SIZE))
     }
 
+    /// Where a project has resources, once for each kind.
+    pub(crate) fn scopes_in(&self, project: &ProjectId) -> impl Iterator<Item = Scope> {
+        self.store.collections_of(project).flat_map(scopes_of)
+    }
+
     /// One page, without the places that are out of reach.
     pub(crate) fn list(&self, query: &Query, paging: &Paging) -> Page<Arc<Record>> {
         let Some(collection) = self.store.collection(&query.project, &query.kind) else {

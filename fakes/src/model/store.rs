@@ -27,6 +27,13 @@ impl Store {
         self.collections.get(&(project.clone(), kind.clone()))
     }
 
+    pub(super) fn collections_of(&self, project: &ProjectId) -> impl Iterator<Item = &Collection> {
+        self.collections
+            .iter()
+            .filter(move |((owner, _), _)| owner == project)
+            .map(|(_, collection)| collection)
+    }
+
     pub(crate) fn get(&self, link: &Link) -> Option<&Arc<Record>> {
         self.collection(link.project(), link.kind())?.get(link)
     }

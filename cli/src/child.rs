@@ -1,0 +1,97 @@
+//! Stays alive for as long as a child process does, and passes on requests to stop.
+
+use std::{
+    io,
+    process::{ExitCode, ExitStatus},
+};
+
+use tokio::process::Child;
+
+pub(crate) use self::platform::Signals;
+
+impl Signals {
+    /// Waits for the child, which may need us while it winds down, and returns its status as a shell would.
+    pub(crate) async fn supervise(&mut self, mut child: Child) -> io::Result<ExitCode> {
+        loop {
+            tokio::select! {
+                status = child.wait() => return status.map(exit_code),
+                signal = self.next() => platform::pass_on(signal, &child),
+            }
+        }
+    }
+}
+
+fn exit_code(status: ExitStatus) -> ExitCode {
+    #[cfg(unix)]
+    let code =
+        status.code().or(std::os::unix::process::ExitStatusExt::signal(&status).map(|signal| 128 + signal));
+    #[cfg(not(unix))]
+    let code = status.code();
+    code.and_then(|code| u8::try_from(code).ok()).map_or(ExitCode::FAILURE, ExitCode::from)
+}
+
+#[cfg(unix)]
+mod platform {
+    use std::{fs::File, io};
+
+    use rustix::process::{Pid, Signal, getpgrp, kill_process};
+    use tokio::{
+        process::Child,
+        signal::unix::{self, SignalKind},
+    };
+
+    /// The signals that ask a process to stop.
+    pub(crate) struct Signals {
+        interrupt: unix::Signal,
+        terminate: unix::Signal,
+    }
+
+    impl Signals {
+        pub(crate) fn catch() -> io::Result<Self> {
+            Ok(Self {
+                interrupt: unix::signal(SignalKind::interrupt())?,
+                terminate: unix::signal(SignalKind::terminate())?,
+            })
+        }
+
+        pub(crate) async fn next(&mut self) -> Signal {
+            tokio::select! {
+                _ = self.interrupt.recv() => Signal::INT,
+                _ = self.terminate.recv() => Signal::TERM,
+            }
+        }
+    }
+
+    /// A terminal sends Ctrl-C to the child as well, and many programs take a second one as "abort".
+    pub(super) fn pass_on(signal: Signal, child: &Child) {
+        let pid = child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?));
+        if let Some(pid) = pid.filter(|_| signal != Signal::INT || !is_in_foreground()) {
+            // It can only fail because the child has just ended.
+            kill_process(pid, signal).ok();
+        }
+    }
+
+    fn is_in_foreground() -> bool {
+        File::open("/dev/tty").is_ok_and(|terminal| rustix::termios::tcgetpgrp(terminal) == Ok(getpgrp()))
+    }
+}
+
+#[cfg(windows)]
+mod platform {
+    use tokio::{process::Child, signal::windows};
+
+    pub(crate) struct Signals(windows::CtrlC);
+
+    impl Signals {
+        pub(crate) fn catch() -> std::io::Result<Self> {
+            windows::ctrl_c().map(Self)
+        }
+
+        pub(crate) async fn next(&mut self) {
+            self.0.recv().await;
+        }
+    }
+
+    /// The console sends Ctrl-C to the child as well.
+    pub(super) fn pass_on((): (), _: &Child) {}
+}

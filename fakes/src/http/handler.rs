@@ -1,0 +1,182 @@
+//! Answers one HTTP request.
+
+use std::{collections::HashMap, io, sync::Arc, time::Duration};
+
+use axum::{
+    body::{self, Bytes},
+    extract::{self, Path},
+    http::{HeaderMap, Method, StatusCode, header::CONTENT_TYPE},
+    response::{IntoResponse, Response},
+};
+use lbaddr::compute::Link;
+use serde_json::{Value, json};
+
+use super::{
+    Server, listing, operation,
+    parameters::Parameters,
+    places,
+    route::{self, Route},
+};
+use crate::{
+    Call, FakeCloud, Origin, Quirk,
+    cloud::{Answer, Delivery, Operation},
+    error::{ApiError, Result},
+    model::{Action, Body, Document, GOOGLE, Write},
+};
+
+const LONGEST_WAIT: Duration = Duration::from_secs(120);
+
+struct Request {
+    call: Call,
+    route: Route,
+    parameters: Parameters,
+    body: Result<Document>,
+}
+
+enum Reply {
+    Now(Value),
+    AfterWaiting(Arc<Operation>),
+}
+
+pub(super) async fn api(
+    extract::State(server): extract::State<Server>,
+    Path((version, path)): Path<(String, String)>,
+    extract::Query(query): extract::Query<HashMap<String, String>>,
+    method: Method,
+    headers: HeaderMap,
+    body: Bytes,
+) -> Response {
+    if !matches!(version.as_str(), "v1" | "beta") {
+        return elsewhere().await;
+    }
+    let request = match route::route(&method, &path) {
+        Ok((call, route)) => Request::new(call, route, Parameters::new(query, &headers), &body),
+        Err(error) => return refusal(&error),
+    };
+    tokio::select! {
+        response = request.answer(&server.cloud) => response,
+        () = server.stopped() => broken_connection(),
+    }
+}
+
+/// Not in the API's format, as on Google's host. It also tells clients that there is no metadata server.
+pub(super) async fn elsewhere() -> Response {
+    (StatusCode::NOT_FOUND, "Not Found. The emulator serves /compute/v1/projects/.\n").into_response()
+}
+
+impl Request {
+    fn new(mut call: Call, route: Route, parameters: Parameters, body: &[u8]) -> Self {
+        let body = serde_json::from_slice::<Document>(if body.is_empty() { b"{}" } else { body });
+        let body = body.map_err(|error| {
+            ApiError::new(400, "parseError", format!("Invalid JSON payload received. {error}"))
+        });
+        call.request_id = parameters.get("requestId").map(Into::into);
+        let mut request = Self { call, route, parameters, body };
+        if let Ok((link, Action::Insert)) = request.target() {
+            request.call.link = Some(link);
+        }
+        request
+    }
+
+    /// What a write does, and to what. An insert names its target in the body.
+    fn target(&self) -> Result<(Link, Action)> {
+        match &self.route {
+            Route::Write(link, action) => Ok((link.clone(), *action)),
+            Route::Insert(scope) => {
+                let name = self.body.as_ref().map_err(Clone::clone)?.get("name").and_then(Value::as_str);
+                let name = route::name("resource.name", name.unwrap_or_default())?;
+                Ok((
+                    Link::new(self.call.project.clone(), scope.clone(), self.call.kind.clone(), name),
+                    Action::Insert,
+                ))
+            }
+            _ => Err(ApiError::invalid("The request is not a write.")),
+        }
+    }
+
+    async fn answer(&self, cloud: &FakeCloud) -> Response {
+        let serve = |late_error| Ok((self.parameters.fields()?, self.serve(cloud, late_error)?));
+        let Answer { result, delivery } = cloud.answer(self.call.clone(), serve).await;
+        let (fields, reply) = match result {
+            _ if delivery != Delivery::Arrives => return broken_connection(),
+            Ok(served) => served,
+            Err(error) => return refusal(&error),
+        };
+        let quirks = cloud.lock().world.quirks;
+        let mut reply = match reply {
+            Reply::Now(reply) => reply,
+            Reply::AfterWaiting(operation) => {
+                if !quirks.has(Quirk::EarlyWaits) {
+                    tokio::time::timeout(LONGEST_WAIT, operation.outcome.wait()).await.ok();
+                }
+                operation::current(&operation)
+            }
+        };
+        if let Some(fields) = fields {
+            fields.trim(&mut reply);
+        }
+        if quirks.has(Quirk::BetaLinks) {
+            respell_links(&mut reply);
+        }
+        json_response(StatusCode::OK, &reply)
+    }
+
+    fn serve(&self, cloud: &FakeCloud, late_error: Option<ApiError>) -> Result<Reply> {
+        let Self { call, parameters, .. } = self;
+        let state = cloud.lock();
+        let world = &state.world;
+        Ok(Reply::Now(match &self.route {
+            Route::Project => places::project(world, &call.project),
+            Route::Places => places::list(world, &call.project, call.kind.as_str()),
+            Route::Place(scope) => places::place(world, &call.project, scope),
+            Route::List => listing::list(&state, call, parameters)?,
+            Route::Get(link) => listing::resource(world, world.get(link)?),
+            Route::Endpoints(group) => listing::endpoints(world, group, parameters)?,
+            Route::Health(service) => {
+                let health = world.health(service, Body::new(self.body.clone()?))?;
+                json!({ "kind": "compute#backendServiceGroupHealth", "healthStatus": health })
+            }
+            Route::Operation(link) => operation::current(&*operation::find(&state, link)?),
+            Route::Wait(link) => return operation::find(&state, link).map(Reply::AfterWaiting),
+            Route::Insert(_) | Route::Write(..) => {
+                let show =
+                    if world.quirks.has(Quirk::DoneAtOnce) { operation::current } else { operation::running };
+                drop(state);
+                let (link, action) = self.target()?;
+                let write = Write { link, action, body: self.body.clone()?, origin: Origin::Api };
+                show(&*cloud.start(write, parameters.request_id()?, late_error)?)
+            }
+        }))
+    }
+}
+
+fn json_response(status: StatusCode, body: &Value) -> Response {
+    (status, [(CONTENT_TYPE, "application/json; charset=UTF-8")], body.to_string()).into_response()
+}
+
+fn refusal(error: &ApiError) -> Response {
+    let ApiError { status, reason, message, .. } = error;
+    let domain = if matches!(reason.as_str(), "quotaExceeded" | "rateLimitExceeded") {
+        "usageLimits"
+    } else {
+        "global"
+    };
+    let errors = [json!({ "domain": domain, "reason": reason, "message": message })];
+    let body = json!({ "error": { "code": status, "message": message, "errors": errors } });
+    json_response(StatusCode::from_u16(*status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR), &body)
+}
+
+/// A body that fails makes the server close the connection.
+fn broken_connection() -> Response {
+    let failure = futures::future::err::<Bytes, _>(io::Error::from(io::ErrorKind::ConnectionAborted));
+    Response::new(body::Body::from_stream(futures::stream::once(failure)))
+}
+
+fn respell_links(value: &mut Value) {
+    match value {
+        Value::String(text) if text.starts_with(GOOGLE) => *text = text.replacen("/v1/", "/beta/", 1),
+        Value::Array(items) => items.iter_mut().for_each(respell_links),
+        Value::Object(fields) => fields.values_mut().for_each(respell_links),
+        _ => {}
+    }
+}

@@ -1,0 +1,87 @@
+//! Reads what a request asks for from its method and path.
+
+use std::str::FromStr;
+
+use axum::http::Method;
+use lbaddr::compute::{Kind, Link, ParseError, ProjectId, Scope};
+
+use crate::{
+    Call, Verb,
+    error::{ApiError, Result},
+    model::{Action, lives_in},
+};
+
+pub(super) const OPERATIONS: &str = "operations";
+
+pub(super) enum Route {
+    Project,
+    /// The regions or the zones.
+    Places,
+    Place(Scope),
+    List,
+    Get(Link),
+    Insert(Scope),
+    Write(Link, Action),
+    Endpoints(Link),
+    Health(Link),
+    Operation(Link),
+    Wait(Link),
+}
+
+/// `path` starts at the project's ID.
+pub(super) fn route(method: &Method, path: &str) -> Result<(Call, Route)> {
+    let unsupported = || {
+        ApiError::new(400, "badRequest", format!("The fake cloud does not serve {method} projects/{path}"))
+    };
+    let (project, rest) = path.split_once('/').unwrap_or((path, ""));
+    let project: ProjectId = name("project", project)?;
+    let segments: Vec<&str> = rest.split_terminator('/').collect();
+    let (scope, rest) = match segments.as_slice() {
+        ["global", rest @ ..] => (Some(Scope::Global), rest),
+        ["regions", region, rest @ ..] => (Some(Scope::Region(name("region", region)?)), rest),
+        ["zones", zone, rest @ ..] => (Some(Scope::Zone(name("zone", zone)?)), rest),
+        rest => (None, rest),
+    };
+    let call = |verb, kind: &str| Call::within(verb, kind.into(), project.clone(), scope.clone());
+    let is_served = |kind: &str| kind == OPERATIONS || !matches!(Kind::from(kind), Kind::Other(_));
+    let is_here = |kind: &str, scope| kind == OPERATIONS || lives_in(&kind.into(), scope);
+    Ok(match (method.as_str(), &scope, rest) {
+        ("GET", None, []) => (call(Verb::Get, "projects"), Route::Project),
+        ("GET", None, [places @ ("regions" | "zones")]) => (call(Verb::List, places), Route::Places),
+        ("GET", None, ["aggregated", kind]) if is_served(kind) => (call(Verb::List, kind), Route::List),
+        ("GET", Some(place), []) if *place != Scope::Global => {
+            (call(Verb::Get, segments[0]), Route::Place(place.clone()))
+        }
+        // A kind that the fake does not keep in this scope lists as empty.
+        ("GET", Some(_), [kind]) if is_served(kind) => (call(Verb::List, kind), Route::List),
+        ("POST", Some(scope), [kind]) if lives_in(&(*kind).into(), scope) => {
+            (call(Verb::Insert, kind), Route::Insert(scope.clone()))
+        }
+        (method, Some(scope), [kind, resource, below @ ..]) if is_here(kind, scope) => {
+            let link = Link::new(project, scope.clone(), (*kind).into(), name("name", resource)?);
+            let (verb, route) = on_resource(method, link.clone(), below).ok_or_else(unsupported)?;
+            (Call::on(verb, &link), route)
+        }
+        _ => return Err(unsupported()),
+    })
+}
+
+fn on_resource(method: &str, link: Link, below: &[&str]) -> Option<(Verb, Route)> {
+    let action = match (method, link.kind().as_str(), below) {
+        ("GET", OPERATIONS, []) => return Some((Verb::Get, Route::Operation(link))),
+        ("POST", OPERATIONS, ["wait"]) => return Some((Verb::Wait, Route::Wait(link))),
+        ("GET", _, []) => return Some((Verb::Get, Route::Get(link))),
+        ("POST", "backendServices", ["getHealth"]) => return Some((Verb::GetHealth, Route::Health(link))),
+        ("POST", _, ["listNetworkEndpoints"]) => return Some((Verb::ListEndpoints, Route::Endpoints(link))),
+        ("POST", _, [method]) => Action::of_method(method)?,
+        ("PATCH", _, []) => Action::Patch,
+        ("PUT", _, []) => Action::Put,
+        ("DELETE", _, []) => Action::Delete,
+        _ => return None,
+    };
+    Some((action.verb(), Route::Write(link, action)))
+}
+
+pub(super) fn name<T: FromStr<Err = ParseError>>(field: &str, text: &str) -> Result<T> {
+    text.parse().map_err(|error| ApiError::invalid_field(field, text, format_args!("{error}.")))
+}
