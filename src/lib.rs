@@ -1,8 +1,13 @@
 //! Gives Google Cloud internal load balancers an IP address and keeps it.
 
+#[macro_use]
+mod open_enum;
+
+pub mod address;
 pub mod compute;
 mod document;
 pub mod range;
 pub mod store;
 
+pub use address::AddressManager;
 pub use document::{FileError, MAX_FILE_BYTES};

@@ -1,6 +1,6 @@
 //! References to resources. The API spells one link in many ways, so links are parsed before they are compared.
 
-use std::{fmt, str::FromStr};
+use std::{fmt, str::FromStr, sync::Arc};
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
@@ -78,7 +78,10 @@ impl fmt::Display for Scope {
 /// It parses from a URL on any host and API version, or from a path that starts at `projects/`. It
 /// prints as that path, and serializes as a URL on Google's host.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Link {
+pub struct Link(Arc<Parts>);
+
+#[derive(PartialEq, Eq, PartialOrd, Ord, Hash)]
+struct Parts {
     project: ProjectId,
     scope: Scope,
     kind: Kind,
@@ -88,41 +91,41 @@ pub struct Link {
 impl Link {
     /// A link from its parts. [`Region::link`] is shorter for regional resources.
     pub fn new(project: ProjectId, scope: Scope, kind: Kind, name: ResourceName) -> Self {
-        Self { project, scope, kind, name }
+        Self(Arc::new(Parts { project, scope, kind, name }))
     }
 
     /// The resource's project.
     pub fn project(&self) -> &ProjectId {
-        &self.project
+        &self.0.project
     }
 
     /// The resource's region or zone, if it has one.
     pub fn scope(&self) -> &Scope {
-        &self.scope
+        &self.0.scope
     }
 
     /// The resource's kind.
     pub fn kind(&self) -> &Kind {
-        &self.kind
+        &self.0.kind
     }
 
     /// The resource's name.
     pub fn name(&self) -> &ResourceName {
-        &self.name
+        &self.0.name
     }
 
     /// The resource as a sentence names it, such as `address orders` or `VM us-central1-a/vm-1`.
     pub fn describe(&self) -> String {
-        match &self.scope {
-            Scope::Zone(zone) => format!("{} {zone}/{}", self.kind.noun(), self.name),
-            _ => format!("{} {}", self.kind.noun(), self.name),
+        match &self.0.scope {
+            Scope::Zone(zone) => format!("{} {zone}/{}", self.0.kind.noun(), self.0.name),
+            _ => format!("{} {}", self.0.kind.noun(), self.0.name),
         }
     }
 }
 
 impl fmt::Display for Link {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "projects/{}/{}/{}/{}", self.project, self.scope, self.kind, self.name)
+        write!(f, "projects/{}/{}/{}/{}", self.0.project, self.0.scope, self.0.kind, self.0.name)
     }
 }
 
@@ -138,7 +141,7 @@ impl FromStr for Link {
     fn from_str(text: &str) -> Result<Self, ParseError> {
         match PartialLink::parse(text) {
             Some(PartialLink { project: Some(project), scope, kind, name }) => {
-                Ok(Self { project, scope, kind, name })
+                Ok(Self::new(project, scope, kind, name))
             }
             _ => Err(ParseError::new("resource link", text, "write projects/PROJECT/SCOPE/COLLECTION/NAME")),
         }
@@ -185,11 +188,6 @@ impl PartialLink {
             return None;
         }
         Some(Self { project, scope, kind: Kind::from(*kind), name: name.parse().ok()? })
-    }
-
-    pub(crate) fn resolve(&self, project: &ProjectId) -> Link {
-        let project = self.project.as_ref().unwrap_or(project).clone();
-        Link::new(project, self.scope.clone(), self.kind.clone(), self.name.clone())
     }
 }
 

@@ -1,8 +1,5 @@
 //! Compute Engine: its resources, the traits through which we reach them, and a REST client.
 
-#[macro_use]
-mod open_enum;
-
 mod client;
 mod error;
 mod filter;
@@ -23,6 +20,6 @@ pub use link::{Kind, Link, Scope, SubnetRef};
 pub use name::{ParseError, ProjectId, Region, ResourceName};
 pub(crate) use name::{checked_text, serde_as_text};
 pub use resources::*;
+pub(crate) use service::Typed;
 pub use service::{AddressService, ComputeService};
-pub(crate) use service::{Typed, get, list};
 pub use update::Update;

@@ -70,6 +70,8 @@ pub trait ComputeService: Send + Sync {
 /// One of the structs that a [`Resource`] can hold.
 pub(crate) trait Typed: TryFrom<Resource, Error = Resource> {
     const KIND: Kind;
+
+    fn of(resource: &Resource) -> Option<&Self>;
 }
 
 fn typed<T: Typed>(resource: Resource) -> Result<T> {
@@ -78,11 +80,11 @@ fn typed<T: Typed>(resource: Resource) -> Result<T> {
     })
 }
 
-pub(crate) async fn get<T: Typed>(cloud: &(impl ComputeService + ?Sized), link: &Link) -> Result<T> {
+async fn get<T: Typed>(cloud: &(impl ComputeService + ?Sized), link: &Link) -> Result<T> {
     typed(cloud.get(link).await?)
 }
 
-pub(crate) async fn list<T: Typed>(
+async fn list<T: Typed>(
     cloud: &(impl ComputeService + ?Sized),
     region: &Region,
     filter: &Filter,

@@ -140,6 +140,10 @@ macro_rules! any_resource {
 
             impl Typed for $name {
                 const KIND: Kind = Kind::$name;
+
+                fn of(resource: &Resource) -> Option<&Self> {
+                    if let Resource::$name(inner) = resource { Some(inner) } else { None }
+                }
             }
         )*
     };

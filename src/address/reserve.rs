@@ -1,0 +1,151 @@
+//! The two writes to an address, each followed through until its effect is known.
+
+use std::time::Duration;
+
+use tracing::info;
+
+use super::Error;
+use crate::compute::{
+    self, Address, AddressService, AddressStatus, AddressType, ErrorKind, IPV6_PREFIX_LEN, IpFamily, Link,
+    User, if_found,
+};
+
+/// How often a call is tried when giving up would leave someone else's IP reserved.
+const ATTEMPTS: usize = 3;
+const FIRST_PAUSE: Duration = Duration::from_millis(100);
+const LONGEST_PAUSE: Duration = Duration::from_secs(4);
+/// With the pauses above, about two minutes.
+const PAUSES: u32 = 35;
+
+/// Reserves `body`, and returns it as the cloud has it.
+///
+/// An insert silently promotes an IP that is in use. If anything but the rules in `may_use` turns out to
+/// be using it, the insert is undone.
+pub(crate) async fn reserve(
+    cloud: &(impl AddressService + ?Sized),
+    body: &Address,
+    may_use: &[Link],
+) -> Result<Address, Error> {
+    let link = &body.link;
+    let inserted = insert(cloud, body).await;
+    let refusal = match &inserted {
+        Err(error) if !error.is_outcome_unknown() && error.kind() != ErrorKind::AlreadyExists => {
+            return Err(Error::cloud("reserve", link, error.clone()));
+        }
+        inserted => inserted.as_ref().err(),
+    };
+    let Some(address) = read_back(cloud, link).await?.filter(|address| answers(address, body)) else {
+        let raced =
+            || compute::Error::new(ErrorKind::AlreadyExists, "another writer changed it at the same time");
+        return Err(Error::cloud("reserve", link, refusal.cloned().unwrap_or_else(raced)));
+    };
+
+    // An IP that the cloud picked was free.
+    let users = strangers(&address, may_use);
+    let Some(ip) = body.ip.filter(|_| !users.is_empty()) else { return Ok(address) };
+    let made_by_us = match inserted {
+        Ok(id) => id.is_none() || address.id.is_none() || id == address.id,
+        Err(error) => error.is_outcome_unknown(),
+    };
+    if made_by_us {
+        info!(address = %link.name(), %ip, "the insert promoted an IP that others use; undoing it");
+        if let Err(cause) = persist(|| async { if_found(cloud.delete_address(link).await) }).await {
+            return Err(Error::NotUndone { address: link.clone(), users, cause });
+        }
+    }
+    Err(Error::IpInUse { ip, users })
+}
+
+/// Deletes an address. One that is already gone counts as deleted.
+pub(crate) async fn delete(cloud: &(impl AddressService + ?Sized), link: &Link) -> Result<(), Error> {
+    match if_found(cloud.delete_address(link).await) {
+        Ok(_) => Ok(()),
+        Err(error)
+            if error.is_outcome_unknown() && matches!(if_found(cloud.get_address(link).await), Ok(None)) =>
+        {
+            Ok(())
+        }
+        Err(error) => Err(Error::cloud("delete", link, error)),
+    }
+}
+
+/// The users of an address, other than the rules in `may_use`.
+pub(super) fn strangers(address: &Address, may_use: &[Link]) -> Vec<User> {
+    let is_expected = |user: &User| user.as_rule().is_some_and(|rule| may_use.contains(rule));
+    address.users.iter().filter(|user| !is_expected(user)).cloned().collect()
+}
+
+/// An IP in use needs another spelling of the insert, and only a refusal tells that it is in use.
+async fn insert(
+    cloud: &(impl AddressService + ?Sized),
+    body: &Address,
+) -> compute::Result<Option<compute::ResourceId>> {
+    let error = match cloud.insert_address(body).await {
+        Err(error) if body.ip.is_some() && !error.is_outcome_unknown() => error,
+        inserted => return inserted,
+    };
+    let mut promotion = body.clone();
+    match (body.family(), error.kind()) {
+        (IpFamily::V4, ErrorKind::IpInUse) if body.is_shared() => promotion.purpose = None,
+        (IpFamily::V6, ErrorKind::IpInUse | ErrorKind::Invalid | ErrorKind::ConditionNotMet) => {
+            promotion.ip_version = None;
+            promotion.prefix_length = Some(IPV6_PREFIX_LEN);
+            promotion.subnetwork.take_if(|_| body.effective_type() != AddressType::Internal);
+        }
+        _ => return Err(error),
+    }
+    cloud.insert_address(&promotion).await
+}
+
+/// Whether `address` is what an insert of `body` makes, whoever sent that insert.
+fn answers(address: &Address, body: &Address) -> bool {
+    address.description == body.description
+        && address.ip.is_some_and(|ip| body.ip.is_none_or(|asked| asked == ip))
+        && (address.effective_type(), address.family()) == (body.effective_type(), body.family())
+        && (address.subnetwork.is_none() || address.subnetwork == body.subnetwork)
+}
+
+async fn read_back(cloud: &(impl AddressService + ?Sized), link: &Link) -> Result<Option<Address>, Error> {
+    let mut patience = Patience::default();
+    loop {
+        let read = persist(|| async { if_found(cloud.get_address(link).await) }).await;
+        match read.map_err(|error| Error::cloud("read back", link, error))? {
+            Some(address) if is_unsettled(&address) => patience.wait_for(&address.link).await?,
+            address => return Ok(address),
+        }
+    }
+}
+
+async fn persist<T, E, F: Future<Output = Result<T, E>>>(call: impl Fn() -> F) -> Result<T, E> {
+    for _ in 1..ATTEMPTS {
+        if let Ok(value) = call().await {
+            return Ok(value);
+        }
+    }
+    call().await
+}
+
+/// Whether the address's insert is still running. It may yet fail, so its IP must not be reported.
+pub(crate) fn is_unsettled(address: &Address) -> bool {
+    address.status == Some(AddressStatus::Reserving) || address.ip.is_none()
+}
+
+/// Waits for someone else's insert, whose Operation we cannot know.
+#[derive(Default)]
+pub(crate) struct Patience {
+    pauses: u32,
+}
+
+impl Patience {
+    pub(crate) async fn wait_for(&mut self, address: &Link) -> Result<(), Error> {
+        if self.pauses == PAUSES {
+            let cause =
+                compute::Error::new(ErrorKind::NotReady, "it is still being reserved; try again later");
+            return Err(Error::cloud("use", address, cause));
+        }
+        tokio::time::sleep(FIRST_PAUSE.saturating_mul(2u32.saturating_pow(self.pauses)).min(LONGEST_PAUSE))
+            .await;
+        self.pauses += 1;
+        Ok(())
+    }
+}

@@ -1,0 +1,242 @@
+//! What was asked of an address, and whether an address fits that. No I/O.
+
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+
+use super::{Error, Holder, Identity, Marker, Mismatch, Standing};
+use crate::compute::{
+    Address, AddressType, IPV6_PREFIX_LEN, IpFamily, Kind, Link, NetworkTier, Purpose, Region, ResourceName,
+    Subnetwork, User,
+};
+
+/// A request. Whatever it leaves out is kept from the current address, or else takes its default.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Wanted {
+    pub ip: Option<IpAddr>,
+    pub subnet: Option<Link>,
+    pub address_type: Option<AddressType>,
+    pub family: Option<IpFamily>,
+    pub shared: bool,
+    pub tier: Option<NetworkTier>,
+}
+
+impl Wanted {
+    fn family(&self) -> Option<IpFamily> {
+        self.family.or(self.ip.map(IpFamily::of))
+    }
+
+    /// Refuses what no address could satisfy.
+    pub(crate) fn check(&self) -> Result<(), Error> {
+        if let Some(ip) = self.ip {
+            if let Some(family) = self.family.filter(|family| *family != IpFamily::of(ip)) {
+                return Err(Error::invalid(format!("{ip} is not an {family} address")));
+            }
+            if let IpAddr::V6(ip) = ip
+                && ip.to_bits().trailing_zeros() < u32::from(128 - IPV6_PREFIX_LEN)
+            {
+                return Err(Error::invalid(format!("{ip} is not the start of a /{IPV6_PREFIX_LEN} range")));
+            }
+        }
+        let is = |address_type| self.address_type == Some(address_type);
+        if self.shared && (is(AddressType::External) || self.family() == Some(IpFamily::V6)) {
+            return Err(Error::invalid("only an internal IPv4 address can be shared"));
+        }
+        match &self.tier {
+            Some(tier) if is(AddressType::Internal) && *tier != NetworkTier::Premium => {
+                Err(Error::invalid(format!("only an external address can have tier {tier}")))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// The difference, if any, that only another reservation can mend.
+    pub(crate) fn staleness(&self, address: &Address) -> Option<Mismatch> {
+        fn differs<T: PartialEq>(expected: Option<T>, actual: T) -> Option<(T, T)> {
+            expected.filter(|expected| *expected != actual).map(|expected| (expected, actual))
+        }
+        if let Some((expected, actual)) = differs(self.address_type.clone(), address.effective_type()) {
+            return Some(Mismatch::Type { expected, actual });
+        }
+        if let Some((expected, actual)) = differs(self.family(), address.family()) {
+            return Some(Mismatch::Family { expected, actual });
+        }
+        if let Some((expected, actual)) = address.ip.and_then(|ip| differs(self.ip, ip)) {
+            return Some(Mismatch::Ip { expected, actual });
+        }
+        let expected =
+            self.subnet.as_ref().filter(|_| has_subnet(&address.effective_type(), address.family()))?;
+        (address.subnetwork.as_ref() != Some(expected))
+            .then(|| Mismatch::Subnet { expected: expected.clone(), actual: address.subnetwork.clone() })
+    }
+
+    /// Refuses an address that a load balancer could not use as asked.
+    ///
+    /// An IP in use can only be promoted unshared, so that is not held against an address of `ours`.
+    pub(crate) fn validate(&self, address: &Address, ours: bool) -> Result<(), Error> {
+        let mismatch = self
+            .staleness(address)
+            .or_else(|| purpose_mismatch(address, self.shared && !ours))
+            .or_else(|| self.tier_mismatch(address));
+        mismatch.map_or(Ok(()), |mismatch| Err(Error::Mismatch { address: address.link.clone(), mismatch }))
+    }
+
+    fn tier_mismatch(&self, address: &Address) -> Option<Mismatch> {
+        let actual = address.network_tier.clone().unwrap_or(NetworkTier::Premium);
+        let expected = self.tier.clone().filter(|tier| *tier != actual)?;
+        Some(Mismatch::Tier { expected, actual })
+    }
+
+    /// Fills in what was left out, from the `current` address if there is one.
+    pub(crate) fn resolve(&self, region: &Region, current: Option<&Address>) -> Result<Target, Error> {
+        let address_type = self
+            .address_type
+            .clone()
+            .or(current.map(Address::effective_type))
+            .unwrap_or(AddressType::Internal);
+        let family = self.family().or(current.map(Address::family)).unwrap_or(IpFamily::V4);
+        let internal = address_type == AddressType::Internal;
+        let subnet = has_subnet(&address_type, family).then(|| {
+            let kept = current.and_then(|current| current.subnetwork.clone());
+            let default = || region.link(Kind::Subnetwork, &ResourceName::assembled("default"));
+            self.subnet.clone().or(kept).unwrap_or_else(default)
+        });
+        let kept_tier = current.filter(|_| !internal).and_then(|current| current.network_tier.clone());
+        let kept_sharing = internal && family == IpFamily::V4 && current.is_some_and(Address::is_shared);
+        let target = Target {
+            ip: self.ip,
+            subnet,
+            address_type,
+            family,
+            shared: self.shared || kept_sharing,
+            tier: self.tier.clone().or(kept_tier),
+        };
+        target.as_wanted().check().map(|()| target)
+    }
+}
+
+fn has_subnet(address_type: &AddressType, family: IpFamily) -> bool {
+    *address_type == AddressType::Internal || family == IpFamily::V6
+}
+
+fn purpose_mismatch(address: &Address, must_be_shared: bool) -> Option<Mismatch> {
+    let expected = match (&address.purpose, must_be_shared) {
+        (Some(Purpose::SharedLoadBalancerVip), _) | (None | Some(Purpose::GceEndpoint), false) => {
+            return None;
+        }
+        (_, true) => Some(Purpose::SharedLoadBalancerVip),
+        (_, false) => (address.effective_type() == AddressType::Internal).then_some(Purpose::GceEndpoint),
+    };
+    Some(Mismatch::Purpose { expected, actual: address.purpose.clone() })
+}
+
+/// Refuses an address that anything but forwarding rules is using.
+pub(crate) fn check_users(address: &Address, ours: bool) -> Result<(), Error> {
+    let users: Vec<User> = address.users.iter().filter(|user| user.as_rule().is_none()).cloned().collect();
+    match address.ip {
+        _ if users.is_empty() => Ok(()),
+        Some(ip) if !ours => Err(Error::IpInUse { ip, users }),
+        _ => Err(Error::HasUsers { address: address.link.clone(), users }),
+    }
+}
+
+/// A request with nothing left open but, perhaps, the IP.
+#[derive(Clone, Debug)]
+pub(crate) struct Target {
+    pub ip: Option<IpAddr>,
+    /// Only an external IPv4 address has none.
+    pub subnet: Option<Link>,
+    pub address_type: AddressType,
+    pub family: IpFamily,
+    pub shared: bool,
+    pub tier: Option<NetworkTier>,
+}
+
+/// What the reservations that have a target's IP mean for it.
+pub(crate) enum Source<'a> {
+    /// None of them is in the way.
+    Unreserved,
+    /// The user has reserved it.
+    Borrow(&'a Address),
+}
+
+impl Target {
+    pub(crate) fn as_wanted(&self) -> Wanted {
+        Wanted {
+            ip: self.ip,
+            subnet: self.subnet.clone(),
+            address_type: Some(self.address_type.clone()),
+            family: Some(self.family),
+            shared: self.shared,
+            tier: self.tier.clone(),
+        }
+    }
+
+    /// Judges `others`: addresses, not ours, that have the target's IP.
+    ///
+    /// One in another subnet is passed over: if our subnet contains the IP, that one is in another VPC.
+    pub(crate) fn source<'a>(
+        &self,
+        identity: &Identity,
+        others: &[&'a Address],
+    ) -> Result<Source<'a>, Error> {
+        let wanted = self.as_wanted();
+        let fitting = others.iter().find(|address| wanted.staleness(address).is_none());
+        let other_type = others.iter().find(|address| address.effective_type() != self.address_type);
+        let (Some(ip), Some(address)) = (self.ip, fitting.or(other_type)) else {
+            return Ok(Source::Unreserved);
+        };
+        match identity.standing(address) {
+            Standing::Foreign(holder @ Holder::Marked { .. }) if fitting.is_some() => {
+                Err(Error::Taken { ip, address: address.link.clone(), holder })
+            }
+            _ if fitting.is_some() => Ok(Source::Borrow(address)),
+            _ => wanted.validate(address, false).map(|()| Source::Unreserved),
+        }
+    }
+
+    /// Refuses a subnet that cannot give the target.
+    pub(crate) fn check_range(&self, subnet: &Subnetwork) -> Result<(), Error> {
+        let range = match self.address_type {
+            AddressType::Internal => subnet.internal_range(self.family),
+            _ => subnet.external_ipv6_prefix,
+        };
+        let subnet = subnet.link.clone();
+        match (range, self.ip) {
+            (None, _) => {
+                Err(Error::NoRange { subnet, address_type: self.address_type.clone(), family: self.family })
+            }
+            (Some(range), Some(ip)) if !is_usable(range, ip) => {
+                Err(Error::OutsideSubnet { ip, subnet, range })
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// The body of the insert.
+    pub(crate) fn address(&self, link: Link, marker: &Marker) -> Address {
+        let (internal, v6) = (self.address_type == AddressType::Internal, self.family == IpFamily::V6);
+        let mut address = Address::new(link);
+        address.description = marker.description();
+        address.ip = self.ip;
+        address.address_type = Some(self.address_type.clone());
+        address.subnetwork = self.subnet.clone();
+        address.ip_version = v6.then_some(IpFamily::V6);
+        address.ipv6_endpoint_type = (v6 && !internal).then(|| "NETLB".into());
+        address.purpose = self.shared.then_some(Purpose::SharedLoadBalancerVip);
+        // The API refuses any tier on an internal address.
+        address.network_tier = self.tier.clone().filter(|_| !internal);
+        address
+    }
+}
+
+/// The cloud keeps the first two and the last two IPs of an IPv4 range.
+fn is_usable(range: IpNet, ip: IpAddr) -> bool {
+    match (range, ip) {
+        (IpNet::V4(range), IpAddr::V4(ip)) => {
+            let (first, last) = (range.network().to_bits(), range.broadcast().to_bits());
+            (first.saturating_add(2)..=last.saturating_sub(2)).contains(&ip.to_bits())
+        }
+        _ => range.contains(&ip),
+    }
+}
