@@ -6,6 +6,7 @@ mod open_enum;
 pub mod address;
 pub mod compute;
 mod document;
+pub mod ilb;
 pub mod range;
 pub mod store;
 

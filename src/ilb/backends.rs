@@ -1,0 +1,151 @@
+//! Where a load balancer sends its traffic.
+
+use std::{collections::BTreeSet, fmt, str::FromStr};
+
+use super::Error;
+use crate::compute::{Kind, Link, ParseError, PartialLink, ProjectId, Region, ResourceName, Scope};
+
+/// A backend service takes no more VMs than this without subsetting.
+pub(crate) const MAX_VMS: usize = 250;
+const MAX_GROUPS: usize = 50;
+
+/// The VMs behind a load balancer.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Backends {
+    /// At most 250 VMs, for which the load balancer makes endpoint groups of its own.
+    Instances(BTreeSet<Vm>),
+    /// At most 50 existing groups: all instance groups, or all `GCE_VM_IP` endpoint groups.
+    Groups(BTreeSet<Group>),
+}
+
+impl Backends {
+    /// These VMs.
+    pub fn instances(vms: impl IntoIterator<Item = Vm>) -> Self {
+        Self::Instances(vms.into_iter().collect())
+    }
+
+    /// These groups.
+    pub fn groups(groups: impl IntoIterator<Item = Group>) -> Self {
+        Self::Groups(groups.into_iter().collect())
+    }
+
+    pub(super) fn check_size(&self) -> Result<(), Error> {
+        let (count, limit, what) = match self {
+            Self::Instances(vms) => (vms.len(), MAX_VMS, "instances"),
+            Self::Groups(groups) => (groups.len(), MAX_GROUPS, "groups"),
+        };
+        if count > limit {
+            return Err(Error::invalid(
+                "backends",
+                format!("{count} {what} are listed; the limit is {limit}"),
+            ));
+        }
+        Ok(())
+    }
+}
+
+/// A VM in the load balancer's project. It parses from `ZONE/NAME` or from a link.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Vm(Place);
+
+/// An instance group or an endpoint group. It parses from `ZONE/NAME` or from a link.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Group(Place);
+
+impl Vm {
+    /// The VM `name` in `zone`.
+    pub fn new(zone: ResourceName, name: ResourceName) -> Self {
+        Self(Place { project: None, scope: Scope::Zone(zone), kind: None, name })
+    }
+
+    pub(super) fn link(&self, region: &Region) -> Result<Link, Error> {
+        self.0.link(region, Kind::Instance)
+    }
+}
+
+impl Group {
+    pub(super) fn name(&self) -> &ResourceName {
+        &self.0.name
+    }
+
+    /// What it could stand for: a bare `ZONE/NAME` does not tell the kind.
+    pub(super) fn candidates(&self, region: &Region) -> Result<Vec<Link>, Error> {
+        let kinds = self.0.kind.clone().map_or(GROUP_KINDS.to_vec(), |kind| vec![kind]);
+        kinds.into_iter().map(|kind| self.0.link(region, kind)).collect()
+    }
+}
+
+const GROUP_KINDS: [Kind; 2] = [Kind::InstanceGroup, Kind::EndpointGroup];
+
+impl FromStr for Vm {
+    type Err = ParseError;
+
+    fn from_str(text: &str) -> Result<Self, ParseError> {
+        let rule = "write ZONE/NAME, like us-central1-a/vm-1, or its URL";
+        Place::parse(text, &[Kind::Instance]).map(Self).ok_or_else(|| ParseError::new("instance", text, rule))
+    }
+}
+
+impl FromStr for Group {
+    type Err = ParseError;
+
+    fn from_str(text: &str) -> Result<Self, ParseError> {
+        let rule = "write ZONE/NAME, like us-central1-a/workers, or the URL of an instance or endpoint group";
+        Place::parse(text, &GROUP_KINDS).map(Self).ok_or_else(|| ParseError::new("group", text, rule))
+    }
+}
+
+impl fmt::Display for Vm {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl fmt::Display for Group {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct Place {
+    project: Option<ProjectId>,
+    scope: Scope,
+    kind: Option<Kind>,
+    name: ResourceName,
+}
+
+impl Place {
+    fn parse(text: &str, kinds: &[Kind]) -> Option<Self> {
+        if let Some(PartialLink { project, scope, kind, name }) = PartialLink::parse(text) {
+            return kinds.contains(&kind).then_some(Self { project, scope, kind: Some(kind), name });
+        }
+        let (zone, name) = text.split_once('/')?;
+        Some(Self {
+            project: None,
+            scope: Scope::Zone(zone.parse().ok()?),
+            kind: None,
+            name: name.parse().ok()?,
+        })
+    }
+
+    fn link(&self, region: &Region, kind: Kind) -> Result<Link, Error> {
+        if !region.covers(&self.scope) || self.project.as_ref().is_some_and(|other| other != region.project())
+        {
+            return Err(Error::invalid("backends", format!("{self} is not in {region}")));
+        }
+        Ok(Link::new(region.project().clone(), self.scope.clone(), kind, self.name.clone()))
+    }
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.project.iter().try_for_each(|project| write!(f, "projects/{project}/"))?;
+        match (&self.scope, &self.kind) {
+            (scope, Some(kind)) => write!(f, "{scope}/{kind}/{}", self.name),
+            (Scope::Zone(zone), None) => write!(f, "{zone}/{}", self.name),
+            (scope, None) => write!(f, "{scope}/{}", self.name),
+        }
+    }
+}

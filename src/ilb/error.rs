@@ -1,0 +1,113 @@
+//! Why a load balancer could not be planned, applied or deleted.
+
+use std::net::IpAddr;
+
+use crate::{
+    address::{self, Holder, listed},
+    compute::{self, ErrorKind, Link, ProjectId, ResourceName, User},
+};
+
+/// Why a load balancer could not be planned, applied or deleted.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "the fields are explained by their variant")]
+pub enum Error {
+    /// The spec is wrong. `field` is spelled as in a file.
+    #[error("{field}: {reason}")]
+    #[non_exhaustive]
+    Invalid { field: &'static str, reason: String },
+
+    /// The IP cannot be had, or its address does not fit.
+    #[error(transparent)]
+    Address(address::Error),
+
+    /// Something that the spec names does not exist.
+    #[error("{} does not exist in project {}", resource.describe(), resource.project())]
+    #[non_exhaustive]
+    Missing { resource: Link },
+
+    /// Something that the spec names cannot serve this load balancer.
+    #[error("{} cannot be used: {reason}", resource.describe())]
+    #[non_exhaustive]
+    Unusable { resource: Link, reason: String },
+
+    /// A resource has one of our names, but is someone else's.
+    #[error("{} is not ours: it is {holder}", resource.describe())]
+    #[non_exhaustive]
+    NotOurs { resource: Link, holder: Holder },
+
+    /// Another forwarding rule has one of the ports on the same IP.
+    #[error("{} already serves some of these ports on {ip}", rule.describe())]
+    #[non_exhaustive]
+    PortConflict { ip: IpAddr, rule: Link },
+
+    /// The spec would take the load balancer off `ips`, and the provisioner may not replace IPs.
+    #[error("it would have to give up {}", listed(ips))]
+    #[non_exhaustive]
+    ReplaceNeeded { ips: Vec<IpAddr> },
+
+    /// Firewall rules could not be written, though all that does not depend on them was. The network's
+    /// administrator can run `commands` instead.
+    #[error("cannot write firewall rules in project {project}: {cause}; its network's administrator can run: {}", commands.join(" && "))]
+    #[non_exhaustive]
+    FirewallDenied { project: ProjectId, commands: Vec<String>, cause: compute::Error },
+
+    /// All else was deleted, but others are serving on our address.
+    #[error("{} remains, because it is in use by {}", address.describe(), listed(users))]
+    #[non_exhaustive]
+    Remains { address: Link, users: Vec<User> },
+
+    /// There is no such load balancer to update.
+    #[error("load balancer {name} does not exist")]
+    #[non_exhaustive]
+    NotFound { name: ResourceName },
+
+    /// A call to the cloud failed. `step` says which, such as `create forwarding rule orders`.
+    #[error("cannot {step}: {cause}")]
+    #[non_exhaustive]
+    Cloud { step: String, cause: compute::Error },
+}
+
+impl Error {
+    /// The cloud's own error, if a call failed.
+    pub fn cloud_error(&self) -> Option<&compute::Error> {
+        match self {
+            Self::Cloud { cause, .. } | Self::FirewallDenied { cause, .. } => Some(cause),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn invalid(field: &'static str, reason: impl ToString) -> Self {
+        Self::Invalid { field, reason: reason.to_string() }
+    }
+
+    pub(crate) fn cloud(verb: &str, resource: &Link, cause: compute::Error) -> Self {
+        address::Error::cloud(verb, resource, cause).into()
+    }
+
+    pub(super) fn unusable(resource: &Link, reason: impl ToString) -> Self {
+        Self::Unusable { resource: resource.clone(), reason: reason.to_string() }
+    }
+
+    /// Whether another writer's operation, or an earlier one of ours, is probably still running.
+    pub(super) fn calls_for_waiting(&self) -> bool {
+        self.cloud_error().is_some_and(compute::Error::suggests_running_operation)
+    }
+
+    /// Whether a call may have failed because the cloud changed since it was read.
+    pub(super) fn calls_for_another_look(&self) -> bool {
+        use ErrorKind::*;
+        self.cloud_error().is_some_and(|cause| {
+            cause.is_outcome_unknown() || matches!(cause.kind(), NotFound | IpInUse | InUse | ConditionNotMet)
+        })
+    }
+}
+
+impl From<address::Error> for Error {
+    fn from(error: address::Error) -> Self {
+        match error {
+            address::Error::Cloud { step, cause } => Self::Cloud { step, cause },
+            error => Self::Address(error),
+        }
+    }
+}

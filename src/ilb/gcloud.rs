@@ -1,0 +1,41 @@
+//! Spells a firewall write as a gcloud command, for an administrator who has the permission that we lack.
+
+use super::Action;
+use crate::{address::listed, compute::Firewall};
+
+pub(super) fn firewall_command(action: Action, firewall: &Firewall) -> String {
+    let link = &firewall.link;
+    let mut flags = vec![("project", link.project().to_string())];
+    if action == Action::Create {
+        flags.extend(firewall.network.iter().map(|network| ("network", network.name().to_string())));
+        // With our marker the rule is recognised as done, and deleted with its load balancer.
+        flags.push(("description", firewall.description.clone()));
+    }
+    if action != Action::Delete {
+        let allowed = firewall.allowed.iter().flat_map(|allowed| match allowed.ports.as_slice() {
+            [] => vec![allowed.protocol.clone()],
+            ports => ports.iter().map(|port| format!("{}:{port}", allowed.protocol)).collect(),
+        });
+        let lists = [
+            ("allow", listed(allowed)),
+            ("source-ranges", listed(&firewall.source_ranges)),
+            ("destination-ranges", listed(&firewall.destination_ranges)),
+            ("target-tags", listed(&firewall.target_tags)),
+        ];
+        let needed = lists.into_iter().filter(|(_, list)| action == Action::Update || !list.is_empty());
+        flags.extend(needed.map(|(flag, list)| (flag, list.replace(' ', ""))));
+    }
+    let flags: String =
+        flags.iter().map(|(flag, value)| format!(" --{flag}={}", shell_word(value))).collect();
+    let enable = if action == Action::Update { " --no-disabled" } else { "" };
+    format!("gcloud compute firewall-rules {} {}{flags}{enable}", action.verb(), link.name())
+}
+
+/// Quotes `text`, if it needs it, so that a POSIX shell reads it as one word.
+pub(crate) fn shell_word(text: &str) -> String {
+    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.,:/".contains(&byte);
+    if !text.is_empty() && text.bytes().all(is_plain) {
+        return text.to_owned();
+    }
+    format!("'{}'", text.replace('\'', r"'\''"))
+}

@@ -1,0 +1,28 @@
+//! Whole internal passthrough load balancers.
+//!
+//! Describe one with a [`Spec`], in code or in a file, and give it to a [`Provisioner`]. That reads the
+//! cloud, works out a [`Plan`] with no further I/O, and carries it out.
+
+mod apply;
+mod backends;
+mod error;
+mod file;
+mod gcloud;
+mod inventory;
+mod names;
+mod observe;
+mod plan;
+mod ports;
+mod provisioner;
+mod spec;
+mod status;
+mod step;
+
+pub use apply::Event;
+pub use backends::{Backends, Group, Vm};
+pub use error::Error;
+pub use ports::{Port, Protocol};
+pub use provisioner::{Applied, Deleted, Provisioner, ProvisionerBuilder, Retention};
+pub use spec::{Id, RETAIN_LABEL, Spec, SpecBuilder};
+pub use status::{Balancer, Frontend, VmHealth};
+pub use step::{Action, FieldChange, Plan, Step};

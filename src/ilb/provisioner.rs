@@ -1,0 +1,314 @@
+//! The entry point: observes, plans and applies, and looks again when the cloud changes under it.
+
+use std::{fmt, net::IpAddr, slice, sync::Arc};
+
+use futures::{StreamExt, stream};
+use serde::Serialize;
+use tracing::info;
+
+use super::{
+    Backends, Balancer, Error, Event, Id, Plan, Spec, VmHealth,
+    apply::apply,
+    inventory::Inventory,
+    observe::observe,
+    plan::{self, Aim, Goal},
+    status,
+};
+use crate::{
+    address::{Identity, Owner, Patience},
+    compute::{ComputeService, Kind, Link, Region, ResourceName, SubnetRef},
+};
+
+/// How often one balancer is planned again, other than to wait for a running operation.
+const ROUNDS: usize = 5;
+
+/// Creates, changes and deletes the load balancers of one owner in one region.
+///
+/// It remembers nothing: after an error, a crash or a dropped future, calling again finishes the job, and
+/// the IP has been reserved all along. Equal creates may race; any other change needs one writer per name.
+///
+/// ```
+/// use std::sync::Arc;
+/// use lbaddr::ilb::{Provisioner, Retention, Spec};
+///
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// let cloud = Arc::new(lbaddr_fakes::FakeCloud::new());
+/// let provisioner = Provisioner::builder(cloud, "demo/us-central1".parse()?).owner("prod-1".parse()?).build();
+///
+/// let specs = Spec::parse(b"{name: orders, ports: [80], backends: {instances: [us-central1-a/vm-1]}}")?;
+/// let applied = provisioner.ensure(&specs[0]).await?;
+/// println!("serving on {}", applied.ips[0]);
+/// assert!(provisioner.plan(&specs[0]).await?.is_empty());
+///
+/// provisioner.delete(specs[0].id(), Retention::ByLabel).await?;
+/// # Ok(()) }
+/// ```
+#[derive(Clone)]
+pub struct Provisioner {
+    cloud: Arc<dyn ComputeService>,
+    region: Region,
+    owner: Owner,
+    default_subnet: Option<SubnetRef>,
+    replace: bool,
+    concurrency: usize,
+    report: Arc<dyn Fn(Event<'_>) + Send + Sync>,
+}
+
+/// A load balancer that matches its spec.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Applied {
+    /// Its name.
+    pub name: ResourceName,
+    /// Its IPs, IPv4 first.
+    pub ips: Vec<IpAddr>,
+    /// Whether anything had to be written.
+    pub changed: bool,
+}
+
+/// A load balancer that is gone.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Deleted {
+    /// Its name.
+    pub name: ResourceName,
+    /// The IPs of the addresses that were retained.
+    pub retained: Vec<IpAddr>,
+    /// Whether anything had to be written.
+    pub changed: bool,
+}
+
+/// What a delete does with the load balancer's own addresses. The user's, and holds, always stay.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Retention {
+    /// Keeps those that an apply labelled as retained.
+    #[default]
+    ByLabel,
+    /// Keeps them, labelling them if no apply has.
+    Keep,
+    /// Deletes them, retained or not.
+    Delete,
+}
+
+impl Provisioner {
+    /// Starts on a provisioner for `region`.
+    pub fn builder(cloud: Arc<dyn ComputeService>, region: Region) -> ProvisionerBuilder {
+        let (owner, report) = (Owner::default(), Arc::new(|_: Event<'_>| {}));
+        ProvisionerBuilder(Self {
+            cloud,
+            region,
+            owner,
+            default_subnet: None,
+            replace: true,
+            concurrency: 32,
+            report,
+        })
+    }
+
+    /// Reads a load balancer, or `None` if no part of it exists.
+    ///
+    /// # Errors
+    /// If the cloud cannot be read.
+    pub async fn get(&self, id: &Id) -> Result<Option<Balancer>, Error> {
+        let goal = self.goal(id, Aim::Gone(Retention::ByLabel));
+        Ok(status::describe(&self.observe(slice::from_ref(&goal)).await?.view(&goal.identity)))
+    }
+
+    /// Asks the cloud how each of a load balancer's VMs answers its health check.
+    ///
+    /// # Errors
+    /// If the cloud cannot be read.
+    pub async fn health(&self, id: &Id) -> Result<Vec<VmHealth>, Error> {
+        let goal = self.goal(id, Aim::Gone(Retention::ByLabel));
+        status::health(&*self.cloud, &self.observe(slice::from_ref(&goal)).await?.view(&goal.identity)).await
+    }
+
+    /// Says what [`ensure`](Self::ensure) would write, and writes nothing.
+    ///
+    /// # Errors
+    /// If the cloud cannot be read, or the spec cannot be met.
+    pub async fn plan(&self, spec: &Spec) -> Result<Plan, Error> {
+        self.plan_goal(&self.goal_of(spec)).await
+    }
+
+    /// Plans many load balancers from one listing of each kind, and returns a result for each, in order.
+    pub async fn plan_all(&self, specs: &[Spec]) -> Vec<Result<Plan, Error>> {
+        self.plan_goals(&specs.iter().map(|spec| self.goal_of(spec)).collect::<Vec<_>>()).await
+    }
+
+    /// Makes a load balancer match its spec. If it does already, nothing is written.
+    ///
+    /// # Errors
+    /// Before any write, if reading shows that the spec cannot be met; later, if the cloud refuses a write.
+    pub async fn ensure(&self, spec: &Spec) -> Result<Applied, Error> {
+        self.reach(&self.goal_of(spec)).await
+    }
+
+    /// Ensures many load balancers from one listing of each kind, and returns a result for each, in order.
+    /// One's failure does not stop the others.
+    pub async fn ensure_all(&self, specs: &[Spec]) -> Vec<Result<Applied, Error>> {
+        self.reach_all(&specs.iter().map(|spec| self.goal_of(spec)).collect::<Vec<_>>()).await
+    }
+
+    /// Changes the backends of an existing load balancer, and nothing else.
+    ///
+    /// # Errors
+    /// As [`ensure`](Self::ensure), and [`Error::NotFound`] if it has no backend service.
+    pub async fn update_backends(&self, id: &Id, backends: &Backends) -> Result<Applied, Error> {
+        backends.check_size()?;
+        self.reach(&self.goal(id, Aim::Backends(backends))).await
+    }
+
+    /// Deletes whatever is left of a load balancer. One that is already gone counts as deleted.
+    ///
+    /// # Errors
+    /// If any part remains, or [`Error::NotOurs`] if the only load balancer of that name is someone else's.
+    pub async fn delete(&self, id: &Id, retention: Retention) -> Result<Deleted, Error> {
+        self.reach(&self.goal(id, Aim::Gone(retention))).await.map(deleted)
+    }
+
+    /// Deletes many load balancers, and returns a result for each, in order.
+    pub async fn delete_all(&self, balancers: &[(Id, Retention)]) -> Vec<Result<Deleted, Error>> {
+        let goals: Vec<_> =
+            balancers.iter().map(|(id, retention)| self.goal(id, Aim::Gone(*retention))).collect();
+        self.reach_all(&goals).await.into_iter().map(|result| result.map(deleted)).collect()
+    }
+
+    fn goal_of<'a>(&'a self, spec: &'a Spec) -> Goal<'a> {
+        self.goal(&spec.id, Aim::Match { spec, default_subnet: self.default_subnet.as_ref() })
+    }
+
+    fn goal<'a>(&self, id: &Id, aim: Aim<'a>) -> Goal<'a> {
+        let (name, service) = (id.name().clone(), id.service().clone());
+        let (region, owner) = (self.region.clone(), self.owner.clone());
+        Goal { identity: Identity { region, name, service, owner, adopt_unmarked: false }, aim }
+    }
+
+    async fn observe(&self, goals: &[Goal<'_>]) -> Result<Inventory, Error> {
+        observe(&*self.cloud, &self.region, goals).await
+    }
+
+    async fn plan_goal(&self, goal: &Goal<'_>) -> Result<Plan, Error> {
+        plan::one(goal, &self.observe(slice::from_ref(goal)).await?)
+    }
+
+    async fn plan_goals(&self, goals: &[Goal<'_>]) -> Vec<Result<Plan, Error>> {
+        if goals.is_empty() {
+            return Vec::new();
+        }
+        match self.observe(goals).await {
+            Ok(inventory) => plan::many(goals, &inventory),
+            Err(error) => vec![Err(error); goals.len()],
+        }
+    }
+
+    async fn reach(&self, goal: &Goal<'_>) -> Result<Applied, Error> {
+        self.converge(goal, self.plan_goal(goal).await).await
+    }
+
+    async fn reach_all(&self, goals: &[Goal<'_>]) -> Vec<Result<Applied, Error>> {
+        let mut results = Vec::with_capacity(goals.len());
+        for wave in plan::waves(self.plan_goals(goals).await) {
+            let runs = stream::iter(wave).map(|(index, planned): (usize, Result<Plan, Error>)| async move {
+                (index, self.converge(&goals[index], planned).await)
+            });
+            results.extend(runs.buffer_unordered(self.concurrency).collect::<Vec<_>>().await);
+        }
+        results.sort_by_key(|(index, _)| *index);
+        results.into_iter().map(|(_, result)| result).collect()
+    }
+
+    async fn converge(&self, goal: &Goal<'_>, mut planned: Result<Plan, Error>) -> Result<Applied, Error> {
+        let name = &goal.identity.name;
+        let subject: Link = goal.identity.link(Kind::ForwardingRule);
+        let (mut patience, mut rounds, mut previous, mut changed) = (Patience::default(), 0, None, false);
+        loop {
+            let writes = planned.as_ref().is_ok_and(|plan| !plan.is_empty());
+            changed |= writes;
+            match self.carry_out(goal, planned).await {
+                // An insert of a crashed apply may have landed since the listing, so a delete checks its work.
+                Ok(_) if writes && matches!(goal.aim, Aim::Gone(_)) && rounds < ROUNDS => rounds += 1,
+                Ok(ips) => return Ok(Applied { name: name.clone(), ips, changed }),
+                Err(error) if error.calls_for_waiting() => {
+                    patience.wait_for(&subject).await.map_err(|_| error)?
+                }
+                Err(error)
+                    if error.calls_for_another_look()
+                        && rounds < ROUNDS
+                        && previous.as_ref() != Some(&error) =>
+                {
+                    info!(balancer = %name, %error, "looking again");
+                    (rounds, previous) = (rounds + 1, Some(error));
+                }
+                Err(error) => return Err(error),
+            }
+            planned = self.plan_goal(goal).await;
+        }
+    }
+
+    async fn carry_out(&self, goal: &Goal<'_>, planned: Result<Plan, Error>) -> Result<Vec<IpAddr>, Error> {
+        let plan = planned?;
+        if !self.replace && goal.spec().is_some() && !plan.gives_up.is_empty() {
+            return Err(Error::ReplaceNeeded { ips: plan.gives_up });
+        }
+        apply(&*self.cloud, &plan, &*self.report).await
+    }
+}
+
+fn deleted(Applied { name, ips, changed }: Applied) -> Deleted {
+    Deleted { name, retained: ips, changed }
+}
+
+impl fmt::Debug for Provisioner {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Provisioner")
+            .field("region", &self.region)
+            .field("owner", &self.owner)
+            .finish_non_exhaustive()
+    }
+}
+
+/// The settings of a [`Provisioner`].
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct ProvisionerBuilder(Provisioner);
+
+impl ProvisionerBuilder {
+    /// The installation that owns the load balancers. The default is `default`.
+    pub fn owner(mut self, owner: Owner) -> Self {
+        self.0.owner = owner;
+        self
+    }
+
+    /// The subnet of a new load balancer whose spec names none. The default is `default`.
+    pub fn default_subnet(mut self, subnet: SubnetRef) -> Self {
+        self.0.default_subnet = Some(subnet);
+        self
+    }
+
+    /// Whether a spec may take a load balancer off an IP. The default is yes; with no, that fails with
+    /// [`Error::ReplaceNeeded`] before any write.
+    pub fn replace(mut self, replace: bool) -> Self {
+        self.0.replace = replace;
+        self
+    }
+
+    /// How many load balancers of a batch are written at once. The default is 32.
+    pub fn concurrency(mut self, concurrency: usize) -> Self {
+        self.0.concurrency = concurrency.max(1);
+        self
+    }
+
+    /// Reports progress to `report`, which must not block.
+    pub fn on_progress(mut self, report: impl Fn(Event<'_>) + Send + Sync + 'static) -> Self {
+        self.0.report = Arc::new(report);
+        self
+    }
+
+    /// Makes the provisioner, and sends nothing.
+    pub fn build(self) -> Provisioner {
+        self.0
+    }
+}

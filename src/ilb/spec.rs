@@ -1,0 +1,315 @@
+//! What a load balancer should be.
+
+use std::{collections::BTreeSet, net::IpAddr};
+
+use ipnet::IpNet;
+
+use super::{Backends, Error, Port, ports::Ports};
+use crate::{
+    address::{ServiceName, Wanted},
+    compute::{IpFamily, Labels, ResourceName, SubnetRef},
+};
+
+/// The label, with the value `true`, that makes an address outlive its load balancer.
+pub const RETAIN_LABEL: &str = "lbaddr-retain";
+
+const MAX_PORTS: usize = 256;
+const MAX_SOURCE_RANGES: usize = 5000;
+const MAX_TARGET_TAGS: usize = 70;
+/// The API takes 64, and one is ours.
+const MAX_LABELS: usize = 63;
+const MAX_PATH_LEN: usize = 1024;
+
+/// Which load balancer: its name, and the service that its parts are marked for.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Id {
+    name: ResourceName,
+    service: ServiceName,
+}
+
+impl Id {
+    /// The load balancer `name` of `service`.
+    pub fn new(name: ResourceName, service: ServiceName) -> Self {
+        Self { name, service }
+    }
+
+    /// The load balancer's name.
+    pub fn name(&self) -> &ResourceName {
+        &self.name
+    }
+
+    /// The service that it is for.
+    pub fn service(&self) -> &ServiceName {
+        &self.service
+    }
+}
+
+/// A load balancer whose service has the same name, as those of a file do.
+impl From<ResourceName> for Id {
+    fn from(name: ResourceName) -> Self {
+        Self { service: ServiceName::from(&name), name }
+    }
+}
+
+/// What a load balancer should be. Build one, or [`parse`](Self::parse) a file.
+///
+/// ```
+/// use lbaddr::{compute::ResourceName, ilb::{Backends, Port, Spec}};
+///
+/// let backends = Backends::instances(["us-central1-a/vm-1".parse()?]);
+/// let built = Spec::builder("dns".parse::<ResourceName>()?, [Port::tcp(53), Port::udp(53)], backends).build()?;
+///
+/// let file = "{name: dns, ports: [53, 53/udp], backends: {instances: [us-central1-a/vm-1]}}";
+/// assert_eq!(Spec::parse(file.as_bytes())?, [built]);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Spec {
+    pub(super) id: Id,
+    pub(super) ports: Ports,
+    pub(super) backends: Backends,
+    pub(super) subnet: Option<SubnetRef>,
+    pub(super) ips: BTreeSet<IpAddr>,
+    pub(super) addresses: BTreeSet<ResourceName>,
+    pub(super) last_known_ips: BTreeSet<IpAddr>,
+    pub(super) families: BTreeSet<IpFamily>,
+    pub(super) probe_port: u16,
+    pub(super) probe_path: Option<String>,
+    pub(super) source_ranges: BTreeSet<IpNet>,
+    pub(super) target_tags: BTreeSet<ResourceName>,
+    pub(super) global_access: bool,
+    pub(super) client_ip_affinity: bool,
+    pub(super) retain_address: bool,
+    pub(super) manage_firewall: bool,
+    pub(super) skip_missing_instances: bool,
+    pub(super) labels: Labels,
+}
+
+impl Spec {
+    /// Starts on a load balancer. `id` is an [`Id`], or just a name.
+    pub fn builder(
+        id: impl Into<Id>,
+        ports: impl IntoIterator<Item = Port>,
+        backends: Backends,
+    ) -> SpecBuilder {
+        let spec = Self {
+            id: id.into(),
+            ports: Ports(ports.into_iter().collect()),
+            backends,
+            subnet: None,
+            ips: BTreeSet::new(),
+            addresses: BTreeSet::new(),
+            last_known_ips: BTreeSet::new(),
+            families: BTreeSet::new(),
+            probe_port: 0,
+            probe_path: None,
+            source_ranges: BTreeSet::new(),
+            target_tags: BTreeSet::new(),
+            global_access: false,
+            client_ip_affinity: false,
+            retain_address: false,
+            manage_firewall: true,
+            skip_missing_instances: false,
+            labels: Labels::new(),
+        };
+        SpecBuilder { spec, probe_port: None }
+    }
+
+    /// Which load balancer it describes.
+    pub fn id(&self) -> &Id {
+        &self.id
+    }
+
+    /// Whether its address is to outlive it.
+    pub fn retains_address(&self) -> bool {
+        self.retain_address
+    }
+}
+
+/// The settings of a [`Spec`]. A subnet, IP or family that is not set stays as it is in the cloud.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct SpecBuilder {
+    spec: Spec,
+    probe_port: Option<u16>,
+}
+
+impl SpecBuilder {
+    /// The subnet of the IPs. A new load balancer's default is the provisioner's.
+    pub fn subnet(mut self, subnet: SubnetRef) -> Self {
+        self.spec.subnet = Some(subnet);
+        self
+    }
+
+    /// Adds an IP to serve on, at most one of each family. The user's reservation of it is used, if there is one.
+    pub fn ip(mut self, ip: IpAddr) -> Self {
+        self.spec.ips.insert(ip);
+        self
+    }
+
+    /// Adds an existing reservation to serve on, at most one of each family. It is never changed or deleted.
+    pub fn address(mut self, name: ResourceName) -> Self {
+        self.spec.addresses.insert(name);
+        self
+    }
+
+    /// Adds an IP that was published earlier, to be taken again if the cloud has lost all trace of it.
+    pub fn last_known_ip(mut self, ip: IpAddr) -> Self {
+        self.spec.last_known_ips.insert(ip);
+        self
+    }
+
+    /// Adds a family to serve. With none, a new load balancer serves those of its IPs, or else IPv4.
+    pub fn family(mut self, family: IpFamily) -> Self {
+        self.spec.families.insert(family);
+        self
+    }
+
+    /// The port that is probed. The default is the lowest TCP port.
+    pub fn health_check_port(mut self, port: u16) -> Self {
+        self.probe_port = Some(port);
+        self
+    }
+
+    /// Probes with an HTTP GET of this path, instead of a bare connection.
+    pub fn health_check_path(mut self, path: impl Into<String>) -> Self {
+        self.spec.probe_path = Some(path.into());
+        self
+    }
+
+    /// Adds a range that the firewall admits. With none it admits everyone; with any, only those.
+    pub fn source_range(mut self, range: IpNet) -> Self {
+        self.spec.source_ranges.insert(range.trunc());
+        self
+    }
+
+    /// Adds a network tag of the VMs that the firewall rules apply to. With none they apply to all.
+    pub fn target_tag(mut self, tag: ResourceName) -> Self {
+        self.spec.target_tags.insert(tag);
+        self
+    }
+
+    /// Lets clients in other regions connect.
+    pub fn global_access(mut self, allow: bool) -> Self {
+        self.spec.global_access = allow;
+        self
+    }
+
+    /// Sends all of one client's connections to the same VM.
+    pub fn client_ip_affinity(mut self, sticky: bool) -> Self {
+        self.spec.client_ip_affinity = sticky;
+        self
+    }
+
+    /// Keeps the address when the load balancer is deleted, for a later one of the same name to take back.
+    pub fn retain_address(mut self, retain: bool) -> Self {
+        self.spec.retain_address = retain;
+        self
+    }
+
+    /// Whether to have firewall rules for traffic and probes. The default is yes; no deletes those that exist.
+    pub fn manage_firewall(mut self, manage: bool) -> Self {
+        self.spec.manage_firewall = manage;
+        self
+    }
+
+    /// Leaves out instances that do not exist, instead of failing. For lists that may lag behind the cloud.
+    pub fn skip_missing_instances(mut self, skip: bool) -> Self {
+        self.spec.skip_missing_instances = skip;
+        self
+    }
+
+    /// Adds a label of the forwarding rules and of our addresses.
+    pub fn label(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
+        self.spec.labels.insert(key.into(), value.into());
+        self
+    }
+
+    /// Checks the settings, as far as that needs no cloud.
+    ///
+    /// # Errors
+    /// [`Error::Invalid`], naming the field as a file spells it.
+    pub fn build(self) -> Result<Spec, Error> {
+        let Self { mut spec, probe_port } = self;
+        check_ports(&spec.ports)?;
+        spec.backends.check_size()?;
+        check_ips(&spec)?;
+        spec.probe_port = match probe_port.or(spec.ports.lowest_tcp()) {
+            Some(0) => return Err(Error::invalid("healthCheck", "the port must be from 1 to 65535")),
+            Some(port) => port,
+            None => {
+                return Err(Error::invalid(
+                    "healthCheck",
+                    "no TCP port is listed, so give the port to probe",
+                ));
+            }
+        };
+        spec.probe_path.as_deref().map_or(Ok(()), check_path)?;
+        check_count("sourceRanges", spec.source_ranges.len(), MAX_SOURCE_RANGES)?;
+        check_count("targetTags", spec.target_tags.len(), MAX_TARGET_TAGS)?;
+        check_count("labels", spec.labels.len(), MAX_LABELS)?;
+        spec.labels.iter().try_for_each(|(key, value)| check_label(key, value))?;
+        Ok(spec)
+    }
+}
+
+fn check_count(field: &'static str, count: usize, limit: usize) -> Result<(), Error> {
+    if count > limit {
+        return Err(Error::invalid(field, format!("{count} are listed; the limit is {limit}")));
+    }
+    Ok(())
+}
+
+fn check_ports(ports: &Ports) -> Result<(), Error> {
+    if ports.0.is_empty() || ports.0.iter().any(|port| port.number() == Some(0)) {
+        return Err(Error::invalid("ports", "list at least one port, each from 1 to 65535"));
+    }
+    check_count("ports", ports.0.len(), MAX_PORTS)
+}
+
+fn check_ips(spec: &Spec) -> Result<(), Error> {
+    if !spec.ips.is_empty() && !spec.addresses.is_empty() {
+        return Err(Error::invalid("address", "give `ip` or `address`, not both"));
+    }
+    check_count("address", spec.addresses.len(), 2)?;
+    let mut families = BTreeSet::new();
+    for ip in &spec.ips {
+        let family = IpFamily::of(*ip);
+        if !families.insert(family) {
+            return Err(Error::invalid("ip", format!("more than one {family} address is given")));
+        }
+        if !spec.families.is_empty() && !spec.families.contains(&family) {
+            return Err(Error::invalid("ip", format!("{ip} is {family}, which `ipFamilies` leaves out")));
+        }
+        Wanted { ip: Some(*ip), ..Wanted::default() }.check().map_err(|error| Error::invalid("ip", error))?;
+    }
+    Ok(())
+}
+
+fn check_path(path: &str) -> Result<(), Error> {
+    if path.starts_with('/') && path.len() <= MAX_PATH_LEN && path.bytes().all(|byte| byte.is_ascii_graphic())
+    {
+        return Ok(());
+    }
+    let rule =
+        format!("the path must start with / and have at most {MAX_PATH_LEN} ASCII characters, with no blank");
+    Err(Error::invalid("healthCheck", rule))
+}
+
+pub(super) fn check_label(key: &str, value: &str) -> Result<(), Error> {
+    let is_letter = |character: char| character.is_alphabetic() && !character.is_uppercase();
+    let fits = |text: &str| {
+        text.chars().count() <= 63
+            && text.chars().all(|c| is_letter(c) || c.is_numeric() || matches!(c, '_' | '-'))
+    };
+    let rule = if key == RETAIN_LABEL {
+        "is ours; set `retainAddress` instead"
+    } else if !key.starts_with(is_letter) || !fits(key) {
+        "must start with a letter, and have at most 63 lowercase letters, digits, _ and -"
+    } else if !fits(value) {
+        "must have a value of at most 63 lowercase letters, digits, _ and -"
+    } else {
+        return Ok(());
+    };
+    Err(Error::invalid("labels", format!("the key {:?} {rule}", key.chars().take(80).collect::<String>())))
+}

@@ -1,0 +1,99 @@
+//! A load balancer as it is now.
+
+use std::{collections::BTreeSet, net::IpAddr};
+
+use serde::Serialize;
+
+use super::{
+    Error,
+    inventory::{View, is_retained},
+    names::FAMILIES,
+    observe::each,
+};
+use crate::compute::{
+    Address, ComputeService, ForwardingRule, HealthState, IpProtocol, Link, PortRange, ResourceName,
+};
+
+/// A load balancer as it is now. It may be incomplete: after a delete, only a retained address is left.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Balancer {
+    /// Its name.
+    pub name: ResourceName,
+    /// Its IPs, IPv4 first.
+    pub ips: Vec<IpAddr>,
+    /// The reservations of those IPs, ours or the user's. One that was deleted by hand is missing.
+    pub addresses: Vec<Link>,
+    /// Whether an address will outlive it.
+    pub retained: bool,
+    /// Its forwarding rules. With none, it serves nothing.
+    pub frontends: Vec<Frontend>,
+    /// Every resource that it owns.
+    pub parts: Vec<Link>,
+}
+
+/// One forwarding rule of a load balancer.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Frontend {
+    /// The rule's name.
+    pub name: ResourceName,
+    /// Its IP.
+    pub ip: IpAddr,
+    /// Its protocol.
+    pub protocol: IpProtocol,
+    /// Its ports. Empty means all.
+    pub ports: Vec<PortRange>,
+    /// Whether clients in other regions can reach it.
+    pub global_access: bool,
+}
+
+/// What the health check says of one VM.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[non_exhaustive]
+pub struct VmHealth {
+    /// The VM.
+    pub instance: Link,
+    /// The group that it is in.
+    pub group: Link,
+    /// Whether it answers, in every family that has been probed.
+    pub healthy: bool,
+}
+
+pub(super) fn describe(view: &View<'_>) -> Option<Balancer> {
+    let current: Vec<_> = FAMILIES.into_iter().filter_map(|family| view.current(family)).collect();
+    let frontends = view.all::<ForwardingRule>().filter_map(|rule| {
+        let mut ports = rule.ports.clone();
+        ports.sort();
+        let protocol = rule.protocol.clone().unwrap_or(IpProtocol::Tcp);
+        let name = rule.link.name().clone();
+        Some(Frontend { name, ip: rule.ip?, protocol, ports, global_access: rule.allow_global_access })
+    });
+    (!view.parts.is_empty()).then(|| Balancer {
+        name: view.identity.name.clone(),
+        ips: current.iter().map(|current| current.ip).collect(),
+        addresses: current.iter().filter_map(|current| Some(current.address?.link.clone())).collect(),
+        retained: view.all::<Address>().any(is_retained),
+        frontends: frontends.collect(),
+        parts: view.parts.iter().map(|part| part.link().clone()).collect(),
+    })
+}
+
+pub(super) async fn health(cloud: &dyn ComputeService, view: &View<'_>) -> Result<Vec<VmHealth>, Error> {
+    // All of a balancer's services have the same groups and the same health check.
+    let Some(service) = view.services().next() else { return Ok(Vec::new()) };
+    let groups = service.backends.iter().filter_map(|backend| backend.group.clone());
+    let mut vms = BTreeSet::new();
+    for (group, read) in
+        each(groups, |group| async move { cloud.backend_health(&service.link, &group).await }).await
+    {
+        for vm in read.map_err(|cause| Error::cloud("read the health of", &group, cause))? {
+            let states: Vec<_> = vm.health_state.into_iter().chain(vm.ipv6_health_state).collect();
+            let healthy = !states.is_empty() && states.iter().all(|state| *state == HealthState::Healthy);
+            vms.extend(vm.instance.map(|instance| VmHealth { instance, group: group.clone(), healthy }));
+        }
+    }
+    Ok(vms.into_iter().collect())
+}

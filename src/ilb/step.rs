@@ -1,0 +1,165 @@
+//! A plan: the writes that bring one load balancer to its goal, and the order between them.
+
+use std::{collections::BTreeMap, fmt, net::IpAddr};
+
+use ipnet::IpNet;
+use serde::Serialize;
+
+use super::Error;
+use crate::compute::{
+    Address, Firewall, IPV6_PREFIX_LEN, IpFamily, Labels, Link, Resource, ResourceName, Update,
+};
+
+/// The writes that bring one load balancer to its goal.
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Plan {
+    /// The load balancer's name.
+    pub name: ResourceName,
+    /// The IPs that it has afterwards, IPv4 first, without those that the cloud has yet to pick.
+    pub ips: Vec<IpAddr>,
+    /// The IPs that it stops serving on.
+    pub gives_up: Vec<IpAddr>,
+    /// The writes. Each comes later in the list than those that it waits for.
+    pub steps: Vec<Step>,
+    /// Why the goal is not reached even when every step is done.
+    #[serde(skip)]
+    pub(crate) shortfall: Option<Error>,
+}
+
+impl Plan {
+    pub(super) fn new(name: ResourceName, steps: Vec<Step>) -> Self {
+        Self { name, ips: Vec::new(), gives_up: Vec::new(), steps, shortfall: None }
+    }
+
+    /// Whether there is nothing to write.
+    pub fn is_empty(&self) -> bool {
+        self.steps.is_empty()
+    }
+
+    /// The longest run of steps of which each waits for the one before. It bounds how long an apply takes.
+    pub fn longest_chain(&self) -> usize {
+        let mut depths: Vec<usize> = Vec::with_capacity(self.steps.len());
+        for step in &self.steps {
+            depths.push(1 + step.after.iter().filter_map(|index| depths.get(*index)).max().unwrap_or(&0));
+        }
+        depths.into_iter().max().unwrap_or(0)
+    }
+}
+
+/// One write.
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Step {
+    /// What is done.
+    pub action: Action,
+    /// What it is done to.
+    pub resource: Link,
+    /// The fields that it sets or changes.
+    pub changes: Vec<FieldChange>,
+    /// Whether some traffic stops, for a moment or for good.
+    pub interrupts_traffic: bool,
+    /// Whether it is a part of moving the load balancer off an IP.
+    pub changes_ip: bool,
+    /// The positions, in the plan, of the steps that must succeed first.
+    pub after: Vec<usize>,
+    #[serde(skip)]
+    pub(super) write: Write,
+}
+
+/// Prints as `create address orders`.
+impl fmt::Display for Step {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.action.verb(), self.resource.describe())
+    }
+}
+
+/// What a step does to its resource.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Action {
+    /// Inserts it.
+    Create,
+    /// Changes it in place.
+    Update,
+    /// Deletes it.
+    Delete,
+}
+
+impl Action {
+    pub(super) fn verb(self) -> &'static str {
+        match self {
+            Self::Create => "create",
+            Self::Update => "update",
+            Self::Delete => "delete",
+        }
+    }
+}
+
+/// A field's old and new value, spelled for people. An empty one is not set.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct FieldChange {
+    /// The field.
+    pub field: &'static str,
+    /// Its value before the step.
+    pub from: String,
+    /// Its value after the step.
+    pub to: String,
+}
+
+impl fmt::Display for FieldChange {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (self.from.as_str(), self.to.as_str()) {
+            ("", to) => write!(f, "{}: {to}", self.field),
+            (from, "") => write!(f, "{}: {from} -> (none)", self.field),
+            (from, to) => write!(f, "{}: {from} -> {to}", self.field),
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(super) enum Write {
+    Reserve {
+        address: Box<Address>,
+        may_use: Vec<Link>,
+    },
+    /// A forwarding rule with no IP gets the one that was reserved for its family.
+    Insert(Resource),
+    Patch(Update),
+    /// Inserts or patches, as the step's action says.
+    Firewall(Box<Opening>),
+    /// Sets the labels, other than Google's own, unless the insert has kept them.
+    Label(Labels),
+    Delete,
+}
+
+/// A firewall rule whose destination may be an IP that the cloud has yet to pick.
+#[derive(Clone, Debug)]
+pub(super) struct Opening {
+    pub firewall: Firewall,
+    pub awaits: Option<IpFamily>,
+}
+
+impl Opening {
+    pub(super) fn resolve(&self, ips: &BTreeMap<IpFamily, IpAddr>) -> Option<Firewall> {
+        let mut firewall = self.firewall.clone();
+        if let Some(family) = self.awaits {
+            firewall.destination_ranges.push(range_of(*ips.get(&family)?));
+        }
+        Some(firewall)
+    }
+}
+
+/// The range that a load balancer with this IP answers on.
+pub(super) fn range_of(ip: IpAddr) -> IpNet {
+    IpNet::new(ip, IPV6_PREFIX_LEN).unwrap_or_else(|_| ip.into())
+}
+
+/// Google's services put labels of their own on resources, and would put them back.
+pub(super) fn is_googles_label(key: &str) -> bool {
+    key.starts_with("goog-")
+}
