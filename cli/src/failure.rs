@@ -18,12 +18,13 @@ pub(crate) struct Failure {
     status: u8,
     message: String,
     hint: Option<String>,
+    lines: Vec<String>,
 }
 
 impl Failure {
     /// The work failed or was refused.
     pub(crate) fn failed(message: impl Display) -> Self {
-        Self { status: 1, message: message.to_string(), hint: None }
+        Self { status: 1, message: message.to_string(), hint: None, lines: Vec::new() }
     }
 
     /// The arguments or the input are wrong.
@@ -36,11 +37,23 @@ impl Failure {
         Self { hint: Some(hint.to_string()), ..self }
     }
 
+    /// Adds a line below the hint, such as a command to copy.
+    pub(crate) fn line(mut self, line: impl Display) -> Self {
+        self.lines.push(line.to_string());
+        self
+    }
+
+    /// Says which of several things failed.
+    pub(crate) fn about(self, subject: impl Display) -> Self {
+        Self { message: format!("{subject}: {}", self.message), ..self }
+    }
+
     pub(crate) fn report(&self) -> ExitCode {
         output::note(format_args!("error: {}", self.message));
         if let Some(hint) = &self.hint {
             output::note(format_args!("hint: {hint}"));
         }
+        self.lines.iter().for_each(|line| output::note(format_args!("  {line}")));
         ExitCode::from(self.status)
     }
 }

@@ -1,11 +1,17 @@
 //! The `lbaddr` command: it parses arguments, calls the library and prints.
 
+mod address;
 mod child;
+mod cloud;
 mod emulator;
 mod failure;
+mod gcloud_config;
+mod hints;
+mod ilb;
 mod input;
 mod options;
 mod output;
+mod progress;
 mod range;
 mod store;
 
@@ -33,6 +39,15 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Reserve an IP under a name, or keep the one that it has, and print it
+    Hold(address::Hold),
+    /// Delete the reservation that `hold` made
+    Release(address::Release),
+    /// List the region's addresses, and whose they are
+    List,
+    /// Create, change and delete whole internal load balancers
+    #[command(subcommand)]
+    Ilb(ilb::Command),
     /// Allocate IPs and ports from ranges that several processes share
     #[command(subcommand)]
     Range(range::Command),
@@ -57,6 +72,10 @@ async fn main() -> ExitCode {
 async fn run(command: Command, options: &Options) -> Outcome {
     output::start_logging(options, tracing::Level::WARN);
     match command {
+        Command::Hold(command) => bounded(options, command.run(options)).await,
+        Command::Release(command) => bounded(options, command.run(options)).await,
+        Command::List => bounded(options, address::list(options)).await,
+        Command::Ilb(command) => bounded(options, command.run(options)).await,
         Command::Range(command) => bounded_with(options, command.if_cut_off(), command.run(options)).await,
         Command::Emulator(args) => emulator::run(args, options).await,
         Command::Completions { shell } => bounded(options, async { completions(shell) }).await,

@@ -24,6 +24,9 @@ pub(crate) struct Options {
     pub log_format: Format,
 
     #[command(flatten)]
+    pub cloud: crate::cloud::CloudOptions,
+
+    #[command(flatten)]
     pub store: crate::store::StoreOptions,
 }
 

@@ -1,0 +1,108 @@
+//! Which project and region a command works in, as whom, and through which endpoint.
+
+use std::{env, num::NonZeroU32, str::FromStr, sync::Arc};
+
+use clap::Args;
+use lbaddr::{
+    address::Owner,
+    compute::{BaseUrl, Client, ProjectId, RateLimit, Region, ResourceName, Token},
+};
+
+use crate::{failure::Failure, gcloud_config};
+
+// Variables are read here, not by clap: a bad one must not break the commands that do not use it.
+#[derive(Args)]
+pub(crate) struct CloudOptions {
+    /// The project [default: $CLOUDSDK_CORE_PROJECT, $GOOGLE_CLOUD_PROJECT, gcloud's configuration]
+    #[arg(long, global = true, value_name = "ID")]
+    project: Option<ProjectId>,
+
+    /// The region [default: $CLOUDSDK_COMPUTE_REGION, gcloud's configuration]
+    #[arg(long, global = true)]
+    region: Option<ResourceName>,
+
+    /// Compute Engine's URL [default: $CLOUDSDK_API_ENDPOINT_OVERRIDES_COMPUTE, Google's]
+    #[arg(long, global = true, value_name = "URL")]
+    endpoint: Option<BaseUrl>,
+
+    /// The installation that owns what is made [default: $LBADDR_OWNER, `default`]
+    #[arg(long, global = true, value_name = "ID")]
+    pub owner: Option<Owner>,
+
+    /// Requests per second to Compute Engine; 0 is no limit [default: 20, and 0 for an emulator]
+    #[arg(long, global = true, value_name = "N")]
+    rate_limit: Option<u32>,
+}
+
+impl CloudOptions {
+    pub(crate) fn region(&self) -> Result<Region, Failure> {
+        let project = setting(&self.project, &["CLOUDSDK_CORE_PROJECT", "GOOGLE_CLOUD_PROJECT"])?;
+        let project = configured(project, "core", "project")?;
+        let region = configured(setting(&self.region, &["CLOUDSDK_COMPUTE_REGION"])?, "compute", "region")?;
+        Ok(Region::new(project, region))
+    }
+
+    /// The owner that the flag or the environment names, if either does.
+    pub(crate) fn named_owner(&self) -> Result<Option<Owner>, Failure> {
+        setting(&self.owner, &["LBADDR_OWNER"])
+    }
+
+    pub(crate) fn owner(&self) -> Result<Owner, Failure> {
+        Ok(self.named_owner()?.unwrap_or_default())
+    }
+
+    pub(crate) fn client(&self) -> Result<Arc<Client>, Failure> {
+        let endpoint: Option<BaseUrl> =
+            setting(&self.endpoint, &["CLOUDSDK_API_ENDPOINT_OVERRIDES_COMPUTE"])?;
+        let is_emulator = endpoint.as_ref().is_some_and(|url| url.is_loopback() && !url.is_https());
+        let mut client = Client::builder();
+        if let Some(limit) = self.rate_limit.or(is_emulator.then_some(0)) {
+            client = client
+                .rate_limit(NonZeroU32::new(limit).map_or_else(RateLimit::unlimited, RateLimit::per_second));
+        }
+        if let Some(endpoint) = endpoint {
+            client = client.endpoint(endpoint);
+        }
+        if let Some(token) = variable("CLOUDSDK_AUTH_ACCESS_TOKEN")? {
+            client = client.token(Token::new(token));
+        }
+        client.build().map(Arc::new).map_err(Failure::usage)
+    }
+}
+
+/// A variable without the blanks around it. An empty one is as good as unset.
+pub(crate) fn variable(name: &str) -> Result<Option<String>, Failure> {
+    match env::var(name) {
+        Err(env::VarError::NotUnicode(_)) => Err(Failure::usage(format!("{name} is not valid UTF-8"))),
+        value => Ok(value.ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())),
+    }
+}
+
+fn setting<T: Clone + FromStr<Err: std::fmt::Display>>(
+    flag: &Option<T>,
+    variables: &[&str],
+) -> Result<Option<T>, Failure> {
+    if flag.is_some() {
+        return Ok(flag.clone());
+    }
+    for name in variables {
+        if let Some(value) = variable(name)? {
+            return value.parse().map(Some).map_err(|error| Failure::usage(format!("{name}: {error}")));
+        }
+    }
+    Ok(None)
+}
+
+fn configured<T: FromStr<Err: std::fmt::Display>>(
+    given: Option<T>,
+    section: &str,
+    key: &str,
+) -> Result<T, Failure> {
+    if let Some(given) = given {
+        return Ok(given);
+    }
+    let hint = format!("pass --{key}, or run `gcloud config set {section}/{key} …`");
+    let value = gcloud_config::property(section, key)?;
+    let value = value.ok_or_else(|| Failure::usage(format!("no {key} is set")).hint(hint))?;
+    value.parse().map_err(|error| Failure::usage(format!("gcloud's {section}/{key}: {error}")))
+}
