@@ -5,7 +5,7 @@ use serde::Serialize;
 
 use super::{
     Allowed, Backend, BackendService, Endpoint, Firewall, HealthCheck, HealthCheckType, Labels, Link, Probe,
-    SessionAffinity,
+    Resource, SessionAffinity,
 };
 
 /// A change to an existing resource. It serializes as the request's body.
@@ -112,5 +112,49 @@ impl Update {
             Body::Detach { .. } => Some("detachNetworkEndpoints"),
             _ => None,
         }
+    }
+
+    /// The endpoints that it names, and whether it makes them members.
+    pub(super) fn membership(&self) -> Option<(&[Endpoint], bool)> {
+        match &self.0 {
+            Body::Attach { network_endpoints } => Some((network_endpoints, true)),
+            Body::Detach { network_endpoints } => Some((network_endpoints, false)),
+            _ => None,
+        }
+    }
+
+    /// Whether `resource` is as this update would leave it. A default that the API filled in counts as "no".
+    pub(super) fn shows_in(&self, resource: &Resource) -> bool {
+        let restated = match (&self.0, resource) {
+            (Body::Labels { labels, .. }, Resource::Address(address)) => return *labels == address.labels,
+            (Body::Labels { labels, .. }, Resource::ForwardingRule(rule)) => return *labels == rule.labels,
+            (_, Resource::ForwardingRule(rule)) => Self::global_access(rule.allow_global_access),
+            (_, Resource::BackendService(service)) => Self::backend_service(service),
+            (_, Resource::HealthCheck(check)) => Self::health_check(check),
+            (_, Resource::Firewall(firewall)) => Self::firewall(firewall),
+            _ => return false,
+        };
+        restated.0.comparable() == self.0.clone().comparable()
+    }
+}
+
+impl Body {
+    /// Without what the API may reorder or renew.
+    fn comparable(mut self) -> Self {
+        match &mut self {
+            Self::BackendService { backends, fingerprint, .. } => {
+                backends.sort_by(|left, right| left.group.cmp(&right.group));
+                *fingerprint = None;
+            }
+            Self::Firewall { allowed, source_ranges, destination_ranges, target_tags, .. } => {
+                allowed.iter_mut().for_each(|entry| entry.ports.sort());
+                allowed.sort();
+                source_ranges.sort();
+                destination_ranges.sort();
+                target_tags.sort();
+            }
+            _ => {}
+        }
+        self
     }
 }

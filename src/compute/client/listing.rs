@@ -24,6 +24,8 @@ struct Page<T> {
     next_page_token: Option<String>,
     #[serde(default)]
     unreachables: Vec<String>,
+    #[serde(default)]
+    warning: Value,
 }
 
 /// One zone or region of an aggregated listing. Its resources are under the collection's name.
@@ -46,7 +48,22 @@ pub(super) async fn resources(
         Kind::Firewall | Kind::Network => Scope::Global,
         _ => Scope::Region(region.name().clone()),
     };
-    pages(transport, &request(&scope.to_string()), |page: Page<Vec<Value>>| parse(kind, page.items)).await
+    let scope = scope.to_string();
+    pages(transport, &request(&scope), |page: Page<Vec<Value>>| {
+        if is_unreachable(&page.warning) { Err(incomplete(kind, &scope)) } else { parse(kind, page.items) }
+    })
+    .await
+}
+
+fn is_unreachable(warning: &Value) -> bool {
+    warning["code"] == "UNREACHABLE"
+}
+
+fn incomplete(kind: &Kind, place: &str) -> Error {
+    Error::new(
+        ErrorKind::Incomplete,
+        format!("the listing of {kind} could not reach {place}; try again later"),
+    )
 }
 
 async fn in_zones(
@@ -58,20 +75,14 @@ async fn in_zones(
     let request = request
         .query("returnPartialSuccess", Some(true))
         .query("fields", (*kind == Kind::Instance).then_some(INSTANCE_FIELDS));
-    let incomplete = |place: &str| {
-        Error::new(
-            ErrorKind::Incomplete,
-            format!("the listing of {kind} could not reach {place}; try again later"),
-        )
-    };
     pages(transport, &request, |page: Page<BTreeMap<String, Place>>| {
         if let Some(place) = page.unreachables.iter().find(|place| may_be_in(region, place)) {
-            return Err(incomplete(place));
+            return Err(incomplete(kind, place));
         }
         let mut found = Vec::new();
         for (name, mut place) in page.items.into_iter().filter(|(name, _)| may_be_in(region, name)) {
-            if place.get("warning").is_some_and(|warning| warning["code"] == "UNREACHABLE") {
-                return Err(incomplete(&name));
+            if place.get("warning").is_some_and(is_unreachable) {
+                return Err(incomplete(kind, &name));
             }
             if let Some(items) = place.remove(kind.as_str()) {
                 found.extend(parse(kind, Vec::deserialize(items).map_err(unreadable)?)?);

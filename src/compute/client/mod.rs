@@ -8,6 +8,7 @@ mod listing;
 mod rate_limit;
 mod reply;
 mod retry;
+mod settle;
 mod token;
 mod transport;
 mod write;
@@ -29,7 +30,7 @@ pub use self::{
 };
 use super::{
     BackendHealth, ComputeService, Endpoint, Error, Filter, Kind, Link, Quota, Region, Resource, ResourceId,
-    Result, Update, if_found,
+    Result, Update,
 };
 
 /// Talks to Compute Engine, or to an emulator of it. Clones share connections and the rate limit.
@@ -52,21 +53,6 @@ impl Client {
     /// Starts to configure a client.
     pub fn builder() -> ClientBuilder {
         ClientBuilder::default()
-    }
-
-    /// Settles a write of unknown outcome by reading its target; `landed` judges what is found.
-    async fn settle<T>(
-        &self,
-        link: &Link,
-        written: Result<T>,
-        landed: impl FnOnce(Option<Resource>) -> Option<T>,
-    ) -> Result<T> {
-        match written {
-            Err(error) if error.is_outcome_unknown() => {
-                if_found(self.get(link).await).ok().and_then(landed).ok_or(error)
-            }
-            written => written,
-        }
     }
 }
 
@@ -91,11 +77,10 @@ impl ComputeService for Client {
         let link = resource.link();
         let collection = format!("projects/{}/{}/{}", link.project(), link.scope(), link.kind());
         let request = Request::new(Method::POST, collection).json(resource)?;
-        let written = write::run(&self.transport, link, &request).await;
-        let landed = |found: Option<Resource>| {
-            found.filter(|found| found.description() == resource.description()).map(|found| found.id())
-        };
-        self.settle(link, written, landed).await
+        match write::run(&self.transport, link, &request).await {
+            Ok(id) => Ok(id),
+            Err(failed) => settle::insert(self, resource, failed).await,
+        }
     }
 
     async fn update(&self, link: &Link, update: &Update) -> Result<()> {
@@ -103,12 +88,16 @@ impl ComputeService for Client {
             Some(method) => Request::new(Method::POST, format_args!("{link}/{method}")),
             None => Request::new(Method::PATCH, link),
         };
-        write::run(&self.transport, link, &request.json(update)?).await.map(drop)
+        let Err(failed) = write::run(&self.transport, link, &request.json(update)?).await else {
+            return Ok(());
+        };
+        settle::update(self, link, update, failed.error).await
     }
 
     async fn delete(&self, link: &Link) -> Result<()> {
-        let written = write::run(&self.transport, link, &Request::new(Method::DELETE, link)).await;
-        self.settle(link, written.map(drop), |found| found.is_none().then_some(())).await
+        let request = Request::new(Method::DELETE, link);
+        let Err(failed) = write::run(&self.transport, link, &request).await else { return Ok(()) };
+        settle::delete(self, link, failed.error).await
     }
 
     async fn list_endpoints(&self, group: &Link) -> Result<Vec<Endpoint>> {

@@ -18,6 +18,8 @@ struct Envelope {
 pub(super) struct Problems {
     message: Option<String>,
     errors: Vec<Problem>,
+    /// Where the reason is when `errors` is missing.
+    details: Vec<Problem>,
 }
 
 #[derive(Default, Deserialize)]
@@ -32,7 +34,9 @@ impl Problems {
     pub(super) fn into_error(self, status: u16, fallback: &str) -> Error {
         let first = self.errors.into_iter().next().unwrap_or_default();
         let message = self.message.or(first.message).unwrap_or_else(|| fallback.to_owned());
-        Error::from_api(status, first.reason.or(first.code).as_deref(), message)
+        let reason =
+            first.reason.or(first.code).or_else(|| self.details.into_iter().find_map(|detail| detail.reason));
+        Error::from_api(status, reason.as_deref(), message)
     }
 }
 

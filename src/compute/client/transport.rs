@@ -9,6 +9,8 @@ use super::{BaseUrl, RateLimit, TokenSource, reply, retry::Retry};
 use crate::compute::{Error, ErrorKind, Result};
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
+/// However little is left of the retry deadline, an attempt gets the time that a healthy call can take.
+const SHORTEST_TIMEOUT: Duration = Duration::from_secs(10);
 /// An endpoint that takes no connection for this long is more likely wrong than busy.
 const CONNECT_PATIENCE: Duration = Duration::from_secs(10);
 const MAX_REPLY_BYTES: usize = 64 << 20;
@@ -98,7 +100,7 @@ impl Transport {
         let mut retry = Retry::within(self.retry_deadline);
         let mut in_doubt = false;
         loop {
-            let patience = retry.remaining().clamp(Duration::from_secs(1), REQUEST_TIMEOUT);
+            let patience = retry.remaining().clamp(SHORTEST_TIMEOUT, REQUEST_TIMEOUT);
             let miss = match self.attempt(request, request.blocks_for.unwrap_or(patience)).await {
                 Ok(value) => return Sent { result: Ok(value), in_doubt },
                 Err(miss) => miss,

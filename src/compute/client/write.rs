@@ -47,12 +47,28 @@ impl Operation {
     }
 }
 
+/// A write that did not end in success, as far as we saw.
+pub(super) struct Failed {
+    pub error: Error,
+    pub progress: Progress,
+}
+
+/// The last that is known of a write's Operation.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Progress {
+    /// None was seen, or it failed.
+    NotUnderWay,
+    /// It was seen with this target, and then could not be followed.
+    Accepted(Option<ResourceId>),
+    StillRunning,
+}
+
 /// Makes a write to `target`, and returns the id of what it wrote.
 pub(super) async fn run(
     transport: &Transport,
     target: &Link,
     request: &Request,
-) -> Result<Option<ResourceId>> {
+) -> Result<Option<ResourceId>, Failed> {
     let mut retry = Retry::within(transport.retry_deadline);
     let mut any_in_doubt = false;
     loop {
@@ -62,10 +78,12 @@ pub(super) async fn run(
         let Sent { result, in_doubt } = transport.send(&request).await;
         any_in_doubt |= in_doubt;
         // A refusal after a lost reply may be the first attempt's doing: "already exists", "not found".
-        let doubted = |error: Error| if any_in_doubt { error.with_unknown_outcome() } else { error };
+        let doubted = |error: Error| Failed {
+            error: if any_in_doubt { error.with_unknown_outcome() } else { error },
+            progress: Progress::NotUnderWay,
+        };
 
-        let finished = finish(transport, target, result.map_err(doubted)?).await;
-        let error = match finished.map_err(Error::with_unknown_outcome)?.outcome() {
+        let error = match finish(transport, target, result.map_err(doubted)?).await?.outcome() {
             Ok(id) => return Ok(id),
             Err(error) => error,
         };
@@ -76,17 +94,19 @@ pub(super) async fn run(
     }
 }
 
-async fn finish(transport: &Transport, target: &Link, mut operation: Operation) -> Result<Operation> {
+async fn finish(transport: &Transport, target: &Link, mut operation: Operation) -> Result<Operation, Failed> {
     let path = format!("projects/{}/{}/operations", target.project(), target.scope());
     let wait =
         Request::new(Method::POST, path).segment(&operation.name).segment("wait").blocking_for(WAIT_TIMEOUT);
     let late =
         format!("operation {:?} did not finish within {:?}", operation.name, transport.operation_deadline);
+    let unknown = |error: Error, progress| Failed { error: error.with_unknown_outcome(), progress };
+    let accepted = Progress::Accepted(operation.target_id);
     let finished = async {
         let mut pause = Retry::within(Duration::MAX);
         while operation.status != Status::Done {
             let asked = Instant::now();
-            operation = transport.read(&wait).await.map_err(lost_track)?;
+            operation = transport.read(&wait).await.map_err(|error| unknown(lost_track(error), accepted))?;
             // A wait may come back at once, unfinished. Only then is there anything to sleep off.
             if operation.status != Status::Done {
                 tokio::time::sleep_until(asked + pause.next_delay(Duration::ZERO).unwrap_or_default()).await;
@@ -96,7 +116,7 @@ async fn finish(transport: &Transport, target: &Link, mut operation: Operation) 
     };
     tokio::time::timeout(transport.operation_deadline, finished)
         .await
-        .unwrap_or_else(|_| Err(Error::new(ErrorKind::Unavailable, late)))
+        .unwrap_or_else(|_| Err(unknown(Error::new(ErrorKind::Unavailable, late), Progress::StillRunning)))
 }
 
 /// An expired Operation must not read as a missing resource.
