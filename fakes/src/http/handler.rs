@@ -167,7 +167,7 @@ fn refusal(error: &ApiError) -> Response {
 }
 
 /// A body that fails makes the server close the connection.
-fn broken_connection() -> Response {
+pub(super) fn broken_connection() -> Response {
     let failure = futures::future::err::<Bytes, _>(io::Error::from(io::ErrorKind::ConnectionAborted));
     Response::new(body::Body::from_stream(futures::stream::once(failure)))
 }

@@ -1,5 +1,6 @@
 //! Serves the fake as Compute Engine's REST API.
 
+mod batch;
 mod fields;
 mod handler;
 mod listing;
@@ -13,7 +14,11 @@ use std::{
     net::{Ipv4Addr, SocketAddr},
 };
 
-use axum::{Router, routing::any, serve::ListenerExt};
+use axum::{
+    Router,
+    routing::{any, post},
+    serve::ListenerExt,
+};
 use lbaddr::compute::{BaseUrl, Client, RateLimit};
 use tokio::{net::TcpSocket, sync::watch};
 
@@ -76,10 +81,11 @@ impl FakeCloud {
 
         let (sender, running) = watch::channel(());
         let server = Server { cloud: self.clone(), running };
-        let router = Router::new()
+        let api = Router::new()
             .route("/compute/{version}/projects/{*path}", any(handler::api))
             .fallback(handler::elsewhere)
             .with_state(server.clone());
+        let router = api.clone().route("/batch/compute/{version}", post(batch::serve).with_state(api));
         let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));
         let serving =
             axum::serve(listener, router).with_graceful_shutdown(async move { server.stopped().await });

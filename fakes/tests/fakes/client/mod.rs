@@ -1,0 +1,7 @@
+//! lbaddr's REST client, over real HTTP, against scripted replies.
+
+mod credentials;
+mod listing;
+mod retries;
+mod script;
+mod writes;
