@@ -1,5 +1,9 @@
 //! Runs the real binary. Tests that need another program are ignored here, and run by `scripts/interop`.
 
+mod cloud;
+mod emulator;
+mod emulator_interop;
+mod google_tools;
 mod loopback;
 mod range;
 mod range_etcd;

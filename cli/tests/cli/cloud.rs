@@ -1,0 +1,29 @@
+//! A fake cloud on loopback, for tests that run other processes against it.
+
+use std::process::Command;
+
+use lbaddr_fakes::{Emulator, FakeCloud};
+use tokio::runtime::Runtime;
+
+/// It serves from a thread of its own, so a test may block on a command.
+pub(crate) struct ServedCloud {
+    pub cloud: FakeCloud,
+    pub emulator: Emulator,
+    _runtime: Runtime,
+}
+
+impl ServedCloud {
+    pub(crate) fn start() -> Self {
+        let runtime =
+            tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
+        let cloud = FakeCloud::new();
+        let emulator = runtime.block_on(cloud.serve_on_free_port()).unwrap();
+        Self { cloud, emulator, _runtime: runtime }
+    }
+
+    /// Points a command at this cloud.
+    pub(crate) fn aim(&self, mut command: Command) -> Command {
+        command.envs(self.emulator.env());
+        command
+    }
+}
