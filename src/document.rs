@@ -61,10 +61,29 @@ fn options() -> serde_saphyr::Options {
 
 fn explain(error: &serde_saphyr::Error) -> FileError {
     let location = error.location();
+    if let Some(limit) = passed_limit(error) {
+        return FileError::new(
+            location.map(|at| at.line()),
+            format!("the file is past the limit of {limit}"),
+        );
+    }
     let message = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
     let suffix = location.map(|at| format!(" at line {}, column {}", at.line(), at.column()));
     let cause = suffix.map_or(message.clone(), |suffix| message.replace(&suffix, ""));
     FileError::new(location.map(|at| at.line()), cause)
+}
+
+fn passed_limit(error: &serde_saphyr::Error) -> Option<String> {
+    use serde_saphyr::{Error, budget::BudgetBreach};
+    Some(match error {
+        Error::AliasReplayLimitExceeded { .. } => format!("{MAX_ALIAS_EVENTS} values that aliases expand to"),
+        Error::Budget { breach: BudgetBreach::Depth { .. }, .. } => format!("{MAX_DEPTH} levels of nesting"),
+        Error::Budget { breach: BudgetBreach::Documents { .. }, .. } => format!("{MAX_DOCUMENTS} documents"),
+        Error::Budget { breach: BudgetBreach::Nodes { .. } | BudgetBreach::Events { .. }, .. } => {
+            format!("{MAX_NODES} values")
+        }
+        _ => return None,
+    })
 }
 
 /// Decodes UTF-8 or UTF-16, with or without a byte-order mark.

@@ -88,6 +88,10 @@ impl Promises {
         self.record().guards.get_mut(holder).unwrap().may_gap = true;
     }
 
+    pub(crate) fn guards(&self, holder: &str) -> bool {
+        self.record().guards.contains_key(holder)
+    }
+
     /// Whether the holder is in the middle of a change of IP.
     pub(crate) fn is_moving(&self, holder: &str) -> bool {
         self.record().guards.get(holder).is_some_and(|guard| !guard.proved.is_empty())

@@ -1,0 +1,39 @@
+//! Names and markers live in users' clouds, so every release must write these and understand them.
+
+use std::collections::BTreeSet;
+
+use lbaddr::compute::Kind;
+use lbaddr_fakes::{FakeCloud, Verb};
+
+use crate::{
+    support::*,
+    wish::{ORDERS, Wish},
+};
+
+const FROZEN: &str = include_str!("fixtures/names-and-markers.txt");
+
+#[tokio::test]
+async fn every_name_and_marker_is_as_it_was_released() {
+    let cloud = FakeCloud::new();
+    add_users_address(&cloud, "vip", "10.128.0.60");
+    for wanted in ["10.128.0.20", "10.128.0.21"] {
+        let hold = manager(&cloud, "cart").service(parse("shop/cart")).owner(parse("prod-1")).ip(ip(wanted));
+        hold.build().unwrap().hold().await.unwrap();
+    }
+    let probed = Wish { probe: Some((80, None)), instances: &["us-central1-a/vm-1"], ..ORDERS };
+    for wish in [
+        Wish { families: &["IPv4", "IPv6"], ..probed },
+        Wish { ports: &["53/udp"], ip: Some("10.128.0.50"), retain: true, ..probed },
+        Wish { address: Some("vip"), ip: None, firewall: false, ..probed },
+        Wish { name: "a-name-that-is-as-long-as-names-get-and-has-to-be-cut-for-parts", ..probed },
+    ] {
+        wish.apply(&cloud).await;
+    }
+
+    let written = cloud.changes().into_iter().filter(|change| change.verb() != Verb::Delete);
+    let written = written
+        .filter(|change| *change.link().kind() != Kind::Address || change.link().name().as_str() != "vip");
+    let lines: BTreeSet<String> =
+        written.map(|change| format!("{} {}", change.link(), change.resource().description())).collect();
+    assert_eq!(lines.into_iter().map(|line| line + "\n").collect::<String>(), FROZEN);
+}
