@@ -169,7 +169,9 @@ async fn an_aggregated_listing_marks_empty_and_unreachable_places() {
 async fn quirks_change_the_shape_of_replies() {
     let rest = Rest::start().await;
     assert_eq!(rest.send(INSERT, json!({ "name": "one" })).await.1["status"], "RUNNING");
-    [Quirk::DoneAtOnce, Quirk::BetaLinks, Quirk::EmptyItems].map(|quirk| rest.cloud.set_quirk(quirk, true));
+    for quirk in [Quirk::DoneAtOnce, Quirk::BetaLinks, Quirk::EmptyItems] {
+        rest.cloud.set_quirk(quirk, true);
+    }
     let (_, operation) = rest.send(INSERT, json!({ "name": "two" })).await;
     assert!(
         operation["status"] == "DONE" && operation["targetLink"].as_str().unwrap().contains("/compute/beta/")

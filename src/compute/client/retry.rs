@@ -47,7 +47,8 @@ impl Retry {
     }
 
     pub(super) fn summary(&self) -> String {
-        format!("gave up after {} attempts in {:.0?}", self.attempts, self.elapsed())
+        let plural = if self.attempts == 1 { "" } else { "s" };
+        format!("gave up after {} attempt{plural} in {:.0?}", self.attempts, self.elapsed())
     }
 }
 

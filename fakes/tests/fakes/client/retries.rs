@@ -77,12 +77,12 @@ async fn retries_end_at_the_deadline_and_retry_after_cannot_extend_it() {
     let client = script.builder().retry_deadline(Duration::from_secs(1)).build().unwrap();
     let error = fails(client.get_address(&link()).await, Unavailable, "gave up after");
     assert!(
-        error.to_string().contains(&format!("{} attempts", script.seen().len()))
+        error.to_string().contains(&format!("after {} attempt", script.seen().len()))
             && !error.is_outcome_unknown()
     );
 
     let script = Script::start([text(429, "").with_header("retry-after: 86400")]).await;
-    fails(script.client().get_address(&link()).await, RateLimited, "gave up after 1 attempt");
+    fails(script.client().get_address(&link()).await, RateLimited, "gave up after 1 attempt in");
 }
 
 #[tokio::test]
