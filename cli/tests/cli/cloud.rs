@@ -5,6 +5,8 @@ use std::process::Command;
 use lbaddr_fakes::{Emulator, FakeCloud};
 use tokio::runtime::Runtime;
 
+use crate::support::{Ran, lbaddr, run_with_input};
+
 /// It serves from a thread of its own, so a test may block on a command.
 pub(crate) struct ServedCloud {
     pub cloud: FakeCloud,
@@ -25,5 +27,14 @@ impl ServedCloud {
     pub(crate) fn aim(&self, mut command: Command) -> Command {
         command.envs(self.emulator.env());
         command
+    }
+
+    /// Runs the binary against this cloud, with arguments that are split at blanks.
+    pub(crate) fn lbaddr(&self, arguments: &str) -> Ran {
+        self.lbaddr_with_input(arguments, "")
+    }
+
+    pub(crate) fn lbaddr_with_input(&self, arguments: &str, input: impl AsRef<[u8]>) -> Ran {
+        run_with_input(self.aim(lbaddr()).args(arguments.split_whitespace()), input.as_ref())
     }
 }
