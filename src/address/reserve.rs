@@ -149,3 +149,64 @@ impl Patience {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use async_trait::async_trait;
+
+    use super::*;
+    use crate::compute::{Filter, ForwardingRule, Region, ResourceId, Result, Subnetwork};
+
+    mockall::mock! {
+        Cloud {}
+
+        #[async_trait]
+        impl AddressService for Cloud {
+            async fn get_address(&self, address: &Link) -> Result<Address>;
+            async fn list_addresses(&self, region: &Region, filter: &Filter) -> Result<Vec<Address>>;
+            async fn insert_address(&self, address: &Address) -> Result<Option<ResourceId>>;
+            async fn delete_address(&self, address: &Link) -> Result<()>;
+            async fn get_subnetwork(&self, subnetwork: &Link) -> Result<Subnetwork>;
+            async fn get_forwarding_rule(&self, rule: &Link) -> Result<ForwardingRule>;
+        }
+    }
+
+    fn body() -> Address {
+        let mut body = Address::new("projects/demo/regions/us-central1/addresses/a".parse().unwrap());
+        body.ip = Some("10.0.0.9".parse().unwrap());
+        body
+    }
+
+    #[tokio::test]
+    async fn only_our_own_insert_is_undone() {
+        let refusal = |kind| compute::Error::new(kind, "");
+        for (inserted, undos) in [
+            (Ok(Some(ResourceId(7))), 1),
+            (Ok(None), 1),
+            (Err(refusal(ErrorKind::Unavailable).with_unknown_outcome()), 1),
+            (Ok(Some(ResourceId(6))), 0),
+            (Err(refusal(ErrorKind::AlreadyExists)), 0),
+        ] {
+            let mut promoted = body();
+            (promoted.id, promoted.users) = (Some(ResourceId(7)), vec![User::Other("a stranger".into())]);
+            let mut cloud = MockCloud::new();
+            cloud.expect_insert_address().once().return_const(inserted);
+            cloud.expect_get_address().once().return_const(Ok(promoted));
+            cloud.expect_delete_address().times(undos).return_const(Ok(()));
+            assert!(matches!(reserve(&cloud, &body(), &[]).await, Err(Error::IpInUse { .. })));
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn an_address_that_never_settles_is_not_reported() {
+        let mut reserving = body();
+        reserving.status = Some(AddressStatus::Reserving);
+        let mut cloud = MockCloud::new();
+        cloud.expect_insert_address().once().return_const(Ok(None));
+        cloud.expect_get_address().return_const(Ok(reserving));
+        let started = tokio::time::Instant::now();
+        let error = reserve(&cloud, &body(), &[]).await.unwrap_err();
+        assert_eq!(error.cloud_error().unwrap().kind(), ErrorKind::NotReady);
+        assert_eq!(started.elapsed().as_secs() / 60, 2);
+    }
+}

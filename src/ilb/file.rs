@@ -28,7 +28,10 @@ impl Spec {
     pub fn parse(file: &[u8]) -> Result<Vec<Self>, FileError> {
         let mut lines = HashMap::new();
         let mut specs = Vec::new();
-        for Entries(entries) in document::parse_all(file)? {
+        for document in document::parse_all::<Spanned<Entries>>(file)? {
+            let stray =
+                || FileError::new(Some(line_of(&document)), "expected `key: value`, such as `name: orders`");
+            let entries = document.value.0.as_ref().ok_or_else(stray)?;
             for entry in entries {
                 let spec = entry.to_spec()?;
                 let line = line_of(&entry.name);
@@ -256,26 +259,30 @@ impl<'de> Deserialize<'de> for Items {
     }
 }
 
-/// One document: a load balancer, or a list of them.
-struct Entries(Vec<Entry>);
+/// One document: a load balancer, or a list of them. `None` is stray text, which the parser would not locate.
+struct Entries(Option<Vec<Entry>>);
 
 impl<'de> Deserialize<'de> for Entries {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         struct EntriesVisitor;
 
         impl<'de> Visitor<'de> for EntriesVisitor {
-            type Value = Vec<Entry>;
+            type Value = Option<Vec<Entry>>;
 
             fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
                 f.write_str("a load balancer, with `name`, `ports` and `backends`")
             }
 
-            fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<Vec<Entry>, A::Error> {
-                Entry::deserialize(MapAccessDeserializer::new(map)).map(|entry| vec![entry])
+            fn visit_str<E>(self, _: &str) -> Result<Self::Value, E> {
+                Ok(None)
             }
 
-            fn visit_seq<A: SeqAccess<'de>>(self, list: A) -> Result<Vec<Entry>, A::Error> {
-                Deserialize::deserialize(de::value::SeqAccessDeserializer::new(list))
+            fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<Self::Value, A::Error> {
+                Entry::deserialize(MapAccessDeserializer::new(map)).map(|entry| Some(vec![entry]))
+            }
+
+            fn visit_seq<A: SeqAccess<'de>>(self, list: A) -> Result<Self::Value, A::Error> {
+                Deserialize::deserialize(de::value::SeqAccessDeserializer::new(list)).map(Some)
             }
         }
         deserializer.deserialize_any(EntriesVisitor).map(Self)

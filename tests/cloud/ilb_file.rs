@@ -150,6 +150,7 @@ fn a_mistake_is_named_with_its_line() {
     );
     refused(Spec::parse(MINIMAL.replace("80", "53/udp").as_bytes()), &["line 2", "healthCheck"]);
     refused(Spec::parse(b"name: a\nports: [80]\n"), &["backends"]);
+    refused(Spec::parse(format!("{MINIMAL}---\nname:b\n").as_bytes()), &["line 5", "key: value"]);
     refused(Spec::parse(b"# nothing\n"), &["no load balancer"]);
 }
 

@@ -48,6 +48,12 @@ fn missing(cause: &str) -> Error {
     Error::new(ErrorKind::Unauthenticated, format!("no usable Application Default Credentials: {cause}"))
 }
 
+/// The library's outer layers only say, over and over, that it will not try again. We do.
+fn explain(error: &(dyn std::error::Error + 'static)) -> String {
+    let text = with_causes(error);
+    text.rsplit("future attempts will not succeed: ").next().unwrap_or(&text).to_owned()
+}
+
 #[async_trait]
 impl TokenSource for ApplicationDefault {
     async fn token(&self) -> Result<Token> {
@@ -59,7 +65,7 @@ impl TokenSource for ApplicationDefault {
                 return Token::from_headers(&data).ok_or_else(|| missing("they gave no access token"));
             }
             Ok(Ok(CacheableResource::NotModified)) => (false, "they gave no access token".into()),
-            Ok(Err(error)) => (error.is_transient(), with_causes(&error)),
+            Ok(Err(error)) => (error.is_transient(), explain(&error)),
             Err(_) => (true, format!("no token came within {} seconds", FETCH_TIMEOUT.as_secs())),
         };
         // The library remembers a failure, a permanent one for good, so the next call starts afresh.
