@@ -24,7 +24,6 @@ fn rules_deleted(cloud: &FakeCloud) -> usize {
 async fn a_vm_cannot_take_the_ip_between_a_rules_delete_and_insert() {
     let cloud = FakeCloud::new();
     ON_14.apply(&cloud).await;
-    // The cloud hands a VM a reserved IP only if it asks for that reservation; any other ask is refused.
     let (tried, tries) = std::sync::mpsc::channel();
     cloud.after_change(move |cloud, change| {
         if change.verb() == Verb::Delete && *change.link().kind() == Kind::ForwardingRule {

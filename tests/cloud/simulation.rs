@@ -28,7 +28,8 @@ use crate::{
 
 const QUICK_SEEDS: u64 = 150;
 const EDITS: usize = 6;
-const HOLDERS: [(&str, fn(&IpAddr) -> bool); 2] = [("IPv4", IpAddr::is_ipv4), ("IPv6", IpAddr::is_ipv6)];
+type IsOfFamily = fn(&IpAddr) -> bool;
+const HOLDERS: [(&str, IsOfFamily); 2] = [("IPv4", IpAddr::is_ipv4), ("IPv6", IpAddr::is_ipv6)];
 
 static SERVED: AtomicU64 = AtomicU64::new(0);
 static MOVED: AtomicU64 = AtomicU64::new(0);

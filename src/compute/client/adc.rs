@@ -48,10 +48,10 @@ fn missing(cause: &str) -> Error {
     Error::new(ErrorKind::Unauthenticated, format!("no usable Application Default Credentials: {cause}"))
 }
 
-/// The library's outer layers only say, over and over, that it will not try again. We do.
+/// Each of the library's layers adds that it will not try again, which is noise, and untrue of us.
 fn explain(error: &(dyn std::error::Error + 'static)) -> String {
-    let text = with_causes(error);
-    text.rsplit("future attempts will not succeed: ").next().unwrap_or(&text).to_owned()
+    let text = with_causes(error).replace(" and future attempts will not succeed", "");
+    text.replace(". Subsequent calls with this credential will also fail.", "")
 }
 
 #[async_trait]
