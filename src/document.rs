@@ -87,7 +87,7 @@ fn passed_limit(error: &serde_saphyr::Error) -> Option<String> {
 }
 
 /// Decodes UTF-8 or UTF-16, with or without a byte-order mark.
-fn decode(bytes: &[u8]) -> Result<String, FileError> {
+pub(crate) fn decode(bytes: &[u8]) -> Result<String, FileError> {
     let text = match bytes {
         [0xff, 0xfe, ..] | [1..=0x7f, 0, ..] => decode_utf16(bytes, u16::from_le_bytes)?,
         [0xfe, 0xff, ..] | [0, 1..=0x7f, ..] => decode_utf16(bytes, u16::from_be_bytes)?,

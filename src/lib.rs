@@ -4,6 +4,8 @@
 mod open_enum;
 
 pub mod address;
+#[cfg(feature = "cluster")]
+pub mod cluster;
 pub mod compute;
 mod document;
 pub mod ilb;

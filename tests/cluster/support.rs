@@ -24,6 +24,8 @@ pub(crate) enum Fault {
     Lost,
     /// The write lands, but the caller cannot know.
     Unacknowledged,
+    /// The write lands, and the caller is told that it did not. No real store may do this.
+    Denied,
     /// The write lands, and that call and all later ones never return.
     Crash,
 }
