@@ -13,6 +13,7 @@ mod options;
 mod output;
 mod progress;
 mod range;
+mod service;
 mod store;
 
 use std::process::ExitCode;
@@ -51,6 +52,9 @@ enum Command {
     /// Allocate IPs and ports from ranges that several processes share
     #[command(subcommand)]
     Range(range::Command),
+    /// Give Kubernetes Services their cluster IPs and node ports, without a cluster
+    #[command(subcommand)]
+    Service(service::Command),
     /// Serve a fake Compute Engine on loopback, for COMMAND or until interrupted
     Emulator(emulator::EmulatorArgs),
     /// Print a completion script for a shell
@@ -77,6 +81,7 @@ async fn run(command: Command, options: &Options) -> Outcome {
         Command::List => bounded(options, address::list(options)).await,
         Command::Ilb(command) => bounded(options, command.run(options)).await,
         Command::Range(command) => bounded_with(options, command.if_cut_off(), command.run(options)).await,
+        Command::Service(command) => bounded(options, command.run(options)).await,
         Command::Emulator(args) => emulator::run(args, options).await,
         Command::Completions { shell } => bounded(options, async { completions(shell) }).await,
     }

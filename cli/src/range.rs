@@ -3,7 +3,10 @@
 use std::{path::PathBuf, process::ExitCode};
 
 use clap::{ArgGroup, Subcommand};
-use lbaddr::range::{Error, Range, RangeName, Snapshot, StoredAllocator, Value};
+use lbaddr::{
+    cluster::ServiceRanges,
+    range::{Error, Range, RangeName, Snapshot, StoredAllocator, Value},
+};
 use serde::Serialize;
 
 use crate::{
@@ -68,8 +71,8 @@ pub(crate) enum Command {
         #[arg(long, group = "source")]
         key: Option<String>,
         // It has the id of the global `--key`, so it takes that flag's place here and clap passes its value up.
-        /// The private key for --cert
-        #[arg(long, env = "ETCDCTL_KEY", value_name = "FILE")]
+        /// The private key for --cert [default: $ETCDCTL_KEY]
+        #[arg(long, value_name = "FILE")]
         key_file: Option<PathBuf>,
     },
 }
@@ -120,6 +123,13 @@ impl Command {
     }
 
     pub(crate) async fn run(self, options: &Options) -> Outcome {
+        if let Self::Init { name, .. } | Self::Allocate { name, .. } | Self::Release { name, .. } = &self
+            && ServiceRanges::is_reserved(name)
+        {
+            let refusal =
+                Failure::failed(format!("the range {name} belongs to Services, and can only be read here"));
+            return Err(refusal.hint("use `lbaddr service`, or another name"));
+        }
         match self {
             Self::Init { name, spec } => init(options, name, spec).await?,
             Self::Allocate { name, value, count } => {

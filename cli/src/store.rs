@@ -14,20 +14,20 @@ use crate::{failure::Failure, input};
 #[derive(Args)]
 #[command(next_help_heading = "Store options (range, service)")]
 pub(crate) struct StoreOptions {
-    /// A SQLite file, or etcd://HOST:PORT[,HOST:PORT…] [default: lbaddr/store.db in your data folder]
-    #[arg(long, global = true, env = "LBADDR_STORE")]
+    /// A SQLite file, or etcd://HOST:PORT[,HOST:PORT…] [default: $LBADDR_STORE, lbaddr/store.db in your data folder]
+    #[arg(long, global = true)]
     store: Option<PathBuf>,
 
-    /// The CA certificates that etcd's must be signed by
-    #[arg(long, global = true, env = "ETCDCTL_CACERT", value_name = "FILE")]
+    /// The CA certificates that etcd's must be signed by [default: $ETCDCTL_CACERT]
+    #[arg(long, global = true, value_name = "FILE")]
     cacert: Option<PathBuf>,
 
-    /// The client certificate to show to etcd
-    #[arg(long, global = true, env = "ETCDCTL_CERT", value_name = "FILE")]
+    /// The client certificate to show to etcd [default: $ETCDCTL_CERT]
+    #[arg(long, global = true, value_name = "FILE")]
     cert: Option<PathBuf>,
 
-    /// The client certificate's private key
-    #[arg(long = "key", visible_alias = "key-file", global = true, env = "ETCDCTL_KEY", value_name = "FILE")]
+    /// The client certificate's private key [default: $ETCDCTL_KEY]
+    #[arg(long = "key", visible_alias = "key-file", global = true, value_name = "FILE")]
     key_file: Option<PathBuf>,
 }
 
@@ -49,7 +49,7 @@ impl StoreOptions {
     }
 
     async fn connect(&self, creates: bool) -> Result<Opened, Failure> {
-        let path = self.store.clone().map_or_else(default_path, Ok)?;
+        let path = or_variable(&self.store, "LBADDR_STORE").map_or_else(default_path, Ok)?;
         let name = path.display().to_string();
         let store: Arc<dyn Store> = match name.split_once("://") {
             Some(("etcd", endpoints)) => Arc::new(self.etcd(endpoints).await?),
@@ -72,10 +72,10 @@ impl StoreOptions {
 
     async fn etcd(&self, endpoints: &str) -> Result<EtcdStore, Failure> {
         let mut builder = EtcdStore::builder(endpoints.trim_end_matches('/').split(',').map(str::trim));
-        if let Some(authority) = &self.cacert {
+        if let Some(authority) = &or_variable(&self.cacert, "ETCDCTL_CACERT") {
             builder = builder.ca_certificate(read_pem(authority, "CERTIFICATE").await?);
         }
-        match (&self.cert, &self.key_file) {
+        match (&or_variable(&self.cert, "ETCDCTL_CERT"), &or_variable(&self.key_file, "ETCDCTL_KEY")) {
             (Some(cert), Some(key)) => {
                 let (cert, key) = (read_pem(cert, "CERTIFICATE").await?, read_pem(key, "PRIVATE KEY").await?);
                 builder = builder.client_certificate(cert, key);
@@ -85,6 +85,11 @@ impl StoreOptions {
         }
         Ok(builder.build()?)
     }
+}
+
+/// An empty variable counts as unset. Left to clap, it would stop commands that use no store.
+fn or_variable(flag: &Option<PathBuf>, variable: &str) -> Option<PathBuf> {
+    flag.clone().or_else(|| env::var_os(variable).filter(|value| !value.is_empty()).map(PathBuf::from))
 }
 
 /// Names the file that is wrong, which the TLS library cannot.

@@ -9,6 +9,8 @@ mod ilb;
 mod loopback;
 mod range;
 mod range_etcd;
+mod service;
+mod service_parity;
 mod settings;
 mod support;
 mod usage;

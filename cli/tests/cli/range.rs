@@ -181,7 +181,7 @@ fn the_store_defaults_to_the_variable_and_then_the_data_folder() {
     let init = ["range", "init", "a", "1-9"];
     run(lbaddr().args(init).env("LBADDR_STORE", &store)).ok();
     on(&store, "range allocate a").ok();
-    run(lbaddr().args(init).env("XDG_DATA_HOME", folder.path())).ok();
+    run(lbaddr().args(init).env("XDG_DATA_HOME", folder.path()).env("LBADDR_STORE", "")).ok();
     assert!(folder.path().join("lbaddr/store.db").exists());
     run(lbaddr().args(init).args(["--store", ":memory:"]).current_dir(folder.path())).ok();
     assert!(folder.path().join(":memory:").exists());
