@@ -7,6 +7,8 @@ pub mod address;
 #[cfg(feature = "cluster")]
 pub mod cluster;
 pub mod compute;
+#[cfg(feature = "controller")]
+pub mod controller;
 mod document;
 pub mod ilb;
 pub mod range;

@@ -9,6 +9,7 @@ mod gcloud_config;
 mod hints;
 mod ilb;
 mod input;
+mod kubeconfig;
 mod options;
 mod output;
 mod progress;

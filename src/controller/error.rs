@@ -1,0 +1,37 @@
+//! Why the controller cannot start or go on.
+
+use std::{io, net::SocketAddr};
+
+use crate::address::Owner;
+
+/// Why the controller cannot start or go on, or a cluster cannot be surveyed.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "the fields are explained by their variant")]
+pub enum Error {
+    /// A call to Kubernetes failed. `step` says which, and `status` is that of the reply, if one came.
+    #[error("cannot {step}: {cause}")]
+    #[non_exhaustive]
+    Kubernetes { step: String, status: Option<u16>, cause: String },
+
+    /// The cluster's load balancers were made under another owner, and would be abandoned.
+    #[error("this cluster's load balancers belong to owner {recorded}, not {named}")]
+    #[non_exhaustive]
+    OwnerChanged { recorded: Owner, named: Owner },
+
+    /// The address for probes and metrics cannot be bound.
+    #[error("cannot listen on {address}: {cause}")]
+    #[non_exhaustive]
+    Listen { address: SocketAddr, cause: io::Error },
+
+    /// A setting, or something that the cluster holds, cannot be used.
+    #[error("{what}: {reason}")]
+    #[non_exhaustive]
+    Invalid { what: String, reason: String },
+}
+
+impl Error {
+    pub(super) fn invalid(what: impl ToString, reason: impl ToString) -> Self {
+        Self::Invalid { what: what.to_string(), reason: reason.to_string() }
+    }
+}

@@ -1,0 +1,59 @@
+//! Which Service, and what its load balancer is called.
+
+use crate::{
+    address::{Owner, short_hash},
+    compute::{ParseError, ResourceName},
+    ilb::Id,
+};
+
+const HASH_BYTES: usize = 5;
+/// Listings are narrowed by the start of a name, so that must reach into the Service's own.
+const LONGEST_NAMESPACE: usize = 20;
+
+/// The load balancer that `owner`'s controller makes for a Service. This never changes between releases.
+///
+/// ```
+/// let id = lbaddr::controller::balancer_id(&"prod-1".parse()?, "shop", "cart")?;
+/// assert_eq!((id.name().as_str(), id.service().as_str()), ("k8s-shop-cart-9cd5a67d7b", "shop/cart"));
+/// # Ok::<(), lbaddr::compute::ParseError>(())
+/// ```
+///
+/// # Errors
+/// If `namespace` or `name` has characters that Kubernetes does not allow.
+pub fn balancer_id(owner: &Owner, namespace: &str, name: &str) -> Result<Id, ParseError> {
+    let service = format!("{namespace}/{name}");
+    let hash = short_hash(&format!("{owner}/{service}"), HASH_BYTES);
+    let readable = format!("k8s-{}-{name}", cut(namespace, LONGEST_NAMESPACE));
+    let readable = cut(&readable, ResourceName::MAX_LEN - hash.len() - 1);
+    Ok(Id::new(format!("{readable}-{hash}").parse()?, service.parse()?))
+}
+
+fn cut(text: &str, limit: usize) -> &str {
+    text.get(..limit).unwrap_or(text).trim_end_matches('-')
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn name(owner: &str, namespace: &str, name: &str) -> String {
+        balancer_id(&owner.parse().unwrap(), namespace, name).unwrap().name().to_string()
+    }
+
+    #[test]
+    fn names_are_frozen() {
+        assert_eq!(name("prod-1", "shop", "cart"), "k8s-shop-cart-9cd5a67d7b");
+        assert_eq!(
+            name("prod-1", "0-payments-and-fees-staging", "ledger-reconciliation-gateway-internal"),
+            "k8s-0-payments-and-fees-ledger-reconciliation-gatewa-19b78359f6"
+        );
+    }
+
+    #[test]
+    fn names_that_read_the_same_stay_apart() {
+        let long = |last| format!("{}{last}", "x".repeat(62));
+        assert_ne!(name("prod-1", "a-b", "c"), name("prod-1", "a", "b-c"));
+        assert_ne!(name("prod-1", "a", "b"), name("prod-2", "a", "b"));
+        assert_ne!(name("prod-1", &long(1), &long(1)), name("prod-1", &long(1), &long(2)));
+    }
+}

@@ -1,0 +1,50 @@
+//! Which load balancers a cluster still wants, for those who clean up after it.
+
+use std::collections::BTreeSet;
+
+use k8s_openapi::api::core::v1::Service;
+use kube::{Api, Client, ResourceExt, api::ListParams};
+
+use super::{Error, api::call, balancer_id, owner, role::may_be_ours};
+use crate::{address::Owner, ilb::Id};
+
+const PAGE_SIZE: u32 = 500;
+
+/// A cluster's owner, and the load balancers that must stay.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Survey {
+    /// The owner that the controller's Lease records, or else the UID of `kube-system`.
+    pub owner: Owner,
+    /// That owner's load balancer for each Service that is or may be the controller's: one with its class or
+    /// its finalizer, or with GKE's internal annotation and no class.
+    pub balancers: BTreeSet<Id>,
+}
+
+/// Reads a cluster's owner and all of its Services, and writes nothing.
+///
+/// ```no_run
+/// # async fn example() -> Result<(), Box<dyn std::error::Error>> {
+/// let survey = lbaddr::controller::survey(&kube::Client::try_default().await?).await?;
+/// println!("{} wants {} load balancers", survey.owner, survey.balancers.len());
+/// # Ok(()) }
+/// ```
+///
+/// # Errors
+/// If any read fails. A partial listing is never returned.
+pub async fn survey(client: &Client) -> Result<Survey, Error> {
+    let owner = owner::of_cluster(client).await?;
+    let services = Api::<Service>::all(client.clone());
+    let (mut balancers, mut params) = (BTreeSet::new(), ListParams::default().limit(PAGE_SIZE));
+    loop {
+        let page = call("list the cluster's Services", services.list(&params)).await?;
+        for service in page.items.iter().filter(|service| may_be_ours(service)) {
+            let id = balancer_id(&owner, &service.namespace().unwrap_or_default(), &service.name_any());
+            balancers.insert(id.map_err(|error| Error::invalid("a Service's name", error))?);
+        }
+        params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+        if params.continue_token.is_none() {
+            return Ok(Survey { owner, balancers });
+        }
+    }
+}
