@@ -3,7 +3,7 @@
 use super::Action;
 use crate::{address::listed, compute::Firewall};
 
-pub(super) fn firewall_command(action: Action, firewall: &Firewall) -> String {
+pub(crate) fn firewall_command(action: Action, firewall: &Firewall) -> String {
     let link = &firewall.link;
     let mut flags = vec![("project", link.project().to_string())];
     if action == Action::Create {

@@ -62,6 +62,16 @@ impl Inventory {
         self.resources.insert(link, resource);
     }
 
+    /// Everything that was read, in no order.
+    pub(crate) fn resources(&self) -> impl Iterator<Item = &Resource> {
+        self.resources.values()
+    }
+
+    /// The balancer's name and the marker of every owner's parts, in no order.
+    pub(crate) fn markers(&self) -> impl Iterator<Item = (&ResourceName, &Marker)> {
+        self.parts.iter().flat_map(|(name, parts)| parts.iter().map(move |(_, marker)| (name, marker)))
+    }
+
     pub(crate) fn resource(&self, link: &Link) -> Option<&Resource> {
         self.resources.get(link)
     }
@@ -194,7 +204,8 @@ impl<'a> View<'a> {
         })
     }
 
-    fn noted(&self) -> impl Iterator<Item = &'a Address> {
+    /// The addresses, own or borrowed, that the note on the health check names.
+    pub(crate) fn noted(&self) -> impl Iterator<Item = &'a Address> {
         let find = |name| self.inventory.address(name);
         let own = self.memory.into_iter().flat_map(|memory| &memory.own).filter_map(find);
         let borrowed = self.memory.into_iter().flat_map(|memory| &memory.borrowed).filter_map(find);

@@ -26,3 +26,9 @@ pub use provisioner::{Applied, Deleted, Provisioner, ProvisionerBuilder, Retenti
 pub use spec::{Id, RETAIN_LABEL, Spec, SpecBuilder};
 pub use status::{Balancer, Frontend, VmHealth};
 pub use step::{Action, FieldChange, Plan, Step};
+
+pub(crate) use gcloud::{firewall_command, shell_word};
+pub(crate) use inventory::{Inventory, View, is_retained};
+pub(crate) use names::{Admits, FAMILIES};
+pub(crate) use observe::Observer;
+pub(crate) use plan::{family_of, plan_teardown, tenants};

@@ -10,7 +10,7 @@ pub(crate) const FAMILIES: [IpFamily; 2] = [IpFamily::V4, IpFamily::V6];
 
 /// What a firewall rule lets in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Admits {
+pub(crate) enum Admits {
     Traffic,
     Probes,
 }
@@ -63,7 +63,7 @@ impl Names<'_> {
         self.link(Kind::HealthCheck, "hc")
     }
 
-    pub(super) fn firewall(self, project: &ProjectId, family: IpFamily, admits: Admits) -> Link {
+    pub(crate) fn firewall(self, project: &ProjectId, family: IpFamily, admits: Admits) -> Link {
         let role = match (family, admits) {
             (IpFamily::V4, Admits::Traffic) => "fw",
             (IpFamily::V4, Admits::Probes) => "probes",

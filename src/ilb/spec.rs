@@ -70,7 +70,7 @@ pub struct Spec {
     pub(super) backends: Backends,
     pub(super) subnet: Option<SubnetRef>,
     pub(super) ips: BTreeSet<IpAddr>,
-    pub(super) addresses: BTreeSet<ResourceName>,
+    pub(crate) addresses: BTreeSet<ResourceName>,
     pub(super) last_known_ips: BTreeSet<IpAddr>,
     pub(super) families: BTreeSet<IpFamily>,
     pub(super) probe_port: u16,

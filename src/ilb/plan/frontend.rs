@@ -172,7 +172,7 @@ pub(super) fn is_idle(view: &View<'_>, address: &Address) -> bool {
 }
 
 /// Other people's forwarding rules that rely on an address of ours, which must then stay.
-pub(super) fn tenants(view: &View<'_>, address: &Address) -> Vec<User> {
+pub(crate) fn tenants(view: &View<'_>, address: &Address) -> Vec<User> {
     let is_balancers = |rule: &Link| {
         let marker = view.inventory.resource(rule).and_then(|rule| Marker::parse(rule.description()));
         view.inventory.unread.contains_key(rule)

@@ -15,6 +15,9 @@ use std::net::IpAddr;
 
 pub(super) use backend::unplaced_instances;
 pub(super) use batch::{many, waves};
+pub(crate) use frontend::tenants;
+pub(crate) use rules::family_of;
+pub(crate) use teardown::plan as plan_teardown;
 
 use super::{
     Backends, Error, Plan, Retention, Spec,

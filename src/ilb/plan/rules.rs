@@ -97,7 +97,7 @@ impl<'a> Rules<'a> {
     }
 }
 
-pub(super) fn family_of(rule: &ForwardingRule) -> IpFamily {
+pub(crate) fn family_of(rule: &ForwardingRule) -> IpFamily {
     rule.ip.map(IpFamily::of).or(rule.ip_version).unwrap_or(IpFamily::V4)
 }
 

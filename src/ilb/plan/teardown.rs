@@ -14,7 +14,7 @@ use crate::{
     },
 };
 
-pub(super) fn plan(view: &View<'_>, retention: Retention) -> Result<Plan, Error> {
+pub(crate) fn plan(view: &View<'_>, retention: Retention) -> Result<Plan, Error> {
     let name = &view.identity.name;
     if let (true, Some((link, marker))) = (view.parts.is_empty(), view.inventory.marked_as(name).first()) {
         return Err(Error::NotOurs { resource: link.clone(), holder: Holder::of(Some(marker)) });
