@@ -6,6 +6,7 @@ mod open_enum;
 pub mod address;
 #[cfg(feature = "cluster")]
 pub mod cluster;
+pub mod audit;
 pub mod compute;
 #[cfg(feature = "controller")]
 pub mod controller;

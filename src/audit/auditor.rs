@@ -1,0 +1,82 @@
+//! The entry point of an audit.
+
+use std::{fmt, sync::Arc};
+
+use super::{
+    Error, Expected, Report, census::Census, commands::Commands, findings::Examiner, groups::groups,
+    survey::Survey, usage,
+};
+use crate::compute::{BaseUrl, ComputeService, Region};
+
+/// Reports on every owner's resources in one region. It only reads, and lists each kind once.
+///
+/// ```
+/// use std::sync::Arc;
+/// use lbaddr::audit::{Auditor, FindingKind};
+///
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// let cloud = lbaddr_fakes::FakeCloud::new();
+/// cloud.add_rule("legacy", Some("10.128.0.9"))?;
+///
+/// let report = Auditor::new(Arc::new(cloud), "demo/us-central1".parse()?).run().await?;
+/// assert_eq!(report.findings[0].kind, FindingKind::Unprotected);
+/// assert!(report.needs_action());
+/// # Ok(()) }
+/// ```
+#[derive(Clone)]
+#[must_use]
+pub struct Auditor {
+    cloud: Arc<dyn ComputeService>,
+    region: Region,
+    expected: Option<Expected>,
+    endpoint: Option<BaseUrl>,
+}
+
+impl Auditor {
+    /// An auditor of `region`.
+    pub fn new(cloud: Arc<dyn ComputeService>, region: Region) -> Self {
+        Self { cloud, region, expected: None, endpoint: None }
+    }
+
+    /// Also reports the load balancers of the list's owner that are missing from it.
+    pub fn expected(mut self, expected: Expected) -> Self {
+        self.expected = Some(expected);
+        self
+    }
+
+    /// Has suggested commands name this endpoint, so that they reach the cloud that was audited.
+    pub fn commands_endpoint(mut self, endpoint: BaseUrl) -> Self {
+        self.endpoint = Some(endpoint);
+        self
+    }
+
+    /// Reads the region, and reports on it.
+    ///
+    /// # Errors
+    /// If a read fails or a listing is incomplete. Being denied firewall rules, VMs, subnets or quotas is
+    /// no error: see [`Report::denied`].
+    pub async fn run(&self) -> Result<Report, Error> {
+        let mut survey = Survey::take(&*self.cloud, &self.region).await?;
+        survey.read_subnets(&*self.cloud).await?;
+        let quotas = survey.read_quotas(&*self.cloud).await?;
+
+        let census = &Census::new(&survey);
+        let commands = Commands { region: &self.region, endpoint: self.endpoint.as_ref() };
+        Ok(Report {
+            project: self.region.project().clone(),
+            region: self.region.name().clone(),
+            groups: groups(census),
+            findings: Examiner { census, expected: self.expected.as_ref(), commands }.findings(),
+            subnets: usage::subnets(&survey.inventory),
+            quotas: usage::quotas(quotas),
+            denied: survey.denied.clone(),
+        })
+    }
+}
+
+impl fmt::Debug for Auditor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Auditor").field("region", &self.region).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,93 @@
+//! Spells the commands that mend findings. Each names all that it needs, so that it works in any shell.
+
+use std::{net::IpAddr, path::Path};
+
+use crate::{
+    address::{Identity, Owner},
+    compute::{BaseUrl, Link, Region, ResourceName},
+    ilb::shell_word,
+};
+
+#[derive(Clone, Copy)]
+pub(super) struct Commands<'a> {
+    pub region: &'a Region,
+    pub endpoint: Option<&'a BaseUrl>,
+}
+
+impl Commands<'_> {
+    pub(super) fn apply(self, file: &Path, owner: &Owner, replace: bool) -> String {
+        let replace = if replace { " --replace" } else { "" };
+        let file = flag("file", &file.to_string_lossy());
+        self.lbaddr(format!("ilb apply{file}{replace}{}", flag("owner", owner.as_str())))
+    }
+
+    pub(super) fn delete_balancer(self, balancer: &Identity, include_retained: bool) -> String {
+        let retained = if include_retained { " --include-retained" } else { "" };
+        self.lbaddr(format!("ilb delete {}{retained}{}", balancer.name, flags_of(balancer)))
+    }
+
+    pub(super) fn hold(self, hold: &Identity) -> String {
+        self.lbaddr(format!("hold {}{}", hold.name, flags_of(hold)))
+    }
+
+    /// Promotes the IP that `rules` are using, for `balancer` if they are its parts.
+    pub(super) fn protect(
+        self,
+        name: &ResourceName,
+        (ip, subnet): (IpAddr, Option<&Link>),
+        rules: &[Link],
+        balancer: Option<&Identity>,
+    ) -> String {
+        let subnet = subnet.map(|subnet| flag("subnet", &subnet.to_string())).unwrap_or_default();
+        let users: String = rules.iter().map(|rule| flag("used-by", rule.name().as_str())).collect();
+        let identity = balancer.map(flags_of).unwrap_or_default();
+        self.lbaddr(format!("hold {name} --ip={ip}{subnet}{users}{identity}"))
+    }
+
+    pub(super) fn release(self, hold: &Identity) -> String {
+        self.lbaddr(format!("release {}{}", hold.name, flags_of(hold)))
+    }
+
+    /// An address that names no owner is released by any.
+    pub(super) fn release_unowned(self, name: &ResourceName, service: &str) -> String {
+        self.lbaddr(format!("release {name}{}", flag("service", service)))
+    }
+
+    /// For an address that no command of ours would delete by itself.
+    pub(super) fn delete_address(self, address: &Link) -> String {
+        let variable =
+            |url: &BaseUrl| format!("CLOUDSDK_API_ENDPOINT_OVERRIDES_COMPUTE={} ", word(&url.to_string()));
+        let endpoint = self.endpoint.map(variable).unwrap_or_default();
+        format!("{endpoint}gcloud compute addresses delete {}{}", address.name(), self.place())
+    }
+
+    fn lbaddr(self, words: String) -> String {
+        let endpoint = self.endpoint.map(|url| flag("endpoint", &url.to_string())).unwrap_or_default();
+        format!("lbaddr {words}{}{endpoint}", self.place())
+    }
+
+    fn place(self) -> String {
+        flag("project", self.region.project().as_str()) + &flag("region", self.region.name().as_str())
+    }
+}
+
+fn flags_of(identity: &Identity) -> String {
+    flag("owner", identity.owner.as_str()) + &flag("service", identity.service.as_str())
+}
+
+/// With `=`, a value that starts with a hyphen is still a value.
+fn flag(name: &str, value: &str) -> String {
+    format!(" --{name}={}", word(value))
+}
+
+/// One shell word that is also safe to print: a character that a terminal may act on is left to `printf`.
+fn word(text: &str) -> String {
+    if text.chars().all(|character| matches!(character, ' '..='~') || character.is_alphanumeric()) {
+        return shell_word(text);
+    }
+    let spell = |byte: u8| match byte.is_ascii_alphanumeric() {
+        true => char::from(byte).to_string(),
+        false => format!("\\{byte:03o}"),
+    };
+    format!("\"$(printf '{}')\"", text.bytes().map(spell).collect::<String>())
+}

@@ -1,0 +1,64 @@
+//! What a load balancer lacks, as far as its other parts tell. No spec is at hand.
+
+use super::census::Census;
+use crate::{
+    compute::{Address, BackendService, EndpointGroup, Firewall, ForwardingRule, IpFamily, Link},
+    ilb::{Admits, FAMILIES, View, family_of},
+};
+
+/// Each missing part, worded to follow "it has no".
+pub(super) fn missing(census: &Census<'_>, view: &View<'_>) -> Vec<String> {
+    let mut missing = Vec::new();
+    let rules: Vec<&ForwardingRule> = view.all().collect();
+    let is_spare = |link: &Link| census.outsiders(link, view).count() == census.users(link).len();
+
+    if rules.is_empty() {
+        missing.push("forwarding rule".into());
+    } else {
+        let idle = view.all::<BackendService>().filter(|service| is_spare(&service.link));
+        missing.extend(idle.map(|service| format!("forwarding rule for {}", service.link.describe())));
+        let unserved = FAMILIES.into_iter().filter(|family| {
+            has_family(census, view, *family) && rules.iter().all(|rule| family_of(rule) != *family)
+        });
+        missing.extend(unserved.map(|family| format!("{family} forwarding rule")));
+    }
+    if view.all::<BackendService>().next().is_none() {
+        missing.push("backend service".into());
+    } else {
+        let idle = view.all::<EndpointGroup>().filter(|group| is_spare(&group.link));
+        missing.extend(idle.map(|group| format!("backend service for {}", group.link.describe())));
+    }
+    match view.memory {
+        None => missing.push("health check".into()),
+        Some(memory) if !memory.no_firewall => missing.extend(missing_firewalls(view, &rules)),
+        Some(_) => {}
+    }
+    missing
+}
+
+/// Whether any part is there for this family. An address that others kept when it was dropped does not count.
+fn has_family(census: &Census<'_>, view: &View<'_>, family: IpFamily) -> bool {
+    let is_held =
+        |own: &Address| own.family() == family && census.outsiders(&own.link, view).next().is_none();
+    view.noted().any(|noted| noted.family() == family)
+        || view.all::<Address>().any(is_held)
+        || [Admits::Traffic, Admits::Probes].into_iter().any(|admits| has_firewall(view, family, admits))
+}
+
+fn has_firewall(view: &View<'_>, family: IpFamily, admits: Admits) -> bool {
+    view.all::<Firewall>()
+        .any(|found| found.link == view.names.firewall(found.link.project(), family, admits))
+}
+
+fn missing_firewalls(view: &View<'_>, rules: &[&ForwardingRule]) -> Vec<String> {
+    let unlisted = &view.inventory.unlisted_firewalls;
+    if rules.is_empty() || view.firewall_projects().iter().any(|project| unlisted.contains_key(project)) {
+        return Vec::new();
+    }
+    let served = FAMILIES.into_iter().filter(|family| rules.iter().any(|rule| family_of(rule) == *family));
+    let unprobed = served.filter(|family| !has_firewall(view, *family, Admits::Probes));
+    // A family that `sourceRanges` leaves out has none for traffic, so one in either family is enough.
+    let is_closed = FAMILIES.into_iter().all(|family| !has_firewall(view, family, Admits::Traffic));
+    let closed = is_closed.then(|| "firewall rule for traffic".into());
+    closed.into_iter().chain(unprobed.map(|family| format!("firewall rule for {family} probes"))).collect()
+}

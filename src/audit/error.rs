@@ -1,0 +1,35 @@
+//! Why an audit or a sweep could not start.
+
+use crate::{address::Owner, compute, ilb};
+
+/// Why an audit or a sweep could not start. Nothing has been deleted.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "the fields are explained by their variant")]
+pub enum Error {
+    /// The owner is `default`.
+    #[error("the owner `default` cannot be swept, because everyone who names no owner shares it")]
+    SharedOwner,
+
+    /// The list of wanted load balancers belongs to another owner than the one that is swept.
+    #[error("the wanted load balancers are those of owner {listed:?}, not {swept:?}")]
+    #[non_exhaustive]
+    OtherOwner { swept: Owner, listed: Owner },
+
+    /// The cloud could not be read, or a listing was incomplete. `step` says which.
+    #[error("cannot {step}: {cause}")]
+    #[non_exhaustive]
+    Cloud { step: String, cause: compute::Error },
+}
+
+impl Error {
+    pub(super) fn of_reading(error: ilb::Error) -> Self {
+        match error {
+            ilb::Error::Cloud { step, cause } => Self::Cloud { step, cause },
+            other => {
+                let cause = compute::Error::new(compute::ErrorKind::Other, other.to_string());
+                Self::Cloud { step: "make sense of the region".into(), cause }
+            }
+        }
+    }
+}

@@ -1,0 +1,87 @@
+//! The load balancers that an owner still wants.
+
+use std::{
+    collections::HashSet,
+    fmt,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use crate::{
+    address::{Identity, Owner},
+    compute::ResourceName,
+    ilb::{Id, Spec},
+};
+
+/// The load balancers that one owner still wants.
+///
+/// A list speaks only for the load balancers that could have been on it. One owner may have both a file and
+/// a controller, and neither list makes the other's load balancers unwanted.
+#[derive(Clone)]
+pub struct Expected {
+    pub(super) owner: Owner,
+    ids: HashSet<Id>,
+    covers: Arc<dyn Fn(&Id) -> bool + Send + Sync>,
+    /// The reservations that the entries name, which they may not be using yet.
+    pub(super) addresses: HashSet<ResourceName>,
+    file: Option<PathBuf>,
+}
+
+/// What a list says of one load balancer.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Verdict<'a> {
+    InFile(&'a Path),
+    Listed,
+    Unwanted,
+    /// It could not have been on the list.
+    Unknown,
+}
+
+impl Expected {
+    /// The entries of a load balancer file. It speaks for the load balancers whose service is their name,
+    /// as a file makes them. `path` is not read, only named in suggested commands.
+    pub fn file(owner: Owner, path: impl Into<PathBuf>, specs: &[Spec]) -> Self {
+        let ids = specs.iter().map(|spec| spec.id().clone());
+        Self {
+            addresses: specs.iter().flat_map(|spec| &spec.addresses).cloned().collect(),
+            file: Some(path.into()),
+            ..Self::new(owner, ids, |id| id.service().as_str() == id.name().as_str())
+        }
+    }
+
+    /// Any other list, such as a cluster's Services. It speaks for the load balancers that `covers` accepts.
+    ///
+    /// `ids` must be complete: a load balancer that is covered and missing from them is unwanted.
+    pub fn new(
+        owner: Owner,
+        ids: impl IntoIterator<Item = Id>,
+        covers: impl Fn(&Id) -> bool + Send + Sync + 'static,
+    ) -> Self {
+        let (ids, covers) = (ids.into_iter().collect(), Arc::new(covers));
+        Self { owner, ids, covers, addresses: HashSet::new(), file: None }
+    }
+
+    pub(super) fn verdict(&self, balancer: &Identity) -> Verdict<'_> {
+        let id = Id::new(balancer.name.clone(), balancer.service.clone());
+        if balancer.owner != self.owner {
+            Verdict::Unknown
+        } else if self.ids.contains(&id) {
+            self.file.as_deref().map_or(Verdict::Listed, Verdict::InFile)
+        } else if (self.covers)(&id) {
+            Verdict::Unwanted
+        } else {
+            Verdict::Unknown
+        }
+    }
+
+    /// What people call one item of the list.
+    pub(super) fn item(&self) -> &'static str {
+        if self.file.is_some() { "file entry" } else { "Service" }
+    }
+}
+
+impl fmt::Debug for Expected {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Expected").field("owner", &self.owner).field("ids", &self.ids).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,23 @@
+//! Shows whose every address in a region is and what is wrong, and removes what one owner left behind.
+//!
+//! An [`Auditor`] only reads, and returns a [`Report`]. A [`Sweeper`] deletes. Neither guesses which load
+//! balancers are still wanted: [`Expected`] tells them.
+
+mod auditor;
+mod census;
+mod commands;
+mod completeness;
+mod error;
+mod expected;
+mod findings;
+mod groups;
+mod report;
+mod survey;
+mod sweep;
+mod usage;
+
+pub use auditor::Auditor;
+pub use error::Error;
+pub use expected::Expected;
+pub use report::{Entry, Finding, FindingKind, Group, Origin, QuotaUsage, Report, SubnetUsage};
+pub use sweep::{Item, Outcome, Reason, Selection, Sweep, Sweeper};

@@ -1,0 +1,148 @@
+//! Carries out a sweep, reading each resource again just before it deletes it.
+
+use std::collections::HashMap;
+
+use futures::{StreamExt, future::join_all, stream};
+use tracing::info;
+
+use super::{
+    Item, Outcome, Reason,
+    item::Incarnation,
+    select::{Course, Target},
+};
+use crate::{
+    audit::census::link_of,
+    compute::{self, Address, ComputeService, ErrorKind, Firewall, Kind, Link, Typed, if_found},
+    ilb::{Action, firewall_command, is_retained},
+};
+
+/// Balancers, or bare addresses.
+const AT_ONCE: usize = 32;
+
+pub(super) struct Deleter<'a> {
+    pub cloud: &'a dyn ComputeService,
+    pub include_retained: bool,
+    pub report: &'a (dyn Fn(&Item) + Send + Sync),
+}
+
+impl Deleter<'_> {
+    pub(super) async fn run(&self, course: Course) -> Vec<Item> {
+        course.settled.iter().for_each(self.report);
+        let balancers = stream::iter(course.balancers).map(|waves| self.balancer(waves));
+        let mut items: Vec<Item> = in_order(balancers).await.into_iter().flatten().collect();
+
+        let done = &outcomes(&items);
+        let addresses = stream::iter(course.addresses).map(|target| async move {
+            let objection = self.objection(&target, done).await;
+            self.finish(target, objection).await
+        });
+        let addresses = in_order(addresses).await;
+        items.extend(addresses.into_iter().chain(course.settled));
+        items
+    }
+
+    async fn balancer(&self, waves: Vec<Vec<Target>>) -> Vec<Item> {
+        let mut items = Vec::new();
+        // A part that changed means that someone is working on the balancer, so nothing more of it goes.
+        let mut halt: Option<Outcome> = None;
+        for wave in waves {
+            let mut objections = vec![None; wave.len()];
+            if halt.is_none() {
+                let done = outcomes(&items);
+                objections = join_all(wave.iter().map(|target| self.objection(target, &done))).await;
+                let changed = wave.iter().zip(&objections).find(|(_, objection)| {
+                    matches!(objection, Some(Outcome::Spared { reason: Reason::Changed, .. }))
+                });
+                halt = changed.map(|(Target { item, .. }, _)| {
+                    let detail = format!("{} has changed since it was listed", item.resource.describe());
+                    Outcome::spared(Reason::Changed, detail)
+                });
+            }
+            let ends = wave.into_iter().zip(objections);
+            let ends =
+                ends.map(|(target, objection)| self.finish(target, objection.or_else(|| halt.clone())));
+            items.extend(join_all(ends).await);
+        }
+        items
+    }
+
+    /// The target's outcome, unless it is to be deleted now.
+    async fn objection(&self, target: &Target, done: &HashMap<&Link, &Outcome>) -> Option<Outcome> {
+        let is_stuck = |link: &&Link| {
+            matches!(
+                done.get(link),
+                Some(Outcome::Failed { .. } | Outcome::Spared { reason: Reason::Blocked, .. })
+            )
+        };
+        if let Some(stuck) = target.after.iter().chain(&target.users).find(is_stuck) {
+            return Some(Outcome::spared(Reason::Blocked, format!("{} must go first", stuck.describe())));
+        }
+        if let Some(user) = target.users.iter().find(|user| done.get(user) != Some(&&Outcome::Deleted)) {
+            return Some(Outcome::used_by([user.describe()]));
+        }
+        self.read_again(target).await.unwrap_or_else(|error| Some(Outcome::Failed { error }))
+    }
+
+    async fn read_again(&self, target: &Target) -> compute::Result<Option<Outcome>> {
+        let Some(now) = if_found(self.cloud.get(&target.item.resource).await)? else {
+            return Ok(Some(Outcome::Deleted));
+        };
+        if Incarnation::of(&now) != target.item.seen {
+            return Ok(Some(Outcome::spared(Reason::Changed, "it has changed since it was listed")));
+        }
+        // The cloud refuses to delete any other kind while it is in use.
+        let Some(address) = Address::of(&now) else { return Ok(None) };
+        if is_retained(address) && !self.include_retained {
+            return Ok(Some(Outcome::retained()));
+        }
+        let mut users = Vec::new();
+        for user in &address.users {
+            // A rule that we deleted is either still listed by mistake, or has been made again.
+            let deleted = link_of(user).filter(|user| target.users.contains(user));
+            match deleted {
+                Some(rule) if if_found(self.cloud.get(rule).await)?.is_none() => {}
+                _ => users.push(user),
+            }
+        }
+        Ok((!users.is_empty()).then(|| Outcome::used_by(users)))
+    }
+
+    async fn finish(&self, Target { mut item, .. }: Target, objection: Option<Outcome>) -> Item {
+        item.outcome = match objection {
+            Some(outcome) => outcome,
+            None => self.delete(&item.resource).await,
+        };
+        info!(resource = %item.resource, outcome = ?item.outcome, "swept");
+        (self.report)(&item);
+        item
+    }
+
+    async fn delete(&self, link: &Link) -> Outcome {
+        let Err(error) = if_found(self.cloud.delete(link).await) else { return Outcome::Deleted };
+        if error.is_outcome_unknown() && matches!(if_found(self.cloud.get(link).await), Ok(None)) {
+            return Outcome::Deleted;
+        }
+        match error.kind() {
+            ErrorKind::InUse => Outcome::spared(Reason::InUse, error.to_string()),
+            ErrorKind::Denied if *link.kind() == Kind::Firewall => {
+                let command = firewall_command(Action::Delete, &Firewall::new(link.clone()));
+                Outcome::Failed {
+                    error: error.with_note(format!("the network's administrator can run: {command}")),
+                }
+            }
+            _ => Outcome::Failed { error },
+        }
+    }
+}
+
+fn outcomes(items: &[Item]) -> HashMap<&Link, &Outcome> {
+    items.iter().map(|item| (&item.resource, &item.outcome)).collect()
+}
+
+/// Runs a few at a time, where a slow one holds up no other, and returns the results in the order given.
+async fn in_order<F: Future>(work: impl futures::Stream<Item = F>) -> Vec<F::Output> {
+    let numbered = work.enumerate().map(|(index, work)| async move { (index, work.await) });
+    let mut results: Vec<_> = numbered.buffer_unordered(AT_ONCE).collect().await;
+    results.sort_unstable_by_key(|(index, _)| *index);
+    results.into_iter().map(|(_, result)| result).collect()
+}

@@ -1,0 +1,9 @@
+//! Removes what one owner left behind.
+
+mod delete;
+mod item;
+mod select;
+mod sweeper;
+
+pub use item::{Item, Outcome, Reason, Sweep};
+pub use sweeper::{Selection, Sweeper};

@@ -1,0 +1,307 @@
+//! Decides what a sweep deletes, in which order, and why it spares the rest. No I/O.
+
+use std::{
+    collections::{BTreeSet, HashMap, HashSet},
+    time::Duration,
+};
+
+use super::{Item, Outcome, Reason, Selection, item::Incarnation};
+use crate::{
+    address::{Identity, Owner, ServiceName, is_unsettled},
+    audit::{
+        Error, Origin,
+        census::{Census, ip_of, link_of},
+        expected::Verdict,
+        survey::firewalls_listed,
+    },
+    compute::{Address, BackendService, Kind, Link, ProjectId, Resource, Typed, User},
+    ilb::{Retention, View, is_retained, plan_teardown},
+};
+
+/// Users come before what they use.
+const USERS_FIRST: [Kind; 6] = [
+    Kind::ForwardingRule,
+    Kind::Firewall,
+    Kind::BackendService,
+    Kind::EndpointGroup,
+    Kind::HealthCheck,
+    Kind::Address,
+];
+
+#[derive(Clone, Debug)]
+pub(super) struct Policy {
+    pub owner: Owner,
+    pub min_age: Duration,
+    pub include_retained: bool,
+}
+
+/// A resource that is to be deleted.
+pub(super) struct Target {
+    pub item: Item,
+    /// What must have been dealt with, one way or another, before it goes.
+    pub after: Vec<Link>,
+    /// What must be gone before it goes.
+    pub users: Vec<Link>,
+}
+
+#[derive(Default)]
+pub(super) struct Course {
+    /// For each balancer, waves of parts that wait only for earlier waves.
+    pub balancers: Vec<Vec<Vec<Target>>>,
+    /// Holds, and addresses that one balancer lent to another. They go after all balancers.
+    pub addresses: Vec<Target>,
+    /// What needs no request.
+    pub settled: Vec<Item>,
+}
+
+impl Course {
+    pub(super) fn into_items(self) -> Vec<Item> {
+        let targets = self.balancers.into_iter().flatten().flatten().chain(self.addresses);
+        targets.map(|target| target.item).chain(self.settled).collect()
+    }
+}
+
+/// A balancer or a hold, which is taken whole or spared whole by age.
+struct Unit<'a> {
+    identity: &'a Identity,
+    view: Option<&'a View<'a>>,
+    parts: Vec<&'a Resource>,
+}
+
+pub(super) struct Selector<'a> {
+    pub census: &'a Census<'a>,
+    pub firewall_projects: &'a BTreeSet<ProjectId>,
+    pub policy: &'a Policy,
+    pub selection: &'a Selection,
+    /// If there is an earlier plan, nothing goes that it did not show.
+    pub confirmed: Option<HashMap<&'a Link, &'a Item>>,
+}
+
+impl<'a> Selector<'a> {
+    pub(super) fn course(&self) -> Result<Course, Error> {
+        let units = self.units();
+        let mut outcomes = self.judge(&units);
+        let mut course = Course::default();
+        for unit in &units {
+            let mut targets = HashMap::new();
+            for part in &unit.parts {
+                // An address that Kubernetes' own manager left may be in two units.
+                let Some(outcome) = outcomes.remove(part.link()) else { continue };
+                let item = self.item(&unit.identity.service, part, outcome);
+                if item.outcome != Outcome::Planned {
+                    course.settled.push(item);
+                    continue;
+                }
+                let users = self.users(unit, part.link()).filter_map(link_of).cloned().collect();
+                targets.insert(part.link(), Target { item, after: Vec::new(), users });
+            }
+            if let Some(view) = unit.view.filter(|_| !targets.is_empty()) {
+                course.balancers.push(waves(view, &mut targets)?);
+            }
+            course.addresses.extend(unit.parts.iter().filter_map(|part| targets.remove(part.link())));
+        }
+        course.settled.extend(self.of_unknown_kind());
+        course.settled.extend(self.dropped_since_confirmed(&units));
+        Ok(course)
+    }
+
+    fn units(&self) -> Vec<Unit<'a>> {
+        let balancers = self.census.balancers.iter().map(|view| Unit {
+            identity: view.identity,
+            view: Some(view),
+            parts: view.parts.clone(),
+        });
+        let holds = self.census.holds.iter().map(|hold| Unit {
+            identity: &hold.identity,
+            view: None,
+            parts: hold.addresses().collect(),
+        });
+        let is_wanted = |unit: &Unit<'_>| match (self.selection, unit.view) {
+            (Selection::Except(expected), Some(_)) => {
+                matches!(expected.verdict(unit.identity), Verdict::InFile(_) | Verdict::Listed)
+            }
+            _ => false,
+        };
+        balancers
+            .chain(holds)
+            .filter(|unit| unit.identity.owner == self.policy.owner && !is_wanted(unit))
+            .collect()
+    }
+
+    fn judge(&self, units: &[Unit<'a>]) -> HashMap<&'a Link, Outcome> {
+        let as_a_whole: Vec<Option<Outcome>> = units.iter().map(|unit| self.spares_whole(unit)).collect();
+        let mut outcomes = HashMap::new();
+        for kind in &USERS_FIRST {
+            for (unit, spared) in units.iter().zip(&as_a_whole) {
+                for part in unit.parts.iter().filter(|part| part.link().kind() == kind) {
+                    let spared = spared.clone().or_else(|| self.spares_part(unit, part, &outcomes));
+                    outcomes.insert(part.link(), spared.unwrap_or(Outcome::Planned));
+                }
+            }
+        }
+        outcomes
+    }
+
+    fn spares_whole(&self, unit: &Unit<'_>) -> Option<Outcome> {
+        let name = &unit.identity.name;
+        let subject =
+            if unit.view.is_some() { format!("load balancer {name}") } else { format!("hold {name}") };
+        if let Selection::Except(expected) = self.selection {
+            if unit.view.is_none() {
+                return Some(Outcome::spared(
+                    Reason::NotCovered,
+                    "a bare hold goes only in a sweep of everything",
+                ));
+            }
+            if expected.verdict(unit.identity) == Verdict::Unknown {
+                let detail = format!("{subject} was not made from a {}", expected.item());
+                return Some(Outcome::spared(Reason::NotCovered, detail));
+            }
+        }
+        let young = match self.census.age(unit.parts.iter().copied()) {
+            _ if unit.parts.iter().copied().filter_map(Address::of).any(is_unsettled) => {
+                "is still being reserved"
+            }
+            None if !self.policy.min_age.is_zero() => "is of unknown age",
+            Some(age) if age < self.policy.min_age && unit.parts.len() > 1 => {
+                "has a part that is younger than the minimum age"
+            }
+            Some(age) if age < self.policy.min_age => "is younger than the minimum age",
+            _ => {
+                let confirmed = self.confirmed.as_ref()?;
+                let is_new = |part: &&Resource| {
+                    confirmed.get(part.link()).is_none_or(|item| item.seen != Incarnation::of(part))
+                };
+                let detail = || format!("{subject} is not as it was when the sweep was planned");
+                return unit.parts.iter().any(is_new).then(|| Outcome::spared(Reason::Changed, detail()));
+            }
+        };
+        Some(Outcome::spared(Reason::TooYoung, format!("{subject} {young}")))
+    }
+
+    fn spares_part(
+        &self,
+        unit: &Unit<'_>,
+        part: &Resource,
+        earlier: &HashMap<&Link, Outcome>,
+    ) -> Option<Outcome> {
+        let (link, address) = (part.link(), Address::of(part));
+        if address.is_some_and(is_retained) && !self.policy.include_retained {
+            return Some(Outcome::retained());
+        }
+        if let (Selection::Except(expected), Some(_)) = (self.selection, address)
+            && expected.addresses.contains(link.name())
+        {
+            return Some(Outcome::spared(Reason::InUse, "an entry of the file names it"));
+        }
+        // Balancers are deleted side by side, so only an address can wait for another balancer's parts.
+        let goes_first = |user: &Link| {
+            earlier.get(user) == Some(&Outcome::Planned)
+                && (address.is_some() || unit.view.is_some_and(|view| view.owns(user)))
+        };
+        let staying: Vec<&User> =
+            self.users(unit, link).filter(|user| !link_of(user).is_some_and(goes_first)).collect();
+        if !staying.is_empty() {
+            let is_own =
+                |user: &&User| unit.view.zip(link_of(user)).is_some_and(|(view, user)| view.owns(user));
+            let (own, outsiders): (Vec<&User>, Vec<&User>) = staying.into_iter().partition(is_own);
+            let own = own.into_iter().map(ToString::to_string);
+            return Some(Outcome::used_by(self.census.describe(outsiders).into_iter().chain(own)));
+        }
+        let planned = self.confirmed.as_ref()?.get(link)?;
+        (planned.outcome != Outcome::Planned).then(|| planned.outcome.clone())
+    }
+
+    /// A balancer's note of its own address is no reason to keep that address.
+    fn users(&self, unit: &Unit<'_>, link: &Link) -> impl Iterator<Item = &'a User> {
+        let is_own_note = move |user: &Link| {
+            *link.kind() == Kind::Address
+                && *user.kind() != Kind::ForwardingRule
+                && unit.view.is_some_and(|view| view.owns(user))
+        };
+        self.census.users(link).iter().filter(move |user| !link_of(user).is_some_and(is_own_note))
+    }
+
+    fn item(&self, service: &ServiceName, resource: &Resource, outcome: Outcome) -> Item {
+        Item {
+            resource: resource.link().clone(),
+            service: service.clone(),
+            ip: ip_of(resource),
+            age: self.census.age([resource]),
+            outcome,
+            seen: Incarnation::of(resource),
+        }
+    }
+
+    fn of_unknown_kind(&self) -> impl Iterator<Item = Item> {
+        self.census.others.iter().filter_map(|(origin, resource)| match origin {
+            Origin::Lbaddr { owner, service } if *owner == self.policy.owner => {
+                let outcome = Outcome::spared(Reason::NotCovered, "a later release of lbaddr made it");
+                Some(self.item(service, resource, outcome))
+            }
+            _ => None,
+        })
+    }
+
+    /// What the confirmed plan was to delete, and is now gone, wanted or someone else's.
+    fn dropped_since_confirmed(&self, units: &[Unit<'_>]) -> Vec<Item> {
+        let Some(confirmed) = &self.confirmed else { return Vec::new() };
+        let present: HashSet<&Link> =
+            units.iter().flat_map(|unit| &unit.parts).map(|part| part.link()).collect();
+        let dropped = confirmed
+            .values()
+            .filter(|item| item.outcome == Outcome::Planned && !present.contains(&item.resource));
+        let settle = |item: &&Item| {
+            let outcome = match self.census.inventory.resource(&item.resource) {
+                Some(now) if Incarnation::of(now) == item.seen => {
+                    Outcome::spared(Reason::Changed, "it is wanted again")
+                }
+                Some(_) => Outcome::spared(Reason::Changed, "it is not as it was when the sweep was planned"),
+                None if self.was_looked_for(&item.resource) => Outcome::Deleted,
+                None => {
+                    Outcome::spared(Reason::Changed, "its project's firewall rules were not listed again")
+                }
+            };
+            Item { outcome, ..(*item).clone() }
+        };
+        let mut items: Vec<Item> = dropped.map(settle).collect();
+        items.sort_unstable_by(|one, other| one.resource.cmp(&other.resource));
+        items
+    }
+
+    fn was_looked_for(&self, link: &Link) -> bool {
+        *link.kind() != Kind::Firewall || self.firewall_projects.contains(link.project())
+    }
+}
+
+/// Takes from `targets` the balancer's parts that wait for no other balancer, in the order of a delete.
+fn waves(view: &View<'_>, targets: &mut HashMap<&Link, Target>) -> Result<Vec<Vec<Target>>, Error> {
+    check_firewalls_seen(view)?;
+    let steps = plan_teardown(view, Retention::Delete).map_err(Error::of_reading)?.steps;
+    let (mut waves, mut depths): (Vec<Vec<Target>>, Vec<usize>) = (Vec::new(), Vec::new());
+    for step in &steps {
+        let depth = step.after.iter().map(|earlier| depths[*earlier] + 1).max().unwrap_or(0);
+        depths.push(depth);
+        waves.resize_with(waves.len().max(depth + 1), Vec::new);
+        let is_own = |target: &Target| target.users.iter().all(|user| view.owns(user));
+        if targets.get(&step.resource).is_some_and(is_own)
+            && let Some(mut target) = targets.remove(&step.resource)
+        {
+            target.after.extend(step.after.iter().map(|earlier| steps[*earlier].resource.clone()));
+            waves[depth].push(target);
+        }
+    }
+    Ok(waves)
+}
+
+/// Deleting the rest of a balancer would hide for good the firewall rules that a denied listing left out.
+fn check_firewalls_seen(view: &View<'_>) -> Result<(), Error> {
+    if view.memory.is_some_and(|memory| memory.no_firewall) {
+        return Ok(());
+    }
+    // In a host project they never exist without a backend service.
+    let may_have_hosted = view.all::<BackendService>().next().is_some();
+    let mut projects = view.firewall_projects();
+    projects.retain(|project| may_have_hosted || project == view.identity.region.project());
+    projects.iter().try_for_each(|project| firewalls_listed(view.inventory, project))
+}

@@ -1,0 +1,61 @@
+//! How full subnets and quotas are.
+
+use std::{
+    collections::{HashMap, HashSet},
+    net::IpAddr,
+};
+
+use ipnet::IpNet;
+
+use super::{QuotaUsage, SubnetUsage};
+use crate::{
+    compute::{Link, Quota, Resource, Subnetwork, Typed},
+    ilb::Inventory,
+};
+
+/// The first two and the last two of a range.
+const KEPT_BY_THE_CLOUD: u64 = 4;
+
+pub(super) fn subnets(inventory: &Inventory) -> Vec<SubnetUsage> {
+    // Sets, so that a reservation and its user count once.
+    let mut taken: HashMap<&Link, HashSet<IpNet>> = HashMap::new();
+    let mut take = |subnet, ip: Option<IpAddr>, prefix_length: Option<u8>| {
+        if let (Some(subnet), Some(ip)) = (subnet, ip) {
+            let block = prefix_length.and_then(|length| IpNet::new(ip, length).ok());
+            taken.entry(subnet).or_default().insert(block.unwrap_or(ip.into()));
+        }
+    };
+    for resource in inventory.resources() {
+        match resource {
+            Resource::Address(address) => {
+                take(address.subnetwork.as_ref(), address.ip, address.prefix_length)
+            }
+            Resource::ForwardingRule(rule) => take(rule.subnetwork.as_ref(), rule.ip, None),
+            Resource::Instance(vm) => {
+                vm.network_interfaces.iter().for_each(|nic| take(nic.subnetwork.as_ref(), nic.ip, None));
+            }
+            _ => {}
+        }
+    }
+    let usage = |subnet: &Subnetwork| {
+        let range = subnet.ip_cidr_range.filter(|range| range.addr().is_ipv4())?;
+        let blocks = taken.get(&subnet.link).into_iter().flatten().filter(|block| range.contains(*block));
+        let limit = size(&range).saturating_sub(KEPT_BY_THE_CLOUD);
+        Some(SubnetUsage { subnet: subnet.link.clone(), range, used: blocks.map(size).sum(), limit })
+    };
+    let mut subnets: Vec<_> = inventory.resources().filter_map(Subnetwork::of).filter_map(usage).collect();
+    subnets.sort_unstable_by(|one, other| one.subnet.cmp(&other.subnet));
+    subnets
+}
+
+fn size(ipv4: &IpNet) -> u64 {
+    1 << (ipv4.max_prefix_len() - ipv4.prefix_len())
+}
+
+pub(super) fn quotas(quotas: Vec<Quota>) -> Vec<QuotaUsage> {
+    let usage = |Quota { metric, limit, usage }| {
+        // The API spells "no limit" as -1.
+        QuotaUsage { metric, used: usage as u64, limit: (limit >= 0.0).then_some(limit as u64) }
+    };
+    quotas.into_iter().filter(|quota| quota.metric.contains("ADDRESS")).map(usage).collect()
+}
