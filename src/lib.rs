@@ -4,9 +4,9 @@
 mod open_enum;
 
 pub mod address;
+pub mod audit;
 #[cfg(feature = "cluster")]
 pub mod cluster;
-pub mod audit;
 pub mod compute;
 #[cfg(feature = "controller")]
 pub mod controller;

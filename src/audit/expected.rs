@@ -37,6 +37,12 @@ pub(super) enum Verdict<'a> {
     Unknown,
 }
 
+impl Verdict<'_> {
+    pub(super) fn is_wanted(self) -> bool {
+        matches!(self, Self::InFile(_) | Self::Listed)
+    }
+}
+
 impl Expected {
     /// The entries of a load balancer file. It speaks for the load balancers whose service is their name,
     /// as a file makes them. `path` is not read, only named in suggested commands.

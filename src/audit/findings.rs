@@ -65,7 +65,8 @@ impl Examiner<'_> {
         let mut findings: Vec<Finding> =
             view.all().filter_map(|own| self.left_by_change(view, own)).collect();
         // All that a delete leaves on purpose.
-        if view.parts.iter().all(|part| Address::of(part).is_some_and(is_retained)) {
+        let is_remnant = view.parts.iter().all(|part| Address::of(part).is_some_and(is_retained));
+        if is_remnant && !self.verdict(view).is_wanted() {
             findings.extend(view.all().filter_map(|retained| self.retained(view, retained)));
             return findings;
         }
@@ -88,11 +89,15 @@ impl Examiner<'_> {
     fn by_the_list(&self, view: &View<'_>, changes_ip: bool) -> Option<Remedy> {
         let owner = &view.identity.owner;
         Some(match self.verdict(view) {
-            Verdict::InFile(file) if changes_ip => remedy(
-                "see with `lbaddr ilb plan` which IPs the file gives up, then apply it again",
-                self.commands.apply(file, owner, true),
-            ),
-            Verdict::InFile(file) => remedy("apply the file again", self.commands.apply(file, owner, false)),
+            Verdict::InFile(file) => {
+                let look =
+                    if changes_ip { "see with `lbaddr ilb plan` which IPs it gives up, then " } else { "" };
+                let input = if file == "-" { ", from standard input" } else { "" };
+                remedy(
+                    format!("{look}apply the file again{input}"),
+                    self.commands.apply(file, owner, changes_ip),
+                )
+            }
             Verdict::Listed => Remedy {
                 advice: "its controller mends it at the next resync; if not, the Service's events say why"
                     .into(),

@@ -1,5 +1,9 @@
 //! The library against the fake cloud.
 
+mod audit;
+mod audit_projects;
+mod audit_simulation;
+mod audit_support;
 mod hold;
 mod hold_batch;
 mod hold_faults;
@@ -14,4 +18,5 @@ mod promises_fail;
 mod simulation;
 mod stored_names;
 mod support;
+mod sweep;
 mod wish;

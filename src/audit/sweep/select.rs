@@ -117,9 +117,7 @@ impl<'a> Selector<'a> {
             parts: hold.addresses().collect(),
         });
         let is_wanted = |unit: &Unit<'_>| match (self.selection, unit.view) {
-            (Selection::Except(expected), Some(_)) => {
-                matches!(expected.verdict(unit.identity), Verdict::InFile(_) | Verdict::Listed)
-            }
+            (Selection::Except(expected), Some(_)) => expected.verdict(unit.identity).is_wanted(),
             _ => false,
         };
         balancers
