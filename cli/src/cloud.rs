@@ -23,7 +23,7 @@ pub(crate) struct CloudOptions {
 
     /// Compute Engine's URL [default: $CLOUDSDK_API_ENDPOINT_OVERRIDES_COMPUTE, Google's]
     #[arg(long, global = true, value_name = "URL")]
-    endpoint: Option<BaseUrl>,
+    pub endpoint: Option<BaseUrl>,
 
     /// The installation that owns what is made [default: $LBADDR_OWNER, `default`]
     #[arg(long, global = true, value_name = "ID")]

@@ -2,6 +2,7 @@
 
 use lbaddr::{
     address::{self, Holder, Mismatch},
+    audit,
     compute::{self, ErrorKind},
     ilb,
 };
@@ -69,6 +70,19 @@ impl From<ilb::Error> for Failure {
             }
             Cloud { cause, .. } => failure.hint(cloud_hint(&cause)),
             _ => failure,
+        }
+    }
+}
+
+impl From<audit::Error> for Failure {
+    fn from(error: audit::Error) -> Self {
+        match &error {
+            audit::Error::SharedOwner => Self::usage(&error)
+                .hint("delete yours one by one, with `lbaddr ilb delete` and `lbaddr release`"),
+            audit::Error::Cloud { cause, .. } => {
+                Self::failed(format!("{error}; nothing was changed")).hint(cloud_hint(cause))
+            }
+            _ => Self::failed(&error),
         }
     }
 }

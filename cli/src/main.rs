@@ -1,9 +1,11 @@
 //! The `lbaddr` command: it parses arguments, calls the library and prints.
 
 mod address;
+mod audit;
 mod child;
 mod cloud;
 mod emulator;
+mod expected;
 mod failure;
 mod gcloud_config;
 mod hints;
@@ -16,6 +18,7 @@ mod progress;
 mod range;
 mod service;
 mod store;
+mod sweep;
 
 use std::process::ExitCode;
 
@@ -50,6 +53,10 @@ enum Command {
     /// Create, change and delete whole internal load balancers
     #[command(subcommand)]
     Ilb(ilb::Command),
+    /// Show whose every address is, what is wrong, and how full subnets are
+    Audit(audit::Audit),
+    /// Delete what one owner left behind
+    Sweep(sweep::Sweep),
     /// Allocate IPs and ports from ranges that several processes share
     #[command(subcommand)]
     Range(range::Command),
@@ -81,6 +88,8 @@ async fn run(command: Command, options: &Options) -> Outcome {
         Command::Release(command) => bounded(options, command.run(options)).await,
         Command::List => bounded(options, address::list(options)).await,
         Command::Ilb(command) => bounded(options, command.run(options)).await,
+        Command::Audit(command) => bounded_with(options, "nothing was written", command.run(options)).await,
+        Command::Sweep(command) => bounded(options, command.run(options)).await,
         Command::Range(command) => bounded_with(options, command.if_cut_off(), command.run(options)).await,
         Command::Service(command) => bounded(options, command.run(options)).await,
         Command::Emulator(args) => emulator::run(args, options).await,

@@ -1,5 +1,7 @@
 //! Runs the real binary. Tests that need another program are ignored here, and run by `scripts/interop`.
 
+mod audit;
+mod audit_interop;
 mod cloud;
 mod emulator;
 mod emulator_interop;
@@ -13,4 +15,5 @@ mod service;
 mod service_parity;
 mod settings;
 mod support;
+mod sweep;
 mod usage;

@@ -1,0 +1,151 @@
+//! `audit`.
+
+use std::{collections::HashSet, time::Duration};
+
+use clap::Args;
+use lbaddr::{
+    audit::{Auditor, Entry, Finding, Group, Origin, Report},
+    compute::Kind,
+};
+
+use crate::{
+    expected::ExpectedArgs,
+    failure::{Outcome, pending_if},
+    options::Options,
+    output,
+};
+
+const BAR_WIDTH: u64 = 20;
+const DESCRIPTION_WIDTH: usize = 60;
+
+#[derive(Args)]
+#[command(
+    after_help = "With a file or a kubeconfig it also reports that owner's load balancers that are not in it."
+)]
+pub(crate) struct Audit {
+    #[command(flatten)]
+    expected: ExpectedArgs,
+
+    /// Exit with 3 if a finding calls for action
+    #[arg(long)]
+    exit_code: bool,
+}
+
+impl Audit {
+    pub(crate) async fn run(self, options: &Options) -> Outcome {
+        let mut auditor = Auditor::new(options.cloud.client()?, options.cloud.region()?);
+        auditor = options.cloud.endpoint.iter().cloned().fold(auditor, Auditor::commands_endpoint);
+        auditor = self.expected.read(options).await?.into_iter().fold(auditor, Auditor::expected);
+        let report = auditor.run().await?;
+        output::result(options, &report, || lines(&report))?;
+        warn_of(&report.denied);
+        Ok(pending_if(self.exit_code && report.needs_action()))
+    }
+}
+
+pub(crate) fn warn_of(denied: &[String]) {
+    denied.iter().for_each(|read| output::note(format_args!("warning: {read}")));
+}
+
+fn lines(report: &Report) -> impl Iterator<Item = String> {
+    let (faults, idle): (Vec<&Finding>, Vec<&Finding>) =
+        report.findings.iter().partition(|finding| finding.needs_action);
+    let header = ["OWNER", "SERVICE", "IP", "RESOURCE", "AGE", "USED BY", "DESCRIPTION"];
+    let subnets = report.subnets.iter().map(|usage| {
+        let (subnet, project) = (usage.subnet.name(), usage.subnet.project());
+        let name =
+            if *project == report.project { subnet.to_string() } else { format!("{project}/{subnet}") };
+        [name, usage.range.to_string(), bar(usage.used, Some(usage.limit))]
+    });
+    let quotas = report.quotas.iter().map(|quota| [quota.metric.clone(), bar(quota.used, quota.limit)]);
+    let (project, region) = (&report.project, &report.region);
+    let summary = format!("{project}/{region}: {} to mend, {} idle", faults.len(), idle.len());
+    let sections = [
+        output::table(header, report.groups.iter().flat_map(rows)),
+        output::table(["SUBNET", "RANGE", "USED"], subnets),
+        output::table(["QUOTA", "USED"], quotas),
+        findings("IDLE, PERHAPS ON PURPOSE", &idle),
+        findings("TO MEND", &faults),
+    ];
+    let filled = sections.into_iter().filter(|section| section.len() > 1);
+    filled.flat_map(|section| section.into_iter().chain([String::new()])).chain([summary])
+}
+
+/// A row for each IP. A group that has none shows what it has.
+fn rows(Group { origin, resources, .. }: &Group) -> impl Iterator<Item = [String; 7]> {
+    let is_address = |entry: &Entry| *entry.resource.kind() == Kind::Address;
+    let reserved: HashSet<_> =
+        resources.iter().filter(|entry| is_address(entry)).map(|entry| entry.ip).collect();
+    let has_ips = resources.iter().any(|entry| entry.ip.is_some());
+    let is_shown = move |entry: &&Entry| {
+        is_address(entry) || !has_ips || (entry.ip.is_some() && !reserved.contains(&entry.ip))
+    };
+    resources.iter().filter(is_shown).map(move |entry| {
+        let (owner, service) = match origin {
+            Origin::Lbaddr { owner, service, .. } => (owner.to_string(), service.to_string()),
+            Origin::Kubernetes { service, .. } => ("(Kubernetes)".into(), shortened(service)),
+            _ => ("(user)".into(), String::new()),
+        };
+        let ip = entry.ip.map(|ip| ip.to_string()).unwrap_or_default();
+        let description = entry.description.as_deref().map(shortened).unwrap_or_default();
+        [owner, service, ip, entry.resource.describe(), age(entry.age), entry.used_by.join(", "), description]
+            .map(|cell| if cell.is_empty() { "-".into() } else { cell })
+    })
+}
+
+fn shortened(text: &str) -> String {
+    match text.char_indices().nth(DESCRIPTION_WIDTH) {
+        Some((end, _)) => format!("{}…", &text[..end]),
+        None => text.into(),
+    }
+}
+
+fn findings(heading: &str, findings: &[&Finding]) -> Vec<String> {
+    let mut lines = vec![heading.to_owned()];
+    let mut origin = None;
+    for finding in findings {
+        if origin.replace(&finding.origin) != Some(&finding.origin) {
+            lines.push(finding.origin.to_string());
+        }
+        lines.push(format!("  {} (age {})", finding.detail, age(finding.age)));
+        lines.push(format!("    {}{}", finding.advice, if finding.command.is_some() { ":" } else { "" }));
+        lines.extend(finding.command.iter().map(|command| format!("    {command}")));
+    }
+    lines
+}
+
+/// In its largest unit, as in `3d`.
+pub(crate) fn age(age: Option<Duration>) -> String {
+    let Some(seconds) = age.map(|age| age.as_secs()) else { return "unknown".into() };
+    let units = [(86_400, 'd'), (3600, 'h'), (60, 'm')];
+    let (length, unit) = units.into_iter().find(|(length, _)| seconds >= *length).unwrap_or((1, 's'));
+    format!("{}{unit}", seconds / length)
+}
+
+/// The bar is empty only if nothing is used, and full only if nothing is left.
+fn bar(used: u64, limit: Option<u64>) -> String {
+    let Some(limit) = limit else { return format!("{used}, with no limit") };
+    let share = |whole: u64| used.saturating_mul(whole).checked_div(limit).unwrap_or(whole);
+    let filled = share(BAR_WIDTH).clamp(u64::from(used > 0), BAR_WIDTH);
+    let cells: String = (0..BAR_WIDTH).map(|cell| if cell < filled { '#' } else { '.' }).collect();
+    format!("[{cells}] {:>3}%  {used} of {limit}", share(100))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_bar_is_empty_or_full_only_at_the_ends() {
+        for (used, limit, expected) in [
+            (0, Some(252), "[....................]   0%  0 of 252"),
+            (1, Some(252), "[#...................]   0%  1 of 252"),
+            (251, Some(252), "[###################.]  99%  251 of 252"),
+            (9, Some(8), "[####################] 112%  9 of 8"),
+            (0, Some(0), "[####################] 100%  0 of 0"),
+            (7, None, "7, with no limit"),
+        ] {
+            assert_eq!(bar(used, limit), expected);
+        }
+    }
+}
