@@ -3,8 +3,12 @@
 use std::{fmt, sync::Arc};
 
 use super::{
-    Error, Expected, Report, census::Census, commands::Commands, findings::Examiner, groups::groups,
-    survey::Survey, usage,
+    Error, Expected, Report,
+    census::Census,
+    findings::{Commands, Examiner},
+    groups::groups,
+    survey::Survey,
+    usage,
 };
 use crate::compute::{BaseUrl, ComputeService, Region};
 

@@ -5,8 +5,6 @@
 
 mod auditor;
 mod census;
-mod commands;
-mod completeness;
 mod error;
 mod expected;
 mod findings;

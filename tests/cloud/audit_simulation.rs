@@ -16,7 +16,7 @@ use crate::{
 
 #[derive(Debug, PartialEq)]
 enum Wrong {
-    WrongOwner(Link),
+    Misplaced(Link),
     MissedLeak(Link),
     FalseAlarm(Link),
     DeletedTooMuch(Link),
@@ -103,7 +103,7 @@ impl<'a> Judge<'a> {
         let mut wrong = Vec::new();
         for (resource, maker) in &self.resources {
             let link = resource.link();
-            wrong.extend((!is_in_its_group(report, link, *maker)).then(|| Wrong::WrongOwner(link.clone())));
+            wrong.extend((!is_in_its_group(report, link, *maker)).then(|| Wrong::Misplaced(link.clone())));
 
             let about = report.findings.iter().filter(|finding| finding.resources.contains(link));
             let kinds: Vec<FindingKind> = about.map(|finding| finding.kind).collect();
@@ -222,7 +222,7 @@ async fn the_judge_catches_wrong_audits() {
         }
         let mut confused = right.clone();
         confused.groups[0].origin = Origin::User;
-        assert!(matches!(judge.audit(&confused)[..], [Wrong::WrongOwner(_), ..]));
+        assert!(matches!(judge.audit(&confused)[..], [Wrong::Misplaced(_), ..]));
         let mut alarmed = right.clone();
         alarmed.findings[0].resources.extend(links(&project.cloud));
         assert!(judge.audit(&alarmed).iter().any(|wrong| matches!(wrong, Wrong::FalseAlarm(_))));

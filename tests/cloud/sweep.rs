@@ -222,7 +222,8 @@ async fn reading_again_notices_a_new_incarnation_a_retain_label_and_new_users() 
         cloud.remove(&same.link).unwrap();
         add_described(cloud, "cart", &same.description);
     };
-    let acts: [(fn(&FakeCloud), Reason); 3] = [
+    type Act = fn(&FakeCloud);
+    let acts: [(Act, Reason); 3] = [
         (made_again, Reason::Changed),
         (|cloud| label_as_retained(cloud, "cart"), Reason::Retained),
         (|cloud| drop(add_tenant(cloud, "tenant", &address(cloud, "cart").unwrap())), Reason::InUse),

@@ -1,7 +1,7 @@
 //! What a load balancer lacks, as far as its other parts tell. No spec is at hand.
 
-use super::census::Census;
 use crate::{
+    audit::census::Census,
     compute::{Address, BackendService, EndpointGroup, Firewall, ForwardingRule, IpFamily, Link},
     ilb::{Admits, FAMILIES, View, family_of},
 };

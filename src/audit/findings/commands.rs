@@ -9,7 +9,7 @@ use crate::{
 };
 
 #[derive(Clone, Copy)]
-pub(super) struct Commands<'a> {
+pub(in crate::audit) struct Commands<'a> {
     pub region: &'a Region,
     pub endpoint: Option<&'a BaseUrl>,
 }

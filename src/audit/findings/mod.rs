@@ -1,0 +1,126 @@
+//! Says what is wrong or idle, and what mends it. No I/O.
+
+mod balancers;
+mod commands;
+mod completeness;
+mod unprotected;
+
+pub(super) use commands::Commands;
+
+use super::{
+    Expected, Finding, FindingKind, Origin,
+    census::{Census, Hold},
+};
+use crate::{
+    address::{ServiceName, check_users},
+    compute::{Address, AddressStatus, Link, Purpose, Typed},
+    ilb::is_retained,
+};
+
+const IF_UNNEEDED: &str = "if nothing needs the IP any more, give it up";
+
+pub(super) struct Examiner<'a> {
+    pub census: &'a Census<'a>,
+    pub expected: Option<&'a Expected>,
+    pub commands: Commands<'a>,
+}
+
+struct Remedy {
+    advice: String,
+    command: Option<String>,
+}
+
+fn remedy(advice: impl Into<String>, command: String) -> Remedy {
+    Remedy { advice: advice.into(), command: Some(command) }
+}
+
+impl Examiner<'_> {
+    pub(super) fn findings(&self) -> Vec<Finding> {
+        let Census { balancers, holds, others, .. } = self.census;
+        let mut findings: Vec<Finding> = balancers.iter().flat_map(|view| self.of_balancer(view)).collect();
+        findings.extend(holds.iter().filter_map(|hold| self.of_hold(hold)));
+        findings
+            .extend(others.iter().filter_map(|(origin, other)| self.of_other(origin, Address::of(other)?)));
+        findings.extend(self.unprotected());
+        findings.sort_by(|one, other| (&one.origin, one.kind).cmp(&(&other.origin, other.kind)));
+        findings
+    }
+
+    fn finding(
+        &self,
+        kind: FindingKind,
+        origin: Origin,
+        resources: Vec<Link>,
+        detail: String,
+        Remedy { advice, command }: Remedy,
+    ) -> Finding {
+        let age = self.census.age(resources.iter().filter_map(|link| self.census.inventory.resource(link)));
+        Finding { kind, needs_action: kind.needs_action(), origin, resources, age, detail, advice, command }
+    }
+
+    fn of_hold(&self, hold: &Hold<'_>) -> Option<Finding> {
+        let (identity, first) = (&hold.identity, hold.first.and_then(Address::of));
+        let Some(second) = hold.second.and_then(Address::of) else {
+            let (kind, why) = match is_retained(first?) {
+                true => (FindingKind::IdleRetained, "it is a retained hold"),
+                false => (FindingKind::IdleHold, "it is a hold"),
+            };
+            return self.idle(kind, Origin::of(identity), first?, why, self.commands.release(identity));
+        };
+        let remedy = match (first, self.census.inventory.address(&identity.name)) {
+            (_, None) => remedy("move the new IP under its name", self.commands.hold(identity)),
+            (Some(first), _) if check_users(first, true).is_ok() => {
+                let advice = format!("repeat the change to finish it; or keep {}", spelled(first));
+                remedy(advice, self.commands.hold(identity))
+            }
+            _ => remedy("its IP was never reported, so drop it", self.commands.delete_address(&second.link)),
+        };
+        let detail = format!("a change of the IP of hold {} left {}", identity.name, spelled(second));
+        let resources = vec![second.link.clone()];
+        Some(self.finding(FindingKind::UnfinishedChange, Origin::of(identity), resources, detail, remedy))
+    }
+
+    fn of_other(&self, origin: &Origin, address: &Address) -> Option<Finding> {
+        let delete = || self.commands.delete_address(&address.link);
+        let (kind, why, command) = match origin {
+            _ if is_retained(address) => (FindingKind::IdleRetained, "it is labelled as retained", delete()),
+            Origin::Kubernetes { service } => {
+                let command = match service.parse::<ServiceName>() {
+                    Ok(_) => self.commands.release_unowned(address.link.name(), service),
+                    Err(_) => delete(),
+                };
+                (FindingKind::IdleKubernetes, "one of Kubernetes' own controllers left it", command)
+            }
+            Origin::Lbaddr { .. } => (FindingKind::IdleHold, "a later release of lbaddr made it", delete()),
+            Origin::User => (FindingKind::IdleUser, "it is the user's", delete()),
+        };
+        self.idle(kind, origin.clone(), address, why, command)
+    }
+
+    fn idle(
+        &self,
+        kind: FindingKind,
+        origin: Origin,
+        address: &Address,
+        why: &str,
+        command: String,
+    ) -> Option<Finding> {
+        self.is_idle(address).then(|| {
+            let detail = format!("{} is idle; {why}", spelled(address));
+            self.finding(kind, origin, vec![address.link.clone()], detail, remedy(IF_UNNEEDED, command))
+        })
+    }
+
+    fn is_idle(&self, address: &Address) -> bool {
+        // An address of another purpose, such as a DNS resolver's, can be at work without listing a user.
+        matches!(address.purpose, None | Some(Purpose::GceEndpoint | Purpose::SharedLoadBalancerVip))
+            && matches!(address.status, None | Some(AddressStatus::Reserved))
+            && self.census.users(&address.link).is_empty()
+    }
+}
+
+/// As in `address orders (10.128.0.50)`.
+fn spelled(address: &Address) -> String {
+    let name = address.link.describe();
+    address.ip.map(|ip| format!("{name} ({ip})")).unwrap_or(name)
+}

@@ -1,0 +1,70 @@
+//! Internal forwarding rules, anyone's, whose IP has no reservation.
+
+use std::{collections::BTreeMap, net::IpAddr};
+
+use super::{Examiner, Remedy, remedy};
+use crate::{
+    address::{derived_name, listed},
+    audit::{Finding, FindingKind, Origin, census::reservation_of},
+    compute::{ForwardingRule, Link, Resource, Scheme},
+    ilb::View,
+};
+
+/// An IP, and its subnet.
+type Place<'a> = (IpAddr, Option<&'a Link>);
+
+impl Examiner<'_> {
+    /// One finding for each IP, which several rules may share.
+    pub(super) fn unprotected(&self) -> Vec<Finding> {
+        let ours = self
+            .census
+            .balancers
+            .iter()
+            .flat_map(|view| view.parts.iter().map(|part| (Origin::of(view.identity), *part)));
+        let mut by_ip: BTreeMap<Place<'_>, (Origin, Vec<Link>)> = BTreeMap::new();
+        for (origin, resource) in ours.chain(self.census.others.iter().cloned()) {
+            if let Resource::ForwardingRule(rule) = resource
+                && let Some(ip) = rule.ip
+                && is_internal(rule)
+                && reservation_of(self.census.inventory, rule).is_none()
+            {
+                let place = (ip, rule.subnetwork.as_ref());
+                by_ip.entry(place).or_insert((origin, Vec::new())).1.push(rule.link.clone());
+            }
+        }
+        let finding = |(place @ (ip, _), (origin, rules)): (Place<'_>, (Origin, Vec<Link>))| {
+            let users = listed(rules.iter().map(Link::describe));
+            let detail = format!("no reservation protects {ip}, the IP of {users}");
+            let balancer = self.census.balancer_of(&rules[0]);
+            let remedy = balancer.and_then(|view| self.by_the_list(view, false));
+            let remedy = remedy.unwrap_or_else(|| self.protect(place, &rules, &origin, balancer));
+            self.finding(FindingKind::Unprotected, origin, rules, detail, remedy)
+        };
+        by_ip.into_iter().map(finding).collect()
+    }
+
+    fn protect(
+        &self,
+        place: Place<'_>,
+        rules: &[Link],
+        origin: &Origin,
+        balancer: Option<&View<'_>>,
+    ) -> Remedy {
+        let inventory = self.census.inventory;
+        let rule = rules[0].name();
+        // Kubernetes' own controllers delete the address that has their rule's name.
+        let plain = (!matches!(origin, Origin::Kubernetes { .. })).then(|| rule.clone());
+        let derived = (1..).map(|attempt| derived_name(&inventory.region, rule, &format!("vip-{attempt}")));
+        let free = plain.into_iter().chain(derived).find(|name| inventory.address(name).is_none());
+        let identity = balancer.map(|view| view.identity);
+        let advice = match balancer {
+            Some(_) => "apply its file again; or hold the IP, which leaves traffic alone",
+            None => "hold the IP, which leaves traffic alone",
+        };
+        remedy(advice, self.commands.protect(free.as_ref().unwrap_or(rule), place, rules, identity))
+    }
+}
+
+fn is_internal(rule: &ForwardingRule) -> bool {
+    matches!(rule.load_balancing_scheme, Some(Scheme::Internal | Scheme::InternalManaged))
+}
