@@ -13,8 +13,9 @@ use lbaddr::range::{Allocator, Range};
 use rand::{RngExt, rngs::SmallRng};
 
 const FIRST_IP: u32 = Ipv4Addr::new(10, 96, 0, 1).to_bits();
-const ROUNDS: usize = 15;
-const ROUND: Duration = Duration::from_millis(60);
+const ROUNDS: usize = 301;
+/// Shorter than a time slice, so that most rounds run undisturbed.
+const ROUND: Duration = Duration::from_millis(1);
 
 /// The baseline: the same lock, random start and static band, but it tests one bit at a time.
 struct Scan {

@@ -62,6 +62,9 @@ impl Manifests {
                     self.add(item, &format!("{place}items[{index}]."))?;
                 }
             }
+            _ if !kind.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-') => {
+                return Err(format!("{place}kind {kind:?} is not the name of a kind"));
+            }
             // Other projects have a Service too, but only in a group with a dot in its name.
             _ if kind.eq_ignore_ascii_case("Service") && !api_version.contains('.') => {
                 return Err(format!(

@@ -41,7 +41,7 @@ pub(super) fn path_segment(text: &str) -> Checked {
     let is_valid = !matches!(text, "" | "." | "..")
         && text.len() <= MAX_SUBDOMAIN
         && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.:@".contains(&byte));
-    require(is_valid, text, "a name of at most 253 characters, with no space, '/' or other special character")
+    require(is_valid, text, "at most 253 ASCII letters, digits and simple punctuation, with no '/'")
 }
 
 pub(super) fn dns_label(text: &str) -> Checked {

@@ -4,7 +4,7 @@ use std::sync::Mutex;
 
 use rand::rngs::SmallRng;
 
-use super::{Range, Result, Snapshot, Value};
+use super::{Error, Range, Result, Snapshot, Value};
 use crate::store::lock;
 
 /// Allocates the values of one range in memory. It can be shared between threads.
@@ -12,6 +12,8 @@ use crate::store::lock;
 /// Finding a free value takes a few steps however full the range is. See the [module](super) for an example.
 #[derive(Debug)]
 pub struct Allocator {
+    /// A copy outside the lock, so that values and offsets are converted without holding it.
+    range: Range,
     state: Mutex<State>,
 }
 
@@ -29,12 +31,12 @@ impl Allocator {
 
     /// An allocator with the snapshot's range and values.
     pub fn from_snapshot(snapshot: Snapshot) -> Self {
-        Self { state: Mutex::new(State { values: snapshot, rng: rand::make_rng() }) }
+        Self { range: snapshot.range(), state: Mutex::new(State { values: snapshot, rng: rand::make_rng() }) }
     }
 
     /// The range.
     pub fn range(&self) -> Range {
-        lock(&self.state).values.range()
+        self.range
     }
 
     /// Takes this value, from anywhere in the range.
@@ -44,9 +46,14 @@ impl Allocator {
     }
 
     /// Takes a random free value, from the [static band](Range::static_band) only if no other is left.
+    #[inline]
     pub fn allocate_next(&self) -> Result<Value> {
-        let State { values, rng } = &mut *lock(&self.state);
-        values.take_next(rng)
+        let offset = {
+            let State { values, rng } = &mut *lock(&self.state);
+            values.take_next_offset(rng)
+        };
+        let Some(offset) = offset else { return Err(Error::Full { range: self.range, wanted: 1, free: 0 }) };
+        Ok(self.range.value_at(offset))
     }
 
     /// Takes `count` random free values, or none.
@@ -56,9 +63,11 @@ impl Allocator {
     }
 
     /// Frees a value, and returns whether it was allocated. One that is free or out of range is left alone.
+    #[inline]
     pub fn release(&self, value: impl Into<Value>) -> bool {
-        let value = value.into();
-        lock(&self.state).values.release(value)
+        self.range
+            .offset_of(value.into())
+            .is_some_and(|offset| lock(&self.state).values.bitmap.release(offset))
     }
 
     /// Whether `value` is allocated.
@@ -89,9 +98,8 @@ impl Allocator {
 
     /// Replaces the state with a snapshot of the same range.
     pub fn restore(&self, snapshot: Snapshot) -> Result<()> {
-        let mut state = lock(&self.state);
-        snapshot.check_range(state.values.range())?;
-        state.values = snapshot;
+        snapshot.check_range(self.range)?;
+        lock(&self.state).values = snapshot;
         Ok(())
     }
 }

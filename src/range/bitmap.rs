@@ -2,11 +2,13 @@
 
 const WORD: usize = u64::BITS as usize;
 
-/// Level 0 has a bit for each free offset. Each level above has a bit for each non-zero word of the one below,
-/// so a search skips 64 times as far with each level that it climbs. A /12 has four levels.
 #[derive(Clone, PartialEq, Eq)]
 pub(super) struct Bitmap {
-    levels: Vec<Vec<u64>>,
+    /// A bit for each free offset.
+    free: Vec<u64>,
+    /// Each level has a bit for each non-zero word of the one below, so a search skips 64 times as far with each
+    /// level that it climbs. A /12 has three.
+    summaries: Vec<Vec<u64>>,
     size: usize,
     used: usize,
 }
@@ -26,17 +28,11 @@ impl Bitmap {
 
     fn from_taken(size: usize, mut taken: impl Iterator<Item = u64>) -> Self {
         let words = 0..size.div_ceil(WORD);
-        let mut level: Vec<u64> = words.map(|index| mask(size, index) & !taken.next().unwrap_or(0)).collect();
-        let used = size - level.iter().map(|word| word.count_ones() as usize).sum::<usize>();
-        let mut levels = Vec::new();
-        while level.len() > 1 {
-            let summary =
-                |words: &[u64]| words.iter().rfold(0, |bits, word| bits << 1 | u64::from(*word != 0));
-            let above = level.chunks(WORD).map(summary).collect();
-            levels.push(std::mem::replace(&mut level, above));
-        }
-        levels.push(level);
-        Self { levels, size, used }
+        let free: Vec<u64> = words.map(|index| mask(size, index) & !taken.next().unwrap_or(0)).collect();
+        let used = size - free.iter().map(|word| word.count_ones() as usize).sum::<usize>();
+        let summary = |words: &[u64]| words.iter().rfold(0, |bits, word| bits << 1 | u64::from(*word != 0));
+        let above = |level: &Vec<u64>| (level.len() > 1).then(|| level.chunks(WORD).map(summary).collect());
+        Self { summaries: std::iter::successors(above(&free), above).collect(), free, size, used }
     }
 
     /// One big-endian integer without leading zero bytes.
@@ -46,7 +42,7 @@ impl Bitmap {
     }
 
     fn taken_words(&self) -> impl DoubleEndedIterator<Item = u64> {
-        self.levels[0].iter().enumerate().map(|(index, free)| !free & mask(self.size, index))
+        self.free.iter().enumerate().map(|(index, free)| !free & mask(self.size, index))
     }
 
     /// The taken offsets, rising.
@@ -64,11 +60,13 @@ impl Bitmap {
         self.used
     }
 
+    #[inline]
     pub(super) fn is_taken(&self, offset: usize) -> bool {
-        self.levels[0][offset / WORD] & 1 << (offset % WORD) == 0
+        self.free[offset / WORD] & 1 << (offset % WORD) == 0
     }
 
     /// Returns whether the offset was free.
+    #[inline]
     pub(super) fn take(&mut self, offset: usize) -> bool {
         let was_free = !self.is_taken(offset);
         if was_free {
@@ -79,6 +77,7 @@ impl Bitmap {
     }
 
     /// Returns whether the offset was taken.
+    #[inline]
     pub(super) fn release(&mut self, offset: usize) -> bool {
         let was_taken = self.is_taken(offset);
         if was_taken {
@@ -88,12 +87,16 @@ impl Bitmap {
         was_taken
     }
 
-    fn flip(&mut self, mut position: usize) {
-        for level in &mut self.levels {
-            let (word, bit) = (&mut level[position / WORD], 1 << (position % WORD));
-            *word ^= bit;
-            // With another free bit in this word, the level above already says what it should.
-            if *word & !bit != 0 {
+    #[inline]
+    fn flip(&mut self, offset: usize) {
+        if !flip_in(&mut self.free, offset) {
+            self.flip_summaries(offset / WORD);
+        }
+    }
+
+    fn flip_summaries(&mut self, mut position: usize) {
+        for level in &mut self.summaries {
+            if flip_in(level, position) {
                 break;
             }
             position /= WORD;
@@ -101,21 +104,37 @@ impl Bitmap {
     }
 
     /// The lowest free offset that is `start` or more.
+    #[inline]
     pub(super) fn next_free(&self, start: usize) -> Option<usize> {
-        let mut position = start;
-        for (height, level) in self.levels.iter().enumerate() {
-            let ahead = level.get(position / WORD)? >> (position % WORD);
-            if ahead != 0 {
+        next_in_word(&self.free, start).or_else(|| self.first_free_from_word(start / WORD + 1))
+    }
+
+    fn first_free_from_word(&self, mut position: usize) -> Option<usize> {
+        for (height, level) in self.summaries.iter().enumerate() {
+            if let Some(found) = next_in_word(level, position) {
                 let descend =
                     |index: usize, below: &Vec<u64>| index * WORD + below[index].trailing_zeros() as usize;
-                return Some(
-                    self.levels[..height].iter().rfold(position + ahead.trailing_zeros() as usize, descend),
-                );
+                return Some(descend(self.summaries[..height].iter().rfold(found, descend), &self.free));
             }
             position = position / WORD + 1;
         }
         None
     }
+}
+
+/// Flips a bit, and returns whether its word has another, so that the level above stays as it is.
+#[inline]
+fn flip_in(level: &mut [u64], position: usize) -> bool {
+    let (word, bit) = (&mut level[position / WORD], 1 << (position % WORD));
+    *word ^= bit;
+    *word & !bit != 0
+}
+
+/// The first set bit from `position` to the end of its word.
+#[inline]
+fn next_in_word(level: &[u64], position: usize) -> Option<usize> {
+    let ahead = level.get(position / WORD)? >> (position % WORD);
+    (ahead != 0).then(|| position + ahead.trailing_zeros() as usize)
 }
 
 /// The bits of word `index` that are below `size`.

@@ -97,15 +97,23 @@ impl Snapshot {
     }
 
     /// Scans upward from a random start, wrapping: first above the static band, then inside it.
-    pub(super) fn take_next(&mut self, rng: &mut impl Rng) -> Result<Value> {
-        let (band, size) = (self.range.static_band(), self.range.size());
-        let mut search = |low: usize, high: usize| {
-            let from = |start| self.bitmap.next_free(start).filter(|offset| *offset < high);
-            (low < high).then(|| from(rng.random_range(low..high)).or_else(|| from(low)))?
-        };
-        let offset = search(band, size).or_else(|| search(0, band)).ok_or_else(|| self.full(1))?;
+    #[inline]
+    pub(super) fn take_next_offset(&mut self, rng: &mut impl Rng) -> Option<usize> {
+        // The span is never empty, so that an empty range is found full like any other.
+        let start =
+            rng.random_range(self.range.static_band() as u32..self.range.size().max(1) as u32) as usize;
+        let offset = self.bitmap.next_free(start).or_else(|| self.pick_after_wrapping(rng))?;
         self.bitmap.take(offset);
-        Ok(self.range.value_at(offset))
+        Some(offset)
+    }
+
+    fn take_next(&mut self, rng: &mut impl Rng) -> Result<Value> {
+        self.take_next_offset(rng).map(|offset| self.range.value_at(offset)).ok_or_else(|| self.full(1))
+    }
+
+    fn pick_after_wrapping(&self, rng: &mut impl Rng) -> Option<usize> {
+        let (band, from) = (self.range.static_band(), |start| self.bitmap.next_free(start));
+        from(band).or_else(|| from(rng.random_range(0..band.max(1)))).or_else(|| from(0))
     }
 
     pub(super) fn take_many(&mut self, count: usize, rng: &mut impl Rng) -> Result<Vec<Value>> {

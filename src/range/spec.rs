@@ -34,6 +34,7 @@ const SMALLEST_BAND: usize = 16;
 pub struct Range {
     base: Base,
     size: usize,
+    band: usize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -43,6 +44,16 @@ enum Base {
 }
 
 impl Range {
+    fn new(base: Base, size: usize) -> Self {
+        let (span, share, largest) = match base {
+            Base::Cidr(IpNet::V4(_)) => (size + 2, 16, 256),
+            Base::Cidr(IpNet::V6(_)) => (size + 1, 16, 256),
+            Base::LowestPort(_) => (size, 32, 128),
+        };
+        let band = if span <= SMALLEST_BAND { 0 } else { (span / share).clamp(SMALLEST_BAND, largest) };
+        Self { base, size, band }
+    }
+
     /// The number of values.
     pub fn size(&self) -> usize {
         self.size
@@ -70,14 +81,10 @@ impl Range {
 
     /// How many of the lowest values are left for callers who name them, until all the others are taken.
     pub fn static_band(&self) -> usize {
-        let (span, share, largest) = match self.base {
-            Base::Cidr(IpNet::V4(_)) => (self.size + 2, 16, 256),
-            Base::Cidr(IpNet::V6(_)) => (self.size + 1, 16, 256),
-            Base::LowestPort(_) => (self.size, 32, 128),
-        };
-        if span <= SMALLEST_BAND { 0 } else { (span / share).clamp(SMALLEST_BAND, largest) }
+        self.band
     }
 
+    #[inline]
     pub(super) fn offset_of(&self, value: Value) -> Option<usize> {
         let offset = match (self.base, value) {
             (Base::LowestPort(lowest), Value::Port(port)) => port.checked_sub(lowest)?.into(),
@@ -93,6 +100,7 @@ impl Range {
     }
 
     /// `offset` is below the size.
+    #[inline]
     pub(super) fn value_at(&self, offset: usize) -> Value {
         match self.base {
             Base::LowestPort(lowest) => Value::Port(lowest + offset as u16),
@@ -123,7 +131,7 @@ impl Range {
         };
         let cause = match bounds.map(|(low, high)| (u16::try_from(low), u16::try_from(high))) {
             Some((Ok(low), Ok(high))) if low <= high => {
-                return Ok(Self { base: Base::LowestPort(low), size: usize::from(high - low) + 1 });
+                return Ok(Self::new(Base::LowestPort(low), usize::from(high - low) + 1));
             }
             Some((Ok(_), Ok(_))) => "ends before it starts",
             Some(_) => "goes past port 65535",
@@ -153,7 +161,7 @@ impl TryFrom<IpNet> for Range {
         if size == 0 {
             return Err(ParseError(format!("{cidr} is too narrow: it has no address to allocate")));
         }
-        Ok(Self { base: Base::Cidr(cidr), size })
+        Ok(Self::new(Base::Cidr(cidr), size))
     }
 }
 
@@ -163,7 +171,7 @@ impl FromStr for Range {
     fn from_str(text: &str) -> Result<Self, ParseError> {
         let text = text.trim();
         match text.split_once('/') {
-            None if text.is_empty() => Ok(Self { base: Base::LowestPort(0), size: 0 }),
+            None if text.is_empty() => Ok(Self::new(Base::LowestPort(0), 0)),
             None => Self::parse_ports(text),
             Some((ip, prefix)) => {
                 let cidr =

@@ -50,6 +50,7 @@ fn a_mistake_is_refused_with_its_place() {
         ),
         ("kind: Service\n", "", "line 10: kind is missing"),
         ("kind: Service", "kind: service", "line 10: kind and apiVersion must be Service and v1"),
+        ("kind: Service", "kind: Service,", "line 10: kind \"Service,\" is not the name of a kind"),
         ("apiVersion: v1", "apiVersion: apps/v1", "line 10: kind and apiVersion must be Service and v1"),
         ("  name: web", "  name: web\n  name: db", "line 14: duplicate"),
     ] {
