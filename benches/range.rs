@@ -38,6 +38,10 @@ impl Scan {
     }
 
     fn allocate_next(&self) -> Option<Ipv4Addr> {
+        self.take_offset().map(|offset| Ipv4Addr::from_bits(FIRST_IP + offset as u32))
+    }
+
+    fn take_offset(&self) -> Option<usize> {
         let (words, rng) = &mut *self.state.lock().unwrap();
         let mut search = |low: usize, high: usize| {
             let start = rng.random_range(low..high);
@@ -45,7 +49,7 @@ impl Scan {
         };
         let offset = search(self.band, self.size).or_else(|| search(0, self.band))?;
         words[offset / 64] |= 1 << (offset % 64);
-        Some(Ipv4Addr::from_bits(FIRST_IP + offset as u32))
+        Some(offset)
     }
 
     fn release(&self, ip: Ipv4Addr) {

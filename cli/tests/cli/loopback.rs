@@ -19,9 +19,11 @@ use tempfile::TempDir;
 const ADMIN_TOKEN: &str = "loopback-admin";
 const START_LIMIT: Duration = Duration::from_secs(180);
 
-/// Distinct ports that nothing listened on a moment ago.
+/// Distinct ports that nothing listened on a moment ago. They are below the ephemeral ones, so that no outgoing
+/// connection takes one before its server starts, or while it restarts.
 pub(crate) fn free_ports<const N: usize>() -> [u16; N] {
-    let listeners = [(); N].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
+    let bind = || TcpListener::bind(("127.0.0.1", rand::random_range(10_000..30_000))).ok();
+    let listeners = [(); N].map(|()| (0..1000).find_map(|_| bind()).expect("no port is free"));
     listeners.map(|listener| listener.local_addr().unwrap().port())
 }
 
@@ -308,11 +310,7 @@ impl ApiServer {
 
     /// A client for the administrator.
     pub(crate) async fn client(&self) -> kube::Client {
-        let file = Kubeconfig::read_from(self.kubeconfig()).unwrap();
-        let mut config =
-            kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await.unwrap();
-        config.proxy_url = None;
-        config.try_into().unwrap()
+        client_for(&self.kubeconfig()).await
     }
 
     pub(crate) fn kill(&mut self) {
@@ -324,4 +322,12 @@ impl ApiServer {
         self.process.resume();
         self.wait();
     }
+}
+
+/// A client for a kubeconfig file, whatever the developer's own settings are.
+pub(crate) async fn client_for(kubeconfig: &Path) -> kube::Client {
+    let file = Kubeconfig::read_from(kubeconfig).unwrap();
+    let mut config = kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await.unwrap();
+    config.proxy_url = None;
+    config.try_into().unwrap()
 }

@@ -10,7 +10,7 @@ use lbaddr::{
 use serde_json::json;
 
 use crate::{
-    loopback::{ApiServer, Etcd, capture},
+    loopback::{self, ApiServer, Etcd, capture},
     range::{assert_sound, command_on, from_workers, on, scratch_store},
     support::{Ran, run, run_with_input},
 };
@@ -211,6 +211,12 @@ async fn replicas_announce_themselves_on_a_real_api_server() {
     assert_eq!(announced().await, ["10.128.0.10", "10.128.0.2", "10.128.0.3"]);
     assert_eq!(a.reconcile().await, Ok(Effect::Unchanged));
     assert_eq!(replica([127, 0, 0, 1]).reconcile().await.unwrap_err().kind(), ErrorKind::Invalid);
+
+    capture(server.kubectl().args(["create", "serviceaccount", "idle"])).unwrap();
+    let token = capture(server.kubectl().args(["create", "token", "idle"])).unwrap();
+    let without_rights = loopback::client_for(&server.kubeconfig_for("idle", token.trim())).await;
+    let denied = without_rights.get_endpoints(&"ours".parse().unwrap()).await.unwrap_err();
+    assert!(denied.to_string().contains("forbidden"), "{denied}");
 
     server.kill();
     assert_eq!(a.reconcile().await.unwrap_err().kind(), ErrorKind::Unavailable);

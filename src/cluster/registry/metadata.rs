@@ -1,5 +1,7 @@
 //! The rules for `metadata`, which every kind shares.
 
+use std::collections::BTreeSet;
+
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
 
 use crate::{
@@ -109,7 +111,8 @@ pub(super) fn validate(
     if let Some(old) = old {
         let is_changed = meta.deletion_timestamp != old.deletion_timestamp;
         problems.add_if(is_changed, "metadata.deletionTimestamp", "is set only by a delete");
-        let is_new = |finalizer| !items(&old.finalizers).contains(finalizer);
+        let known = BTreeSet::from_iter(items(&old.finalizers));
+        let is_new = |finalizer| !known.contains(finalizer);
         let adds_late = old.deletion_timestamp.is_some() && items(&meta.finalizers).iter().any(is_new);
         problems.add_if(
             adds_late,

@@ -46,15 +46,15 @@ pub(super) fn request(manifest: &Service, stored: Option<&Service>) -> Service {
 /// Other writers' finalizers stay, unless the manifest has an empty list.
 fn merge_finalizers(meta: &mut ObjectMeta, stored: &ObjectMeta) {
     let recorded = stored.annotations.as_ref().and_then(|all| all.get(APPLIED_FINALIZERS));
-    let was_applied =
-        |name: &str| recorded.is_some_and(|list| list.split(',').any(|applied| applied == name));
-    let (listed, present) = (items(&meta.finalizers), items(&stored.finalizers));
+    let was_applied: BTreeSet<&str> = recorded.iter().flat_map(|list| list.split(',')).collect();
+    let [listed, present] = [&*meta, stored].map(|meta| items(&meta.finalizers).iter().map(String::as_str));
+    let (is_listed, is_present) = (BTreeSet::from_iter(listed.clone()), BTreeSet::from_iter(present.clone()));
     let clears_all = meta.finalizers.as_ref().is_some_and(Vec::is_empty);
 
-    let kept = present.iter().filter(|name| listed.contains(name) || !(clears_all || was_applied(name)));
-    let merged = kept.chain(listed.iter().filter(|name| !present.contains(name))).cloned().collect();
-    let applied = listed.iter().filter(|name| was_applied(name) || !present.contains(name));
-    let applied = Vec::from_iter(applied.map(String::as_str).collect::<BTreeSet<_>>()).join(",");
+    let kept = present.filter(|name| is_listed.contains(name) || !(clears_all || was_applied.contains(name)));
+    let merged = kept.chain(listed.filter(|name| !is_present.contains(name))).map(String::from).collect();
+    let applied = is_listed.iter().filter(|name| was_applied.contains(*name) || !is_present.contains(*name));
+    let applied = Vec::from_iter(applied.copied()).join(",");
 
     meta.finalizers = Some(merged);
     let annotations = meta.annotations.get_or_insert_default();

@@ -15,6 +15,7 @@ use lbaddr::{
     range::{Range, StoredAllocator, Value},
     store::{MemoryStore, Store},
 };
+use serde_json::json;
 
 use self::{
     labels::{Labels, values_in},
@@ -170,8 +171,8 @@ async fn compare(cidrs: &[&str], seed: u64) {
         let name = request.name_any();
         let context = format!(
             "seed {seed}, step {step}: {verb:?} {}\nover {}",
-            serde_json::json!(request),
-            serde_json::json!(stored.get(&name))
+            json!(request),
+            json!(stored.get(&name))
         );
         let ours = ask_ours(&services, verb, our_side.labels.request(&request)).await;
         let theirs = ask_theirs(&api, verb, their_side.labels.request(&request)).await;
@@ -201,7 +202,7 @@ async fn compare(cidrs: &[&str], seed: u64) {
             .await
             .unwrap()
             .map(|found| comparable(their_side.labels.reply(&found, &known)));
-        assert_eq!(serde_json::json!(ours), serde_json::json!(theirs), "{context}");
+        assert_eq!(json!(ours), json!(theirs), "{context}");
         match ours {
             Some(service) => stored.insert(name, service),
             None => stored.remove(&name),
@@ -227,4 +228,32 @@ async fn we_answer_as_kube_apiserver_does_with_one_family() {
 #[ignore = "needs etcd, kube-apiserver and kubectl; run scripts/interop"]
 async fn we_answer_as_kube_apiserver_does_with_two_families() {
     compare(&["10.0.0.0/28", "fd00::/124"], 2).await;
+}
+
+#[tokio::test]
+#[ignore = "needs etcd, kube-apiserver and kubectl; run scripts/interop"]
+async fn kube_apiserver_accepts_what_we_are_documented_to_refuse() {
+    let server = ApiServer::start(&[]);
+    let api = Api::<Service>::default_namespaced(server.client().await);
+    let ranges = ServiceRanges::new(&["10.0.0.0/24".parse().unwrap()], "30000-32767".parse().unwrap());
+    let services = Services::new(Arc::new(MemoryStore::new()), ranges.unwrap());
+    services.initialize().await.unwrap();
+
+    let node_port = |port: u16| json!({"type": "NodePort", "ports": [{"port": 80, "nodePort": port}]});
+    let alias = json!({"type": "ExternalName", "externalName": "db", "ports": node_port(30001)["ports"]});
+    for (name, spec, is_dry_run, we_accept) in [
+        ("holder", node_port(30001), false, true),
+        ("alias", alias, false, true),
+        ("alias", node_port(30001), false, false),
+        ("zeros", json!({"clusterIP": "10.0.0.05", "ports": [{"port": 80}]}), false, false),
+        ("mapped", json!({"clusterIP": "::ffff:10.0.0.6", "ports": [{"port": 80}]}), false, false),
+        ("outside", node_port(80), true, false),
+    ] {
+        let request: Service =
+            serde_json::from_value(json!({"metadata": {"name": name}, "spec": spec})).unwrap();
+        let options = kube::api::PostParams { dry_run: is_dry_run, ..Default::default() };
+        api.replace(name, &options, &request).await.unwrap();
+        let ours = if is_dry_run { services.dry_run() } else { services.clone() };
+        assert_eq!(ours.update(request).await.is_ok(), we_accept, "{name}");
+    }
 }
