@@ -1,4 +1,18 @@
-//! Gives Google Cloud internal load balancers an IP address and keeps it.
+//! Gives Google Cloud internal load balancers an IP address, and never loses it, leaks it, or deletes someone
+//! else's.
+//!
+//! | To | Start at | Feature |
+//! |---|---|---|
+//! | Keep an IP around a forwarding rule that you create | [`AddressManager`] | |
+//! | Have whole load balancers made | [`ilb::Provisioner`] | |
+//! | Talk to Google | [`compute::Client`] | `google-auth` (default) for its credentials |
+//! | Find and remove leftovers | `audit` | |
+//! | Serve Kubernetes Services | `controller` | `controller` |
+//! | Allocate cluster IPs and ports | [`range`], [`store`] | `sqlite`, `etcd` |
+//! | Store Services, as an API server does | `cluster` | `cluster` |
+//!
+//! Everything runs on tokio. The crate `lbaddr-fakes` has a fake cloud for your tests, which the examples here
+//! use in place of a client.
 
 #[macro_use]
 mod open_enum;
@@ -16,4 +30,11 @@ pub mod range;
 pub mod store;
 
 pub use address::AddressManager;
+/// For implementing this crate's traits.
+pub use async_trait::async_trait;
 pub use document::{FileError, MAX_FILE_BYTES};
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+#[doc = include_str!("../docs/library.md")]
+struct ExamplesInTheManual;

@@ -9,7 +9,8 @@ libfuzzer_sys::fuzz_target!(|file: &[u8]| {
     if let Ok(text) = str::from_utf8(file)
         && !text.contains('\0')
     {
-        let utf16: Vec<u8> = [0xfeff].into_iter().chain(text.encode_utf16()).flat_map(u16::to_le_bytes).collect();
+        let utf16: Vec<u8> =
+            [0xfeff].into_iter().chain(text.encode_utf16()).flat_map(u16::to_le_bytes).collect();
         assert_eq!(Spec::parse(&utf16), Ok(specs));
     }
 });

@@ -26,5 +26,9 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
     let Some(link) = round_trip::<Link>(text) else { return };
     assert_eq!(serde_json::from_value::<Link>(serde_json::json!(link)).unwrap(), link);
     let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-.:".contains(&byte);
-    assert!(link.to_string().split('/').all(|part| part.bytes().all(is_plain) && !matches!(part, "" | "." | "..")));
+    assert!(
+        link.to_string()
+            .split('/')
+            .all(|part| part.bytes().all(is_plain) && !matches!(part, "" | "." | ".."))
+    );
 });
