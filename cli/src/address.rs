@@ -179,6 +179,7 @@ impl Release {
 enum Whose {
     Managed,
     Other,
+    Kubernetes,
     User,
 }
 
@@ -202,6 +203,7 @@ impl Row {
         let owner = marker.as_ref().and_then(Marker::owner);
         let ownership = match &marker {
             Some(_) if owner == Some(us.as_str()) => Whose::Managed,
+            Some(_) if owner.is_none() => Whose::Kubernetes,
             Some(_) => Whose::Other,
             None => Whose::User,
         };
@@ -224,6 +226,7 @@ impl Row {
             (Whose::Managed, Some(kind)) => format!("managed ({kind})"),
             (Whose::Managed, None) => "managed".into(),
             (Whose::Other, _) => "other".into(),
+            (Whose::Kubernetes, _) => "kubernetes".into(),
             (Whose::User, _) => "user".into(),
         };
         [

@@ -10,7 +10,6 @@ use lbaddr::{
 use crate::failure::Failure;
 
 const REPLACE: &str = "pass --replace to give up the IP, or ask for what it has now";
-const SAME_IDENTITY: &str = "if it is yours, pass the --owner and --service that it was made with";
 
 impl From<compute::Error> for Failure {
     fn from(error: compute::Error) -> Self {
@@ -27,7 +26,9 @@ impl From<address::Error> for Failure {
             ReplaceNeeded { .. } => failure.hint(REPLACE),
             NotOurs { holder: Holder::User, .. } => failure
                 .hint("choose another name; --adopt-unmarked takes over an address with no description"),
-            NotOurs { .. } => failure.hint(SAME_IDENTITY),
+            NotOurs { .. } => {
+                failure.hint("if it is yours, pass the --owner and --service that it was made with")
+            }
             Taken { .. } => failure.hint("choose another IP, or release that one first"),
             IpInUse { .. } => {
                 failure.hint("choose another IP; `hold --used-by RULE` allows a forwarding rule of yours")
@@ -57,7 +58,7 @@ impl From<ilb::Error> for Failure {
             ReplaceNeeded { .. } => failure.hint(REPLACE),
             NotOurs { holder: Holder::User, .. } => failure
                 .hint("rename the load balancer; to serve on an address of yours, name it in `address`"),
-            NotOurs { .. } => failure.hint(SAME_IDENTITY),
+            NotOurs { .. } => failure.hint("if it is yours, use the owner and service that it was made with; in a file, the service is the name"),
             Missing { .. } | Unusable { .. } | PortConflict { .. } => {
                 failure.hint("correct the file, then apply again")
             }
@@ -65,7 +66,7 @@ impl From<ilb::Error> for Failure {
             FirewallDenied { project, commands, cause, .. } => {
                 let failure =
                     Self::failed(format!("cannot write firewall rules in project {project}: {cause}"));
-                let hint = "have the network's administrator run this, then run again; or set `manageFirewall: false`";
+                let hint = "have the network's administrator run this, then run again";
                 commands.iter().fold(failure.hint(hint), Self::line)
             }
             Cloud { cause, .. } => failure.hint(cloud_hint(&cause)),

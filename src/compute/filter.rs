@@ -7,7 +7,7 @@ use super::{Kind, ResourceName};
 /// Past this length a filter is left out, so that the URL stays short.
 const MAX_EXPRESSION_LEN: usize = 2000;
 
-/// Asks a listing for the resources that have any of some names or IPs.
+/// Asks a listing for only some resources, such as those with certain names or IPs.
 ///
 /// It only saves work. A service may ignore it and return more, so callers check what they get.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -15,6 +15,7 @@ pub struct Filter {
     names: BTreeSet<ResourceName>,
     prefixes: BTreeSet<ResourceName>,
     ips: BTreeSet<IpAddr>,
+    marker_key: Option<&'static str>,
 }
 
 impl Filter {
@@ -44,10 +45,17 @@ impl Filter {
         self
     }
 
+    /// Only the resources whose description mentions `key`, which must be its own regular expression.
+    pub(crate) fn with_marker_key(key: &'static str) -> Self {
+        Self { marker_key: Some(key), ..Self::default() }
+    }
+
     /// The `filter` parameter for a listing of `kind`, or `None` to list everything.
     pub fn expression(&self, kind: &Kind) -> Option<String> {
         let ip_field = if *kind == Kind::ForwardingRule { "IPAddress" } else { "address" };
-        let expression = if self.ips.is_empty() {
+        let expression = if let Some(key) = self.marker_key {
+            format!("description eq \".*{key}.*\"")
+        } else if self.ips.is_empty() {
             let prefixes = self.prefixes.iter().map(|prefix| format!("{prefix}.*"));
             any_pattern("name", self.names.iter().map(ToString::to_string).chain(prefixes))?
         } else if self.names.is_empty() && self.prefixes.is_empty() {

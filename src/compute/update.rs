@@ -36,6 +36,8 @@ enum Body {
     Firewall {
         allowed: Vec<Allowed>,
         source_ranges: Vec<IpNet>,
+        source_tags: Vec<String>,
+        source_service_accounts: Vec<String>,
         destination_ranges: Vec<IpNet>,
         target_tags: Vec<String>,
         disabled: bool,
@@ -83,6 +85,8 @@ impl Update {
         Self(Body::Firewall {
             allowed: firewall.allowed.clone(),
             source_ranges: firewall.source_ranges.clone(),
+            source_tags: firewall.source_tags.clone(),
+            source_service_accounts: firewall.source_service_accounts.clone(),
             destination_ranges: firewall.destination_ranges.clone(),
             target_tags: firewall.target_tags.clone(),
             disabled: firewall.disabled,

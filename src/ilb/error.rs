@@ -97,9 +97,12 @@ impl Error {
     /// Whether a call may have failed because the cloud changed since it was read.
     pub(super) fn calls_for_another_look(&self) -> bool {
         use ErrorKind::*;
-        self.cloud_error().is_some_and(|cause| {
-            cause.is_outcome_unknown() || matches!(cause.kind(), NotFound | IpInUse | InUse | ConditionNotMet)
-        })
+        // Once all else is done, what is left for the administrator is the final state, not a step towards it.
+        matches!(self, Self::FirewallDenied { .. })
+            || self.cloud_error().is_some_and(|cause| {
+                cause.is_outcome_unknown()
+                    || matches!(cause.kind(), NotFound | IpInUse | InUse | ConditionNotMet)
+            })
     }
 }
 

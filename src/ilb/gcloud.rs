@@ -19,6 +19,8 @@ pub(crate) fn firewall_command(action: Action, firewall: &Firewall) -> String {
         let lists = [
             ("allow", listed(allowed)),
             ("source-ranges", listed(&firewall.source_ranges)),
+            ("source-tags", listed(&firewall.source_tags)),
+            ("source-service-accounts", listed(&firewall.source_service_accounts)),
             ("destination-ranges", listed(&firewall.destination_ranges)),
             ("target-tags", listed(&firewall.target_tags)),
         ];

@@ -20,6 +20,8 @@ pub(crate) struct Inventory {
     /// Every owner's parts, by the name of their balancer.
     parts: HashMap<ResourceName, Vec<(Link, Marker)>>,
     by_ip: HashMap<IpAddr, Vec<Link>>,
+    /// The health checks whose note names an address that is not their own.
+    borrowers: HashMap<ResourceName, Vec<Link>>,
     // What can fail for some balancers only is kept with its error, so that the others go on.
     pub unread: HashMap<Link, compute::Error>,
     pub unlisted_firewalls: HashMap<ProjectId, compute::Error>,
@@ -33,6 +35,7 @@ impl Inventory {
             resources: HashMap::new(),
             parts: HashMap::new(),
             by_ip: HashMap::new(),
+            borrowers: HashMap::new(),
             unread: HashMap::new(),
             unlisted_firewalls: HashMap::new(),
             members: HashMap::new(),
@@ -49,6 +52,9 @@ impl Inventory {
             && marker.owner().is_some()
             && (Names { region: &self.region, balancer }).include(&resource)
         {
+            for address in &marker.memory.borrowed {
+                self.borrowers.entry(address.clone()).or_default().push(link.clone());
+            }
             self.parts.entry(balancer.clone()).or_default().push((link.clone(), marker));
         }
         let ip = match &resource {
@@ -87,6 +93,10 @@ impl Inventory {
     /// The addresses, or the forwarding rules, that have `ip`, in any VPC.
     pub(crate) fn with_ip<'a, T: Typed + 'a>(&'a self, ip: IpAddr) -> impl Iterator<Item = &'a T> {
         self.by_ip.get(&ip).into_iter().flatten().filter_map(|link| self.get(link))
+    }
+
+    pub(super) fn borrowers_of(&self, address: &Address) -> &[Link] {
+        self.borrowers.get(address.link.name()).map_or(&[], Vec::as_slice)
     }
 
     /// The reservation that protects an internal rule's IP.
@@ -129,7 +139,9 @@ impl Inventory {
             && identity.standing(address) == Standing::Ours
         {
             // One that Kubernetes' own manager left has no kind, and was made for the balancer.
-            match Marker::parse(&address.description).is_some_and(|marker| marker.kind().is_none()) {
+            let has_no_kind =
+                Marker::parse(&address.description).is_some_and(|marker| marker.kind().is_none());
+            match has_no_kind && is_internal(address) {
                 true => parts.push(resource),
                 false => hold = Some(&**address),
             }
@@ -210,6 +222,11 @@ impl<'a> View<'a> {
         let own = self.memory.into_iter().flat_map(|memory| &memory.own).filter_map(find);
         let borrowed = self.memory.into_iter().flat_map(|memory| &memory.borrowed).filter_map(find);
         own.filter(|address| self.owns(&address.link)).chain(borrowed).filter(|address| is_internal(address))
+    }
+
+    pub(crate) fn is_current(&self, address: &Address) -> bool {
+        let current = self.current(address.family()).and_then(|current| current.address);
+        current.is_some_and(|current| current.link == address.link)
     }
 
     /// The projects where its firewall rules may be: its own, and the hosts of the networks that its parts name.

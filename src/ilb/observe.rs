@@ -74,6 +74,19 @@ pub(super) async fn observe(
     Ok(observer.inventory)
 }
 
+/// Adds the other balancers that borrow addresses, unless `goals` were so many that everything was listed.
+pub(super) async fn observe_borrowers(
+    cloud: &dyn ComputeService,
+    inventory: Inventory,
+    goals: &[Goal<'_>],
+) -> Result<Inventory, Error> {
+    let mut observer = Observer { cloud, inventory };
+    if goals.len() <= MOST_FILTERED {
+        observer.list(vec![(Kind::HealthCheck, Filter::with_marker_key("lbaddr/borrowed"))]).await?;
+    }
+    Ok(observer.inventory)
+}
+
 fn group_names(goals: &[Goal<'_>]) -> impl Iterator<Item = ResourceName> {
     let groups = goals.iter().filter_map(|goal| match goal.backends() {
         Some(Backends::Groups(groups)) => Some(groups),

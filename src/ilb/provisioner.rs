@@ -10,7 +10,7 @@ use super::{
     Backends, Balancer, Error, Event, Id, Plan, Spec, VmHealth,
     apply::apply,
     inventory::Inventory,
-    observe::observe,
+    observe::{observe, observe_borrowers},
     plan::{self, Aim, Goal},
     status,
 };
@@ -191,16 +191,22 @@ impl Provisioner {
     }
 
     async fn plan_goal(&self, goal: &Goal<'_>) -> Result<Plan, Error> {
-        plan::one(goal, &self.observe(slice::from_ref(goal)).await?)
+        self.plan_goals(slice::from_ref(goal)).await.swap_remove(0)
     }
 
     async fn plan_goals(&self, goals: &[Goal<'_>]) -> Vec<Result<Plan, Error>> {
+        let planned = async {
+            let inventory = self.observe(goals).await?;
+            let plans = plan::many(goals, &inventory);
+            if plans.iter().flatten().all(|plan| plan.deleted_addresses().next().is_none()) {
+                return Ok(plans);
+            }
+            Ok(plan::many(goals, &observe_borrowers(&*self.cloud, inventory, goals).await?))
+        };
         if goals.is_empty() {
-            return Vec::new();
-        }
-        match self.observe(goals).await {
-            Ok(inventory) => plan::many(goals, &inventory),
-            Err(error) => vec![Err(error); goals.len()],
+            Vec::new()
+        } else {
+            planned.await.unwrap_or_else(|error| vec![Err(error); goals.len()])
         }
     }
 

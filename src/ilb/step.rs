@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::Error;
 use crate::compute::{
-    Address, Firewall, IPV6_PREFIX_LEN, IpFamily, Labels, Link, Resource, ResourceName, Update,
+    Address, Firewall, IPV6_PREFIX_LEN, IpFamily, Kind, Labels, Link, Resource, ResourceName, Update,
 };
 
 /// The writes that bring one load balancer to its goal.
@@ -31,6 +31,11 @@ pub struct Plan {
 impl Plan {
     pub(super) fn new(name: ResourceName, steps: Vec<Step>) -> Self {
         Self { name, ips: Vec::new(), gives_up: Vec::new(), steps, shortfall: None }
+    }
+
+    pub(super) fn deleted_addresses(&self) -> impl Iterator<Item = &Link> {
+        let deletes = self.steps.iter().filter(|step| step.action == Action::Delete);
+        deletes.map(|step| &step.resource).filter(|link| *link.kind() == Kind::Address)
     }
 
     /// Whether there is nothing to write.

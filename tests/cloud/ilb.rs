@@ -135,7 +135,8 @@ async fn drift_is_mended_but_googles_labels_stay() {
     let cloud = FakeCloud::new();
     let served = ORDERS.apply(&cloud).await;
     let mut firewall = cloud.all::<Firewall>().remove(0);
-    (firewall.disabled, firewall.destination_ranges) = (true, Vec::new());
+    (firewall.disabled, firewall.destination_ranges, firewall.source_tags) =
+        (true, Vec::new(), vec!["anyone".into()]);
     cloud.edit(&firewall.link, &Update::firewall(&firewall)).unwrap();
     cloud.edit(&cloud.all::<ForwardingRule>()[0].link, &Update::global_access(true)).unwrap();
     assert_eq!(ORDERS.apply(&cloud).await, served);
@@ -182,6 +183,9 @@ async fn a_plan_shows_changed_fields_and_flags_interruptions() {
     ];
     assert_eq!(lines.collect::<Vec<_>>(), expected);
     assert!(plan.gives_up.is_empty() && plan.steps.iter().all(|step| !step.changes_ip));
+
+    let emptied = provisioner(&cloud).build().plan(&Wish { instances: &[], ..ORDERS }.spec()).await.unwrap();
+    assert!(emptied.steps[0].interrupts_traffic && *emptied.steps[0].resource.kind() == Kind::BackendService);
 }
 
 #[tokio::test]
@@ -275,4 +279,13 @@ async fn the_longest_name_works_for_every_part() {
         cloud.changes().iter().filter(|change| change.verb() == Verb::Delete && is_marked(change)).count(),
         0
     );
+}
+
+#[tokio::test]
+async fn after_a_denied_port_edit_one_command_finishes_the_firewall() {
+    let cloud = FakeCloud::new();
+    let probed = Wish { probe: Some((9000, None)), ..ORDERS };
+    probed.apply(&cloud).await;
+    cloud.deny(&parse("demo"), Kind::Firewall, Verb::WRITES);
+    refused(Wish { ports: &["443"], ..probed }.try_apply(&cloud).await, &["--allow=tcp:443 "]);
 }

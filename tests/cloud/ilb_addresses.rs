@@ -185,3 +185,79 @@ async fn the_last_known_ip_is_taken_again_or_the_apply_fails() {
     let outdated = without_writes(&cloud, provisioner.ensure(&spec("10.128.0.41"))).await;
     assert_eq!(outdated.unwrap().ips, [ip("10.128.0.40")]);
 }
+
+#[tokio::test]
+async fn an_external_address_that_kubernetes_left_is_neither_used_nor_deleted() {
+    let cloud = FakeCloud::new();
+    let mut left = sample::external_address("orders", None);
+    left.description = r#"{"kubernetes.io/service-name":"orders"}"#.into();
+    cloud.add(left).unwrap();
+    refused(without_writes(&cloud, ORDERS.try_apply(&cloud)).await, &["address orders", "EXTERNAL"]);
+    without_writes(&cloud, ORDERS.delete(&cloud)).await.unwrap();
+}
+
+#[tokio::test]
+async fn our_address_stays_under_a_strangers_rule_and_for_a_guest_in_an_edit() {
+    let cloud = FakeCloud::new();
+    let served = Wish { families: &["IPv6"], ..ORDERS }.apply(&cloud).await;
+    cloud.remove(&cloud.all::<ForwardingRule>()[0].link).unwrap();
+    cloud.add_rule("theirs", Some(&served.to_string())).unwrap();
+    refused(ORDERS.delete(&cloud).await, &["remains", "forwarding rule theirs"]);
+
+    let cloud = FakeCloud::new();
+    let shared = ORDERS.apply(&cloud).await;
+    let guest = Wish { name: "guest", ports: &["443"], ..ORDERS };
+    Wish { address: Some("orders"), ..guest }.apply(&cloud).await;
+    cloud.remove(&sample::link(Kind::ForwardingRule, "guest")).unwrap();
+    Wish { ip: Some("10.128.0.50"), ..ORDERS }.try_apply(&cloud).await.unwrap();
+    refused(ORDERS.delete(&cloud).await, &["remains", "health check guest-hc"]);
+    assert_eq!(guest.apply(&cloud).await, shared);
+}
+
+#[tokio::test]
+async fn nobody_in_a_batch_moves_onto_an_address_that_the_batch_deletes() {
+    for guest_at in [0, 1] {
+        let cloud = FakeCloud::new();
+        ORDERS.apply(&cloud).await;
+        let mut specs = vec![Wish { ip: Some("10.128.0.51"), ..ORDERS }.spec()];
+        specs.insert(
+            guest_at,
+            Wish { name: "guest", address: Some("orders"), ports: &["81"], ..ORDERS }.spec(),
+        );
+        let mut results = provisioner(&cloud).build().ensure_all(&specs).await;
+        refused(results.remove(guest_at), &["address orders", "giving it up"]);
+        results.remove(0).unwrap();
+    }
+}
+
+#[tokio::test]
+async fn an_ip_that_two_rules_use_unreserved_is_kept_by_dropping_one() {
+    let cloud = FakeCloud::new();
+    let both = Wish { ports: &["53", "53/udp"], probe: Some((53, None)), ..ORDERS };
+    let served = both.apply(&cloud).await;
+    cloud.remove(&cloud.all::<Address>()[0].link).unwrap();
+    refused(without_writes(&cloud, both.try_apply(&cloud)).await, &["was deleted", "leave out one protocol"]);
+    cloud.after_change(move |cloud, _| assert_ne!(cloud.holders(served), []));
+    assert_eq!(Wish { ports: &["54/udp"], ..both }.apply(&cloud).await, served);
+}
+
+#[tokio::test]
+async fn an_ip_is_not_left_before_the_new_one_is_let_in_nor_freed_while_it_is_let_in() {
+    let cloud = FakeCloud::new();
+    let old = ORDERS.apply(&cloud).await;
+    let moved = Wish { ip: Some("10.128.0.51"), ..ORDERS };
+    cloud.deny(&parse("demo"), Kind::Firewall, Verb::WRITES);
+    refused(moved.try_apply(&cloud).await, &[&format!("--destination-ranges={old}/32,10.128.0.51/32")]);
+    assert_eq!(cloud.all::<ForwardingRule>()[0].ip, Some(old));
+
+    cloud.allow_all();
+    cloud.after_change(|cloud, change| {
+        if *change.link().kind() == Kind::ForwardingRule {
+            cloud.deny(&parse("demo"), Kind::Firewall, Verb::WRITES);
+        }
+    });
+    refused(moved.try_apply(&cloud).await, &["--destination-ranges=10.128.0.51/32 "]);
+    assert_eq!(cloud.holders(old), [sample::link(Kind::Address, "orders")]);
+    cloud.allow_all();
+    moved.apply(&cloud).await;
+}

@@ -6,7 +6,7 @@ use std::{
     ops::Range,
     panic::catch_unwind,
     sync::{
-        Mutex,
+        Arc, Mutex,
         atomic::{AtomicU64, Ordering::Relaxed},
     },
     time::Duration,
@@ -76,6 +76,7 @@ struct World {
     cloud: FakeCloud,
     promises: Promises,
     wish: Wish,
+    wishes: Arc<Mutex<Vec<Wish>>>,
     ips: Vec<IpAddr>,
     story: Vec<String>,
 }
@@ -107,7 +108,12 @@ impl World {
         }
         let promises = Promises::watch(&cloud);
         cloud.after_change(grab_a_freed_ip);
-        Self { rng, cloud, promises, wish: ORDERS, ips: Vec::new(), story: Vec::new() }
+        let wishes = Arc::<Mutex<Vec<Wish>>>::default();
+        let so_far = wishes.clone();
+        cloud.after_change(move |_, change| {
+            assert_opens_only_what_was_asked(change.resource(), &so_far.lock().unwrap())
+        });
+        Self { rng, cloud, promises, wish: ORDERS, wishes, ips: Vec::new(), story: Vec::new() }
     }
 
     fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
@@ -122,6 +128,7 @@ impl World {
         for edit in 0..EDITS {
             (0..self.rng.random_range(1..=3)).for_each(|_| self.edit());
             self.story.push(format!("{:?}", self.wish));
+            self.wishes.lock().unwrap().push(self.wish);
             self.ask();
             self.apply_in_bad_weather(edit == 0).await;
             // Now and then the next edit meets what the failed run left.
@@ -373,5 +380,20 @@ fn grab_a_freed_ip(cloud: &FakeCloud, change: &lbaddr_fakes::Change) {
         vm.network_interfaces = sample::vm("rival", None).network_interfaces;
         (vm.network_interfaces[0].ip, vm.network_interfaces[0].subnetwork) = (ip, subnet.clone());
         cloud.add(vm).unwrap();
+    }
+}
+
+/// Even between two steps, a port is open only to those whom some one wish opened it to.
+fn assert_opens_only_what_was_asked(resource: &Resource, wishes: &[Wish]) {
+    let Resource::Firewall(firewall) = resource else { return };
+    assert!(!firewall.destination_ranges.is_empty());
+    for allowed in firewall.allowed.iter().filter(|_| !firewall.link.name().as_str().contains("probes")) {
+        let all = allowed.ports.is_empty().then_some(None);
+        for port in allowed.ports.iter().map(|port| Some(port.to_string())).chain(all) {
+            assert!(
+                wishes.iter().any(|wish| wish.opens(&allowed.protocol, port.clone(), firewall)),
+                "{firewall:?}"
+            );
+        }
     }
 }

@@ -122,6 +122,19 @@ impl Wish {
         protocols
     }
 
+    /// Whether it asks for `port` (`None` is all) to be open to the sources and on the targets of `firewall`.
+    pub(crate) fn opens(&self, protocol: &str, port: Option<String>, firewall: &Firewall) -> bool {
+        let is_listed = |range: &ipnet::IpNet| {
+            self.sources.is_empty() || self.sources.contains(&range.to_string().as_str())
+        };
+        let has_port = |ports: &Option<BTreeSet<String>>| {
+            ports.as_ref().is_none_or(|ports| port.is_some_and(|port| ports.contains(&port)))
+        };
+        self.ports_by_protocol().get(protocol).is_some_and(has_port)
+            && firewall.source_ranges.iter().all(is_listed)
+            && set(&firewall.target_tags) == set(self.tags)
+    }
+
     fn probe_port(&self) -> u16 {
         let lowest_tcp = || self.ports.iter().filter_map(|port| port.parse().ok()).min().unwrap();
         self.probe.map_or_else(lowest_tcp, |(port, _)| port)
@@ -230,7 +243,7 @@ impl Wish {
         }
         let found = self.parts::<Firewall>(cloud).into_iter().map(|firewall| {
             assert_eq!((&firewall.network, set(&firewall.target_tags)), (network, set(self.tags)));
-            assert!(!firewall.disabled);
+            assert!(!firewall.disabled && firewall.source_tags.is_empty());
             let allowed = firewall.allowed.iter();
             let ports = allowed
                 .map(|one| (one.protocol.clone(), Some(set(&one.ports)).filter(|ports| !ports.is_empty())));

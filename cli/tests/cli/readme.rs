@@ -19,7 +19,8 @@ cargo() {
 fn run_page(page: &str) -> Ran {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
     let page = std::fs::read_to_string(root.join(page)).unwrap().replace('\r', "");
-    let script: String = page.split("```sh\n").skip(1).map(|rest| rest.split("```").next().unwrap()).collect();
+    let script: String =
+        page.split("```sh\n").skip(1).map(|rest| rest.split("```").next().unwrap()).collect();
     let emulator = ["emulator", "--operation-delay", "0s", "--", "sh", "-ec", &format!("{CARGO}{script}")];
     run(lbaddr().current_dir(root).args(emulator))
 }
@@ -27,7 +28,10 @@ fn run_page(page: &str) -> Ran {
 #[test]
 fn the_readmes_commands_work() {
     let example = Path::new(LBADDR).with_file_name("examples/provision_ilb");
-    assert!(example.exists(), "`cargo test --workspace` builds the examples; or run `cargo build --workspace --examples`");
+    assert!(
+        example.exists(),
+        "`cargo test --workspace` builds the examples; or run `cargo build --workspace --examples`"
+    );
     let ran = run_page("README.md");
     for words in ["the IP stayed", "0 parts are left", "2 of 2 healthy", "released address orders"] {
         assert!(ran.ok().contains(words), "{words:?} is not in {ran:#?}");

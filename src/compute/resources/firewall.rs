@@ -16,6 +16,10 @@ resource! {
         /// Where the traffic may come from. Empty means anywhere.
         #[serde(deserialize_with = "super::wire::ranges")]
         source_ranges: Vec<IpNet>,
+        /// The tags of VMs that it also admits.
+        source_tags: Vec<String>,
+        /// The service accounts of VMs that it also admits.
+        source_service_accounts: Vec<String>,
         /// Where the traffic may be addressed to. Empty means any IP of the VM.
         #[serde(deserialize_with = "super::wire::ranges")]
         destination_ranges: Vec<IpNet>,

@@ -163,7 +163,9 @@ impl<'v, 'a> Pools<'v, 'a> {
                 inserts.push(steps.insert(None, wanted.clone(), &[delete]));
             } else {
                 let patch = Write::Patch(Update::backend_service(wanted));
-                self.service_steps.extend(steps.update(found, wanted, patch, &after));
+                let Some(step) = steps.update(found, wanted, patch, &after) else { continue };
+                steps.0[step].interrupts_traffic = wanted.backends.is_empty() && !found.backends.is_empty();
+                self.service_steps.push(step);
             }
         }
         self.service_steps.extend(&inserts);

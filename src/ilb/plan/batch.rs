@@ -15,17 +15,23 @@ type Planned = Result<Plan, Error>;
 
 /// Where two goals want the same name, IP or port, the earlier one gets it.
 pub(in crate::ilb) fn many(goals: &[Goal<'_>], inventory: &Inventory) -> Vec<Planned> {
+    let plans: Vec<Planned> = goals.iter().map(|goal| one(goal, inventory)).collect();
+    let doomed: HashSet<Link> = plans.iter().flatten().flat_map(Plan::deleted_addresses).cloned().collect();
     let mut names = HashSet::new();
     let mut claims: HashMap<(IpAddr, Option<Link>), Vec<ForwardingRule>> = HashMap::new();
-    let plan = |goal: &Goal<'_>| {
+    let check = |(goal, plan): (&Goal<'_>, Planned)| {
         let name = &goal.identity.name;
         if !names.insert(name.clone()) {
             return Err(Error::invalid("name", format!("load balancer {name} is in the batch twice")));
         }
-        let plan = one(goal, inventory)?;
+        let plan = plan?;
         for (ip, rule) in new_rules(&plan) {
+            let reservation = inventory.reservation_of(rule);
+            if let Some(address) = reservation.filter(|address| doomed.contains(&address.link)) {
+                return Err(Error::unusable(&address.link, "its own load balancer is giving it up"));
+            }
             let mut earlier = claims.get(&(ip, rule.subnetwork.clone())).into_iter().flatten();
-            if !inventory.reservation_of(rule).is_some_and(Address::is_shared) {
+            if !reservation.is_some_and(Address::is_shared) {
                 earlier.next().map_or(Ok(()), |other| Err(in_use(ip, &[other])))?;
             } else if let Some(other) = earlier.find(|other| overlap(rule, other)) {
                 return Err(Error::PortConflict { ip, rule: other.link.clone() });
@@ -36,7 +42,7 @@ pub(in crate::ilb) fn many(goals: &[Goal<'_>], inventory: &Inventory) -> Vec<Pla
         }
         Ok(plan)
     };
-    goals.iter().map(plan).collect()
+    goals.iter().zip(plans).map(check).collect()
 }
 
 fn new_rules(plan: &Plan) -> impl Iterator<Item = (IpAddr, &ForwardingRule)> {

@@ -7,7 +7,7 @@ use super::{
     backend::Pools,
     fields::diff,
     firewall::{Firewalls, Gate},
-    frontend::{self, Front, is_idle, serves_on, tenants},
+    frontend::{self, Front, is_abandoned, serves_on, tenants},
     health_check::{health_check, memory_after, memory_during, probed_port},
     rules::{Rules, family_of},
     steps::{StepId, Steps},
@@ -53,17 +53,20 @@ pub(super) fn plan(view: &View<'_>, spec: &Spec, subnet: &Link) -> Result<Plan, 
 
     let old_addresses = old_addresses(view, &fronts);
     let (abandoned, outgoing): (Vec<_>, Vec<_>) =
-        old_addresses.into_iter().partition(|old| is_idle(view, old) && !is_current(view, old));
-    let cleared: Vec<StepId> =
+        old_addresses.into_iter().partition(|old| is_abandoned(view, old));
+    let mut cleared: Vec<StepId> =
         abandoned.iter().map(|old| steps.delete(&old.link, noted.as_slice())).collect();
+    cleared.extend(rules.delete_surplus(steps));
     let reserved = reserve(view, spec, steps, &fronts, noted, &cleared);
-    if !is_gentle {
-        let loses_a_rule = |gate: &Gate| rules.going().any(|rule| family_of(rule) == gate.family);
-        firewalls.widen(steps, |gate| loses_a_rule(gate) || is_probed_anew(gate), &reserved);
-    }
+    // Nothing moves to a new IP before that is let in. A port edit does not wait, as the old ports may stay.
+    let loses_a_rule = |gate: &Gate| rules.going().any(|rule| family_of(rule) == gate.family);
+    let moves =
+        |gate: &Gate| fronts.iter().any(|front| front.family == gate.family && front.leaves().is_some());
+    let new_ip_admitted = firewalls.widen(steps, moves, &reserved);
+    firewalls.widen(steps, |gate| loses_a_rule(gate) || is_probed_anew(gate), &reserved);
 
     let backends_made = pools.prepare(steps, check_made.as_slice());
-    let mut ready = [reserved.as_slice(), &backends_made, noted.as_slice()].concat();
+    let mut ready = [reserved.as_slice(), &new_ip_admitted, &backends_made, noted.as_slice()].concat();
     rules.delete_displaced(steps, &ready);
     let mut vacated = rules.deletes(|_| true);
     let left_network = firewalls.leave_old_network(steps, &[vacated.as_slice(), &ready].concat());
@@ -79,7 +82,7 @@ pub(super) fn plan(view: &View<'_>, spec: &Spec, subnet: &Link) -> Result<Plan, 
         [rules.deletes(|rule| family_of(rule) == gate.family).as_slice(), &reserved, probe_moved.as_slice()]
             .concat()
     };
-    firewalls.finish(steps, &to_make, to_narrow, &rules.deletes(|_| true));
+    let firewalls_done = firewalls.finish(steps, &to_make, to_narrow, &rules.deletes(|_| true));
     pools.clean_up(steps, |service| {
         [rules.deletes(|rule| rule.backend_service.as_ref() == Some(&service.link)), left_network.clone()]
             .concat()
@@ -93,9 +96,11 @@ pub(super) fn plan(view: &View<'_>, spec: &Spec, subnet: &Link) -> Result<Plan, 
         Write::Patch(Update::health_check(&final_check)),
         &moved,
     ));
+    // Whoever gets an old IP next must not find it let in.
+    moved.extend(firewalls_done);
     for old in outgoing {
         let step = steps.delete(&old.link, &moved);
-        steps.flag_ip_change(step, is_current(view, old));
+        steps.flag_ip_change(step, view.is_current(old));
     }
 
     let dropped = FAMILIES.into_iter().filter(|family| fronts.iter().all(|front| front.family != *family));
@@ -114,12 +119,6 @@ fn old_addresses<'a>(view: &View<'a>, fronts: &[Front<'_>]) -> Vec<&'a Address> 
     let is_wanted =
         |own: &Address| fronts.iter().any(|front| !front.is_new && front.address.link == own.link);
     view.all::<Address>().filter(|own| !is_wanted(own) && tenants(view, own).is_empty()).collect()
-}
-
-fn is_current(view: &View<'_>, address: &Address) -> bool {
-    view.current(address.family())
-        .and_then(|current| current.address)
-        .is_some_and(|current| current.link == address.link)
 }
 
 /// Reserves and labels our addresses. Returns the reservations.

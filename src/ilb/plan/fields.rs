@@ -177,6 +177,8 @@ impl Fields for Opening {
         vec![
             ("ports", listed(allowed)),
             ("sourceRanges", sorted(source_ranges)),
+            ("sourceTags", sorted(&self.firewall.source_tags)),
+            ("sourceServiceAccounts", sorted(&self.firewall.source_service_accounts)),
             ("destinationRanges", sorted(destinations.chain(self.awaits.map(|_| NEW_IP.into())))),
             ("targetTags", sorted(target_tags)),
             ("disabled", flag(*disabled)),

@@ -105,7 +105,8 @@ impl<'a> Firewalls<'a> {
         let widen = |gate: &mut Gate| {
             let now = gate.now.as_mut()?;
             let both = union(&now.firewall, &gate.wanted);
-            gate.last_step = steps.update(now, &both, Write::Firewall(Box::new(both.clone())), after);
+            gate.last_step =
+                Some(steps.update(now, &both, Write::Firewall(Box::new(both.clone())), after)?);
             *now = both;
             gate.last_step
         };
@@ -116,14 +117,15 @@ impl<'a> Firewalls<'a> {
         self.in_old_network.iter().map(|firewall| steps.cut(&firewall.link, after)).collect()
     }
 
-    /// `to_make` gates inserts, `to_narrow` says what a patch waits for, and `to_delete` gates deletes.
+    /// `to_make` gates inserts, `to_narrow` says what a patch waits for, and `to_delete` gates deletes. Returns the steps.
     pub(super) fn finish(
         self,
         steps: &mut Steps,
         to_make: &[StepId],
         to_narrow: impl Fn(&Gate) -> Vec<StepId>,
         to_delete: &[StepId],
-    ) {
+    ) -> Vec<StepId> {
+        let first = steps.0.len();
         for gate in &self.gates {
             let write = Write::Firewall(Box::new(gate.wanted.clone()));
             match &gate.now {
@@ -149,6 +151,7 @@ impl<'a> Firewalls<'a> {
         for firewall in self.unwanted {
             steps.cut(&firewall.link, to_delete);
         }
+        (first..steps.0.len()).collect()
     }
 }
 
@@ -168,11 +171,13 @@ fn opening(view: &View<'_>, spec: &Spec, network: &Link, front: &Front<'_>, admi
     Opening { firewall, awaits: front.address.ip.is_none().then_some(front.family) }
 }
 
-/// `wanted`, with the ports and destinations of `old` as well.
+/// `wanted`, with the destinations of `old` as well, and its ports unless that would open them to others.
 fn union(old: &Firewall, wanted: &Opening) -> Opening {
     let mut both = wanted.clone();
-    let Firewall { allowed, destination_ranges, .. } = &mut both.firewall;
-    for old in &old.allowed {
+    let Firewall { allowed, destination_ranges, source_ranges, target_tags, .. } = &mut both.firewall;
+    let same_peers = BTreeSet::from_iter(&old.source_ranges) == BTreeSet::from_iter(&*source_ranges)
+        && BTreeSet::from_iter(&old.target_tags) == BTreeSet::from_iter(&*target_tags);
+    for old in old.allowed.iter().filter(|_| same_peers) {
         match allowed.iter_mut().find(|new| new.protocol == old.protocol) {
             Some(new) if new.ports.is_empty() || old.ports.is_empty() => new.ports.clear(),
             Some(new) => {

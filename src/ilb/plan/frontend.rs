@@ -4,12 +4,13 @@ use std::{collections::BTreeSet, net::IpAddr};
 
 use super::check_settled;
 use crate::{
-    address::{self, Holder, Marker, MarkerKind, Source, Target, check_users},
+    address::{self, Holder, Marker, Source, Target, check_users},
     compute::{Address, AddressType, ForwardingRule, IpFamily, Kind, Link, Subnetwork, User},
     ilb::{
         Error, Spec,
-        inventory::{Current, View, is_retained},
+        inventory::{Current, View},
         names::FAMILIES,
+        step::range_of,
     },
 };
 
@@ -145,43 +146,43 @@ fn find_existing<'a>(
 }
 
 fn free_name(view: &View<'_>, target: &Target, current: Option<Current<'_>>) -> Result<Link, Error> {
-    let mut refusal = None;
     for link in view.names.addresses(target.family) {
         let Some(taken) = view.inventory.get::<Address>(&link) else { return Ok(link) };
-        let is_current =
-            current.and_then(|current| current.address).is_some_and(|current| current.link == link);
-        if view.owns(&link) && !is_current && is_idle(view, taken) {
+        if view.owns(&link) && is_abandoned(view, taken) {
             return Ok(link);
         }
-        let holder = Holder::of(Marker::parse(&taken.description).as_ref());
-        let error = refusal.insert(Error::NotOurs { resource: link.clone(), holder });
         // Only a change of IP may step around a name. A new balancer would hide a mistake by doing so.
         if current.is_none() && !view.owns(&link) {
             if view.hold.is_some_and(|hold| hold.link == link) {
                 target.as_wanted().validate(taken, true)?;
             }
-            return Err(error.clone());
+            let holder = Holder::of(Marker::parse(&taken.description).as_ref());
+            return Err(Error::NotOurs { resource: link, holder });
         }
     }
-    Err(refusal.unwrap_or_else(|| Error::invalid("ip", "no name is free for its address")))
+    let reason =
+        "unfinished changes of IP have taken all its names; apply once with the current IP to free them";
+    Err(Error::unusable(&view.identity.link(Kind::Address), reason))
 }
 
-/// Whether an address of ours can be deleted without waiting for any forwarding rule.
-pub(super) fn is_idle(view: &View<'_>, address: &Address) -> bool {
-    !view.all::<ForwardingRule>().any(|rule| serves_on(rule, address)) && tenants(view, address).is_empty()
+/// Whether an address of ours can be deleted at once: nothing serves on it, lets it in or relies on it.
+pub(super) fn is_abandoned(view: &View<'_>, address: &Address) -> bool {
+    let is_let_in = |ip| view.firewalls().any(|firewall| firewall.destination_ranges.contains(&range_of(ip)));
+    !view.is_current(address)
+        && !view.all::<ForwardingRule>().any(|rule| serves_on(rule, address))
+        && !address.ip.is_some_and(is_let_in)
+        && tenants(view, address).is_empty()
 }
 
-/// Other people's forwarding rules that rely on an address of ours, which must then stay.
+/// What relies on an address of ours, which must then stay: other people's forwarding rules, or the health
+/// checks of balancers that are in an edit and have no rule.
 pub(crate) fn tenants(view: &View<'_>, address: &Address) -> Vec<User> {
-    let is_balancers = |rule: &Link| {
-        let marker = view.inventory.resource(rule).and_then(|rule| Marker::parse(rule.description()));
-        view.inventory.unread.contains_key(rule)
-            || marker.is_some_and(|marker| marker.kind() == Some(&MarkerKind::Ilb))
-    };
-    // A stranger on an unshared address had the IP first: an insert promoted it, and died before the undo.
-    let relies =
-        |rule: &Link| !view.owns(rule) && (address.is_shared() || is_retained(address) || is_balancers(rule));
-    address.users.iter().filter(|user| user.as_rule().is_some_and(relies)).cloned().collect()
+    let is_theirs = |link: &&Link| !view.owns(link);
+    let mut tenants: Vec<&Link> = address.users.iter().filter_map(User::as_rule).filter(is_theirs).collect();
+    if tenants.is_empty() {
+        tenants.extend(view.inventory.borrowers_of(address).iter().filter(is_theirs));
+    }
+    tenants.into_iter().cloned().map(User::Resource).collect()
 }
 
 /// Refuses an IP that others are using, as if an insert had found that out.

@@ -41,7 +41,7 @@ pub(super) enum Aim<'a> {
     Gone(Retention),
 }
 
-pub(super) fn one(goal: &Goal<'_>, inventory: &Inventory) -> Result<Plan, Error> {
+fn one(goal: &Goal<'_>, inventory: &Inventory) -> Result<Plan, Error> {
     let view = inventory.view(&goal.identity);
     view.all::<Address>().try_for_each(check_settled)?;
     match &goal.aim {

@@ -21,6 +21,8 @@ pub(super) struct Rules<'a> {
     /// As they are, and as they should be.
     kept: Vec<(&'a ForwardingRule, ForwardingRule)>,
     made: Vec<ForwardingRule>,
+    /// Those that keep an IP from being reserved again: it can be promoted only under one rule.
+    surplus: Vec<&'a ForwardingRule>,
     /// Those that are in the way of the new ones.
     displaced: Vec<&'a ForwardingRule>,
     /// Those that can serve until the new ones do.
@@ -35,8 +37,9 @@ impl<'a> Rules<'a> {
         subnet: &Subnetwork,
         fronts: &[Front<'_>],
     ) -> Result<Self, Error> {
-        let (mut kept, mut made) = (Vec::new(), Vec::new());
+        let (mut kept, mut made, mut surplus) = (Vec::new(), Vec::new(), Vec::new());
         for front in fronts {
+            surplus.extend(find_surplus(view, spec, front)?);
             let made_before = made.len();
             for protocol in spec.ports.protocols() {
                 let wanted = rule(view, spec, subnet, front, protocol);
@@ -55,18 +58,23 @@ impl<'a> Rules<'a> {
         };
         let going =
             view.all::<ForwardingRule>().filter(|old| kept.iter().all(|(kept, _)| kept.link != old.link));
-        let (displaced, outgoing) = going.partition(is_in_the_way);
-        Ok(Self { kept, made, displaced, outgoing, deletes: Vec::new() })
+        let (displaced, outgoing) = going.filter(|old| !surplus.contains(old)).partition(is_in_the_way);
+        Ok(Self { kept, made, surplus, displaced, outgoing, deletes: Vec::new() })
     }
 
     /// The rules that the plan deletes.
     pub(super) fn going(&self) -> impl Iterator<Item = &'a ForwardingRule> {
-        self.displaced.iter().chain(&self.outgoing).copied()
+        self.surplus.iter().chain(&self.displaced).chain(&self.outgoing).copied()
     }
 
     /// The steps, so far, that delete the rules that `matches`.
     pub(super) fn deletes(&self, matches: impl Fn(&ForwardingRule) -> bool) -> Vec<StepId> {
         self.deletes.iter().filter(|(rule, _)| matches(rule)).map(|(_, step)| *step).collect()
+    }
+
+    pub(super) fn delete_surplus(&mut self, steps: &mut Steps) -> Vec<StepId> {
+        self.deletes.extend(self.surplus.iter().map(|rule| (*rule, steps.cut(&rule.link, &[]))));
+        self.deletes(|_| true)
     }
 
     pub(super) fn delete_displaced(&mut self, steps: &mut Steps, after: &[StepId]) {
@@ -124,6 +132,26 @@ fn rule(
     rule.allow_global_access = spec.global_access;
     rule.labels = spec.labels.clone();
     rule
+}
+
+fn find_surplus<'a>(
+    view: &View<'a>,
+    spec: &Spec,
+    front: &Front<'_>,
+) -> Result<Option<&'a ForwardingRule>, Error> {
+    let on_ip = || view.all::<ForwardingRule>().filter(|rule| serves_on(rule, &front.address));
+    if !front.is_new || on_ip().count() < 2 {
+        return Ok(None);
+    }
+    let is_wanted = |rule: &ForwardingRule| {
+        spec.ports.protocols().any(|protocol| rule.protocol == Some(protocol.in_api()))
+    };
+    let reason = "it was deleted, and an IP that two rules use cannot be reserved again; \
+                  leave out one protocol to keep the IP, or ask for another IP to keep both";
+    on_ip()
+        .find(|rule| !is_wanted(rule))
+        .map(Some)
+        .ok_or_else(|| Error::unusable(&front.address.link, reason))
 }
 
 fn can_be_patched(found: &ForwardingRule, wanted: &ForwardingRule) -> bool {

@@ -37,7 +37,7 @@ pub(crate) fn plan(view: &View<'_>, retention: Retention) -> Result<Plan, Error>
     }
 
     for address in view.all::<Address>() {
-        let is_current = view.current(address.family()).is_some_and(|current| Some(current.ip) == address.ip);
+        let is_current = view.is_current(address);
         let users = tenants(view, address);
         if is_current
             && (retention == Retention::Keep || retention == Retention::ByLabel && is_retained(address))
