@@ -11,6 +11,7 @@ mod ilb;
 mod loopback;
 mod range;
 mod range_etcd;
+mod readme;
 mod service;
 mod service_parity;
 mod settings;
