@@ -217,6 +217,8 @@ impl Project {
                 if let Some((gone, maker)) =
                     resources.iter().find(|(any, _)| cloud.remove(any.link()).is_ok())
                 {
+                    // A second loss can leave a smaller balancer that is whole, such as one without its TCP side.
+                    self.broken.remove(maker);
                     // Only the spec knows whether each family should have a firewall rule for traffic.
                     let may_be_meant = gone.link().name().as_str().contains("-fw");
                     if self.whole.remove(maker) && *gone.link().kind() != Kind::Address && !may_be_meant {
