@@ -4,6 +4,7 @@ mod address;
 mod audit;
 mod child;
 mod cloud;
+mod controller;
 mod emulator;
 mod expected;
 mod failure;
@@ -63,6 +64,8 @@ enum Command {
     /// Give Kubernetes Services their cluster IPs and node ports, without a cluster
     #[command(subcommand)]
     Service(service::Command),
+    /// Give a Kubernetes cluster's Services internal load balancers, until interrupted
+    Controller(controller::ControllerArgs),
     /// Serve a fake Compute Engine on loopback, for COMMAND or until interrupted
     Emulator(emulator::EmulatorArgs),
     /// Print a completion script for a shell
@@ -82,7 +85,8 @@ async fn main() -> ExitCode {
 }
 
 async fn run(command: Command, options: &Options) -> Outcome {
-    output::start_logging(options, tracing::Level::WARN);
+    let is_daemon = matches!(command, Command::Controller(_));
+    output::start_logging(options, if is_daemon { tracing::Level::INFO } else { tracing::Level::WARN });
     match command {
         Command::Hold(command) => bounded(options, command.run(options)).await,
         Command::Release(command) => bounded(options, command.run(options)).await,
@@ -92,6 +96,7 @@ async fn run(command: Command, options: &Options) -> Outcome {
         Command::Sweep(command) => bounded(options, command.run(options)).await,
         Command::Range(command) => bounded_with(options, command.if_cut_off(), command.run(options)).await,
         Command::Service(command) => bounded(options, command.run(options)).await,
+        Command::Controller(args) => controller::run(args, options).await,
         Command::Emulator(args) => emulator::run(args, options).await,
         Command::Completions { shell } => bounded(options, async { completions(shell) }).await,
     }

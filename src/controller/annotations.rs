@@ -8,6 +8,14 @@ pub(super) type Keys = &'static [&'static str];
 
 pub(super) const TYPE: Keys =
     &["networking.gke.io/load-balancer-type", "cloud.google.com/load-balancer-type"];
+pub(super) const GLOBAL_ACCESS: Keys = &["networking.gke.io/internal-load-balancer-allow-global-access"];
+pub(super) const SUBNET: Keys =
+    &["networking.gke.io/load-balancer-subnet", "networking.gke.io/internal-load-balancer-subnet"];
+pub(super) const ADDRESSES: Keys = &["networking.gke.io/load-balancer-ip-addresses"];
+pub(super) const SOURCE_RANGES: Keys = &["service.beta.kubernetes.io/load-balancer-source-ranges"];
+pub(super) const RETAIN: Keys = &["lbaddr/retain-address"];
+
+const HONOURED: [Keys; 6] = [TYPE, GLOBAL_ACCESS, SUBNET, ADDRESSES, SOURCE_RANGES, RETAIN];
 
 /// The key that is present, and its value.
 pub(super) fn find(service: &Service, keys: Keys) -> Option<(&'static str, &str)> {
@@ -16,4 +24,13 @@ pub(super) fn find(service: &Service, keys: Keys) -> Option<(&'static str, &str)
 
 pub(super) fn says_internal(value: &str) -> bool {
     matches!(value, "Internal" | "internal")
+}
+
+/// Whether whoever wrote this key expects a load balancer's controller to act on it.
+pub(super) fn is_addressed_to_us(key: &str) -> bool {
+    is_honoured(key) || key.starts_with("lbaddr/") || key.starts_with("networking.gke.io/")
+}
+
+pub(super) fn is_honoured(key: &str) -> bool {
+    HONOURED.iter().any(|keys| keys.contains(&key))
 }

@@ -31,6 +31,10 @@ pub enum Error {
 }
 
 impl Error {
+    pub(super) fn has_status(&self, code: u16) -> bool {
+        matches!(self, Self::Kubernetes { status, .. } if *status == Some(code))
+    }
+
     pub(super) fn invalid(what: impl ToString, reason: impl ToString) -> Self {
         Self::Invalid { what: what.to_string(), reason: reason.to_string() }
     }

@@ -1,5 +1,9 @@
 //! Which Service, and what its load balancer is called.
 
+use std::fmt;
+
+use kube::ResourceExt;
+
 use crate::{
     address::{Owner, short_hash},
     compute::{ParseError, ResourceName},
@@ -9,6 +13,29 @@ use crate::{
 const HASH_BYTES: usize = 5;
 /// Listings are narrowed by the start of a name, so that must reach into the Service's own.
 const LONGEST_NAMESPACE: usize = 20;
+
+/// An object's namespace, if it has one, and its name.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) struct Key {
+    pub namespace: String,
+    pub name: String,
+}
+
+impl Key {
+    pub(super) fn of(object: &impl ResourceExt) -> Self {
+        Self { namespace: object.namespace().unwrap_or_default(), name: object.name_any() }
+    }
+
+    pub(super) fn balancer(&self, owner: &Owner) -> Result<Id, ParseError> {
+        balancer_id(owner, &self.namespace, &self.name)
+    }
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.namespace, self.name)
+    }
+}
 
 /// The load balancer that `owner`'s controller makes for a Service. This never changes between releases.
 ///

@@ -19,17 +19,27 @@ pub(super) async fn read_lease(leases: &Api<Lease>) -> Result<Option<Lease>, Err
     call(format!("read Lease {NAMESPACE}/{LEASE}"), leases.get_opt(LEASE)).await
 }
 
-pub(super) fn recorded_on(lease: &Lease) -> Result<Option<Owner>, Error> {
+fn recorded_on(lease: &Lease) -> Result<Option<Owner>, Error> {
     let recorded = lease.annotations().get(OWNER_ANNOTATION).map(|owner| owner.parse()).transpose();
     recorded
         .map_err(|error| Error::invalid(format!("{OWNER_ANNOTATION} on Lease {NAMESPACE}/{LEASE}"), error))
 }
 
-/// The owner that the Lease records, or else the UID of `kube-system`.
-pub(super) async fn of_cluster(client: &Client) -> Result<Owner, Error> {
-    if let Some(lease) = read_lease(&leases(client)).await?
-        && let Some(recorded) = recorded_on(&lease)?
-    {
+/// Fails if the Lease records another owner.
+pub(super) fn check(lease: &Lease, named: &Owner) -> Result<(), Error> {
+    match recorded_on(lease)? {
+        Some(recorded) if recorded != *named => Err(Error::OwnerChanged { recorded, named: named.clone() }),
+        _ => Ok(()),
+    }
+}
+
+/// The owner that is named; else the one that the Lease records; else the UID of `kube-system`.
+pub(super) async fn of_cluster(client: &Client, named: Option<&Owner>) -> Result<Owner, Error> {
+    let lease = read_lease(&leases(client)).await?.unwrap_or_default();
+    if let Some(named) = named {
+        return check(&lease, named).map(|()| named.clone());
+    }
+    if let Some(recorded) = recorded_on(&lease)? {
         return Ok(recorded);
     }
     let namespaces = Api::<Namespace>::all(client.clone());

@@ -8,6 +8,42 @@ use super::annotations::{self, TYPE, says_internal};
 pub(super) const CLASS: &str = "lbaddr/internal";
 pub(super) const FINALIZER: &str = "lbaddr/load-balancer";
 
+/// What the controller has to do with a Service.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Role {
+    Serve,
+    /// It has our finalizer, and is being deleted or no longer asks for us.
+    Leave,
+    /// It asks for an internal load balancer, but a stock controller has it or may take it.
+    HandsOff,
+    Unrelated,
+}
+
+impl Role {
+    /// A Service with our finalizer stays ours without `serve_annotated`: a forgotten flag deletes nothing.
+    pub(super) fn of(service: &Service, serve_annotated: bool) -> Self {
+        match (asks_for_us(service), is_claimed(service)) {
+            (false, true) => Self::Leave,
+            (false, false) => Self::Unrelated,
+            (true, _) if stock_finalizer(service).is_some() => Self::HandsOff,
+            (true, false) if class(service).is_none() && !serve_annotated => Self::HandsOff,
+            (true, _) => Self::Serve,
+        }
+    }
+}
+
+fn asks_for_us(service: &Service) -> bool {
+    // A typo in the annotation of a served Service earns a warning, and does not cost its IP.
+    let is_misspelt = || {
+        is_claimed(service)
+            && annotations::find(service, TYPE)
+                .is_some_and(|(_, value)| !value.eq_ignore_ascii_case("external"))
+    };
+    service.spec.as_ref().is_some_and(|spec| spec.type_.as_deref() == Some("LoadBalancer"))
+        && service.metadata.deletion_timestamp.is_none()
+        && class(service).map_or_else(|| is_annotated(service) || is_misspelt(), |class| class == CLASS)
+}
+
 /// Whether it has our finalizer, and so may have parts in the cloud.
 pub(super) fn is_claimed(service: &Service) -> bool {
     service.finalizers().iter().any(|finalizer| finalizer == FINALIZER)
@@ -18,10 +54,77 @@ pub(super) fn may_be_ours(service: &Service) -> bool {
     is_claimed(service) || class(service).map_or_else(|| is_annotated(service), |class| class == CLASS)
 }
 
+/// Whether the IPs in its status may be another controller's.
+pub(super) fn has_another_controller(service: &Service) -> bool {
+    stock_finalizer(service).is_some() || class(service).is_some_and(|class| class != CLASS)
+}
+
+/// The stock finalizer that keeps us from a Service that names our class or has our finalizer.
+pub(super) fn rival_finalizer(service: &Service) -> Option<&str> {
+    stock_finalizer(service).filter(|_| is_claimed(service) || class(service) == Some(CLASS))
+}
+
+fn stock_finalizer(service: &Service) -> Option<&str> {
+    service.finalizers().iter().map(String::as_str).find(|finalizer| {
+        finalizer.starts_with("gke.networking.io/l4-")
+            || *finalizer == "service.kubernetes.io/load-balancer-cleanup"
+    })
+}
+
 fn class(service: &Service) -> Option<&str> {
     service.spec.as_ref()?.load_balancer_class.as_deref()
 }
 
 fn is_annotated(service: &Service) -> bool {
     annotations::find(service, TYPE).is_some_and(|(_, value)| says_internal(value))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::{Role::*, *};
+    use crate::controller::samples::service;
+
+    #[test]
+    fn class_annotation_and_finalizers_decide_the_role() {
+        let (stock, cleanup) = ("gke.networking.io/l4-ilb-v2", "service.kubernetes.io/load-balancer-cleanup");
+        for (class, annotation, finalizers, without_flag, with_flag, may_stay) in [
+            (Some(CLASS), None, vec![], Serve, Serve, true),
+            (Some(CLASS), None, vec!["example.com/backup"], Serve, Serve, true),
+            (Some(CLASS), None, vec![stock], HandsOff, HandsOff, true),
+            (Some("example.com/lb"), Some("Internal"), vec![], Unrelated, Unrelated, false),
+            (Some("example.com/lb"), None, vec![FINALIZER], Leave, Leave, true),
+            (None, None, vec![], Unrelated, Unrelated, false),
+            (None, None, vec![FINALIZER], Leave, Leave, true),
+            (None, Some("Internal"), vec![], HandsOff, Serve, true),
+            (None, Some("internal"), vec![FINALIZER], Serve, Serve, true),
+            (None, Some("Internal"), vec![cleanup], HandsOff, HandsOff, true),
+            (None, Some("Internal"), vec![FINALIZER, stock], HandsOff, HandsOff, true),
+            (None, Some("Intrenal"), vec![], Unrelated, Unrelated, false),
+            (None, Some("Intrenal"), vec![FINALIZER], Serve, Serve, true),
+            (None, Some("External"), vec![FINALIZER], Leave, Leave, true),
+        ] {
+            for key in TYPE {
+                let service = service(json!({
+                    "metadata": {"finalizers": finalizers, "annotations": annotation.map(|value| json!({*key: value}))},
+                    "spec": {"loadBalancerClass": class},
+                }));
+                let found = (Role::of(&service, false), Role::of(&service, true), may_be_ours(&service));
+                assert_eq!(
+                    found,
+                    (without_flag, with_flag, may_stay),
+                    "{class:?} {annotation:?} {finalizers:?}"
+                );
+            }
+        }
+    }
+
+    #[test]
+    fn a_service_is_left_when_it_is_deleted_or_changes_its_type() {
+        let deleted =
+            json!({"metadata": {"finalizers": [FINALIZER], "deletionTimestamp": "2026-01-01T00:00:00Z"}});
+        let retyped = json!({"metadata": {"finalizers": [FINALIZER]}, "spec": {"type": "ClusterIP"}});
+        assert_eq!([deleted, retyped].map(|changes| Role::of(&service(changes), false)), [Leave; 2]);
+    }
 }

@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 
 use k8s_openapi::api::core::v1::Service;
-use kube::{Api, Client, ResourceExt, api::ListParams};
+use kube::{Api, Client, api::ListParams};
 
-use super::{Error, api::call, balancer_id, owner, role::may_be_ours};
+use super::{Error, api::call, key::Key, owner, role::may_be_ours};
 use crate::{address::Owner, ilb::Id};
 
 const PAGE_SIZE: u32 = 500;
@@ -33,13 +33,13 @@ pub struct Survey {
 /// # Errors
 /// If any read fails. A partial listing is never returned.
 pub async fn survey(client: &Client) -> Result<Survey, Error> {
-    let owner = owner::of_cluster(client).await?;
+    let owner = owner::of_cluster(client, None).await?;
     let services = Api::<Service>::all(client.clone());
     let (mut balancers, mut params) = (BTreeSet::new(), ListParams::default().limit(PAGE_SIZE));
     loop {
         let page = call("list the cluster's Services", services.list(&params)).await?;
         for service in page.items.iter().filter(|service| may_be_ours(service)) {
-            let id = balancer_id(&owner, &service.namespace().unwrap_or_default(), &service.name_any());
+            let id = Key::of(service).balancer(&owner);
             balancers.insert(id.map_err(|error| Error::invalid("a Service's name", error))?);
         }
         params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());

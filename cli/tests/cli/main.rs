@@ -3,6 +3,8 @@
 mod audit;
 mod audit_interop;
 mod cloud;
+#[cfg(unix)]
+mod controller;
 mod emulator;
 mod emulator_interop;
 mod google_tools;

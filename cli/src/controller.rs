@@ -1,0 +1,75 @@
+//! `lbaddr controller`: serves a cluster's Services until it is stopped.
+
+use std::{net::SocketAddr, path::PathBuf, process::ExitCode, time::Duration};
+
+use clap::Args;
+use lbaddr::{
+    compute::{ResourceName, SubnetRef},
+    controller::{Controller, ControllerBuilder},
+};
+
+use crate::{
+    child::Signals,
+    failure::{Failure, Outcome},
+    kubeconfig,
+    options::Options,
+};
+
+#[derive(Args)]
+pub(crate) struct ControllerArgs {
+    /// The cluster [default: $KUBECONFIG, ~/.kube/config, the pod's service account]
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+
+    /// The subnet of a new load balancer whose Service names none [default: default]
+    #[arg(long)]
+    subnet: Option<SubnetRef>,
+
+    /// Also serve Services with GKE's internal annotation and no class; the stock controller must be off
+    #[arg(long)]
+    serve_annotated: bool,
+
+    /// A network tag of the Nodes, for firewall rules; may be repeated [default: every VM]
+    #[arg(long, value_name = "TAG", value_delimiter = ',')]
+    node_tag: Vec<ResourceName>,
+
+    /// Leave firewall rules to the network's administrator, and delete those made earlier
+    #[arg(long, conflicts_with = "node_tag")]
+    no_firewall: bool,
+
+    /// How many Services are synced at once
+    #[arg(long, default_value_t = 64, value_name = "N")]
+    workers: usize,
+
+    /// The pause between checks of the cloud for drift
+    #[arg(long, default_value = "10m", value_name = "DURATION", value_parser = humantime::parse_duration)]
+    resync_period: Duration,
+
+    /// How long replicas wait for a silent leader
+    #[arg(long, default_value = "15s", value_name = "DURATION", value_parser = humantime::parse_duration)]
+    lease_duration: Duration,
+
+    /// Where to serve /healthz, /readyz and /metrics
+    #[arg(long, default_value = "127.0.0.1:8080", value_name = "ADDR")]
+    listen: SocketAddr,
+}
+
+pub(crate) async fn run(args: ControllerArgs, options: &Options) -> Outcome {
+    let mut signals =
+        Signals::catch().map_err(|error| Failure::failed(format!("cannot catch signals: {error}")))?;
+    let (region, owner) = (options.cloud.region()?, options.cloud.named_owner()?);
+    let cluster = kubeconfig::client(args.kubeconfig.as_deref()).await?;
+    let mut controller = Controller::builder(cluster, options.cloud.client()?, region)
+        .serve_annotated(args.serve_annotated)
+        .manage_firewall(!args.no_firewall)
+        .workers(args.workers)
+        .sync_timeout(options.timeout)
+        .resync_period(args.resync_period)
+        .lease_duration(args.lease_duration)
+        .listen(args.listen);
+    controller = owner.into_iter().fold(controller, ControllerBuilder::owner);
+    controller = args.subnet.into_iter().fold(controller, ControllerBuilder::default_subnet);
+    controller = args.node_tag.into_iter().fold(controller, ControllerBuilder::node_tag);
+    controller.build()?.run(async { _ = signals.next().await }).await?;
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,133 @@
+//! Restarts, drift, and failures that last.
+
+use std::time::Duration;
+
+use lbaddr::compute::{Address, Firewall, ForwardingRule, Kind};
+use lbaddr_fakes::{Fault, Verb, sample};
+use serde_json::json;
+
+use super::{
+    ip,
+    rig::{Rig, eventually},
+};
+use crate::support::run;
+
+#[test]
+#[ignore = "needs kube-apiserver; run scripts/interop"]
+fn a_restart_writes_nothing_and_a_resync_repairs_drift() {
+    let rig = Rig::start(&[]);
+    let names = Vec::from_iter((0..12).map(|number| format!("web-{number}")));
+    names.iter().for_each(|name| rig.create(name, json!({})));
+    let replica = rig.replica(&["--owner=prod-1"]);
+    replica.wait_for_metric(r#"syncs_total{outcome="served"}"#, 12.0);
+    replica.stop();
+
+    a_restart_makes_no_cloud_write_and_no_status_write(&rig, &names);
+    the_recorded_owner_holds_for_later_starts_and_for_a_survey(&rig, &names);
+    a_missing_or_stale_status_is_mended_from_the_shared_listing(&rig);
+
+    let _replica = rig.replica(&["--resync-period=1s"]);
+    let firewall = rig.parts_of::<Firewall>("web-3").remove(0).link;
+    rig.cloud.remove(&firewall).unwrap();
+    eventually(|| rig.cloud.find::<Firewall>(&firewall), Option::is_some);
+    an_ip_that_vanished_is_taken_again_or_reported(&rig);
+}
+
+fn a_restart_makes_no_cloud_write_and_no_status_write(rig: &Rig, names: &[String]) {
+    let shown = || Vec::from_iter(names.iter().map(|name| rig.get(name)));
+    let before = shown();
+    rig.cloud.clear_calls();
+    let replica = rig.replica(&[]);
+    replica.wait_for_metric("resyncs_total", 1.0);
+    assert_eq!(replica.metric("addresses_held"), 12.0);
+    replica.stop();
+    assert_eq!((rig.cloud.writes(), shown()), (vec![], before));
+
+    // One listing of each of six kinds, the subnet, and each Service's three groups.
+    let count = |verb| rig.cloud.calls().iter().filter(|call| call.verb == verb).count();
+    assert_eq!([Verb::List, Verb::Get, Verb::ListEndpoints].map(count), [6, 1, 3 * names.len()]);
+}
+
+fn the_recorded_owner_holds_for_later_starts_and_for_a_survey(rig: &Rig, names: &[String]) {
+    run(&mut rig.command(&["--owner=prod-2", "--listen=127.0.0.1:0"]))
+        .fails(1, &["owner prod-1, not prod-2"]);
+
+    let survey = rig.runtime.block_on(lbaddr::controller::survey(&rig.client)).unwrap();
+    let mut made =
+        Vec::from_iter(rig.cloud.all::<Address>().iter().map(|address| address.link.name().clone()));
+    made.sort();
+    assert_eq!((survey.owner.as_str(), made.len()), ("prod-1", names.len()));
+    assert!(survey.balancers.iter().map(|id| id.name()).eq(&made), "{survey:?}");
+}
+
+fn a_missing_or_stale_status_is_mended_from_the_shared_listing(rig: &Rig) {
+    let before = ["web-0", "web-1"].map(|name| (name, rig.served(name)));
+    rig.patch_status("web-0", json!({"loadBalancer": {"ingress": null}, "conditions": null}));
+    rig.patch_status("web-1", json!({"loadBalancer": {"ingress": [{"ip": "10.128.9.9"}]}}));
+    rig.cloud.clear_calls();
+    let replica = rig.replica(&[]);
+    for (name, ip) in before {
+        rig.wait(name, |shown| shown.ips == [ip] && shown.reason == "Serving");
+    }
+    replica.stop();
+    let listings = rig.cloud.calls().iter().filter(|call| call.verb == Verb::List).count();
+    assert_eq!((rig.cloud.writes(), listings), (vec![], 6));
+}
+
+fn an_ip_that_vanished_is_taken_again_or_reported(rig: &Rig) {
+    rig.create("dns", json!({"spec": {"loadBalancerIP": "10.128.0.40"}}));
+    rig.served("dns");
+    rig.patch("dns", json!({"spec": {"loadBalancerIP": null}}));
+    let wipe = |then: &dyn Fn()| {
+        // Or a resync could repair the first delete before the second.
+        rig.cloud.deny(rig.cloud.region().project(), Kind::ForwardingRule, &[Verb::Insert]);
+        rig.cloud.deny(rig.cloud.region().project(), Kind::Address, &[Verb::Insert]);
+        rig.cloud.remove(&rig.parts_of::<ForwardingRule>("dns")[0].link).unwrap();
+        rig.cloud.remove(&rig.parts_of::<Address>("dns")[0].link).unwrap();
+        then();
+        rig.cloud.allow_all();
+    };
+    wipe(&|| {});
+    rig.wait_for_rule("dns", ip("10.128.0.40"), 80);
+
+    let squatter = sample::vm("squatter", Some("10.128.0.40"));
+    wipe(&|| drop(rig.cloud.add(squatter.clone()).unwrap()));
+    let shown = rig.wait("dns", |shown| shown.reason == "AddressUnavailable");
+    assert!(shown.ips == [ip("10.128.0.40")] && shown.message.contains("squatter"), "{shown:?}");
+    assert!(rig.events("dns").contains("Warning SyncLoadBalancerFailed 10.128.0.40 is in use"));
+    assert_eq!(rig.parts_of::<ForwardingRule>("dns"), []);
+
+    rig.cloud.remove(&squatter.link).unwrap();
+    assert_eq!(rig.served("dns"), ip("10.128.0.40"));
+}
+
+#[test]
+#[ignore = "needs kube-apiserver; run scripts/interop"]
+fn services_whose_calls_hang_back_off_and_starve_no_other() {
+    let rig = Rig::start(&[]);
+    let is_stuck = |call: &lbaddr_fakes::Call| {
+        call.is(Verb::Insert, Kind::Address)
+            && call.link.as_ref().is_some_and(|link| link.name().as_str().contains("stuck"))
+    };
+    rig.cloud.fail_when(is_stuck, Fault::Hang);
+    let replica = rig.replica(&["--workers=2", "--timeout=2s"]);
+    rig.create("stuck-1", json!({}));
+    rig.create("stuck-2", json!({}));
+    rig.wait("stuck-2", |shown| shown.reason == "TimedOut");
+    rig.create("fine", json!({}));
+    rig.served("fine");
+
+    let attempts = || {
+        let is_first = |call: &_| is_stuck(call) && call.to_string().contains("stuck-1");
+        Vec::from_iter(rig.cloud.calls().into_iter().filter(is_first).map(|call| call.at))
+    };
+    let attempts = eventually(attempts, |attempts| attempts.len() >= 3);
+    assert!(attempts[2] - attempts[1] >= Duration::from_secs(2), "{attempts:?}");
+    assert!(
+        replica.metric(r#"syncs_total{outcome="failed"}"#) >= 3.0
+            && replica.metric("services_failing") >= 2.0
+    );
+
+    rig.cloud.clear_faults();
+    assert_ne!(rig.served("stuck-1"), rig.served("stuck-2"));
+}

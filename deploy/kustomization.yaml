@@ -1,0 +1,19 @@
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources:
+  - rbac.yaml
+  - deployment.yaml
+# Build deploy/Dockerfile, push it, and name it here.
+images:
+  - name: lbaddr
+    newName: lbaddr
+    newTag: 0.1.0
+# A change here rolls the pods.
+configMapGenerator:
+  - name: lbaddr-controller
+    namespace: kube-system
+    literals:
+      - CLOUDSDK_CORE_PROJECT=
+      - CLOUDSDK_COMPUTE_REGION=
+      # Set it before the first start, to keep IPs across a rebuild of the cluster.
+      - LBADDR_OWNER=

@@ -1,0 +1,113 @@
+//! The controller's settings.
+
+use std::{net::SocketAddr, ops::RangeInclusive, time::Duration};
+
+use super::{Controller, Error};
+use crate::{
+    address::Owner,
+    compute::{ResourceName, SubnetRef},
+    ilb::{Backends, Port, Spec, SpecBuilder},
+};
+
+const LEASE_SECONDS: RangeInclusive<u64> = 1..=3600;
+
+/// The settings of a [`Controller`].
+#[derive(Debug)]
+#[must_use]
+pub struct ControllerBuilder(pub(super) Controller);
+
+impl ControllerBuilder {
+    /// The installation that owns the load balancers. The default is the one that the Lease records, or else
+    /// the UID of `kube-system`. Name one to keep IPs across a rebuild of the cluster.
+    pub fn owner(mut self, owner: Owner) -> Self {
+        self.0.owner = Some(owner);
+        self
+    }
+
+    /// The subnet of a new load balancer whose Service names none. The default is `default`.
+    pub fn default_subnet(mut self, subnet: SubnetRef) -> Self {
+        self.0.settings.subnet = Some(subnet);
+        self
+    }
+
+    /// Also serves Services with GKE's internal annotation and no class. Only for a cluster whose stock service
+    /// controller is off.
+    pub fn serve_annotated(mut self, serve: bool) -> Self {
+        self.0.settings.serve_annotated = serve;
+        self
+    }
+
+    /// Adds a network tag of the Nodes. With none, firewall rules apply to every VM of the network.
+    pub fn node_tag(mut self, tag: ResourceName) -> Self {
+        self.0.settings.node_tags.push(tag);
+        self
+    }
+
+    /// Whether to have firewall rules for traffic and probes. The default is yes; no deletes those that exist.
+    pub fn manage_firewall(mut self, manage: bool) -> Self {
+        self.0.settings.manage_firewall = manage;
+        self
+    }
+
+    /// How many Services are synced at once. The default is 64.
+    pub fn workers(mut self, workers: usize) -> Self {
+        self.0.workers = workers;
+        self
+    }
+
+    /// How long a sync may wait for the cloud. The default is 10 minutes.
+    pub fn sync_timeout(mut self, timeout: Duration) -> Self {
+        self.0.sync_timeout = timeout;
+        self
+    }
+
+    /// The pause between checks for drift, and the longest before a retry if under 5 minutes. Each check costs
+    /// one listing of each kind, and one read for each endpoint group. The default is 10 minutes.
+    pub fn resync_period(mut self, period: Duration) -> Self {
+        self.0.resync_period = period;
+        self
+    }
+
+    /// How long replicas wait for a silent leader, from a second to an hour. A leader that cannot renew stops
+    /// after two thirds of it. The default is 15 seconds.
+    pub fn lease_duration(mut self, duration: Duration) -> Self {
+        self.0.lease_duration = duration;
+        self
+    }
+
+    /// Serves `/healthz`, `/readyz` and `/metrics` there, to anyone. By default nothing listens.
+    pub fn listen(mut self, address: SocketAddr) -> Self {
+        self.0.listen = Some(address);
+        self
+    }
+
+    /// Checks the settings, and sends nothing.
+    ///
+    /// # Errors
+    /// [`Error::Invalid`], naming the setting.
+    pub fn build(self) -> Result<Controller, Error> {
+        let Controller { settings, workers, sync_timeout, resync_period, lease_duration, .. } = &self.0;
+        for (is_wrong, setting, rule) in [
+            (*workers == 0, "workers", "there must be at least one"),
+            (sync_timeout.is_zero(), "timeout", "it must be more than zero"),
+            (resync_period.as_secs() == 0, "resync period", "it must be at least a second"),
+            (
+                !LEASE_SECONDS.contains(&lease_duration.as_secs()),
+                "lease duration",
+                "it must be from 1s to 1h",
+            ),
+        ] {
+            if is_wrong {
+                return Err(Error::invalid(setting, rule));
+            }
+        }
+        if let Some(subnet) = &settings.subnet {
+            subnet.resolve(&settings.region).map_err(|error| Error::invalid("subnet", error))?;
+        }
+        // Tags that no load balancer could have would fail every Service.
+        let trial = Spec::builder(ResourceName::assembled("trial"), [Port::tcp(80)], Backends::instances([]));
+        let trial = settings.node_tags.iter().cloned().fold(trial, SpecBuilder::target_tag);
+        trial.build().map_err(|error| Error::invalid("node tags", error))?;
+        Ok(self.0)
+    }
+}

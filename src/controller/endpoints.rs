@@ -1,0 +1,58 @@
+//! The Nodes on which each Service has ready endpoints. No I/O.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+
+use k8s_openapi::api::discovery::v1::EndpointSlice;
+use kube::ResourceExt;
+
+use super::key::Key;
+
+pub(super) const SERVICE_LABEL: &str = "kubernetes.io/service-name";
+
+#[derive(Default)]
+pub(super) struct Endpoints {
+    service_of_slice: HashMap<Key, Key>,
+    /// By Service, then by slice.
+    nodes: HashMap<Key, HashMap<String, BTreeSet<String>>>,
+}
+
+impl Endpoints {
+    /// Returns the Services whose endpoints may have changed.
+    pub(super) fn put(&mut self, slice: EndpointSlice) -> Vec<Key> {
+        let key = Key::of(&slice);
+        let mut touched = Vec::from_iter(self.remove(&key));
+        let Some(name) = slice.labels().get(SERVICE_LABEL) else { return touched };
+        let service = Key { namespace: key.namespace.clone(), name: name.clone() };
+        // Kubernetes asks that an unknown state be read as ready.
+        let ready = slice.endpoints.into_iter().filter(|endpoint| {
+            endpoint.conditions.as_ref().and_then(|conditions| conditions.ready).unwrap_or(true)
+        });
+        let nodes = ready.filter_map(|endpoint| endpoint.node_name).collect();
+        self.nodes.entry(service.clone()).or_default().insert(key.name.clone(), nodes);
+        self.service_of_slice.insert(key, service.clone());
+        touched.push(service);
+        touched
+    }
+
+    /// Returns the slice's Service.
+    pub(super) fn remove(&mut self, slice: &Key) -> Option<Key> {
+        let service = self.service_of_slice.remove(slice)?;
+        let slices = self.nodes.get_mut(&service)?;
+        slices.remove(&slice.name);
+        if slices.is_empty() {
+            self.nodes.remove(&service);
+        }
+        Some(service)
+    }
+
+    /// Returns the Services that lost a slice.
+    pub(super) fn retain(&mut self, listed: &HashSet<Key>) -> Vec<Key> {
+        let gone: Vec<Key> =
+            self.service_of_slice.keys().filter(|key| !listed.contains(key)).cloned().collect();
+        gone.iter().filter_map(|slice| self.remove(slice)).collect()
+    }
+
+    pub(super) fn ready_nodes(&self, service: &Key) -> BTreeSet<&str> {
+        self.nodes.get(service).into_iter().flat_map(HashMap::values).flatten().map(String::as_str).collect()
+    }
+}

@@ -1,0 +1,90 @@
+//! Why a Service is not served as it asks, in the words of its condition.
+
+use std::fmt::Display;
+
+use super::Error;
+use crate::{address, compute::ErrorKind, ilb};
+
+/// A condition's `reason`. People's alerts match on these names.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Reason {
+    InvalidService,
+    ResourceMissing,
+    ResourceUnusable,
+    AddressUnavailable,
+    FirewallDenied,
+    PermissionDenied,
+    QuotaExceeded,
+    CloudRefused,
+    CloudUnavailable,
+    KubernetesFailed,
+    TimedOut,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct Problem {
+    pub reason: Reason,
+    pub message: String,
+}
+
+impl Problem {
+    pub(super) fn new(reason: Reason, message: impl Display) -> Self {
+        Self { reason, message: message.to_string() }
+    }
+
+    /// `setting` is a field or an annotation of the Service.
+    pub(super) fn invalid(setting: &str, cause: impl Display) -> Self {
+        Self::new(Reason::InvalidService, format!("{setting}: {cause}"))
+    }
+}
+
+impl Reason {
+    /// Whether more calls to the cloud are likely to be answered.
+    pub(super) fn leaves_cloud_usable(self) -> bool {
+        !matches!(self, Self::CloudUnavailable | Self::TimedOut | Self::KubernetesFailed)
+    }
+
+    pub(super) fn of(error: &ilb::Error) -> Self {
+        match error {
+            ilb::Error::Invalid { .. } | ilb::Error::Address(address::Error::Invalid { .. }) => {
+                Self::InvalidService
+            }
+            ilb::Error::Missing { .. } | ilb::Error::NotFound { .. } => Self::ResourceMissing,
+            ilb::Error::Address(_) | ilb::Error::PortConflict { .. } => Self::AddressUnavailable,
+            ilb::Error::FirewallDenied { .. } => Self::FirewallDenied,
+            _ => match error.cloud_error().map(|cause| cause.kind()) {
+                None => Self::ResourceUnusable,
+                Some(ErrorKind::Denied | ErrorKind::Unauthenticated) => Self::PermissionDenied,
+                Some(ErrorKind::QuotaExceeded) => Self::QuotaExceeded,
+                Some(ErrorKind::IpInUse | ErrorKind::SubnetFull) => Self::AddressUnavailable,
+                Some(kind) if kind.is_transient() || kind == ErrorKind::Incomplete => Self::CloudUnavailable,
+                Some(_) => Self::CloudRefused,
+            },
+        }
+    }
+}
+
+impl From<ilb::Error> for Problem {
+    fn from(error: ilb::Error) -> Self {
+        match error {
+            ilb::Error::Invalid { field, reason } => Self::invalid(in_a_service(field), reason),
+            error => Self::new(Reason::of(&error), error),
+        }
+    }
+}
+
+impl From<Error> for Problem {
+    fn from(error: Error) -> Self {
+        Self::new(Reason::KubernetesFailed, error)
+    }
+}
+
+/// A Service's name for a field of a load balancer file.
+fn in_a_service(field: &'static str) -> &'static str {
+    match field {
+        "ip" => "loadBalancerIP",
+        "address" => super::annotations::ADDRESSES[0],
+        "sourceRanges" => "loadBalancerSourceRanges",
+        field => field,
+    }
+}

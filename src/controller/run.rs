@@ -1,0 +1,155 @@
+//! The entry point: stands for election, leads while it may, and hands over.
+
+use std::{env, fmt, net::SocketAddr, sync::Arc, time::Duration};
+
+use futures::FutureExt;
+use kube::Client;
+use tokio::task::JoinSet;
+use tracing::{info, warn};
+
+use super::{
+    ControllerBuilder, Error,
+    election::Elector,
+    events::Events,
+    metered::Metered,
+    metrics::Metrics,
+    owner,
+    probes::{self, Readiness},
+    sync::Syncer,
+    term::Term,
+    translate::Settings,
+};
+use crate::{
+    address::Owner,
+    compute::{ComputeService, Region},
+    ilb::Provisioner,
+};
+
+/// Gives each Service with `loadBalancerClass: lbaddr/internal` an internal load balancer.
+///
+/// Any number of replicas may run; one leads. All state is in the cluster and the cloud, so a replica may be
+/// killed at any moment, and the next leader finishes its work.
+///
+/// ```no_run
+/// use std::sync::Arc;
+/// use lbaddr::{compute::Client, controller::Controller};
+///
+/// # async fn example() -> Result<(), Box<dyn std::error::Error>> {
+/// let (cluster, cloud) = (kube::Client::try_default().await?, Arc::new(Client::builder().build()?));
+/// let controller = Controller::builder(cluster, cloud, "demo/us-central1".parse()?).workers(16).build()?;
+/// controller.run(async { tokio::signal::ctrl_c().await.unwrap_or_default() }).await?;
+/// # Ok(()) }
+/// ```
+pub struct Controller {
+    client: Client,
+    cloud: Arc<dyn ComputeService>,
+    pub(super) settings: Settings,
+    pub(super) owner: Option<Owner>,
+    pub(super) workers: usize,
+    pub(super) sync_timeout: Duration,
+    pub(super) resync_period: Duration,
+    pub(super) lease_duration: Duration,
+    pub(super) listen: Option<SocketAddr>,
+}
+
+impl Controller {
+    /// Starts on a controller for a cluster whose Nodes are in `region`.
+    pub fn builder(client: Client, cloud: Arc<dyn ComputeService>, region: Region) -> ControllerBuilder {
+        ControllerBuilder(Self {
+            client,
+            cloud,
+            settings: Settings::new(region),
+            owner: None,
+            workers: 64,
+            sync_timeout: Duration::from_secs(10 * 60),
+            resync_period: Duration::from_secs(10 * 60),
+            lease_duration: Duration::from_secs(15),
+            listen: None,
+        })
+    }
+
+    /// Runs until `shutdown` completes, gives running syncs 15 seconds to end, and hands over the Lease.
+    ///
+    /// Dropping the future stops all work at once, and the Lease then runs out by itself.
+    ///
+    /// # Errors
+    /// If it cannot listen or read the Lease at the start, or the Lease records another owner. Later failures
+    /// of the cluster or the cloud are logged and tried again.
+    pub async fn run(self, shutdown: impl Future<Output = ()>) -> Result<(), Error> {
+        let (metrics, readiness) = (Arc::new(Metrics::new()), Arc::new(Readiness::default()));
+        let mut server = JoinSet::new();
+        if let Some(address) = self.listen {
+            probes::serve(address, readiness.clone(), metrics.clone(), &mut server).await?;
+        }
+        let shutdown = shutdown.shared();
+        let owner = tokio::select! {
+            owner = owner::of_cluster(&self.client, self.owner.as_ref()) => owner?,
+            () = shutdown.clone() => return Ok(()),
+        };
+        let replica = replica_name();
+        info!(%owner, region = %self.settings.region, replica, "started");
+        let syncer = Arc::new(self.syncer(&owner, &replica, &metrics));
+        let (leases, duration) = (owner::leases(&self.client), self.lease_duration);
+        let mut elector = Elector { leases, replica, owner, duration, readiness: &readiness, sighting: None };
+
+        while shutdown.peek().is_none() {
+            let fence = tokio::select! {
+                fence = elector.acquire() => fence?,
+                () = shutdown.clone() => break,
+            };
+            info!("leading");
+            readiness.set_loading(true);
+            metrics.set_leader(true);
+            let Self { workers, resync_period, .. } = self;
+            let term = Term {
+                syncer: &syncer,
+                metrics: &metrics,
+                readiness: &readiness,
+                fence: &fence,
+                workers,
+                resync_period,
+            };
+            let ended = tokio::select! {
+                () = term.run(shutdown.clone()) => Ok(()),
+                lost = elector.hold(&fence) => lost.inspect(|()| warn!("lost the Lease; all work has stopped")),
+            };
+            fence.close();
+            metrics.set_leader(false);
+            readiness.set_loading(false);
+            ended?;
+        }
+        elector.release().await;
+        info!("stopped");
+        Ok(())
+    }
+
+    fn syncer(&self, owner: &Owner, replica: &str, metrics: &Arc<Metrics>) -> Syncer {
+        let cloud = Arc::new(Metered { cloud: self.cloud.clone(), metrics: metrics.clone() });
+        let mut provisioner = Provisioner::builder(cloud, self.settings.region.clone()).owner(owner.clone());
+        if let Some(subnet) = &self.settings.subnet {
+            provisioner = provisioner.default_subnet(subnet.clone());
+        }
+        Syncer {
+            client: self.client.clone(),
+            provisioner: provisioner.build(),
+            settings: Arc::new(Settings { owner: owner.clone(), ..self.settings.clone() }),
+            events: Events { client: self.client.clone(), replica: replica.into() },
+            timeout: self.sync_timeout,
+        }
+    }
+}
+
+/// The pod's name, and something that tells this process from the container's earlier ones.
+fn replica_name() -> String {
+    let host = env::var("HOSTNAME").unwrap_or_else(|_| "lbaddr".into());
+    format!("{}_{:016x}", &host[..host.floor_char_boundary(63)], rand::random::<u64>())
+}
+
+impl fmt::Debug for Controller {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Controller")
+            .field("region", &self.settings.region)
+            .field("owner", &self.owner)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,46 @@
+//! Objects for unit tests.
+
+use k8s_openapi::api::{
+    core::v1::{Node, Service},
+    discovery::v1::EndpointSlice,
+};
+use serde_json::{Value, from_value, json};
+
+use super::{role::CLASS, translate::Settings};
+
+pub(super) fn settings() -> Settings {
+    Settings::new("demo/us-central1".parse().unwrap())
+}
+
+/// `shop/cart` with our class and port 80, after `changes` are merged into it.
+pub(super) fn service(changes: Value) -> Service {
+    let mut service = json!({
+        "metadata": {"namespace": "shop", "name": "cart", "uid": "1"},
+        "spec": {"type": "LoadBalancer", "loadBalancerClass": CLASS, "ports": [{"port": 80}]},
+    });
+    merge(&mut service, changes);
+    from_value(service).unwrap()
+}
+
+fn merge(target: &mut Value, changes: Value) {
+    match changes {
+        Value::Object(fields) => fields.into_iter().for_each(|(key, value)| merge(&mut target[key], value)),
+        value => *target = value,
+    }
+}
+
+pub(super) fn node(zone: char, name: &str) -> Node {
+    let provider = format!("gce://demo/us-central1-{zone}/{name}");
+    from_value(json!({"metadata": {"name": name}, "spec": {"providerID": provider}})).unwrap()
+}
+
+/// A slice of `shop/cart`, with an endpoint on each node that is ready or not.
+pub(super) fn slice(name: &str, endpoints: &[(&str, Option<bool>)]) -> EndpointSlice {
+    let endpoint = |(node, ready): &(&str, Option<bool>)| json!({"addresses": ["10.4.0.1"], "nodeName": node, "conditions": {"ready": ready}});
+    from_value(json!({
+        "metadata": {"namespace": "shop", "name": name, "labels": {"kubernetes.io/service-name": "cart"}},
+        "addressType": "IPv4",
+        "endpoints": endpoints.iter().map(endpoint).collect::<Vec<_>>(),
+    }))
+    .unwrap()
+}
