@@ -41,7 +41,7 @@ spec:
             - --log-format=json
           envFrom:
             - configMapRef:
-                name: lbaddr-controller
+                name: lbaddr-settings
           ports:
             - name: metrics
               containerPort: 8080

@@ -8,9 +8,9 @@ images:
   - name: lbaddr
     newName: lbaddr
     newTag: 0.1.0
-# A change here rolls the pods.
+# A change here rolls the pods. It must not have the Lease's name, which kustomize would then rewrite in the Role.
 configMapGenerator:
-  - name: lbaddr-controller
+  - name: lbaddr-settings
     namespace: kube-system
     literals:
       - CLOUDSDK_CORE_PROJECT=

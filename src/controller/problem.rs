@@ -1,6 +1,6 @@
 //! Why a Service is not served as it asks, in the words of its condition.
 
-use std::fmt::Display;
+use std::{fmt::Display, net::IpAddr};
 
 use super::Error;
 use crate::{address, compute::ErrorKind, ilb};
@@ -28,6 +28,20 @@ pub(super) struct Problem {
 }
 
 impl Problem {
+    /// Explains a failure to take an IP that the Service may not name anywhere but in its status.
+    pub(super) fn of_ensure(error: ilb::Error, last_known: &[IpAddr]) -> Self {
+        use address::Error::{IpInUse, OutsideSubnet, Taken};
+        match &error {
+            ilb::Error::Address(IpInUse { ip, .. } | Taken { ip, .. } | OutsideSubnet { ip, .. })
+                if last_known.contains(ip) =>
+            {
+                let advice = "the Service was published on it, so free it, or name another in loadBalancerIP";
+                Self::new(Reason::AddressUnavailable, format!("{error}; {advice}"))
+            }
+            _ => error.into(),
+        }
+    }
+
     pub(super) fn new(reason: Reason, message: impl Display) -> Self {
         Self { reason, message: message.to_string() }
     }

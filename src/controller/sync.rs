@@ -2,6 +2,7 @@
 
 use std::{net::IpAddr, sync::Arc, time::Duration};
 
+use futures::TryFutureExt;
 use k8s_openapi::api::core::v1::Service;
 use kube::{
     Api, Client, ResourceExt,
@@ -124,7 +125,8 @@ impl Syncer {
     async fn ensure(&self, service: &Service, backends: Backends) -> Result<Vec<IpAddr>, Problem> {
         let last_known = published_ips(service);
         let spec = translate::spec(service, &self.settings, backends, &last_known)?;
-        self.in_time(self.provisioner.ensure(&spec)).await.map(|applied| applied.ips)
+        let ensure = self.provisioner.ensure(&spec).map_err(|error| Problem::of_ensure(error, &last_known));
+        self.in_time(ensure).await.map(|applied| applied.ips)
     }
 
     /// A load balancer whose Service has a bad edit goes on serving, so it must go on following the Nodes.
@@ -190,10 +192,13 @@ impl Syncer {
         Err(problem)
     }
 
-    async fn in_time<T>(&self, work: impl Future<Output = Result<T, ilb::Error>>) -> Result<T, Problem> {
+    async fn in_time<T>(
+        &self,
+        work: impl Future<Output = Result<T, impl Into<Problem>>>,
+    ) -> Result<T, Problem> {
         let late =
             |_| Problem::new(Reason::TimedOut, format!("the cloud was not done within {:?}", self.timeout));
-        Ok(tokio::time::timeout(self.timeout, Box::pin(work)).await.map_err(late)??)
+        tokio::time::timeout(self.timeout, Box::pin(work)).await.map_err(late)?.map_err(Into::into)
     }
 
     async fn report(&self, service: Service, role: Role, report: Report) -> Result<Option<Service>, Problem> {

@@ -35,7 +35,7 @@ fn set_endpoints(rig: &Rig, service: &str, nodes: &[(&str, bool)]) {
     let slice = Patch::Apply(json!({
         "apiVersion": "discovery.k8s.io/v1",
         "kind": "EndpointSlice",
-        "metadata": {"labels": {"kubernetes.io/service-name": service}},
+        "metadata": {"name": service, "labels": {"kubernetes.io/service-name": service}},
         "addressType": "IPv4",
         "endpoints": nodes.iter().map(endpoint).collect::<Vec<_>>(),
     }));
