@@ -197,8 +197,10 @@ mod tests {
 
     use super::*;
 
-    /// Each row is a second, the version and holder that are read then, and whether replica `b` may write.
-    fn follow(story: &[(u64, Option<(&str, &str)>, bool)]) {
+    /// A second, the version and holder that are read then, and whether replica `b` may write.
+    type Row = (u64, Option<(&'static str, &'static str)>, bool);
+
+    fn follow(story: &[Row]) {
         let (start, mut sighting) = (Instant::now(), None);
         for (second, read, may_write) in story {
             let lease = read.map(|(version, holder)| {

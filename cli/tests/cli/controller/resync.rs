@@ -121,8 +121,9 @@ fn services_whose_calls_hang_back_off_and_starve_no_other() {
         let is_first = |call: &_| is_stuck(call) && call.to_string().contains("stuck-1");
         Vec::from_iter(rig.cloud.calls().into_iter().filter(is_first).map(|call| call.at))
     };
-    let attempts = eventually(attempts, |attempts| attempts.len() >= 3);
-    assert!(attempts[2] - attempts[1] >= Duration::from_secs(2), "{attempts:?}");
+    let attempts = eventually(attempts, |attempts| attempts.len() >= 4);
+    // Without a delay, attempts would be one timeout apart.
+    assert!(attempts[3] - attempts[2] >= Duration::from_secs(4), "{attempts:?}");
     assert!(
         replica.metric(r#"syncs_total{outcome="failed"}"#) >= 3.0
             && replica.metric("services_failing") >= 2.0

@@ -20,6 +20,7 @@ fn a_service_gets_an_ip_keeps_it_through_edits_and_leaves_nothing() {
     let replica = rig.replica(&["--log-format=json", "--node-tag=workers"]);
     let untouched = rig.cloud.all::<lbaddr::compute::Resource>();
 
+    replica.wait_for_metric("resyncs_total", 1.0);
     rig.kubectl(&["apply", "-f", &repository("examples/service.yaml")]);
     rig.kubectl(&["wait", "--for=condition=lbaddr/Ready", "service/cart", "--timeout=120s"]);
     let first = rig.served("cart");
