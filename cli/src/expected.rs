@@ -29,6 +29,8 @@ impl ExpectedArgs {
         match (&self.file, &self.kubeconfig) {
             (Some(path), _) => {
                 let specs = parse_file(path, Spec::parse).await?;
+                // A suggested command cannot name a pipe, which is gone by then.
+                let path = if self.can_be_read_again() { path.as_path() } else { Path::new("-") };
                 Ok(Some(Expected::file(options.cloud.owner()?, path, &specs)))
             }
             (_, Some(path)) => of_cluster(path, options.cloud.owner.as_ref()).await.map(Some),

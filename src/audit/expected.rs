@@ -3,13 +3,14 @@
 use std::{
     collections::HashSet,
     fmt,
+    net::IpAddr,
     path::{Path, PathBuf},
     sync::Arc,
 };
 
 use crate::{
     address::{Identity, Owner},
-    compute::ResourceName,
+    compute::{Address, ResourceName},
     ilb::{Id, Spec},
 };
 
@@ -22,9 +23,10 @@ pub struct Expected {
     pub(super) owner: Owner,
     ids: HashSet<Id>,
     covers: Arc<dyn Fn(&Id) -> bool + Send + Sync>,
-    /// The reservations that the entries name, which they may not be using yet.
-    pub(super) addresses: HashSet<ResourceName>,
-    file: Option<PathBuf>,
+    /// The reservations and IPs that the entries name, which they may not be using yet.
+    addresses: HashSet<ResourceName>,
+    ips: HashSet<IpAddr>,
+    pub(super) file: Option<PathBuf>,
 }
 
 /// What a list says of one load balancer.
@@ -50,6 +52,7 @@ impl Expected {
         let ids = specs.iter().map(|spec| spec.id().clone());
         Self {
             addresses: specs.iter().flat_map(|spec| &spec.addresses).cloned().collect(),
+            ips: specs.iter().flat_map(|spec| &spec.ips).copied().collect(),
             file: Some(path.into()),
             ..Self::new(owner, ids, |id| id.service().as_str() == id.name().as_str())
         }
@@ -64,7 +67,7 @@ impl Expected {
         covers: impl Fn(&Id) -> bool + Send + Sync + 'static,
     ) -> Self {
         let (ids, covers) = (ids.into_iter().collect(), Arc::new(covers));
-        Self { owner, ids, covers, addresses: HashSet::new(), file: None }
+        Self { owner, ids, covers, addresses: HashSet::new(), ips: HashSet::new(), file: None }
     }
 
     pub(super) fn verdict(&self, balancer: &Identity) -> Verdict<'_> {
@@ -78,6 +81,11 @@ impl Expected {
         } else {
             Verdict::Unknown
         }
+    }
+
+    /// Whether an entry asks for this address, by its name or by its IP.
+    pub(super) fn asks_for(&self, address: &Address) -> bool {
+        self.addresses.contains(address.link.name()) || address.ip.is_some_and(|ip| self.ips.contains(&ip))
     }
 
     /// What people call one item of the list.

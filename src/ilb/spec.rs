@@ -69,7 +69,7 @@ pub struct Spec {
     pub(super) ports: Ports,
     pub(super) backends: Backends,
     pub(super) subnet: Option<SubnetRef>,
-    pub(super) ips: BTreeSet<IpAddr>,
+    pub(crate) ips: BTreeSet<IpAddr>,
     pub(crate) addresses: BTreeSet<ResourceName>,
     pub(super) last_known_ips: BTreeSet<IpAddr>,
     pub(super) families: BTreeSet<IpFamily>,

@@ -336,3 +336,13 @@ async fn requests_grow_with_pages_not_resources() {
     }
     assert_eq!(requests, [9, 9, 11]);
 }
+
+#[tokio::test]
+async fn no_command_is_offered_for_an_unreserved_ip_that_two_rules_share() {
+    let cloud = FakeCloud::new();
+    apply(&cloud, "prod", Wish { ports: &["53", "53/udp"], ..ORDERS }).await;
+    cloud.remove(&sample::link(Kind::Address, "orders")).unwrap();
+    let finding =
+        audit(&cloud).await.findings.into_iter().find(|finding| finding.kind == Unprotected).unwrap();
+    assert!(finding.command.is_none() && finding.advice.contains("only one rule"));
+}

@@ -69,7 +69,12 @@ impl<'a> Judge<'a> {
     }
 
     fn has_parts(&self, maker: Maker) -> bool {
-        !self.made_by(maker).all(is_retained)
+        let is_lent = |part: &Link| {
+            let mut users = self.users(part).chain(self.borrowers(part));
+            *part.kind() == Kind::Address
+                && users.any(|user| self.made_by(maker).all(|own| own.link() != user))
+        };
+        !self.made_by(maker).all(|part| is_retained(part) || is_lent(part.link()))
     }
 
     fn is_unwanted(&self, maker: Maker) -> bool {
@@ -135,6 +140,16 @@ impl<'a> Judge<'a> {
         let taken = self.resources.iter().filter(|(resource, maker)| {
             let is_selected = if all { maker.owner() == Some("dead") } else { self.is_unwanted(*maker) };
             is_selected && !self.project.young.contains(maker) && !is_retained(resource)
+        });
+        let serves_a_stranger = |maker: Maker| {
+            let services =
+                self.made_by(maker).map(Resource::link).filter(|part| *part.kind() == Kind::BackendService);
+            services
+                .flat_map(|service| self.users(service))
+                .any(|user| self.made_by(maker).all(|part| part.link() != user))
+        };
+        let taken = taken.filter(|(resource, maker)| {
+            *resource.link().kind() != Kind::Firewall || !serves_a_stranger(*maker)
         });
         let mut doomed: BTreeSet<Link> = taken.map(|(resource, _)| resource.link().clone()).collect();
         loop {

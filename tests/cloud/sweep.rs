@@ -192,7 +192,8 @@ async fn what_others_use_stays_with_all_that_it_needs() {
     apply_without(&cloud, "prod", tenant, Verb::Insert, Kind::ForwardingRule).await;
 
     let swept = sweep_all(&cloud).await;
-    let kinds = [Kind::Address, Kind::BackendService, Kind::HealthCheck, Kind::EndpointGroup, Kind::Address];
+    use Kind::{Address, BackendService, EndpointGroup, Firewall, HealthCheck};
+    let kinds = [Firewall, Firewall, Address, BackendService, HealthCheck, EndpointGroup, Address];
     assert_eq!(spared(&swept), kinds.map(|kind| (kind, Reason::InUse)));
     let text = serde_json::to_string(&swept).unwrap();
     for user in ["forwarding rule squatter", "VM us-central1-a/guest", "load balancer tenant"] {
@@ -393,4 +394,25 @@ async fn a_balancer_that_manages_no_firewall_needs_no_permission_on_them() {
     cloud.deny(&parse("demo"), Kind::Firewall, Verb::READS);
     assert_eq!(sweep_all(&cloud).await.denied.len(), 1);
     assert_eq!(cloud.all::<Address>(), []);
+}
+
+#[tokio::test]
+async fn renaming_a_balancer_keeps_its_ip_and_ends_with_a_clean_audit() {
+    let renamed = Wish { name: "new", address: Some("old"), ..ORDERS };
+    for entry in [renamed, Wish { address: None, ip: Some("10.128.0.50"), ..renamed }] {
+        let cloud = FakeCloud::new();
+        apply(&cloud, "dead", Wish { name: "old", ip: Some("10.128.0.50"), ..ORDERS }).await;
+        let findings =
+            async |entry| auditor(&cloud).expected(file("dead", &[entry])).run().await.unwrap().findings;
+        assert!(
+            findings(entry).await[0].command.as_ref().unwrap().starts_with("lbaddr sweep --file=lb.yaml")
+        );
+
+        let swept = sweep(sweeper(&cloud, "dead"), &Selection::Except(file("dead", &[entry]))).await;
+        assert_eq!(spared(&swept), [(Kind::Address, Reason::InUse)]);
+        assert_eq!(findings(entry).await.len(), 0);
+        apply(&cloud, "dead", renamed).await;
+        assert_eq!(addresses(&cloud), ["old=10.128.0.50"]);
+        assert_eq!((findings(renamed).await.len(), audit(&cloud).await.findings.len()), (0, 0));
+    }
 }

@@ -17,8 +17,10 @@ impl Examiner<'_> {
         let name = &view.identity.name;
         let mut findings: Vec<Finding> =
             view.all().filter_map(|own| self.left_by_change(view, own)).collect();
-        // All that a delete leaves on purpose.
-        let is_remnant = view.parts.iter().all(|part| Address::of(part).is_some_and(is_retained));
+        // All that a delete or a sweep leaves on purpose.
+        let stays =
+            |own: &Address| is_retained(own) || self.is_asked_for(own) || !tenants(view, own).is_empty();
+        let is_remnant = view.parts.iter().all(|part| Address::of(part).is_some_and(stays));
         if is_remnant && !self.verdict(view).is_wanted() {
             findings.extend(view.all().filter_map(|retained| self.retained(view, retained)));
             return findings;
@@ -69,6 +71,14 @@ impl Examiner<'_> {
     }
 
     fn delete(&self, view: &View<'_>, advice: &str) -> Remedy {
+        if let Some(file) = self.expected.and_then(|expected| expected.file.as_deref())
+            && let Some(wanted) = view.all::<Address>().find(|own| self.is_asked_for(own))
+        {
+            let owner = &view.identity.owner;
+            let can_sweep = self.verdict(view) == Verdict::Unwanted && *owner != Owner::default();
+            let advice = format!("{advice}, but keep {}, which the file asks for", spelled(wanted));
+            return Remedy { advice, command: can_sweep.then(|| self.commands.sweep(file, owner)) };
+        }
         let going = view.parts.iter().filter(|part| !Address::of(part).is_some_and(is_retained));
         let users = self.census.describe(going.flat_map(|part| self.census.outsiders(part.link(), view)));
         let first = (!users.is_empty()).then(|| format!(", once it is no longer used by {}", listed(users)));

@@ -21,6 +21,14 @@ impl Commands<'_> {
         self.lbaddr(format!("ilb apply{file}{replace}{}", flag("owner", owner.as_str())))
     }
 
+    pub(super) fn sweep(self, file: &Path, owner: &Owner) -> String {
+        self.lbaddr(format!(
+            "sweep{}{}",
+            flag("file", &file.to_string_lossy()),
+            flag("owner", owner.as_str())
+        ))
+    }
+
     pub(super) fn delete_balancer(self, balancer: &Identity, include_retained: bool) -> String {
         let retained = if include_retained { " --include-retained" } else { "" };
         self.lbaddr(format!("ilb delete {}{retained}{}", balancer.name, flags_of(balancer)))

@@ -116,6 +116,11 @@ impl Examiner<'_> {
         matches!(address.purpose, None | Some(Purpose::GceEndpoint | Purpose::SharedLoadBalancerVip))
             && matches!(address.status, None | Some(AddressStatus::Reserved))
             && self.census.users(&address.link).is_empty()
+            && !self.is_asked_for(address)
+    }
+
+    fn is_asked_for(&self, address: &Address) -> bool {
+        self.expected.is_some_and(|expected| expected.asks_for(address))
     }
 }
 

@@ -36,7 +36,9 @@ impl Examiner<'_> {
             let users = listed(rules.iter().map(Link::describe));
             let detail = format!("no reservation protects {ip}, the IP of {users}");
             let balancer = self.census.balancer_of(&rules[0]);
-            let remedy = balancer.and_then(|view| self.by_the_list(view, false));
+            let advice = "an IP in use can be reserved under only one rule, so take the others off it first";
+            let crowded = (rules.len() > 1).then(|| Remedy { advice: advice.into(), command: None });
+            let remedy = crowded.or_else(|| self.by_the_list(balancer?, false));
             let remedy = remedy.unwrap_or_else(|| self.protect(place, &rules, &origin, balancer));
             self.finding(FindingKind::Unprotected, origin, rules, detail, remedy)
         };

@@ -187,10 +187,21 @@ impl<'a> Selector<'a> {
         if address.is_some_and(is_retained) && !self.policy.include_retained {
             return Some(Outcome::retained());
         }
-        if let (Selection::Except(expected), Some(_)) = (self.selection, address)
-            && expected.addresses.contains(link.name())
+        if let (Selection::Except(expected), Some(address)) = (self.selection, address)
+            && expected.asks_for(address)
         {
-            return Some(Outcome::spared(Reason::InUse, "an entry of the file names it"));
+            let detail =
+                format!("an entry of the file asks for it, and can use it as `address: {}`", link.name());
+            return Some(Outcome::spared(Reason::InUse, detail));
+        }
+        // A backend service that stays for someone else needs its probes let in.
+        if let (Kind::Firewall, Some(view)) = (link.kind(), unit.view) {
+            let guests =
+                view.all::<BackendService>().flat_map(|service| self.census.outsiders(&service.link, view));
+            let guests = self.census.describe(guests);
+            if !guests.is_empty() {
+                return Some(Outcome::used_by(guests.into_iter()));
+            }
         }
         // Balancers are deleted side by side, so only an address can wait for another balancer's parts.
         let goes_first = |user: &Link| {
