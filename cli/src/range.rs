@@ -192,7 +192,9 @@ async fn allocate(
         None => allocator.allocate_many(count as usize).await,
     };
     let values = values.map_err(|error| failed_write(name, error, AFTER_ALLOCATE))?;
-    output::result(options, &values, || &values)
+    output::result(options, &values, || &values).map_err(|failure| {
+        values.iter().fold(failure.hint("these were allocated all the same:"), Failure::line)
+    })
 }
 
 async fn release(options: &Options, name: &RangeName, values: &[Value]) -> Result<(), Failure> {

@@ -57,7 +57,13 @@ impl StoreOptions {
                 let message = format!("--store {name} is neither a path nor etcd://HOST:PORT");
                 return Err(Failure::usage(message).hint("for etcd over TLS, write etcd:// and add --cacert"));
             }
-            None if !creates && matches!(path.try_exists(), Ok(false)) => Arc::new(MemoryStore::new()),
+            None if is_host_and_port(&name) || self.cacert.is_some() || self.cert.is_some() => {
+                let message =
+                    format!("--store {name} would be a file on this machine, but seems meant for etcd");
+                return Err(Failure::usage(message)
+                    .hint("write etcd://HOST:PORT; for a file, ./NAME with no TLS flags"));
+            }
+            None if !creates && holds_nothing(&path) => Arc::new(MemoryStore::new()),
             None => {
                 if let Some(folder) = path.parent() {
                     fs::create_dir_all(folder).map_err(|error| {
@@ -85,6 +91,17 @@ impl StoreOptions {
         }
         Ok(builder.build()?)
     }
+}
+
+fn is_host_and_port(name: &str) -> bool {
+    !name.contains(['/', '\\']) && name.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_ok())
+}
+
+fn holds_nothing(path: &Path) -> bool {
+    fs::metadata(path).map_or_else(
+        |error| error.kind() == std::io::ErrorKind::NotFound,
+        |file| file.is_file() && file.len() == 0,
+    )
 }
 
 /// An empty variable counts as unset. Left to clap, it would stop commands that use no store.

@@ -100,6 +100,11 @@ fn json_sequence(bytes: &[u8]) -> Option<Vec<(Option<u64>, Value)>> {
 }
 
 fn service(mut object: Value, place: &str) -> Result<Service, String> {
+    // Left out, as other nulls are, it would make the Service select more pods.
+    let selector = object.pointer("/spec/selector").and_then(Value::as_object);
+    if let Some((key, _)) = selector.into_iter().flatten().find(|(_, value)| value.is_null()) {
+        return Err(format!("{place}spec.selector.{key} has no value; for an empty one, write \"\""));
+    }
     drop_nulls(&mut object);
     let service: Service = serde_path_to_error::deserialize(&object)
         .map_err(|error| format!("{place}{}: {}", error.path(), error.inner()))?;

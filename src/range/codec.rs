@@ -59,6 +59,17 @@ struct Body {
     data: Option<Vec<u8>>,
 }
 
+/// An envelope's body, and then its three fields, left as bytes.
+#[derive(Message)]
+struct RawFields {
+    #[prost(bytes = "vec", optional, tag = "1")]
+    first: Option<Vec<u8>>,
+    #[prost(bytes = "vec", optional, tag = "2")]
+    second: Option<Vec<u8>>,
+    #[prost(bytes = "vec", optional, tag = "3")]
+    third: Option<Vec<u8>>,
+}
+
 #[derive(Message)]
 struct Metadata {
     #[prost(string, required, tag = "1")]
@@ -133,6 +144,12 @@ fn from_protobuf(bytes: &[u8]) -> Result<Record, String> {
     let TypeOnly { type_meta } = TypeOnly::decode(bytes).map_err(malformed)?;
     check_type(&type_meta.kind, &type_meta.api_version)?;
     let Envelope { body, .. } = Envelope::decode(bytes).map_err(malformed)?;
+
+    // prost skips a field that it does not know, so a bitmap under a damaged tag would read as an empty one.
+    let raw_body = RawFields::decode(bytes).map_err(malformed)?.second.unwrap_or_default();
+    if RawFields::decode(raw_body.as_slice()).map_err(malformed)?.encoded_len() != raw_body.len() {
+        return Err(format!("it has a field that a {KIND} does not"));
+    }
 
     let snapshot = assemble(&body.range.ok_or("it names no range")?, body.data)?;
     let suspects = body.metadata.annotations.get(SUSPECTS).map(|text| serde_json::from_str(text)).transpose();

@@ -46,8 +46,9 @@ impl StoredAllocator {
     ///
     /// A value without an owner is noted in the store. A later repair, in any process, frees it if `grace` has
     /// passed and it has been neither released nor seen with an owner since. So `grace` must be longer than any
-    /// caller takes between allocating a value and storing its owner, plus the difference between the machines'
-    /// clocks. Zero frees at once, which is safe only while nobody allocates.
+    /// caller takes between allocating a value and storing its owner, or between removing an owner and
+    /// releasing its value, plus the difference between the machines' clocks.
+    /// Zero frees at once, which is safe only while nobody allocates.
     pub async fn repair<E, F>(
         &self,
         grace: Duration,

@@ -125,7 +125,7 @@ fn check_key(key: &str) -> Result<()> {
 }
 
 /// Applies the limits that all stores share, and returns the TTL that counts.
-fn check_put(key: &str, value: &[u8], ttl: Option<Duration>) -> Result<Option<Duration>> {
+pub(crate) fn check_put(key: &str, value: &[u8], ttl: Option<Duration>) -> Result<Option<Duration>> {
     check_key(key)?;
     let excess = if value.len() > MAX_VALUE_BYTES {
         format!("the value of {key} is larger than {} MiB", MAX_VALUE_BYTES >> 20)

@@ -55,6 +55,13 @@ impl SqliteStore {
         // SQLite gives `:memory:`, `file:…` and the empty name other meanings; an absolute path has none.
         let path = std::path::absolute(given)
             .map_err(|error| Error::new(ErrorKind::Invalid, format!("{given:?} is not a path: {error}")))?;
+        // SQLite takes a file of one byte for an empty database, and would overwrite it.
+        if std::fs::metadata(&path).is_ok_and(|file| file.len() == 1) {
+            return Err(Error::new(
+                ErrorKind::Damaged,
+                format!("{}: the file is damaged or is not a store", path.display()),
+            ));
+        }
         let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_CREATE;
         let connection =
             Connection::open_with_flags(&path, flags).map_err(|error| explain(&path, error.into()))?;

@@ -78,8 +78,20 @@ async fn an_edited_export_does_not_undo_a_later_change() {
 #[tokio::test(start_paused = true)]
 async fn replicas_that_apply_one_manifest_at_once_make_one_service() {
     let plane = Plane::new().await;
-    let peer = plane.peer();
-    let (first, second) = tokio::try_join!(plane.apply(greedy("a")), peer.apply(greedy("a"))).unwrap();
-    assert_eq!(first.object, second.object);
+    let peers = [plane.peer(), plane.peer(), plane.peer()];
+    let named = json!({"type": "NodePort", "clusterIP": "10.0.0.9", "ports": entries(&[(80, "TCP", 30009)])});
+    for manifest in [service("named", named), greedy("a")] {
+        let applies = peers.iter().map(|peer| peer.apply(manifest.clone()));
+        let written = futures::future::try_join_all(applies).await.unwrap();
+        assert!(written.iter().all(|each| each.object == written[0].object));
+    }
     plane.assert_no_duplicate_or_leak().await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_dry_run_refuses_what_is_too_large_to_store() {
+    let plane = Plane::new().await;
+    let selector: serde_json::Map<_, _> = (0..20_000).map(|key| (format!("{key:060}"), json!("x"))).collect();
+    let refusal = plane.dry_run().apply(service("big", json!({"selector": selector}))).await.unwrap_err();
+    assert!(refusal.to_string().contains("larger than 1 MiB"), "{refusal}");
 }

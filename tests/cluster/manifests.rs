@@ -48,6 +48,7 @@ fn a_mistake_is_refused_with_its_place() {
             "name: web\n  labels: {version: 1.10}",
             "line 10: metadata.labels.version: invalid type",
         ),
+        ("spec:", "spec:\n  selector: {app: web, track: }", "line 10: spec.selector.track has no value"),
         ("kind: Service\n", "", "line 10: kind is missing"),
         ("kind: Service", "kind: service", "line 10: kind and apiVersion must be Service and v1"),
         ("kind: Service", "kind: Service,", "line 10: kind \"Service,\" is not the name of a kind"),

@@ -89,6 +89,14 @@ fn damage_is_named() {
 }
 
 #[test]
+fn a_bitmap_under_a_damaged_tag_does_not_read_as_empty() {
+    let mut bytes = captured("a-ipv4-24-low.bin");
+    let tag = bytes.windows(4).position(|window| window == b"/24\x1a").unwrap() + 3;
+    bytes[tag] ^= 0x20;
+    assert!(Snapshot::decode(&bytes).unwrap_err().to_string().contains("has a field"));
+}
+
+#[test]
 fn a_snapshot_that_is_cut_short_never_reads_as_fewer_values() {
     for name in ["d-ports-churned.bin", "c-ports-churned-json.bin"] {
         let bytes = captured(name);

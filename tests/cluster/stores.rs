@@ -71,6 +71,7 @@ async fn a_file_that_is_not_ours_to_write_is_refused_and_left_alone() {
         (with(60, 2), ErrorKind::NewerFormat, "format 2, and this release knows only 1; upgrade lbaddr"),
         (with(68, 0), ErrorKind::Damaged, "not an lbaddr store"),
         (b"name: orders\n".to_vec(), ErrorKind::Damaged, "damaged or is not a store"),
+        (b"x".to_vec(), ErrorKind::Damaged, "damaged or is not a store"),
         (good[..good.len() / 2].to_vec(), ErrorKind::Damaged, "damaged or is not a store"),
     ] {
         fs::write(&path, &bytes).unwrap();

@@ -168,6 +168,12 @@ fn bad_arguments_are_refused_and_create_no_file() {
     }
     assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 0);
 
+    fs::write(&store, "").unwrap();
+    on(&store, "range status").ok();
+    assert_eq!(fs::read(&store).unwrap(), b"");
+    on(&store, "range init a 1-9 --cacert ca.crt").fails(2, &["seems meant for etcd"]);
+    run(command_on("etcd-0:2379", "range init a 1-9").current_dir(&folder)).fails(2, &["etcd://HOST:PORT"]);
+
     on("https://127.0.0.1:1", "range status").fails(2, &["neither a path nor etcd://"]);
     on("etcd://127.0.0.1", "range status").fails(2, &["is not HOST:PORT"]);
     on("etcd://127.0.0.1:1", "range status --cert c").fails(2, &["go together"]);

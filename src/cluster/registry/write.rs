@@ -114,12 +114,13 @@ impl<T: Object> Registry<T> {
         call: &mut Call,
     ) -> Result<()> {
         let ttl = self.strategy.ttl(object, over.and_then(|stored| stored.ttl));
+        let read_at = object.meta_mut().resource_version.take();
+        let bytes = serde_json::to_vec(object).map_err(|error| Error::new(ErrorKind::Invalid, error))?;
         if self.is_dry_run {
-            return Ok(());
+            object.meta_mut().resource_version = read_at;
+            return Ok(crate::store::check_put(key, &bytes, ttl).map(drop)?);
         }
         call.step("write");
-        object.meta_mut().resource_version = None;
-        let bytes = serde_json::to_vec(object).map_err(|error| Error::new(ErrorKind::Invalid, error))?;
         reservation.keep_if_dropped();
         let version = self.store.put(key, &bytes, over.map(|stored| stored.version), ttl).await?;
         object.meta_mut().resource_version = Some(version.to_string());

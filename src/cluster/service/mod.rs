@@ -31,6 +31,9 @@ use crate::{
     store::{Contention, Store},
 };
 
+/// A named value may be taken by another apply of the same manifest, which is about to store it or give it back.
+const RIVAL_PAUSES_MS: [u64; 5] = [20, 50, 100, 300, 600];
+
 /// Stores Services and allocates their values, answering as kube-apiserver does.
 ///
 /// Any number of processes may share a store. Values are taken before a Service is written and freed only after,
@@ -121,6 +124,7 @@ impl Services {
     /// and applying the same manifest again never writes.
     pub async fn apply(&self, manifest: Service) -> Result<Written<Service>> {
         let (name, mut contention) = (ObjectName::of(&manifest.metadata), Contention::default());
+        let mut rival_pauses = RIVAL_PAUSES_MS.iter().filter(|_| !self.objects.is_dry_run);
         loop {
             let stored = if_found(self.get(&name).await)?;
             let request = apply::request(&manifest, stored.as_ref());
@@ -135,7 +139,11 @@ impl Services {
                 }
                 Some(_) => self.update(request).await,
             };
-            if !(written.as_ref().is_err_and(Error::is_lost_race) && contention.try_again().await) {
+            if written.as_ref().is_err_and(|error| error.names_taken_value)
+                && let Some(longest) = rival_pauses.next()
+            {
+                tokio::time::sleep(Duration::from_millis(rand::random_range(longest / 2..=*longest))).await;
+            } else if !(written.as_ref().is_err_and(Error::is_lost_race) && contention.try_again().await) {
                 return written;
             }
         }

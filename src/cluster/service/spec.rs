@@ -116,7 +116,12 @@ impl Spec for ServiceSpec {
     }
 
     fn held(&self) -> BTreeSet<Value> {
-        let ips = items(&self.cluster_ips).iter().filter_map(|text| syntax::ip(text).ok()).map(Value::Ip);
+        // The first is in both fields, unless one of them has been damaged.
+        let ips = items(&self.cluster_ips)
+            .iter()
+            .chain(&self.cluster_ip)
+            .filter_map(|text| syntax::ip(text).ok())
+            .map(Value::Ip);
         let ports = self.node_ports().into_iter().chain(self.health_check_node_port);
         // An ExternalName Service may name node ports, but they are never allocated to it.
         let ports =
