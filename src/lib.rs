@@ -6,7 +6,7 @@
 //! | Keep an IP around a forwarding rule that you create | [`AddressManager`] | |
 //! | Have whole load balancers made | [`ilb::Provisioner`] | |
 //! | Talk to Google | [`compute::Client`] | `google-auth` (default) for its credentials |
-//! | Find and remove leftovers | `audit` | |
+//! | Find and remove leftovers | [`audit`] | |
 //! | Serve Kubernetes Services | `controller` | `controller` |
 //! | Allocate cluster IPs and ports | [`range`], [`store`] | `sqlite`, `etcd` |
 //! | Store Services, as an API server does | `cluster` | `cluster` |

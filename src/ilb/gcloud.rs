@@ -33,11 +33,19 @@ pub(crate) fn firewall_command(action: Action, firewall: &Firewall) -> String {
     format!("gcloud compute firewall-rules {} {}{flags}{enable}", action.verb(), link.name())
 }
 
-/// Quotes `text`, if it needs it, so that a POSIX shell reads it as one word.
+/// Quotes `text`, if it needs it, so that a POSIX shell reads it as one word. The result is also safe to
+/// print: a character that a terminal may act on is left to `printf`.
 pub(crate) fn shell_word(text: &str) -> String {
     let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.,:/".contains(&byte);
     if !text.is_empty() && text.bytes().all(is_plain) {
         return text.to_owned();
     }
-    format!("'{}'", text.replace('\'', r"'\''"))
+    if text.chars().all(|character| matches!(character, ' '..='~') || character.is_alphanumeric()) {
+        return format!("'{}'", text.replace('\'', r"'\''"));
+    }
+    let spell = |byte: u8| match byte.is_ascii_alphanumeric() {
+        true => char::from(byte).to_string(),
+        false => format!("\\{byte:03o}"),
+    };
+    format!("\"$(printf '{}')\"", text.bytes().map(spell).collect::<String>())
 }

@@ -10,7 +10,7 @@ use crate::{
     address::{Holder, Identity, Marker, Memory, Standing},
     compute::{
         self, Address, AddressType, BackendService, EndpointGroup, Firewall, ForwardingRule, HealthCheck,
-        IpFamily, Kind, Link, ProjectId, Region, Resource, ResourceName, Subnetwork, Typed,
+        IpFamily, Kind, Link, ProjectId, Region, Resource, ResourceName, Subnetwork, Typed, User,
     },
 };
 
@@ -93,10 +93,6 @@ impl Inventory {
     /// The addresses, or the forwarding rules, that have `ip`, in any VPC.
     pub(crate) fn with_ip<'a, T: Typed + 'a>(&'a self, ip: IpAddr) -> impl Iterator<Item = &'a T> {
         self.by_ip.get(&ip).into_iter().flatten().filter_map(|link| self.get(link))
-    }
-
-    pub(super) fn borrowers_of(&self, address: &Address) -> &[Link] {
-        self.borrowers.get(address.link.name()).map_or(&[], Vec::as_slice)
     }
 
     /// The reservation that protects an internal rule's IP.
@@ -211,6 +207,8 @@ impl<'a> View<'a> {
         // Rules disagree only in an unfinished change of IP, and the note names the IP that was reported.
         served.min_by_key(|served| noted.is_none_or(|noted| noted.ip != Some(served.ip))).or_else(|| {
             let own = self.all::<Address>().filter(|own| own.family() == family && is_internal(own));
+            // One that the note leaves out, and that stays only for others, has been left.
+            let own = own.filter(|own| self.memory.is_none() || self.tenants(own).is_empty());
             let address = noted.or(own.min_by_key(|own| (!is_retained(own), own.created)))?;
             Some(Current { ip: address.ip?, subnet: address.subnetwork.as_ref(), address: Some(address) })
         })
@@ -222,6 +220,20 @@ impl<'a> View<'a> {
         let own = self.memory.into_iter().flat_map(|memory| &memory.own).filter_map(find);
         let borrowed = self.memory.into_iter().flat_map(|memory| &memory.borrowed).filter_map(find);
         own.filter(|address| self.owns(&address.link)).chain(borrowed).filter(|address| is_internal(address))
+    }
+
+    /// What relies on an address of ours, which must then stay: other people's forwarding rules, or the health
+    /// checks of balancers that are in an edit and have no rule.
+    pub(crate) fn tenants(&self, address: &Address) -> Vec<User> {
+        let is_theirs = |link: &&Link| !self.owns(link);
+        let mut tenants: Vec<&Link> =
+            address.users.iter().filter_map(User::as_rule).filter(is_theirs).collect();
+        if tenants.is_empty() {
+            tenants.extend(
+                self.inventory.borrowers.get(address.link.name()).into_iter().flatten().filter(is_theirs),
+            );
+        }
+        tenants.into_iter().cloned().map(User::Resource).collect()
     }
 
     pub(crate) fn is_current(&self, address: &Address) -> bool {

@@ -31,4 +31,4 @@ pub(crate) use gcloud::{firewall_command, shell_word};
 pub(crate) use inventory::{Inventory, View, is_retained};
 pub(crate) use names::{Admits, FAMILIES};
 pub(crate) use observe::Observer;
-pub(crate) use plan::{family_of, plan_teardown, tenants};
+pub(crate) use plan::{family_of, plan_teardown};

@@ -97,7 +97,11 @@ impl<'a> Judge<'a> {
             {
                 false
             }
-            (Resource::Address(_), _) => is_unused && self.borrowers(link).next().is_none(),
+            (Resource::Address(_), _) => {
+                let is_asked_for =
+                    self.project.in_file.iter().any(|wish| wish.address == Some(link.name().as_str()));
+                is_unused && !is_asked_for && self.borrowers(link).next().is_none()
+            }
             _ => is_unused && maker != Maker::User,
         };
         is_idle || (self.project.broken.contains(&maker) && self.has_parts(maker))

@@ -261,3 +261,16 @@ async fn an_ip_is_not_left_before_the_new_one_is_let_in_nor_freed_while_it_is_le
     cloud.allow_all();
     moved.apply(&cloud).await;
 }
+
+#[tokio::test]
+async fn a_dropped_family_stays_dropped_while_its_address_remains_for_a_guest() {
+    let cloud = FakeCloud::new();
+    Wish { families: &["IPv4", "IPv6"], ..ORDERS }.apply(&cloud).await;
+    Wish { name: "guest", address: Some("orders"), ports: &["443"], ..ORDERS }.apply(&cloud).await;
+    let only_v6 = Wish { families: &["IPv6"], ..ORDERS };
+    let ips = only_v6.try_apply(&cloud).await.unwrap().ips;
+    let careful = provisioner(&cloud).replace(false).build();
+    for wish in [only_v6, ORDERS] {
+        assert_eq!(without_writes(&cloud, careful.ensure(&wish.spec())).await.unwrap().ips, ips);
+    }
+}

@@ -63,8 +63,9 @@ impl Commands<'_> {
 
     /// For an address that no command of ours would delete by itself.
     pub(super) fn delete_address(self, address: &Link) -> String {
-        let variable =
-            |url: &BaseUrl| format!("CLOUDSDK_API_ENDPOINT_OVERRIDES_COMPUTE={} ", word(&url.to_string()));
+        let variable = |url: &BaseUrl| {
+            format!("CLOUDSDK_API_ENDPOINT_OVERRIDES_COMPUTE={} ", shell_word(&url.to_string()))
+        };
         let endpoint = self.endpoint.map(variable).unwrap_or_default();
         format!("{endpoint}gcloud compute addresses delete {}{}", address.name(), self.place())
     }
@@ -85,17 +86,5 @@ fn flags_of(identity: &Identity) -> String {
 
 /// With `=`, a value that starts with a hyphen is still a value.
 fn flag(name: &str, value: &str) -> String {
-    format!(" --{name}={}", word(value))
-}
-
-/// One shell word that is also safe to print: a character that a terminal may act on is left to `printf`.
-fn word(text: &str) -> String {
-    if text.chars().all(|character| matches!(character, ' '..='~') || character.is_alphanumeric()) {
-        return shell_word(text);
-    }
-    let spell = |byte: u8| match byte.is_ascii_alphanumeric() {
-        true => char::from(byte).to_string(),
-        false => format!("\\{byte:03o}"),
-    };
-    format!("\"$(printf '{}')\"", text.bytes().map(spell).collect::<String>())
+    format!(" --{name}={}", shell_word(value))
 }

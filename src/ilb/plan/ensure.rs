@@ -7,7 +7,7 @@ use super::{
     backend::Pools,
     fields::diff,
     firewall::{Firewalls, Gate},
-    frontend::{self, Front, is_abandoned, serves_on, tenants},
+    frontend::{self, Front, is_abandoned, serves_on},
     health_check::{health_check, memory_after, memory_during, probed_port},
     rules::{Rules, family_of},
     steps::{StepId, Steps},
@@ -118,7 +118,7 @@ pub(super) fn plan(view: &View<'_>, spec: &Spec, subnet: &Link) -> Result<Plan, 
 fn old_addresses<'a>(view: &View<'a>, fronts: &[Front<'_>]) -> Vec<&'a Address> {
     let is_wanted =
         |own: &Address| fronts.iter().any(|front| !front.is_new && front.address.link == own.link);
-    view.all::<Address>().filter(|own| !is_wanted(own) && tenants(view, own).is_empty()).collect()
+    view.all::<Address>().filter(|own| !is_wanted(own) && view.tenants(own).is_empty()).collect()
 }
 
 /// Reserves and labels our addresses. Returns the reservations.

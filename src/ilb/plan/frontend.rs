@@ -171,18 +171,7 @@ pub(super) fn is_abandoned(view: &View<'_>, address: &Address) -> bool {
     !view.is_current(address)
         && !view.all::<ForwardingRule>().any(|rule| serves_on(rule, address))
         && !address.ip.is_some_and(is_let_in)
-        && tenants(view, address).is_empty()
-}
-
-/// What relies on an address of ours, which must then stay: other people's forwarding rules, or the health
-/// checks of balancers that are in an edit and have no rule.
-pub(crate) fn tenants(view: &View<'_>, address: &Address) -> Vec<User> {
-    let is_theirs = |link: &&Link| !view.owns(link);
-    let mut tenants: Vec<&Link> = address.users.iter().filter_map(User::as_rule).filter(is_theirs).collect();
-    if tenants.is_empty() {
-        tenants.extend(view.inventory.borrowers_of(address).iter().filter(is_theirs));
-    }
-    tenants.into_iter().cloned().map(User::Resource).collect()
+        && view.tenants(address).is_empty()
 }
 
 /// Refuses an IP that others are using, as if an insert had found that out.

@@ -15,7 +15,6 @@ use std::net::IpAddr;
 
 pub(super) use backend::unplaced_instances;
 pub(super) use batch::{many, waves};
-pub(crate) use frontend::tenants;
 pub(crate) use rules::family_of;
 pub(crate) use teardown::plan as plan_teardown;
 

@@ -2,7 +2,6 @@
 
 use super::{
     firewall::check_listed,
-    frontend::tenants,
     steps::{StepId, Steps},
 };
 use crate::{
@@ -38,7 +37,7 @@ pub(crate) fn plan(view: &View<'_>, retention: Retention) -> Result<Plan, Error>
 
     for address in view.all::<Address>() {
         let is_current = view.is_current(address);
-        let users = tenants(view, address);
+        let users = view.tenants(address);
         if is_current
             && (retention == Retention::Keep || retention == Retention::ByLabel && is_retained(address))
         {
