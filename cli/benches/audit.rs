@@ -1,12 +1,10 @@
 //! Time, peak memory and requests of the real binary's `audit` and `sweep`, beside those of `list`.
 //!
-//! Run with `cargo bench --workspace --bench audit`. It needs GNU time at `/usr/bin/time`.
+//! Run with `cargo bench --workspace --bench audit`.
 
-use std::{
-    process::{Command, Stdio},
-    sync::Arc,
-    time::{Duration, Instant},
-};
+mod measure;
+
+use std::{process::Command, sync::Arc};
 
 use lbaddr::{
     AddressManager,
@@ -72,23 +70,14 @@ async fn project(addresses: usize, mix: &Mix) -> FakeCloud {
     cloud
 }
 
-/// Returns the time, and the peak resident memory in bytes.
-fn run(emulator: &Emulator, arguments: &str) -> (Duration, u64) {
-    let mut command = Command::new("/usr/bin/time");
-    command.args(["--format=%M", env!("CARGO_BIN_EXE_lbaddr")]).args(arguments.split(' '));
-    command.env_clear().envs(emulator.env()).stdout(Stdio::null());
-    let started = Instant::now();
-    let output = command.output().expect("this benchmark needs GNU time at /usr/bin/time");
-    let (time, stderr) = (started.elapsed(), String::from_utf8_lossy(&output.stderr));
-    assert!(output.status.success(), "lbaddr {arguments}: {stderr}");
-    (time, stderr.lines().last().unwrap().parse::<u64>().unwrap() * 1024)
-}
-
 fn measure(cloud: &FakeCloud, emulator: &Emulator, label: &str, arguments: &str, runs: usize) {
     cloud.clear_calls();
-    let (mut times, memories): (Vec<_>, Vec<_>) = (0..runs).map(|_| run(emulator, arguments)).unzip();
-    times.sort();
-    let (median, peak) = (times[runs / 2].as_secs_f64(), *memories.iter().max().unwrap() as f64 / 1e6);
+    let mut command = Command::new(measure::LBADDR);
+    command.env_clear().envs(emulator.env()).args(arguments.split(' '));
+    let mut costs: Vec<_> = (0..runs).map(|_| measure::cost(&mut command)).collect();
+    costs.sort_by(|one, other| one.seconds.total_cmp(&other.seconds));
+    let (median, peak) =
+        (costs[runs / 2].seconds, costs.iter().map(|cost| cost.megabytes).fold(0.0, f64::max));
     let (requests, deletes) = (cloud.calls().len() / runs, cloud.writes().len());
     println!("  {label:<24}{median:>7.3} s {peak:>6.1} MB {requests:>6} requests {deletes:>5} deletes");
 }

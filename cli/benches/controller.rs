@@ -4,23 +4,22 @@
 
 #[path = "../tests/cli/loopback.rs"]
 mod loopback;
+#[allow(dead_code, reason = "other benchmarks use the rest")]
+mod measure;
 #[path = "../tests/cli/controller/rig.rs"]
 mod rig;
 #[allow(dead_code, reason = "the tests use the rest")]
 #[path = "../tests/cli/support.rs"]
 mod support;
 
-use std::{
-    fs,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
 use futures::{StreamExt, TryStreamExt, stream};
 use kube::api::{ListParams, PostParams};
 use lbaddr::compute::ForwardingRule;
 use serde_json::json;
 
-use crate::rig::{Replica, Rig, Shown, manifest};
+use crate::rig::{Rig, Shown, manifest};
 
 const OPERATION: Duration = Duration::from_secs(1);
 /// One worker takes as long for each Service, and would take most of an hour for 1,000.
@@ -56,7 +55,7 @@ fn measure(count: usize, workers: Option<&str>, baseline: Option<f64>) -> f64 {
     for served in (1..=10).map(|tenth| count * tenth / 10) {
         replica.wait_for_metric(r#"syncs_total{outcome="served"}"#, served as f64);
     }
-    let (seconds, memory) = (started.elapsed().as_secs_f64(), peak_megabytes(&replica));
+    let (seconds, memory) = (started.elapsed().as_secs_f64(), measure::peak_megabytes(replica.id()).unwrap());
     replica.stop();
     let before = shown();
     assert_eq!(
@@ -68,7 +67,8 @@ fn measure(count: usize, workers: Option<&str>, baseline: Option<f64>) -> f64 {
     rig.cloud.clear_calls();
     let (restarted, replica) = (Instant::now(), rig.replica(workers.as_slice()));
     replica.wait_for_metric("resyncs_total", 1.0);
-    let (restart_seconds, restart_memory) = (restarted.elapsed().as_secs_f64(), peak_megabytes(&replica));
+    let (restart_seconds, restart_memory) =
+        (restarted.elapsed().as_secs_f64(), measure::peak_megabytes(replica.id()).unwrap());
     replica.stop();
     let writes = rig.cloud.writes().len();
     let reads = rig.cloud.calls().len() - writes;
@@ -81,10 +81,4 @@ fn measure(count: usize, workers: Option<&str>, baseline: Option<f64>) -> f64 {
          {restart_seconds:16.1}  {restart_memory:7.1}  {reads:5}  {writes:6}  {status_writes:13}"
     );
     rate
-}
-
-fn peak_megabytes(replica: &Replica) -> f64 {
-    let status = fs::read_to_string(format!("/proc/{}/status", replica.id())).unwrap();
-    let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
-    line.trim_end_matches("kB").trim().parse::<f64>().unwrap() * 1024.0 / 1e6
 }
