@@ -110,8 +110,10 @@ impl Board {
         let key = Key::of(&service);
         let old = self.entries.remove(&key);
         let may_have_parts = match (role, &old) {
-            (Role::HandsOff, _) | (Role::Leave, None) => is_claimed(&service),
-            (Role::Serve, old) => is_claimed(&service) || old.as_ref().is_some_and(|old| old.may_have_parts),
+            (Role::Leave, None) => is_claimed(&service),
+            (Role::Serve | Role::HandsOff, old) => {
+                is_claimed(&service) || old.as_ref().is_some_and(|old| old.may_have_parts)
+            }
             (Role::Leave | Role::Unrelated, old) => old.as_ref().is_some_and(|old| old.may_have_parts),
         };
         let is_changed = match &old {
@@ -123,8 +125,11 @@ impl Board {
         if let Some(finalizer) = rival.filter(|_| is_changed) {
             warn!(service = %key, finalizer, "leaving this Service alone: it has another controller's finalizer");
         }
+        if role == Role::HandsOff && rival.is_none() && may_have_parts && is_changed {
+            warn!(service = %key, "no longer following this Service: it lost our finalizer, and needs --serve-annotated");
+        }
         let has_work = matches!(role, Role::Serve | Role::Leave) || role == Role::Unrelated && may_have_parts;
-        if !has_work && rival.is_none() {
+        if !has_work && rival.is_none() && !may_have_parts {
             return;
         }
         let (backends, confirmed_ips, awaits_plan) = match old {
@@ -267,3 +272,31 @@ fn slim(mut service: Service) -> Service {
 
 #[cfg(test)]
 mod tests;
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use serde_json::json;
+
+    use super::*;
+    use crate::controller::{
+        annotations::TYPE,
+        role::FINALIZER,
+        samples::{service, settings},
+    };
+
+    #[test]
+    fn a_classless_service_that_lost_our_finalizer_is_still_cleaned_up() {
+        let with = |finalizers: &[&str]| {
+            let metadata = json!({"annotations": {TYPE[0]: "Internal"}, "finalizers": finalizers});
+            service(json!({"metadata": metadata, "spec": {"loadBalancerClass": null}}))
+        };
+        let mut board = Board::new(Arc::new(settings()), Queue::new(1, Duration::MAX));
+        board.see_service(Seen::Put(with(&[FINALIZER])));
+        board.see_service(Seen::Put(with(&[])));
+        assert!(board.next_job(Instant::now()).is_none());
+        board.see_service(Seen::Deleted(with(&[])));
+        assert!(board.next_job(Instant::now()).unwrap().abandoned.is_some());
+    }
+}

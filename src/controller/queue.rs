@@ -24,7 +24,8 @@ pub(super) struct Queue {
     workers: usize,
     longest_delay: Duration,
     states: HashMap<Key, State>,
-    failures: HashMap<Key, u32>,
+    /// How many syncs in a row have failed, and when the last did.
+    failures: HashMap<Key, (u32, Instant)>,
     ready: VecDeque<Key>,
     retries: BTreeSet<(Instant, Key)>,
     running: usize,
@@ -48,7 +49,8 @@ impl Queue {
         }
     }
 
-    /// Asks for a sync that starts after now, cutting short any wait for a retry.
+    /// Asks for a sync that starts after now, cutting short any wait for a retry. A Service that is failing
+    /// and has not been forgiven still counts as a retry.
     pub(super) fn push(&mut self, key: &Key) {
         match self.states.get_mut(key) {
             Some(State::Ready) => return,
@@ -56,8 +58,17 @@ impl Queue {
             Some(State::BackingOff(until)) => _ = self.retries.remove(&(*until, key.clone())),
             None => {}
         }
-        self.states.insert(key.clone(), State::Ready);
-        self.ready.push_back(key.clone());
+        if let Some(&(_, failed_at)) = self.failures.get(key) {
+            self.retry_at(key, failed_at);
+        } else {
+            self.states.insert(key.clone(), State::Ready);
+            self.ready.push_back(key.clone());
+        }
+    }
+
+    fn retry_at(&mut self, key: &Key, due: Instant) {
+        self.states.insert(key.clone(), State::BackingOff(due));
+        self.retries.insert((due, key.clone()));
     }
 
     /// Starts the delays afresh, as after an edit.
@@ -87,12 +98,12 @@ impl Queue {
         self.running -= 1;
         self.retrying -= usize::from(is_retry);
         if failed {
-            let failures = self.failures.entry(key.clone()).or_default();
-            let until =
-                now + FIRST_DELAY.saturating_mul(2u32.saturating_pow(*failures)).min(self.longest_delay);
-            *failures = failures.saturating_add(1);
-            self.states.insert(key.clone(), State::BackingOff(until));
-            self.retries.insert((until, key.clone()));
+            let earlier = self.failures.get(key).map_or(0, |(count, _)| *count);
+            self.failures.insert(key.clone(), (earlier.saturating_add(1), now));
+            self.retry_at(
+                key,
+                now + FIRST_DELAY.saturating_mul(2u32.saturating_pow(earlier)).min(self.longest_delay),
+            );
         } else {
             self.forgive(key);
         }
@@ -161,6 +172,10 @@ mod tests {
             queue.finish(&key(0), true, now);
         }
         queue.push(&key(0));
+        assert_eq!(queue.start(now), Some((key(0), true)));
+        queue.finish(&key(0), true, now);
+        queue.forgive(&key(0));
+        queue.push(&key(0));
         assert_eq!(queue.start(now), Some((key(0), false)));
         queue.finish(&key(0), false, now);
         assert_eq!((queue.start(now + MINUTE), queue.failing()), (None, 0));
@@ -170,6 +185,8 @@ mod tests {
     fn retries_that_hang_leave_half_of_the_workers_free() {
         let now = Instant::now();
         let mut queue = after_failures(4, 10, now);
+        // As when a Node comes or goes.
+        (0..10).for_each(|failing| queue.push(&key(failing)));
         assert_eq!(iter::from_fn(|| queue.start(now + MINUTE)).count(), 2);
         ["a", "b", "c"].iter().for_each(|name| queue.push(&key(name)));
         let started: Vec<_> = iter::from_fn(|| queue.start(now + MINUTE)).collect();

@@ -135,7 +135,7 @@ impl Syncer {
         let Ok(Some(mut balancer)) = self.in_time(self.provisioner.get(id)).await else { return Vec::new() };
         balancer.ips.retain(|ip| balancer.frontends.iter().any(|frontend| frontend.ip == *ip));
         if !balancer.ips.is_empty()
-            && let Err(problem) = self.in_time(self.provisioner.update_backends(id, backends)).await
+            && let Err(problem) = self.in_time(self.provisioner.set_backends(id, backends, true)).await
         {
             warn!(service = %id.service(), error = problem.message, "cannot update the backends either");
         }

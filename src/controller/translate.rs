@@ -91,6 +91,11 @@ pub(super) fn warnings(service: &Service, backends: &Backends) -> Vec<String> {
     {
         warnings.push(format!("loadBalancerIP: {} is ignored, because {key} is set", quoted(ip)));
     }
+    if let [(winner, subnet), (loser, other)] = named_subnets(service).collect::<Vec<_>>()[..]
+        && subnet != other
+    {
+        warnings.push(format!("{loser}: {} is ignored, because {winner} is set", quoted(other)));
+    }
     let affinity = fields.session_affinity_config.as_ref().and_then(|config| config.client_ip.as_ref());
     if let Some(seconds) = affinity.and_then(|affinity| affinity.timeout_seconds)
         && seconds != DEFAULT_AFFINITY_SECONDS
@@ -163,9 +168,13 @@ fn requested_ip(fields: &ServiceSpec) -> Option<&str> {
     fields.load_balancer_ip.as_deref().map(str::trim).filter(|ip| !ip.is_empty())
 }
 
+fn named_subnets(service: &Service) -> impl Iterator<Item = (&'static str, &str)> {
+    SUBNET.chunks(1).filter_map(|key| find(service, key)).filter(|(_, value)| !value.is_empty())
+}
+
 /// A bare name is in the project of the controller's subnet, which in a Shared VPC is the host.
 fn subnet(service: &Service, settings: &Settings) -> Result<Option<SubnetRef>, Problem> {
-    let Some((key, value)) = find(service, SUBNET).filter(|(_, value)| !value.is_empty()) else {
+    let Some((key, value)) = named_subnets(service).next() else {
         return Ok(None);
     };
     let default = settings.subnet.as_ref().and_then(|subnet| subnet.resolve(&settings.region).ok());

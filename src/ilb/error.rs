@@ -46,7 +46,7 @@ pub enum Error {
     #[non_exhaustive]
     ReplaceNeeded { ips: Vec<IpAddr> },
 
-    /// Firewall rules could not be written, though all that does not depend on them was. The network's
+    /// Firewall rules could not be written, though all that does not wait for them was. The network's
     /// administrator can run `commands` instead.
     #[error("cannot write firewall rules in project {project}: {cause}; its network's administrator can run: {}", commands.join(" && "))]
     #[non_exhaustive]

@@ -50,7 +50,7 @@ pub(super) async fn observe(
         let view = observer.inventory.view(&goal.identity);
 
         let subnet = goal.subnet(&view);
-        if !matches!(goal.aim, Aim::Backends(_)) {
+        if !matches!(goal.aim, Aim::Backends { .. }) {
             projects.extend(view.firewall_projects());
             projects.extend(subnet.iter().map(|subnet| subnet.project().clone()));
         }

@@ -157,8 +157,17 @@ impl Provisioner {
     /// # Errors
     /// As [`ensure`](Self::ensure), and [`Error::NotFound`] if it has no backend service.
     pub async fn update_backends(&self, id: &Id, backends: &Backends) -> Result<Applied, Error> {
+        self.set_backends(id, backends, false).await
+    }
+
+    pub(crate) async fn set_backends(
+        &self,
+        id: &Id,
+        backends: &Backends,
+        skip_missing: bool,
+    ) -> Result<Applied, Error> {
         backends.check_size()?;
-        self.reach(&self.goal(id, Aim::Backends(backends))).await
+        self.reach(&self.goal(id, Aim::Backends { backends, skip_missing })).await
     }
 
     /// Deletes whatever is left of a load balancer. One that is already gone counts as deleted.

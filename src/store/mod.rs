@@ -34,7 +34,7 @@ use async_trait::async_trait;
 
 pub(crate) use self::contention::Contention;
 #[cfg(feature = "etcd")]
-pub use self::etcd::{EtcdBuilder, EtcdStore};
+pub use self::etcd::{EtcdStore, EtcdStoreBuilder};
 #[cfg(feature = "sqlite")]
 pub use self::sqlite::SqliteStore;
 pub use self::{

@@ -127,6 +127,7 @@ impl fmt::Display for IpFamily {
 /// Something that is using an address.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 #[serde(from = "String")]
+#[non_exhaustive]
 pub enum User {
     /// A Compute Engine resource.
     Resource(Link),

@@ -137,6 +137,11 @@ fn what_is_asked_in_vain_is_warned_of() {
         (annotated("lbaddr/retain-adress", "true"), backends(), "lbaddr/retain-adress"),
         (annotated("networking.gke.io/weighted-load-balancing", "x"), backends(), "weighted"),
         (timeout, backends(), "60 s"),
+        (
+            json!({"metadata": {"annotations": {SUBNET[0]: "new", SUBNET[1]: "old"}}}),
+            backends(),
+            "\"old\" is ignored",
+        ),
         (json!({}), Backends::instances([]), "no Node"),
     ] {
         let found = warnings(&service(changes), &backends);
@@ -150,4 +155,10 @@ fn an_unreadable_retain_annotation_keeps_the_ip() {
     assert_eq!([of("true"), of("false")], [(Retention::Keep, None), (Retention::Delete, None)]);
     assert_eq!(retention(&service(json!({}))), (Retention::ByLabel, None));
     assert!(matches!(of("yes"), (Retention::Keep, Some(_))));
+}
+
+#[test]
+fn an_empty_subnet_annotation_does_not_hide_the_older_one() {
+    let found = translated(json!({"metadata": {"annotations": {SUBNET[0]: "", SUBNET[1]: "backend"}}}));
+    assert_eq!(found, Ok(plain().subnet(parsed("backend")).build().unwrap()));
 }

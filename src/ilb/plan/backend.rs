@@ -50,10 +50,10 @@ fn group_holding<'a>(view: &View<'a>, network: &Link, vm: &Link) -> Option<&'a E
 }
 
 /// A plan that changes the backends and nothing else.
-pub(super) fn plan_update(view: &View<'_>, backends: &Backends) -> Result<Plan, Error> {
+pub(super) fn plan_update(view: &View<'_>, backends: &Backends, skip_missing: bool) -> Result<Plan, Error> {
     let name = view.identity.name.clone();
     let network = current_network(view).ok_or_else(|| Error::NotFound { name: name.clone() })?;
-    let mut pools = Pools::compare(view, backends, network, false)?;
+    let mut pools = Pools::compare(view, backends, network, skip_missing)?;
     pools.services = view.services().map(|found| (Some(found), pools.with_backends(found.clone()))).collect();
     let mut steps = Steps::default();
     pools.prepare(&mut steps, &[]);

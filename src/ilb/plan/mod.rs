@@ -36,7 +36,7 @@ pub(super) struct Goal<'a> {
 
 pub(super) enum Aim<'a> {
     Match { spec: &'a Spec, default_subnet: Option<&'a SubnetRef> },
-    Backends(&'a Backends),
+    Backends { backends: &'a Backends, skip_missing: bool },
     Gone(Retention),
 }
 
@@ -47,7 +47,7 @@ fn one(goal: &Goal<'_>, inventory: &Inventory) -> Result<Plan, Error> {
         Aim::Match { spec, default_subnet } => {
             ensure::plan(&view, spec, &subnet(&view, spec, *default_subnet)?)
         }
-        Aim::Backends(backends) => backend::plan_update(&view, backends),
+        Aim::Backends { backends, skip_missing } => backend::plan_update(&view, backends, *skip_missing),
         Aim::Gone(retention) => teardown::plan(&view, *retention),
     }
 }
@@ -81,7 +81,7 @@ impl<'a> Goal<'a> {
     pub(super) fn backends(&self) -> Option<&'a Backends> {
         match self.aim {
             Aim::Match { spec, .. } => Some(&spec.backends),
-            Aim::Backends(backends) => Some(backends),
+            Aim::Backends { backends, .. } => Some(backends),
             Aim::Gone(_) => None,
         }
     }

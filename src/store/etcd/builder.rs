@@ -13,14 +13,14 @@ const LONGEST_TIMEOUT: Duration = Duration::from_hours(24);
 /// Configures an [`EtcdStore`]. Either certificate setting turns TLS on.
 #[derive(Clone)]
 #[must_use]
-pub struct EtcdBuilder {
+pub struct EtcdStoreBuilder {
     endpoints: Vec<String>,
     authority: Option<Certificate>,
     identity: Option<Identity>,
     timeout: Duration,
 }
 
-impl EtcdBuilder {
+impl EtcdStoreBuilder {
     pub(super) fn new(endpoints: Vec<String>) -> Self {
         Self { endpoints, authority: None, identity: None, timeout: DEFAULT_TIMEOUT }
     }
@@ -89,9 +89,9 @@ fn host_of(address: &str) -> Option<&str> {
 }
 
 /// Leaves out the private key.
-impl fmt::Debug for EtcdBuilder {
+impl fmt::Debug for EtcdStoreBuilder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("EtcdBuilder").field("endpoints", &self.endpoints).finish_non_exhaustive()
+        f.debug_struct("EtcdStoreBuilder").field("endpoints", &self.endpoints).finish_non_exhaustive()
     }
 }
 

@@ -9,7 +9,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use futures::{StreamExt, TryStreamExt, stream};
 
-pub use self::builder::EtcdBuilder;
+pub use self::builder::EtcdStoreBuilder;
 use self::{
     members::Members,
     messages::{
@@ -39,8 +39,8 @@ pub struct EtcdStore {
 
 impl EtcdStore {
     /// Starts from the members' addresses, each `HOST:PORT`.
-    pub fn builder(endpoints: impl IntoIterator<Item: Into<String>>) -> EtcdBuilder {
-        EtcdBuilder::new(endpoints.into_iter().map(Into::into).collect())
+    pub fn builder(endpoints: impl IntoIterator<Item: Into<String>>) -> EtcdStoreBuilder {
+        EtcdStoreBuilder::new(endpoints.into_iter().map(Into::into).collect())
     }
 
     async fn entry(&self, stored: KeyValue) -> Result<Entry> {
