@@ -40,7 +40,7 @@ impl<'a> Judge<'a> {
             match resource {
                 Resource::Address(address) => uses.extend(address.users.iter().map(|user| match user {
                     User::Resource(user) => (address.link.clone(), user.clone()),
-                    User::Other(text) => panic!("the fake lists {text} as a user"),
+                    other => panic!("the fake lists {other} as a user"),
                 })),
                 Resource::ForwardingRule(rule) => uses.extend(rule.backend_service.iter().map(by_it)),
                 Resource::BackendService(service) => {
