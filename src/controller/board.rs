@@ -272,31 +272,3 @@ fn slim(mut service: Service) -> Service {
 
 #[cfg(test)]
 mod tests;
-
-#[cfg(test)]
-mod tests {
-    use std::time::Duration;
-
-    use serde_json::json;
-
-    use super::*;
-    use crate::controller::{
-        annotations::TYPE,
-        role::FINALIZER,
-        samples::{service, settings},
-    };
-
-    #[test]
-    fn a_classless_service_that_lost_our_finalizer_is_still_cleaned_up() {
-        let with = |finalizers: &[&str]| {
-            let metadata = json!({"annotations": {TYPE[0]: "Internal"}, "finalizers": finalizers});
-            service(json!({"metadata": metadata, "spec": {"loadBalancerClass": null}}))
-        };
-        let mut board = Board::new(Arc::new(settings()), Queue::new(1, Duration::MAX));
-        board.see_service(Seen::Put(with(&[FINALIZER])));
-        board.see_service(Seen::Put(with(&[])));
-        assert!(board.next_job(Instant::now()).is_none());
-        board.see_service(Seen::Deleted(with(&[])));
-        assert!(board.next_job(Instant::now()).unwrap().abandoned.is_some());
-    }
-}

@@ -200,7 +200,7 @@ impl<'a> Selector<'a> {
                 view.all::<BackendService>().flat_map(|service| self.census.outsiders(&service.link, view));
             let guests = self.census.describe(guests);
             if !guests.is_empty() {
-                return Some(Outcome::used_by(guests.into_iter()));
+                return Some(Outcome::used_by(guests));
             }
         }
         // Balancers are deleted side by side, so only an address can wait for another balancer's parts.

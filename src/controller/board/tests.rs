@@ -136,3 +136,17 @@ fn a_plan_is_dropped_if_the_service_was_synced_while_it_was_made() {
     board.see_plan(&keys[0], Err(ilb::Error::invalid("ip", "stale")), true);
     assert_eq!(synced_backends(&mut board), []);
 }
+
+#[test]
+fn a_classless_service_that_lost_our_finalizer_is_still_cleaned_up() {
+    let with = |finalizers: &[&str]| {
+        let metadata = json!({"annotations": {"networking.gke.io/load-balancer-type": "Internal"}, "finalizers": finalizers});
+        service(json!({"metadata": metadata, "spec": {"loadBalancerClass": null}}))
+    };
+    let mut board = Board::new(Arc::new(settings()), Queue::new(1, Duration::MAX));
+    board.see_service(Seen::Put(with(&[FINALIZER])));
+    board.see_service(Seen::Put(with(&[])));
+    assert!(board.next_job(Instant::now()).is_none());
+    board.see_service(Seen::Deleted(with(&[])));
+    assert!(board.next_job(Instant::now()).unwrap().abandoned.is_some());
+}
