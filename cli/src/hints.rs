@@ -58,7 +58,7 @@ impl From<ilb::Error> for Failure {
             ReplaceNeeded { .. } => failure.hint(REPLACE),
             NotOurs { holder: Holder::User, .. } => failure
                 .hint("rename the load balancer; to serve on an address of yours, name it in `address`"),
-            NotOurs { .. } => failure.hint("if it is yours, use the owner and service that it was made with; in a file, the service is the name"),
+            NotOurs { .. } => failure.hint("if it is yours, use the --owner and service that it was made with; in a file, the service is the name"),
             Missing { .. } | Unusable { .. } | PortConflict { .. } => {
                 failure.hint("correct the file, then apply again")
             }
