@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use lbaddr::compute::Kind;
-use lbaddr_fakes::{FakeCloud, Verb};
+use lbaddr_fakes::{FakeCloud, Verb, sample};
 
 use crate::{
     support::*,
@@ -36,4 +36,36 @@ async fn every_name_and_marker_is_as_it_was_released() {
     let lines: BTreeSet<String> =
         written.map(|change| format!("{} {}", change.link(), change.resource().description())).collect();
     assert_eq!(lines.into_iter().map(|line| line + "\n").collect::<String>(), FROZEN);
+}
+
+/// The name and the description of the frozen line that has `words`.
+fn frozen(words: &str) -> (&'static str, String) {
+    let (link, description) =
+        FROZEN.lines().find(|line| line.contains(words)).unwrap().split_once(' ').unwrap();
+    (link.rsplit('/').next().unwrap(), description.into())
+}
+
+#[tokio::test]
+async fn what_a_release_left_halfway_is_understood() {
+    let cloud = FakeCloud::new();
+    for (words, held) in [
+        ("addresses/cart ", "10.128.0.20"),
+        ("second-name-of", "10.128.0.21"),
+        ("addresses/orders-ip-2", "10.128.0.50"),
+    ] {
+        let (name, description) = frozen(words);
+        let mut address = sample::internal_address(name, Some(held));
+        address.description = description;
+        cloud.add(address).unwrap();
+    }
+    let (name, description) = frozen("lbaddr/borrowed");
+    let mut check = sample::health_check(name);
+    check.description = description;
+    cloud.add(check).unwrap();
+    add_users_address(&cloud, "vip", "10.128.0.60");
+
+    let hold = manager(&cloud, "cart").service(parse("shop/cart")).owner(parse("prod-1")).build().unwrap();
+    hold.hold().await.unwrap();
+    assert_eq!(ORDERS.apply(&cloud).await, ip("10.128.0.60"));
+    assert_eq!(addresses(&cloud), ["cart=10.128.0.20", "vip=10.128.0.60"]);
 }
