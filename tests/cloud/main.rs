@@ -4,6 +4,7 @@ mod audit;
 mod audit_projects;
 mod audit_simulation;
 mod audit_support;
+mod golden_plans;
 mod hold;
 mod hold_batch;
 mod hold_faults;
