@@ -1,6 +1,6 @@
 //! Which project and region a command works in, as whom, and through which endpoint.
 
-use std::{env, num::NonZeroU32, str::FromStr, sync::Arc};
+use std::{num::NonZeroU32, str::FromStr, sync::Arc};
 
 use clap::Args;
 use lbaddr::{
@@ -8,7 +8,7 @@ use lbaddr::{
     compute::{BaseUrl, Client, ProjectId, RateLimit, Region, ResourceName, Token},
 };
 
-use crate::{failure::Failure, gcloud_config};
+use crate::{environment::variable, failure::Failure, gcloud_config};
 
 // Variables are read here, not by clap: a bad one must not break the commands that do not use it.
 #[derive(Args)]
@@ -67,14 +67,6 @@ impl CloudOptions {
             client = client.token(Token::new(token));
         }
         client.build().map(Arc::new).map_err(Failure::usage)
-    }
-}
-
-/// A variable without the blanks around it. An empty one is as good as unset.
-pub(crate) fn variable(name: &str) -> Result<Option<String>, Failure> {
-    match env::var(name) {
-        Err(env::VarError::NotUnicode(_)) => Err(Failure::usage(format!("{name} is not valid UTF-8"))),
-        value => Ok(value.ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())),
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::{fmt::Display, process::ExitCode};
 
-use crate::output;
+use crate::terminal::note;
 
 /// A command's exit status, or why it stopped.
 pub(crate) type Outcome = Result<ExitCode, Failure>;
@@ -49,11 +49,11 @@ impl Failure {
     }
 
     pub(crate) fn report(&self) -> ExitCode {
-        output::note(format_args!("error: {}", self.message));
+        note(format_args!("error: {}", self.message));
         if let Some(hint) = &self.hint {
-            output::note(format_args!("hint: {hint}"));
+            note(format_args!("hint: {hint}"));
         }
-        self.lines.iter().for_each(|line| output::note(format_args!("  {line}")));
+        self.lines.iter().for_each(|line| note(format_args!("  {line}")));
         ExitCode::from(self.status)
     }
 }

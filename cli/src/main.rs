@@ -6,6 +6,7 @@ mod child;
 mod cloud;
 mod controller;
 mod emulator;
+mod environment;
 mod expected;
 mod failure;
 mod gcloud_config;
@@ -20,6 +21,7 @@ mod range;
 mod service;
 mod store;
 mod sweep;
+mod terminal;
 
 use std::process::ExitCode;
 

@@ -9,9 +9,11 @@ use serde::Serialize;
 use tracing::Level;
 use tracing_subscriber::{filter::Targets, prelude::*};
 
+pub(crate) use crate::terminal::note;
 use crate::{
     failure::Failure,
     options::{Format, Options},
+    terminal::{harmless, steers_terminal},
 };
 
 /// Prints a result: `value` as one JSON document, or else the lines that `text` makes.
@@ -55,10 +57,8 @@ pub(crate) fn write(bytes: &[u8]) -> Result<(), Failure> {
     }
 }
 
-/// Prints one line to stderr.
-pub(crate) fn note(line: impl Display) {
-    // There is nowhere left to report a broken stderr.
-    let _ = writeln!(io::stderr(), "{}", harmless(&line.to_string()));
+pub(crate) fn spaced(items: impl IntoIterator<Item: Display>) -> String {
+    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(" ")
 }
 
 /// Lines up rows under a header.
@@ -76,24 +76,6 @@ pub(crate) fn table<const N: usize>(
         cells.collect::<Vec<_>>().join("  ").trim_end().to_owned()
     };
     rows.iter().map(line).collect()
-}
-
-/// Escapes whatever could move the cursor, start a new line or reorder text.
-pub(crate) fn harmless(text: &str) -> String {
-    let mut escaped = String::with_capacity(text.len());
-    for character in text.chars() {
-        if steers_terminal(character) {
-            escaped.extend(character.escape_default());
-        } else {
-            escaped.push(character);
-        }
-    }
-    escaped
-}
-
-fn steers_terminal(character: char) -> bool {
-    character.is_control()
-        || matches!(character, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
 /// Logs only our own crates: an HTTP library's debug output could show a token.

@@ -9,7 +9,7 @@ use std::{
 use clap::Args;
 use lbaddr::store::{self, ErrorKind, EtcdStore, MemoryStore, SqliteStore, Store};
 
-use crate::{failure::Failure, input};
+use crate::{environment, failure::Failure, input};
 
 #[derive(Args)]
 #[command(next_help_heading = "Store options (range, service)")]
@@ -119,13 +119,9 @@ async fn read_pem(path: &Path, label: &str) -> Result<String, Failure> {
 }
 
 fn default_path() -> Result<PathBuf, Failure> {
-    let absolute = |name| env::var_os(name).map(PathBuf::from).filter(|folder| folder.is_absolute());
-    let in_home = if cfg!(target_os = "macos") { "Library/Application Support" } else { ".local/share" };
-    let folder = absolute(if cfg!(windows) { "LOCALAPPDATA" } else { "XDG_DATA_HOME" })
-        .or_else(|| Some(env::home_dir()?.join(in_home)))
-        .ok_or_else(|| {
-            Failure::usage("there is no home folder for the default store").hint("pass --store")
-        })?;
+    let folder = environment::data_folder().ok_or_else(|| {
+        Failure::usage("there is no home folder for the default store").hint("pass --store")
+    })?;
     Ok(folder.join("lbaddr").join("store.db"))
 }
 

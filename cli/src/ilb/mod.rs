@@ -1,0 +1,35 @@
+//! The `ilb` commands.
+
+mod apply;
+mod batch;
+mod delete;
+mod plan;
+mod provisioner;
+mod status;
+
+use clap::Subcommand;
+
+use crate::{failure::Outcome, options::Options};
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Show what `apply` would write
+    Plan(plan::PlanArgs),
+    /// Make the cloud match a file, and print each load balancer's IPs
+    Apply(apply::ApplyArgs),
+    /// Show a load balancer's IPs, ports and the health of its backends
+    Status(status::StatusArgs),
+    /// Delete whatever is left of a load balancer, or of each one in a file
+    Delete(delete::DeleteArgs),
+}
+
+impl Command {
+    pub(crate) async fn run(self, options: &Options) -> Outcome {
+        match self {
+            Self::Plan(command) => command.run(options).await,
+            Self::Apply(command) => command.run(options).await,
+            Self::Status(command) => command.run(options).await,
+            Self::Delete(command) => command.run(options).await,
+        }
+    }
+}
