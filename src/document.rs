@@ -2,10 +2,12 @@
 
 use serde::de::DeserializeOwned;
 
+use crate::excerpt::excerpt;
+
 /// The largest file that is read, in bytes.
 pub const MAX_FILE_BYTES: usize = 8 * 1024 * 1024;
 const MAX_DEPTH: usize = 32;
-const MAX_DOCUMENTS: usize = 20_000;
+pub(crate) const MAX_DOCUMENTS: usize = 20_000;
 const MAX_NODES: usize = 1_000_000;
 const MAX_ALIAS_EVENTS: usize = 250_000;
 
@@ -19,7 +21,7 @@ pub struct FileError {
 
 impl FileError {
     pub(crate) fn new(line: Option<u64>, cause: impl ToString) -> Self {
-        Self { line: line.filter(|line| *line > 0), cause: cause.to_string() }
+        Self { line: line.filter(|line| *line > 0), cause: excerpt(cause) }
     }
 
     /// The line at fault, counted from 1, unless the whole file is.
@@ -35,11 +37,12 @@ impl FileError {
 
 /// Parses every document of a file, leaving out the empty ones.
 pub(crate) fn parse_all<T: DeserializeOwned>(bytes: &[u8]) -> Result<Vec<T>, FileError> {
-    if bytes.len() > MAX_FILE_BYTES {
-        return Err(FileError::new(None, format!("the file is larger than {} MiB", MAX_FILE_BYTES >> 20)));
-    }
-    let text = decode(bytes)?;
-    serde_saphyr::from_multiple_with_options(&text, options()).map_err(|error| explain(&error))
+    parse_text(&decode(bytes)?)
+}
+
+/// The same, for text that [`decode`] gave.
+pub(crate) fn parse_text<T: DeserializeOwned>(text: &str) -> Result<Vec<T>, FileError> {
+    serde_saphyr::from_multiple_with_options(text, options()).map_err(|error| explain(&error))
 }
 
 fn options() -> serde_saphyr::Options {
@@ -86,26 +89,18 @@ fn passed_limit(error: &serde_saphyr::Error) -> Option<String> {
     })
 }
 
-/// Decodes UTF-8 or UTF-16, with or without a byte-order mark.
+/// Decodes UTF-8, or UTF-16 that starts with a byte-order mark.
 pub(crate) fn decode(bytes: &[u8]) -> Result<String, FileError> {
-    let text = match bytes {
-        [0xff, 0xfe, ..] | [1..=0x7f, 0, ..] => decode_utf16(bytes, u16::from_le_bytes)?,
-        [0xfe, 0xff, ..] | [0, 1..=0x7f, ..] => decode_utf16(bytes, u16::from_be_bytes)?,
-        _ => String::from_utf8(bytes.to_vec()).map_err(|error| {
-            let valid = &bytes[..error.utf8_error().valid_up_to()];
-            let line = valid.iter().filter(|byte| **byte == b'\n').count() as u64 + 1;
-            FileError::new(Some(line), "the text is neither UTF-8 nor UTF-16; save the file as UTF-8")
-        })?,
-    };
+    if bytes.len() > MAX_FILE_BYTES {
+        return Err(FileError::new(None, format!("the file is larger than {} MiB", MAX_FILE_BYTES >> 20)));
+    }
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+    // The YAML parser would take a NUL for the end of the file.
+    if let Some(at) = text.find(|next| next == '\0' || is_malformed && next == char::REPLACEMENT_CHARACTER) {
+        let line = text[..at].matches('\n').count() as u64 + 1;
+        let cause = "the text is neither UTF-8 nor UTF-16 with a byte-order mark; save the file as UTF-8";
+        return Err(FileError::new(Some(line), cause));
+    }
     // Files that were joined together carry a mark at the start of each part.
     Ok(text.trim_start_matches('\u{feff}').replace("\n\u{feff}", "\n"))
-}
-
-fn decode_utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String, FileError> {
-    let damaged = || FileError::new(None, "the text starts as UTF-16 but is damaged; save the file as UTF-8");
-    let (pairs, rest) = bytes.as_chunks::<2>();
-    if !rest.is_empty() {
-        return Err(damaged());
-    }
-    char::decode_utf16(pairs.iter().map(|pair| unit(*pair))).collect::<Result<_, _>>().map_err(|_| damaged())
 }

@@ -25,6 +25,7 @@ pub mod compute;
 #[cfg(feature = "controller")]
 pub mod controller;
 mod document;
+mod excerpt;
 pub mod ilb;
 pub mod range;
 pub mod store;

@@ -157,14 +157,17 @@ async fn read_manifests(paths: &[PathBuf]) -> Result<Vec<Service>, Failure> {
             has_objects |= manifests != Manifests::default();
             for Skipped { api_version, kind, name, .. } in &manifests.skipped {
                 output::note(format_args!(
-                    "skipped {kind} {name} ({api_version}): only v1 Services are applied"
+                    "skipped {kind:.253} {name:.253} ({api_version:.253}): only v1 Services are applied"
                 ));
             }
             for service in manifests.services {
                 let name = ObjectName::of(&service.metadata);
                 let position = *position_of.entry(name.clone()).or_insert(services.len());
                 if position < services.len() && !name.name().is_empty() {
-                    output::note(format_args!("{name} is given more than once; the last one counts"));
+                    output::note(format_args!(
+                        "{:.317} is given more than once; the last one counts",
+                        name.to_string()
+                    ));
                     services[position] = service;
                 } else {
                     services.push(service);

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use crate::{
+    excerpt::excerpt,
     range::{self, Value},
     store,
 };
@@ -50,7 +51,7 @@ pub struct FieldError {
 impl FieldError {
     /// `field` is a path, such as `spec.ports[1].nodePort`.
     pub fn new(field: impl Into<String>, message: impl fmt::Display) -> Self {
-        Self { field: field.into(), message: message.to_string() }
+        Self { field: excerpt(field.into()), message: excerpt(message) }
     }
 
     /// The field's path.
@@ -110,7 +111,7 @@ impl Error {
     pub fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
         Self {
             kind,
-            message: message.to_string(),
+            message: excerpt(message),
             fields: Vec::new(),
             leaked: Vec::new(),
             names_taken_value: false,
@@ -122,7 +123,7 @@ impl Error {
         if fields.len() > shown.len() {
             shown.push(format!("and {} more", fields.len() - shown.len()));
         }
-        Self { fields, ..Self::new(ErrorKind::Invalid, shown.join("; ")) }
+        Self { fields, message: shown.join("; "), ..Self::new(ErrorKind::Invalid, "") }
     }
 
     pub(super) fn invalid_field(field: impl Into<String>, message: impl fmt::Display) -> Self {
@@ -131,7 +132,7 @@ impl Error {
 
     /// Puts the name of the object or field in front.
     pub(super) fn about(self, subject: impl fmt::Display) -> Self {
-        Self { message: format!("{subject}: {}", self.message), ..self }
+        Self { message: format!("{}: {}", excerpt(subject), self.message), ..self }
     }
 
     /// What went wrong.

@@ -1,10 +1,15 @@
 //! Reads Service manifests from the files that kubectl takes.
 
 use k8s_openapi::api::core::v1::Service;
+use serde::de::IgnoredAny;
+use serde_ignored::Path;
 use serde_json::Value;
 use serde_saphyr::Spanned;
 
-use crate::{FileError, document};
+use crate::{
+    FileError,
+    document::{self, MAX_DOCUMENTS},
+};
 
 /// The Services of a file, and what else it had.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -36,13 +41,16 @@ impl Manifests {
     pub fn parse(bytes: &[u8]) -> Result<Self, FileError> {
         let mut manifests = Self::default();
         for (line, document) in documents(bytes)? {
-            manifests.add(document, "").map_err(|cause| FileError::new(line, cause))?;
+            manifests.add(document, "").map_err(|cause| FileError::new(Some(line), cause))?;
         }
         Ok(manifests)
     }
 
     /// `place` is empty, or the path of a list's item with a dot after it.
     fn add(&mut self, mut object: Value, place: &str) -> Result<(), String> {
+        if self.services.len() + self.skipped.len() == MAX_DOCUMENTS {
+            return Err(format!("the file is past the limit of {MAX_DOCUMENTS} objects"));
+        }
         let text = |field: &str| {
             let text = object[field].as_str().filter(|text| !text.is_empty()).map(String::from);
             text.ok_or_else(|| format!("{place}{field} is missing; this is not a Kubernetes object"))
@@ -51,9 +59,12 @@ impl Manifests {
         match (api_version.as_str(), kind.as_str()) {
             ("v1", "Service") => self.services.push(service(object, place)?),
             ("v1", "List" | "ServiceList") => {
-                let items: Option<Vec<Value>> = serde_json::from_value(object["items"].take())
-                    .map_err(|_| format!("{place}items is not a list"))?;
-                for (index, mut item) in items.into_iter().flatten().enumerate() {
+                let items = match object["items"].take() {
+                    Value::Array(items) => items,
+                    Value::Null => Vec::new(),
+                    _ => return Err(format!("{place}items is not a list")),
+                };
+                for (index, mut item) in items.into_iter().enumerate() {
                     // An API server leaves the type out of a typed list's items.
                     if let Some(fields) = item.as_object_mut().filter(|_| kind == "ServiceList") {
                         fields.entry("apiVersion").or_insert("v1".into());
@@ -81,22 +92,32 @@ impl Manifests {
 }
 
 /// Each document that is not empty, with its first line.
-fn documents(bytes: &[u8]) -> Result<Vec<(Option<u64>, Value)>, FileError> {
-    let documents = match document::parse_all::<Spanned<Value>>(bytes) {
-        Ok(documents) => {
-            documents.into_iter().map(|document| (Some(document.referenced.line()), document.value)).collect()
-        }
-        Err(error) => json_sequence(bytes).ok_or(error)?,
-    };
-    Ok(Vec::into_iter(documents).filter(|(_, document)| !document.is_null()).collect())
+fn documents(bytes: &[u8]) -> Result<Vec<(u64, Value)>, FileError> {
+    let (text, added_lines) = separate_json_objects(document::decode(bytes)?);
+    let line_in_file = |line: u64| line - added_lines.partition_point(|added| *added <= line) as u64;
+    let documents = document::parse_text::<Spanned<Value>>(&text)
+        .map_err(|error| FileError::new(error.line().map(line_in_file), error.cause()))?;
+    let documents = documents.into_iter().filter(|document| !document.value.is_null());
+    Ok(documents.map(|document| (line_in_file(document.referenced.line()), document.value)).collect())
 }
 
-/// JSON objects with nothing between them, as jq prints them, are not YAML.
-fn json_sequence(bytes: &[u8]) -> Option<Vec<(Option<u64>, Value)>> {
-    let text = document::decode(Some(bytes).filter(|bytes| bytes.len() <= document::MAX_FILE_BYTES)?).ok()?;
-    let objects =
-        serde_json::Deserializer::from_str(&text).into_iter().map(|object| Some((None, object.ok()?)));
-    objects.collect::<Option<Vec<_>>>().filter(|objects| objects.len() > 1)
+/// JSON objects with nothing between them, as jq prints them, are not YAML. This puts `---` between them, so
+/// that one parser and one set of limits serve every file. It also returns the numbers of the lines that it added.
+fn separate_json_objects(text: String) -> (String, Vec<u64>) {
+    let mut objects = serde_json::Deserializer::from_str(&text).into_iter::<IgnoredAny>();
+    let (mut separated, mut added_lines, mut copied, mut line) = (String::new(), Vec::new(), 0, 1);
+    while let Some(Ok(IgnoredAny)) = objects.next() {
+        let (object, rest) = text[copied..].split_at(objects.byte_offset() - copied);
+        // The parser reports the limit, at the first document past it.
+        if !rest.trim_start().starts_with('{') || added_lines.len() / 2 > MAX_DOCUMENTS {
+            break;
+        }
+        separated.extend([object, "\n---\n"]);
+        line += object.matches('\n').count() as u64 + 2;
+        added_lines.extend([line - 1, line]);
+        copied += object.len();
+    }
+    (separated + &text[copied..], added_lines)
 }
 
 fn service(mut object: Value, place: &str) -> Result<Service, String> {
@@ -106,10 +127,12 @@ fn service(mut object: Value, place: &str) -> Result<Service, String> {
         return Err(format!("{place}spec.selector.{key} has no value; for an empty one, write \"\""));
     }
     drop_nulls(&mut object);
-    let service: Service = serde_path_to_error::deserialize(&object)
-        .map_err(|error| format!("{place}{}: {}", error.path(), error.inner()))?;
-    // The generated types pass over fields that they do not know, so those are the ones that do not come back.
-    match first_missing(&object, &serde_json::json!(service)) {
+    let mut unknown = None;
+    let mut note_unknown = |path: Path<'_>| _ = unknown.get_or_insert_with(|| field_path(&path));
+    let service =
+        serde_path_to_error::deserialize(serde_ignored::Deserializer::new(object, &mut note_unknown))
+            .map_err(|error| format!("{place}{}: {}", error.path(), error.inner()))?;
+    match unknown {
         Some(path) => Err(format!("{place}{} is not a field of a Service", path.trim_start_matches('.'))),
         None => Ok(service),
     }
@@ -126,17 +149,14 @@ fn drop_nulls(value: &mut Value) {
     }
 }
 
-/// The path of the first key of `given` that `kept` lacks.
-fn first_missing(given: &Value, kept: &Value) -> Option<String> {
-    match given {
-        Value::Object(fields) => fields.iter().find_map(|(key, field)| {
-            let rest = kept.get(key).map_or(Some(String::new()), |kept| first_missing(field, kept))?;
-            Some(format!(".{key}{rest}"))
-        }),
-        Value::Array(items) => items
-            .iter()
-            .enumerate()
-            .find_map(|(index, item)| Some(format!("[{index}]{}", first_missing(item, &kept[index])?))),
-        _ => None,
+/// As Kubernetes writes it, but with a dot in front: `.spec.ports[0].name`.
+fn field_path(path: &Path<'_>) -> String {
+    match path {
+        Path::Root => String::new(),
+        Path::Map { parent, key } => format!("{}.{key}", field_path(parent)),
+        Path::Seq { parent, index } => format!("{}[{index}]", field_path(parent)),
+        Path::Some { parent } | Path::NewtypeStruct { parent } | Path::NewtypeVariant { parent } => {
+            field_path(parent)
+        }
     }
 }

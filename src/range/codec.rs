@@ -7,11 +7,7 @@ use prost::Message;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::{
-    Range, Snapshot,
-    bitmap::Bitmap,
-    record::{Record, Suspects},
-};
+use super::{Range, Snapshot, bitmap::Bitmap};
 use crate::document;
 
 const MAGIC: &[u8] = b"k8s\0";
@@ -20,6 +16,12 @@ const KIND: &str = "RangeAllocation";
 const API_VERSION: &str = "v1";
 /// A release that does not know an annotation drops it, which only restarts the grace period.
 const SUSPECTS: &str = "lbaddr/unowned-since-v1";
+
+/// Offsets that repair found without an owner, each with the time of that, in Unix milliseconds.
+///
+/// They are stored with the bitmap so that a release clears one in the same write. An entry therefore means
+/// "allocated without a break since then", and a later holder of the value never inherits it.
+pub(super) type Suspects = BTreeMap<usize, i64>;
 
 // Kubernetes writes blank fields too, which is what `required` does here.
 
@@ -129,15 +131,16 @@ pub(super) fn to_json(snapshot: &Snapshot) -> String {
 }
 
 /// The error is the cause, in words.
-pub(super) fn decode(bytes: &[u8]) -> Result<Record, String> {
+pub(super) fn decode(bytes: &[u8]) -> Result<(Snapshot, Suspects), String> {
     match bytes.strip_prefix(MAGIC) {
         Some(envelope) => from_protobuf(envelope),
         None if bytes.starts_with(ENCRYPTED) => Err("kube-apiserver encrypted it".into()),
+        None if bytes.is_empty() => Err("it is empty".into()),
         None => from_json(bytes),
     }
 }
 
-fn from_protobuf(bytes: &[u8]) -> Result<Record, String> {
+fn from_protobuf(bytes: &[u8]) -> Result<(Snapshot, Suspects), String> {
     // `etcdctl get --print-value-only` adds a newline after the blank content type.
     let bytes = bytes.strip_suffix(b"\n").filter(|rest| rest.ends_with(b"\x22\0")).unwrap_or(bytes);
     let malformed = |error| format!("its protobuf is cut short or malformed ({error})");
@@ -154,23 +157,17 @@ fn from_protobuf(bytes: &[u8]) -> Result<Record, String> {
     let snapshot = assemble(&body.range.ok_or("it names no range")?, body.data)?;
     let suspects = body.metadata.annotations.get(SUSPECTS).map(|text| serde_json::from_str(text)).transpose();
     let suspects = suspects.map_err(|error| format!("its annotation {SUSPECTS} is malformed ({error})"))?;
-    Ok(Record::new(snapshot, suspects.unwrap_or_default()))
+    Ok((snapshot, suspects.unwrap_or_default()))
 }
 
-fn from_json(bytes: &[u8]) -> Result<Record, String> {
+fn from_json(bytes: &[u8]) -> Result<(Snapshot, Suspects), String> {
     let unreadable = |cause: &str| format!("it is not a {KIND} in protobuf or JSON ({cause})");
-    let documents: Vec<Json> = document::parse_all(bytes).map_err(|error| unreadable(error.cause()))?;
-    let [json] = &documents[..] else {
-        return Err(unreadable(if documents.is_empty() {
-            "it is empty"
-        } else {
-            "it has several documents"
-        }));
-    };
+    let text = document::decode(bytes).map_err(|error| unreadable(error.cause()))?;
+    let json: Json = serde_json::from_str(&text).map_err(|error| unreadable(&error.to_string()))?;
     check_type(&json.kind, &json.api_version)?;
     let data = json.data.as_ref().map(|data| BASE64.decode(data)).transpose();
     let data = data.map_err(|error| format!("its data is not base64 ({error})"))?;
-    Ok(Record::new(assemble(&json.range, data)?, Suspects::new()))
+    Ok((assemble(&json.range, data)?, Suspects::new()))
 }
 
 fn check_type(kind: &str, api_version: &str) -> Result<(), String> {

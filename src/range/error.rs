@@ -1,7 +1,7 @@
 //! Why a value or a range was refused.
 
 use super::{Range, Value};
-use crate::store;
+use crate::{excerpt::excerpt, store};
 
 /// The result of a call to an allocator.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -72,6 +72,10 @@ pub enum Error {
 }
 
 impl Error {
+    pub(super) fn damaged(key: Option<&str>, cause: String) -> Self {
+        Self::Damaged { key: key.map(String::from), cause: excerpt(cause) }
+    }
+
     /// Whether the change may have been stored in spite of the error.
     ///
     /// Do not use such an allocation, and do not repeat such a release: by now the value may be someone else's.
@@ -84,4 +88,10 @@ impl Error {
 /// Text that is not a range, a value or a name, and why.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
-pub struct ParseError(pub(super) String);
+pub struct ParseError(String);
+
+impl ParseError {
+    pub(super) fn new(cause: String) -> Self {
+        Self(excerpt(cause))
+    }
+}

@@ -43,7 +43,7 @@ impl FromStr for RangeName {
             && text.starts_with(|first: char| first.is_ascii_alphanumeric())
             && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));
         is_valid.then(|| Self(text.into())).ok_or_else(|| {
-            ParseError(format!(
+            ParseError::new(format!(
                 "a range's name has 1 to {MAX_LENGTH} letters, digits, '-', '_' and '.', and starts with a letter or digit"
             ))
         })

@@ -1,18 +1,13 @@
 //! What is stored for a range, and the changes that can be made to it. There is no I/O here.
 
-use std::collections::BTreeMap;
-
-use super::{Error, Result, Snapshot, Value, codec};
+use super::{
+    Error, Result, Snapshot, Value,
+    codec::{self, Suspects},
+};
 use crate::store::Entry;
 
 /// Keeps the stored value far below a store's limit. Further leaks wait for a later repair.
 const MAX_SUSPECTS: usize = 10_000;
-
-/// Offsets that repair found without an owner, each with the time of that, in Unix milliseconds.
-///
-/// They are stored with the bitmap so that a release clears one in the same write. An entry therefore means
-/// "allocated without a break since then", and a later holder of the value never inherits it.
-pub(super) type Suspects = BTreeMap<usize, i64>;
 
 #[derive(Clone)]
 pub(super) struct Record {
@@ -62,7 +57,9 @@ impl Record {
     }
 
     pub(super) fn from_entry(entry: &Entry) -> Result<Self> {
-        codec::decode(&entry.value).map_err(|cause| Error::Damaged { key: Some(entry.key.clone()), cause })
+        let (snapshot, suspects) =
+            codec::decode(&entry.value).map_err(|cause| Error::damaged(Some(&entry.key), cause))?;
+        Ok(Self::new(snapshot, suspects))
     }
 
     pub(super) fn to_bytes(&self) -> Vec<u8> {

@@ -9,7 +9,8 @@ use serde::Serialize;
 
 use super::{
     Error, Result, Snapshot, StoredAllocator, Value,
-    record::{Change, Mending, Record, Suspects},
+    codec::Suspects,
+    record::{Change, Mending, Record},
 };
 
 /// A value, and who holds it.

@@ -34,9 +34,7 @@ impl Snapshot {
 
     /// Reads a `RangeAllocation` in protobuf or JSON. Anything else is [`Error::Damaged`].
     pub fn decode(bytes: &[u8]) -> Result<Self> {
-        codec::decode(bytes)
-            .map(|record| record.snapshot)
-            .map_err(|cause| Error::Damaged { key: None, cause })
+        codec::decode(bytes).map(|(snapshot, _)| snapshot).map_err(|cause| Error::damaged(None, cause))
     }
 
     /// The bytes that kube-apiserver would store.

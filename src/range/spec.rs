@@ -137,7 +137,7 @@ impl Range {
             Some(_) => "goes past port 65535",
             None => "is neither a CIDR, such as 10.0.0.0/24, nor a port range, such as 30000-32767",
         };
-        Err(ParseError(format!("{text:?} {cause}")))
+        Err(ParseError::new(format!("{text:?} {cause}")))
     }
 }
 
@@ -149,17 +149,17 @@ impl TryFrom<IpNet> for Range {
         let (cidr, host_bits) = (cidr.trunc(), cidr.max_prefix_len() - cidr.prefix_len());
         if host_bits > MAX_HOST_BITS {
             let widest = cidr.max_prefix_len() - MAX_HOST_BITS;
-            return Err(ParseError(format!("{cidr} is too wide: the limit is /{widest}")));
+            return Err(ParseError::new(format!("{cidr} is too wide: the limit is /{widest}")));
         }
         if cidr.addr().to_canonical() != cidr.addr() {
-            return Err(ParseError(format!("{cidr} is IPv4 written as IPv6; write it as IPv4")));
+            return Err(ParseError::new(format!("{cidr} is IPv4 written as IPv6; write it as IPv4")));
         }
         let size = match cidr {
             IpNet::V4(_) => (1_usize << host_bits).saturating_sub(2),
             IpNet::V6(_) => MAX_IPV6_ADDRESSES.min(1 << host_bits) - 1,
         };
         if size == 0 {
-            return Err(ParseError(format!("{cidr} is too narrow: it has no address to allocate")));
+            return Err(ParseError::new(format!("{cidr} is too narrow: it has no address to allocate")));
         }
         Ok(Self::new(Base::Cidr(cidr), size))
     }
@@ -176,7 +176,7 @@ impl FromStr for Range {
             Some((ip, prefix)) => {
                 let cidr =
                     ip.parse().ok().zip(decimal(prefix)).and_then(|(ip, prefix)| IpNet::new(ip, prefix).ok());
-                cidr.ok_or_else(|| ParseError(format!("{text:?} is not a CIDR, such as 10.0.0.0/24")))?
+                cidr.ok_or_else(|| ParseError::new(format!("{text:?} is not a CIDR, such as 10.0.0.0/24")))?
                     .try_into()
             }
         }

@@ -5,7 +5,8 @@ use std::{fmt, sync::Arc};
 use super::{
     Error, Operation, Range, Result, Snapshot, Value,
     batch::Writer,
-    record::{Change, Record, Suspects},
+    codec::Suspects,
+    record::{Change, Record},
 };
 use crate::store::{Store, Version};
 

@@ -63,7 +63,7 @@ impl FromStr for Value {
     fn from_str(text: &str) -> Result<Self, ParseError> {
         let text = text.trim();
         let value = decimal(text).map(Self::Port).or_else(|| text.parse().ok().map(Self::Ip));
-        value.ok_or_else(|| ParseError(format!("{text:?} is neither an IP nor a port from 0 to 65535")))
+        value.ok_or_else(|| ParseError::new(format!("{text:?} is neither an IP nor a port from 0 to 65535")))
     }
 }
 

@@ -1,0 +1,17 @@
+//! Keeps a message readable when it quotes a huge value.
+
+/// The start of a message names the field, and its end says what was expected.
+const HEAD_BYTES: usize = 300;
+const TAIL_BYTES: usize = 700;
+
+/// `message`, without its middle if it is long.
+pub(crate) fn excerpt(message: impl ToString) -> String {
+    let message = message.to_string();
+    // The slack leaves an excerpt whole when another message quotes it.
+    if message.len() <= 2 * (HEAD_BYTES + TAIL_BYTES) {
+        return message;
+    }
+    let (cut, resume) =
+        (message.floor_char_boundary(HEAD_BYTES), message.ceil_char_boundary(message.len() - TAIL_BYTES));
+    format!("{}[… {} bytes …]{}", &message[..cut], resume - cut, &message[resume..])
+}
