@@ -48,12 +48,6 @@ fn missing(cause: &str) -> Error {
     Error::new(ErrorKind::Unauthenticated, format!("no usable Application Default Credentials: {cause}"))
 }
 
-/// Each of the library's layers adds that it will not try again, which is noise, and untrue of us.
-fn explain(error: &(dyn std::error::Error + 'static)) -> String {
-    let text = with_causes(error).replace(" and future attempts will not succeed", "");
-    text.replace(". Subsequent calls with this credential will also fail.", "")
-}
-
 #[async_trait]
 impl TokenSource for ApplicationDefault {
     async fn token(&self) -> Result<Token> {
@@ -65,7 +59,7 @@ impl TokenSource for ApplicationDefault {
                 return Token::from_headers(&data).ok_or_else(|| missing("they gave no access token"));
             }
             Ok(Ok(CacheableResource::NotModified)) => (false, "they gave no access token".into()),
-            Ok(Err(error)) => (error.is_transient(), explain(&error)),
+            Ok(Err(error)) => (error.is_transient(), with_causes(&error)),
             Err(_) => (true, format!("no token came within {} seconds", FETCH_TIMEOUT.as_secs())),
         };
         // The library remembers a failure, a permanent one for good, so the next call starts afresh.

@@ -29,7 +29,7 @@ struct Page<T> {
 }
 
 /// One zone or region of an aggregated listing. Its resources are under the collection's name.
-type Place = BTreeMap<String, Value>;
+type ScopedList = BTreeMap<String, Value>;
 
 pub(super) async fn resources(
     transport: &Transport,
@@ -75,7 +75,7 @@ async fn in_zones(
     let request = request
         .query("returnPartialSuccess", Some(true))
         .query("fields", (*kind == Kind::Instance).then_some(INSTANCE_FIELDS));
-    pages(transport, &request, |page: Page<BTreeMap<String, Place>>| {
+    pages(transport, &request, |page: Page<BTreeMap<String, ScopedList>>| {
         if let Some(place) = page.unreachables.iter().find(|place| may_be_in(region, place)) {
             return Err(incomplete(kind, place));
         }

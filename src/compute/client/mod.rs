@@ -6,9 +6,9 @@ mod base_url;
 mod builder;
 mod listing;
 mod rate_limit;
+mod read_back;
 mod reply;
 mod retry;
-mod settle;
 mod token;
 mod transport;
 mod write;
@@ -79,7 +79,7 @@ impl ComputeService for Client {
         let request = Request::new(Method::POST, collection).json(resource)?;
         match write::run(&self.transport, link, &request).await {
             Ok(id) => Ok(id),
-            Err(failed) => settle::insert(self, resource, failed).await,
+            Err(failed) => read_back::insert(self, resource, failed).await,
         }
     }
 
@@ -91,13 +91,13 @@ impl ComputeService for Client {
         let Err(failed) = write::run(&self.transport, link, &request.json(update)?).await else {
             return Ok(());
         };
-        settle::update(self, link, update, failed.error).await
+        read_back::update(self, link, update, failed.error).await
     }
 
     async fn delete(&self, link: &Link) -> Result<()> {
         let request = Request::new(Method::DELETE, link);
         let Err(failed) = write::run(&self.transport, link, &request).await else { return Ok(()) };
-        settle::delete(self, link, failed.error).await
+        read_back::delete(self, link, failed.error).await
     }
 
     async fn list_endpoints(&self, group: &Link) -> Result<Vec<Endpoint>> {

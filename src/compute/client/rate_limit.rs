@@ -1,8 +1,14 @@
 //! A limit on the rate of requests.
 
-use std::{num::NonZeroU32, sync::Arc, time::Duration};
+use std::{
+    num::NonZeroU32,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
 
-use tokio::{sync::Mutex, time::Instant};
+use tokio::{sync::Notify, time::Instant};
+
+use crate::compute::{Priority, PriorityQueue};
 
 /// How many seconds' worth of requests may go at once after a quiet spell.
 const BURST: Duration = Duration::from_secs(2);
@@ -10,15 +16,24 @@ const DEFAULT_INTERVAL: Duration = Duration::from_millis(50);
 
 /// A limit on requests per second, retries and waits included. Clones share it.
 ///
-/// The default is 20 a second. After a quiet spell, two seconds' worth may go at once.
+/// The default is 20 a second. After a quiet spell, two seconds' worth may go at once. Requests that must
+/// wait go by their [`Priority`], and within one priority in order of arrival.
 #[derive(Clone, Debug)]
-pub struct RateLimit(Option<Arc<Pace>>);
+pub struct RateLimit(Option<Arc<Mutex<Limiter>>>);
 
 #[derive(Debug)]
-struct Pace {
+struct Limiter {
     interval: Duration,
     /// When the requests so far would have ended, had they been evenly spaced.
-    paid_until: Mutex<Instant>,
+    busy_until: Instant,
+    /// Only the first watches the clock. Whoever leaves wakes the new first.
+    waiting: PriorityQueue<Arc<Notify>>,
+}
+
+enum Admission {
+    Now,
+    NotBefore(Instant),
+    BehindOthers,
 }
 
 impl RateLimit {
@@ -33,19 +48,21 @@ impl RateLimit {
     }
 
     fn every(interval: Duration) -> Self {
-        Self(Some(Arc::new(Pace { interval, paid_until: Mutex::new(Instant::now()) })))
+        let limiter = Limiter { interval, busy_until: Instant::now(), waiting: PriorityQueue::default() };
+        Self(Some(Arc::new(Mutex::new(limiter))))
     }
 
-    /// Callers go in order of arrival, and one that gives up while it waits costs the others nothing.
+    /// A caller that gives up while it waits costs the others nothing.
     pub(super) async fn admit(&self) {
-        let Some(pace) = &self.0 else { return };
-        let mut paid_until = pace.paid_until.lock().await;
-        let now = Instant::now();
-        let next = now.max(*paid_until) + pace.interval;
-        if next > now + BURST {
-            tokio::time::sleep_until(next - BURST).await;
+        let Some(limiter) = &self.0 else { return };
+        let mut waiter = Waiter::join(limiter);
+        loop {
+            match waiter.try_admit() {
+                Admission::Now => return,
+                Admission::NotBefore(time) => tokio::time::sleep_until(time).await,
+                Admission::BehindOthers => waiter.wake.notified().await,
+            }
         }
-        *paid_until = next;
     }
 }
 
@@ -55,23 +72,106 @@ impl Default for RateLimit {
     }
 }
 
+/// A place in the queue, which is given up on drop.
+struct Waiter<'a> {
+    limiter: &'a Mutex<Limiter>,
+    wake: Arc<Notify>,
+    is_admitted: bool,
+}
+
+impl<'a> Waiter<'a> {
+    fn join(limiter: &'a Mutex<Limiter>) -> Self {
+        let waiter = Self { limiter, wake: Arc::default(), is_admitted: false };
+        waiter.lock().waiting.push(Priority::current(), waiter.wake.clone());
+        waiter.lock().wake_first();
+        waiter
+    }
+
+    fn lock(&self) -> MutexGuard<'a, Limiter> {
+        self.limiter.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn try_admit(&mut self) -> Admission {
+        let mut limiter = self.lock();
+        if !limiter.waiting.peek().is_some_and(|first| Arc::ptr_eq(first, &self.wake)) {
+            return Admission::BehindOthers;
+        }
+        let now = Instant::now();
+        let busy_until = now.max(limiter.busy_until) + limiter.interval;
+        if busy_until > now + BURST {
+            return Admission::NotBefore(busy_until - BURST);
+        }
+        limiter.busy_until = busy_until;
+        limiter.waiting.pop();
+        self.is_admitted = true;
+        Admission::Now
+    }
+}
+
+impl Drop for Waiter<'_> {
+    fn drop(&mut self) {
+        let mut limiter = self.lock();
+        if !self.is_admitted {
+            limiter.waiting.retain(|other| !Arc::ptr_eq(other, &self.wake));
+        }
+        limiter.wake_first();
+    }
+}
+
+impl Limiter {
+    fn wake_first(&self) {
+        if let Some(first) = self.waiting.peek() {
+            first.notify_one();
+        }
+    }
+}
+
 #[cfg(test)]
 mod tests {
+    use futures::future::join_all;
+
     use super::*;
+
+    fn ten_a_second() -> RateLimit {
+        RateLimit::per_second(NonZeroU32::new(10).unwrap())
+    }
+
+    /// When each of `count` requests that arrive together is admitted.
+    async fn admit_many(limit: &RateLimit, count: usize, start: Instant) -> Vec<Duration> {
+        join_all((0..count).map(async |_| {
+            limit.clone().admit().await;
+            start.elapsed()
+        }))
+        .await
+    }
 
     #[tokio::test(start_paused = true)]
     async fn clones_share_a_burst_and_then_a_steady_rate() {
-        let limit = RateLimit::per_second(NonZeroU32::new(10).unwrap());
-        let start = Instant::now();
-        let admitted = futures::future::join_all((0..50).map(|_| {
-            let limit = limit.clone();
-            async move {
-                limit.admit().await;
-                start.elapsed()
-            }
-        }))
-        .await;
+        let admitted = admit_many(&ten_a_second(), 50, Instant::now()).await;
         assert_eq!(admitted.iter().filter(|at| at.is_zero()).count(), 20);
         assert_eq!(admitted[49], Duration::from_secs(3));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn an_outage_takes_the_next_turn_however_many_wait() {
+        let (limit, start) = (ten_a_second(), Instant::now());
+        let (backlog, outage) = tokio::join!(Priority::Urgent.scope(admit_many(&limit, 200, start)), async {
+            tokio::time::sleep(Duration::from_millis(1050)).await;
+            Priority::Outage.scope(admit_many(&limit, 3, start)).await
+        });
+        assert_eq!(outage, [1100, 1200, 1300].map(Duration::from_millis));
+        assert_eq!(backlog[199], Duration::from_millis(18_300), "no turn is lost");
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn callers_that_give_up_cost_the_others_nothing() {
+        let (limit, start) = (ten_a_second(), Instant::now());
+        admit_many(&limit, 20, start).await;
+        let impatient = Priority::Urgent.scope(admit_many(&limit, 5, start));
+        let (gave_up, patient) = tokio::join!(
+            tokio::time::timeout(Duration::from_millis(50), impatient),
+            admit_many(&limit, 1, start)
+        );
+        assert_eq!((gave_up.is_err(), patient), (true, vec![Duration::from_millis(100)]));
     }
 }

@@ -8,29 +8,29 @@ use serde::Deserialize;
 use crate::compute::{Error, ErrorKind};
 
 #[derive(Deserialize)]
-struct Envelope {
-    error: Problems,
+struct ErrorReply {
+    error: ErrorBody,
 }
 
 /// The `error` of a reply or of an Operation.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub(super) struct Problems {
+pub(super) struct ErrorBody {
     message: Option<String>,
-    errors: Vec<Problem>,
+    errors: Vec<ErrorItem>,
     /// Where the reason is when `errors` is missing.
-    details: Vec<Problem>,
+    details: Vec<ErrorItem>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Problem {
+struct ErrorItem {
     reason: Option<String>,
     code: Option<String>,
     message: Option<String>,
 }
 
-impl Problems {
+impl ErrorBody {
     pub(super) fn into_error(self, status: u16, fallback: &str) -> Error {
         let first = self.errors.into_iter().next().unwrap_or_default();
         let message = self.message.or(first.message).unwrap_or_else(|| fallback.to_owned());
@@ -40,8 +40,8 @@ impl Problems {
     }
 }
 
-pub(super) fn refusal(status: StatusCode, body: &[u8]) -> Error {
-    if let Ok(Envelope { error }) = serde_json::from_slice(body) {
+pub(super) fn api_error(status: StatusCode, body: &[u8]) -> Error {
+    if let Ok(ErrorReply { error }) = serde_json::from_slice(body) {
         return error.into_error(status.as_u16(), &format!("HTTP {status}"));
     }
     let text = String::from_utf8_lossy(body);
@@ -56,6 +56,11 @@ pub(super) fn refusal(status: StatusCode, body: &[u8]) -> Error {
 
 pub(super) fn unreadable(cause: impl Display) -> Error {
     Error::new(ErrorKind::Other, format!("cannot read Compute Engine's reply: {cause}"))
+}
+
+pub(super) fn not_json(cause: &serde_json::Error) -> Error {
+    let message = format!("the reply is not whole JSON; check the endpoint and any proxy: {cause}");
+    Error::new(ErrorKind::Unavailable, message)
 }
 
 /// `Retry-After` is a number of seconds or a date.

@@ -11,8 +11,8 @@ use crate::compute::{Error, ErrorKind, Result};
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
 /// However little is left of the retry deadline, an attempt gets the time that a healthy call can take.
 const SHORTEST_TIMEOUT: Duration = Duration::from_secs(10);
-/// An endpoint that takes no connection for this long is more likely wrong than busy.
-const CONNECT_PATIENCE: Duration = Duration::from_secs(10);
+/// An endpoint that takes no connection, or sends no JSON, for this long is more likely wrong than busy.
+const WRONG_ENDPOINT_AFTER: Duration = Duration::from_secs(10);
 const MAX_REPLY_BYTES: usize = 64 << 20;
 
 #[derive(Clone)]
@@ -54,29 +54,30 @@ impl Request {
 }
 
 /// What became of a request.
-pub(super) struct Sent<T> {
+pub(super) struct Outcome<T> {
     pub result: Result<T>,
     /// Whether an attempt went unanswered, so that the server may have acted on it.
     pub in_doubt: bool,
 }
 
-struct Miss {
+struct AttemptError {
     error: Error,
-    reach: Reach,
+    delivery: Delivery,
     retry_after: Duration,
 }
 
 /// How far a failed attempt got.
-#[derive(PartialEq)]
-enum Reach {
+enum Delivery {
     NoConnection,
     NotApplied,
     MaybeApplied,
+    /// The status was a success, but the body is not whole JSON, as from a proxy. It may have been applied.
+    Garbled,
 }
 
-impl Miss {
-    fn new(error: Error, reach: Reach) -> Self {
-        Self { error, reach, retry_after: Duration::ZERO }
+impl AttemptError {
+    fn new(error: Error, delivery: Delivery) -> Self {
+        Self { error, delivery, retry_after: Duration::ZERO }
     }
 }
 
@@ -94,35 +95,40 @@ impl Transport {
         self.send(request).await.result
     }
 
-    pub(super) async fn send<T: DeserializeOwned>(&self, request: &Request) -> Sent<T> {
+    pub(super) async fn send<T: DeserializeOwned>(&self, request: &Request) -> Outcome<T> {
         // Time in the queue of our own rate limit is not the server's, so the deadline starts after it.
         self.rate_limit.admit().await;
         let mut retry = Retry::within(self.retry_deadline);
         let mut in_doubt = false;
+        let mut looks_wrong = true;
         loop {
-            let patience = retry.remaining().clamp(SHORTEST_TIMEOUT, REQUEST_TIMEOUT);
-            let miss = match self.attempt(request, request.blocks_for.unwrap_or(patience)).await {
-                Ok(value) => return Sent { result: Ok(value), in_doubt },
-                Err(miss) => miss,
+            let timeout = retry.remaining().clamp(SHORTEST_TIMEOUT, REQUEST_TIMEOUT);
+            let failure = match self.attempt(request, request.blocks_for.unwrap_or(timeout)).await {
+                Ok(value) => return Outcome { result: Ok(value), in_doubt },
+                Err(failure) => failure,
             };
-            in_doubt |= miss.reach == Reach::MaybeApplied;
-            if !miss.error.kind().is_transient() {
-                return Sent { result: Err(miss.error), in_doubt };
+            in_doubt |= matches!(failure.delivery, Delivery::MaybeApplied | Delivery::Garbled);
+            if !failure.error.kind().is_transient() {
+                return Outcome { result: Err(failure.error), in_doubt };
             }
-            let hopeless =
-                miss.reach == Reach::NoConnection && !in_doubt && retry.elapsed() > CONNECT_PATIENCE;
-            let Some(delay) = (!hopeless).then(|| retry.next_delay(miss.retry_after)).flatten() else {
-                return Sent { result: Err(miss.error.with_note(retry.summary())), in_doubt };
+            looks_wrong &= matches!(failure.delivery, Delivery::NoConnection | Delivery::Garbled);
+            let gives_up = looks_wrong && retry.elapsed() > WRONG_ENDPOINT_AFTER;
+            let Some(delay) = (!gives_up).then(|| retry.next_delay(failure.retry_after)).flatten() else {
+                return Outcome { result: Err(failure.error.with_note(retry.summary())), in_doubt };
             };
-            let error = miss.error.to_string();
+            let error = failure.error.to_string();
             tracing::warn!(method = %request.method, path = request.segments.join("/"), error, "retrying in {delay:.1?}");
             tokio::time::sleep(delay).await;
             self.rate_limit.admit().await;
         }
     }
 
-    async fn attempt<T: DeserializeOwned>(&self, request: &Request, timeout: Duration) -> Result<T, Miss> {
-        let not_sent = |error| Miss::new(error, Reach::NotApplied);
+    async fn attempt<T: DeserializeOwned>(
+        &self,
+        request: &Request,
+        timeout: Duration,
+    ) -> Result<T, AttemptError> {
+        let not_sent = |error| AttemptError::new(error, Delivery::NotApplied);
         let url = self.base.join(&request.segments);
         let mut builder =
             self.http.request(request.method.clone(), url).query(&request.query).timeout(timeout);
@@ -138,37 +144,42 @@ impl Transport {
                 token.insert(source.token().await.map_err(not_sent)?).sign(builder).map_err(not_sent)?;
         }
 
-        let response = builder.send().await.map_err(|error| self.broken(error))?;
+        let response = builder.send().await.map_err(|error| self.no_answer(error))?;
         let status = response.status();
         tracing::debug!(method = %request.method, path = request.segments.join("/"), status = status.as_u16());
         let retry_after = reply::retry_after(response.headers()).unwrap_or_default();
         let body = self.read_body(response).await?;
         if status.is_success() {
-            return serde_json::from_slice(&body)
-                .map_err(|error| Miss::new(reply::unreadable(error), Reach::MaybeApplied));
+            return serde_json::from_slice(&body).map_err(|error| match error.is_data() {
+                true => AttemptError::new(reply::unreadable(error), Delivery::MaybeApplied),
+                false => AttemptError::new(reply::not_json(&error), Delivery::Garbled),
+            });
         }
-        let error = reply::refusal(status, &token.map(|token| token.redact(&body)).unwrap_or(body));
-        let reach =
-            if error.kind() == ErrorKind::Unavailable { Reach::MaybeApplied } else { Reach::NotApplied };
-        Err(Miss { error, reach, retry_after })
+        let error = reply::api_error(status, &token.map(|token| token.redact(&body)).unwrap_or(body));
+        let delivery = if error.kind() == ErrorKind::Unavailable {
+            Delivery::MaybeApplied
+        } else {
+            Delivery::NotApplied
+        };
+        Err(AttemptError { error, delivery, retry_after })
     }
 
-    async fn read_body(&self, mut response: Response) -> Result<Vec<u8>, Miss> {
+    async fn read_body(&self, mut response: Response) -> Result<Vec<u8>, AttemptError> {
         let mut body = Vec::new();
-        while let Some(chunk) = response.chunk().await.map_err(|error| self.broken(error))? {
+        while let Some(chunk) = response.chunk().await.map_err(|error| self.no_answer(error))? {
             body.extend_from_slice(&chunk);
             if body.len() > MAX_REPLY_BYTES {
                 let error =
                     reply::unreadable(format_args!("it is larger than {} MiB", MAX_REPLY_BYTES >> 20));
-                return Err(Miss::new(error, Reach::MaybeApplied));
+                return Err(AttemptError::new(error, Delivery::MaybeApplied));
             }
         }
         Ok(body)
     }
 
-    fn broken(&self, error: reqwest::Error) -> Miss {
-        let reach = if error.is_connect() { Reach::NoConnection } else { Reach::MaybeApplied };
+    fn no_answer(&self, error: reqwest::Error) -> AttemptError {
+        let delivery = if error.is_connect() { Delivery::NoConnection } else { Delivery::MaybeApplied };
         let message = format!("no answer from {}: {}", self.base, reply::with_causes(&error.without_url()));
-        Miss::new(Error::new(ErrorKind::Unavailable, message), reach)
+        AttemptError::new(Error::new(ErrorKind::Unavailable, message), delivery)
     }
 }

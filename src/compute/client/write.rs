@@ -8,9 +8,9 @@ use tokio::time::Instant;
 use uuid::Uuid;
 
 use super::{
-    reply::Problems,
+    reply::ErrorBody,
     retry::Retry,
-    transport::{Request, Sent, Transport},
+    transport::{Outcome, Request, Transport},
 };
 use crate::compute::{Error, ErrorKind, Link, ResourceId, Result};
 
@@ -23,7 +23,7 @@ struct Operation {
     name: String,
     status: Status,
     target_id: Option<ResourceId>,
-    error: Option<Problems>,
+    error: Option<ErrorBody>,
     http_error_status_code: Option<u16>,
     http_error_message: Option<String>,
 }
@@ -48,16 +48,16 @@ impl Operation {
 }
 
 /// A write that did not end in success, as far as we saw.
-pub(super) struct Failed {
+pub(super) struct WriteError {
     pub error: Error,
-    pub progress: Progress,
+    pub state: OperationState,
 }
 
 /// The last that is known of a write's Operation.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Progress {
+pub(super) enum OperationState {
     /// None was seen, or it failed.
-    NotUnderWay,
+    NotRunning,
     /// It was seen with this target, and then could not be followed.
     Accepted(Option<ResourceId>),
     StillRunning,
@@ -68,40 +68,44 @@ pub(super) async fn run(
     transport: &Transport,
     target: &Link,
     request: &Request,
-) -> Result<Option<ResourceId>, Failed> {
+) -> Result<Option<ResourceId>, WriteError> {
     let mut retry = Retry::within(transport.retry_deadline);
     let mut any_in_doubt = false;
     loop {
         // Resends keep this id, so they are not executed twice. After a failed Operation it would only
         // fetch the same failure, so the next round takes a new one.
         let request = request.clone().query("requestId", Some(Uuid::new_v4()));
-        let Sent { result, in_doubt } = transport.send(&request).await;
+        let Outcome { result, in_doubt } = transport.send(&request).await;
         any_in_doubt |= in_doubt;
         // A refusal after a lost reply may be the first attempt's doing: "already exists", "not found".
-        let doubted = |error: Error| Failed {
+        let write_error = |error: Error| WriteError {
             error: if any_in_doubt { error.with_unknown_outcome() } else { error },
-            progress: Progress::NotUnderWay,
+            state: OperationState::NotRunning,
         };
 
-        let error = match finish(transport, target, result.map_err(doubted)?).await?.outcome() {
+        let error = match wait_for(transport, target, result.map_err(write_error)?).await?.outcome() {
             Ok(id) => return Ok(id),
             Err(error) => error,
         };
         match error.kind().is_transient().then(|| retry.next_delay(Duration::ZERO)).flatten() {
             Some(delay) => tokio::time::sleep(delay).await,
-            None => return Err(doubted(error)),
+            None => return Err(write_error(error)),
         }
     }
 }
 
-async fn finish(transport: &Transport, target: &Link, mut operation: Operation) -> Result<Operation, Failed> {
+async fn wait_for(
+    transport: &Transport,
+    target: &Link,
+    mut operation: Operation,
+) -> Result<Operation, WriteError> {
     let path = format!("projects/{}/{}/operations", target.project(), target.scope());
     let wait =
         Request::new(Method::POST, path).segment(&operation.name).segment("wait").blocking_for(WAIT_TIMEOUT);
     let late =
         format!("operation {:?} did not finish within {:?}", operation.name, transport.operation_deadline);
-    let unknown = |error: Error, progress| Failed { error: error.with_unknown_outcome(), progress };
-    let accepted = Progress::Accepted(operation.target_id);
+    let unknown = |error: Error, state| WriteError { error: error.with_unknown_outcome(), state };
+    let accepted = OperationState::Accepted(operation.target_id);
     let finished = async {
         let mut pause = Retry::within(Duration::MAX);
         while operation.status != Status::Done {
@@ -114,9 +118,9 @@ async fn finish(transport: &Transport, target: &Link, mut operation: Operation) 
         }
         Ok(operation)
     };
-    tokio::time::timeout(transport.operation_deadline, finished)
-        .await
-        .unwrap_or_else(|_| Err(unknown(Error::new(ErrorKind::Unavailable, late), Progress::StillRunning)))
+    tokio::time::timeout(transport.operation_deadline, finished).await.unwrap_or_else(|_| {
+        Err(unknown(Error::new(ErrorKind::Unavailable, late), OperationState::StillRunning))
+    })
 }
 
 /// An expired Operation must not read as a missing resource.

@@ -25,6 +25,9 @@ async fn throttling_server_errors_and_broken_connections_are_retried() {
         error(500, "internalError"),
         error(503, "backendError"),
         text(502, PAGE),
+        text(200, PAGE),
+        text(200, r#"{"selfLink": "https://www.goo"#),
+        text(200, ""),
         Reply::Dropped,
         Reply::CutShort,
     ];
@@ -47,7 +50,7 @@ async fn everything_else_fails_at_once_with_its_kind() {
         (text(404, json!({ "error": { "code": 404, "message": "gone" } })), NotFound, "gone"),
         (text(404, PAGE), Other, "check the endpoint"),
         (text(403, PAGE), Denied, "<title>Error"),
-        (text(200, PAGE), Other, "cannot read"),
+        (text(200, "[]"), Other, "cannot read"),
         (text(302, "").with_header("location: /elsewhere"), Other, "302"),
     ] {
         let script = Script::start([reply]).await;
@@ -83,6 +86,13 @@ async fn retries_end_at_the_deadline_and_retry_after_cannot_extend_it() {
 
     let script = Script::start([text(429, "").with_header("retry-after: 86400")]).await;
     fails(script.client().get_address(&link()).await, RateLimited, "gave up after 1 attempt in");
+}
+
+#[tokio::test]
+async fn an_endpoint_that_only_ever_sends_html_is_named_as_the_cause() {
+    let script = Script::start([text(200, PAGE)]).await;
+    let client = script.builder().retry_deadline(Duration::from_secs(1)).build().unwrap();
+    fails(client.get_address(&link()).await, Unavailable, "check the endpoint and any proxy");
 }
 
 #[tokio::test]

@@ -1,23 +1,27 @@
-//! Settles a write of unknown outcome by reading its target. What a read cannot prove stays unknown.
+//! Reads the target of a write whose outcome is unknown. What a read cannot prove stays unknown.
 
 use std::net::IpAddr;
 
 use super::{
     Client,
-    write::{Failed, Progress},
+    write::{OperationState, WriteError},
 };
 use crate::compute::{AddressStatus, ComputeService, Error, Link, Resource, ResourceId, Result, Update};
 
-pub(super) async fn insert(client: &Client, sent: &Resource, failed: Failed) -> Result<Option<ResourceId>> {
+pub(super) async fn insert(
+    client: &Client,
+    sent: &Resource,
+    failed: WriteError,
+) -> Result<Option<ResourceId>> {
     // A resource can be read while its insert still runs, and may yet fail.
-    if !failed.error.is_outcome_unknown() || failed.progress == Progress::StillRunning {
+    if !failed.error.is_outcome_unknown() || failed.state == OperationState::StillRunning {
         return Err(failed.error);
     }
-    match (client.get(sent.link()).await, failed.progress) {
+    match (client.get(sent.link()).await, failed.state) {
         (Ok(Resource::Address(found)), _) if found.status == Some(AddressStatus::Reserving) => {
             Err(failed.error)
         }
-        (Ok(found), Progress::Accepted(Some(id))) => {
+        (Ok(found), OperationState::Accepted(Some(id))) => {
             (found.id() == Some(id)).then_some(Some(id)).ok_or(failed.error)
         }
         // An equal insert of someone else's looks the same, so the id is not claimed.
