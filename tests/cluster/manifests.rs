@@ -141,11 +141,11 @@ async fn no_error_quotes_a_huge_value_whole() {
     ];
     for (from, to) in [
         ("80", r#""HUGE""#),
-        ("spec", "HUGE"),
+        (r#""spec""#, "? HUGE"),
         ("Service", "HUGE"),
         ("web", "HUGE"),
         ("http", "HUGE"),
-        (r#""name""#, r#""labels": {"HUGE": "HUGE"}, "name""#),
+        (r#""name""#, r#""labels": {? HUGE: HUGE}, "name""#),
     ] {
         errors.push(match Manifests::parse(JSON.replace(from, &to.replace("HUGE", &huge)).as_bytes()) {
             Ok(mut read) => plane.apply(read.services.remove(0)).await.unwrap_err().to_string(),
