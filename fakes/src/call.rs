@@ -33,11 +33,14 @@ pub enum Verb {
     Detach,
     /// Deletes a resource.
     Delete,
+    /// Reads one page of an instance group's members.
+    ListInstances,
 }
 
 impl Verb {
     /// The verbs that change nothing.
-    pub const READS: &[Self] = &[Self::Get, Self::List, Self::ListEndpoints, Self::GetHealth, Self::Wait];
+    pub const READS: &[Self] =
+        &[Self::Get, Self::List, Self::ListEndpoints, Self::GetHealth, Self::Wait, Self::ListInstances];
 
     /// The verbs that start an Operation.
     pub const WRITES: &[Self] =

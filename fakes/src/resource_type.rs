@@ -33,4 +33,4 @@ macro_rules! resource_types {
 }
 
 resource_types!(Address, ForwardingRule, BackendService, HealthCheck, Firewall);
-resource_types!(EndpointGroup, InstanceGroup, Instance, Network, Subnetwork);
+resource_types!(EndpointGroup, InstanceGroup, Instance, Network, Subnetwork, Route, ServiceAttachment);

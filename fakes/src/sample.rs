@@ -22,7 +22,8 @@ use std::{fmt::Display, net::IpAddr, str::FromStr};
 use lbaddr::compute::{
     Address, AddressType, Allowed, BackendService, EndpointGroup, EndpointType, Firewall, ForwardingRule,
     HealthCheck, HealthCheckType, Instance, InstanceGroup, IpFamily, IpProtocol, Kind, Link, Network,
-    NetworkInterface, NetworkTier, Probe, Region, Scheme, Scope, Subnetwork,
+    NetworkInterface, NetworkTier, NextHop, Probe, Region, Route, Scheme, Scope, ServiceAttachment,
+    SubnetPurpose, Subnetwork,
 };
 
 #[track_caller]
@@ -43,7 +44,7 @@ pub fn region() -> Region {
 pub fn link(kind: Kind, name: &str) -> Link {
     let region = region();
     let (scope, name) = match kind {
-        Kind::Firewall | Kind::Network => (Scope::Global, name),
+        Kind::Firewall | Kind::Network | Kind::Route => (Scope::Global, name),
         Kind::Instance | Kind::InstanceGroup | Kind::EndpointGroup => {
             let (zone, name) = name.split_once('/').unwrap_or(("us-central1-a", name));
             (Scope::Zone(parsed(zone)), name)
@@ -159,4 +160,29 @@ pub fn firewall(name: &str) -> Firewall {
     firewall.allowed = vec![Allowed::new("tcp", vec![80.into()])];
     firewall.source_ranges = vec![parsed("10.0.0.0/8")];
     firewall
+}
+
+/// A route that sends 192.168.0.0/16 to a load balancer.
+pub fn route(name: &str, next_hop: NextHop) -> Route {
+    let mut route = Route::new(link(Kind::Route, name));
+    route.network = default_network();
+    route.dest_range = Some(parsed("192.168.0.0/16"));
+    route.next_hop_ilb = Some(next_hop);
+    route
+}
+
+/// A subnet for the clients of a service attachment.
+pub fn nat_subnet(name: &str, range: &str) -> Subnetwork {
+    let mut subnet = subnet(name, "default", range);
+    subnet.purpose = Some(SubnetPurpose::PrivateServiceConnect);
+    subnet
+}
+
+/// A service attachment that publishes `rule` to anyone, through the [`nat_subnet`] with that name.
+pub fn service_attachment(name: &str, rule: &Link, nat_subnet: &str) -> ServiceAttachment {
+    let mut attachment = ServiceAttachment::new(link(Kind::ServiceAttachment, name));
+    attachment.target_service = Some(rule.clone());
+    attachment.nat_subnets = vec![subnet_link(nat_subnet)];
+    attachment.connection_preference = Some("ACCEPT_AUTOMATIC".into());
+    attachment
 }

@@ -29,6 +29,10 @@ open_enum! {
         Network = "networks",
         /// A subnet of a VPC.
         Subnetwork = "subnetworks",
+        /// A static route of a VPC.
+        Route = "routes",
+        /// A load balancer published through Private Service Connect.
+        ServiceAttachment = "serviceAttachments",
     }
 }
 
@@ -46,6 +50,8 @@ impl Kind {
             Self::Instance => "VM",
             Self::Network => "network",
             Self::Subnetwork => "subnet",
+            Self::Route => "route",
+            Self::ServiceAttachment => "service attachment",
             Self::Other(collection) => collection,
         }
     }

@@ -4,6 +4,7 @@ mod client;
 mod error;
 mod filter;
 mod link;
+mod merge_patch;
 mod name;
 mod priority;
 mod priority_queue;

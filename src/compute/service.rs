@@ -5,8 +5,8 @@ use std::sync::Arc;
 use async_trait::async_trait;
 
 use super::{
-    Address, BackendHealth, Endpoint, Error, ErrorKind, Filter, ForwardingRule, Kind, Link, Quota, Region,
-    Resource, ResourceId, Result, Subnetwork, Update,
+    Address, BackendHealth, Endpoint, Error, ErrorKind, Filter, ForwardingRule, GroupMember, Kind, Link,
+    ProjectId, Quota, Region, Resource, ResourceId, Result, Subnetwork, Update,
 };
 
 /// What an `AddressManager` needs from the cloud. Every [`ComputeService`] is one.
@@ -65,6 +65,29 @@ pub trait ComputeService: Send + Sync {
 
     /// Reads a region's quotas.
     async fn quotas(&self, region: &Region) -> Result<Vec<Quota>>;
+
+    /// Lists the members of an instance group, from all pages. The default fails.
+    async fn list_instances(&self, group: &Link) -> Result<Vec<GroupMember>> {
+        Err(Error::new(ErrorKind::Other, format!("this ComputeService cannot list the members of {group}")))
+    }
+
+    /// Lists, from all pages, the resources of a regional or zonal kind wherever in the project they are, and
+    /// for health checks the global ones too. The filter may be ignored. The default fails.
+    ///
+    /// If any place cannot be reached, it fails with [`ErrorKind::Incomplete`].
+    async fn list_in_project(
+        &self,
+        kind: &Kind,
+        project: &ProjectId,
+        _filter: &Filter,
+    ) -> Result<Vec<Resource>> {
+        Err(Error::new(ErrorKind::Other, format!("this ComputeService cannot list {kind} across {project}")))
+    }
+
+    /// Reads the quotas that span a project. The default knows of none.
+    async fn project_quotas(&self, _project: &ProjectId) -> Result<Vec<Quota>> {
+        Ok(Vec::new())
+    }
 }
 
 /// One of the structs that a [`Resource`] can hold.
@@ -151,5 +174,22 @@ impl<T: ComputeService + ?Sized> ComputeService for Arc<T> {
 
     async fn quotas(&self, region: &Region) -> Result<Vec<Quota>> {
         (**self).quotas(region).await
+    }
+
+    async fn list_instances(&self, group: &Link) -> Result<Vec<GroupMember>> {
+        (**self).list_instances(group).await
+    }
+
+    async fn list_in_project(
+        &self,
+        kind: &Kind,
+        project: &ProjectId,
+        filter: &Filter,
+    ) -> Result<Vec<Resource>> {
+        (**self).list_in_project(kind, project, filter).await
+    }
+
+    async fn project_quotas(&self, project: &ProjectId) -> Result<Vec<Quota>> {
+        (**self).project_quotas(project).await
     }
 }

@@ -2,15 +2,18 @@
 
 use ipnet::IpNet;
 use serde::Serialize;
+use serde_json::{Map, Value, json};
 
 use super::{
     Allowed, Backend, BackendService, Endpoint, Firewall, HealthCheck, HealthCheckType, Labels, Link, Probe,
     Resource, SessionAffinity,
+    merge_patch::{changes_nothing, fields, replacement},
 };
 
 /// A change to an existing resource. It serializes as the request's body.
 ///
-/// A patch spells out empty lists and absent blocks, because the API keeps whatever is left out.
+/// A patch spells out empty lists and absent blocks, because the API keeps whatever is left out. A replacement
+/// has a null for each field that it drops, so it means the same as a PUT and as a PATCH.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(transparent)]
 pub struct Update(Body);
@@ -30,8 +33,10 @@ enum Body {
     HealthCheck {
         description: String,
         r#type: Option<HealthCheckType>,
-        tcp_health_check: Option<Probe>,
-        http_health_check: Option<Probe>,
+        tcp_health_check: Option<Box<Probe>>,
+        http_health_check: Option<Box<Probe>>,
+        #[serde(flatten)]
+        other_probes: Map<String, Value>,
     },
     Firewall {
         allowed: Vec<Allowed>,
@@ -41,7 +46,10 @@ enum Body {
         destination_ranges: Vec<IpNet>,
         target_tags: Vec<String>,
         disabled: bool,
+        #[serde(flatten)]
+        if_set: Map<String, Value>,
     },
+    Replace(Map<String, Value>),
     Labels {
         labels: Labels,
         label_fingerprint: Option<String>,
@@ -72,17 +80,36 @@ impl Update {
 
     /// Sets a health check's description, type and probe.
     pub fn health_check(check: &HealthCheck) -> Self {
+        let blocks = [
+            (HealthCheckType::Ssl, "sslHealthCheck"),
+            (HealthCheckType::Https, "httpsHealthCheck"),
+            (HealthCheckType::Http2, "http2HealthCheck"),
+            (HealthCheckType::Grpc, "grpcHealthCheck"),
+            (HealthCheckType::GrpcWithTls, "grpcTlsHealthCheck"),
+        ];
+        let other_probes = blocks.map(|(its_type, block)| {
+            (block.to_owned(), json!(check.probe().filter(|_| check.check_type == Some(its_type))))
+        });
         Self(Body::HealthCheck {
+            other_probes: other_probes.into_iter().collect(),
             description: check.description.clone(),
             r#type: check.check_type.clone(),
-            tcp_health_check: check.tcp_health_check.clone(),
-            http_health_check: check.http_health_check.clone(),
+            tcp_health_check: check.tcp_health_check.clone().map(Box::new),
+            http_health_check: check.http_health_check.clone().map(Box::new),
         })
     }
 
     /// Sets what a firewall rule allows, from where, to where, and whether it is disabled.
+    ///
+    /// Its description, priority, denials and target accounts are sent only where they are set.
+    /// [`Self::replace_firewall`] can also clear them.
     pub fn firewall(firewall: &Firewall) -> Self {
+        let mut if_set = fields(firewall);
+        if_set.retain(|field, _| {
+            ["description", "priority", "denied", "targetServiceAccounts"].contains(&&**field)
+        });
         Self(Body::Firewall {
+            if_set,
             allowed: firewall.allowed.clone(),
             source_ranges: firewall.source_ranges.clone(),
             source_tags: firewall.source_tags.clone(),
@@ -91,6 +118,29 @@ impl Update {
             target_tags: firewall.target_tags.clone(),
             disabled: firewall.disabled,
         })
+    }
+
+    /// Makes a backend service that was read as `found` into `wanted`, on condition of `found`'s fingerprint.
+    ///
+    /// Start `wanted` as a clone of `found`: whatever it lacks goes back to its default.
+    pub fn replace_backend_service(found: &BackendService, wanted: &BackendService) -> Self {
+        let mut body = replacement(found, wanted);
+        body.insert("fingerprint".into(), json!(found.fingerprint));
+        Self(Body::Replace(body))
+    }
+
+    /// Makes a health check that was read as `found` into `wanted`, which may have another type.
+    ///
+    /// Start `wanted` as a clone of `found`: whatever it lacks goes back to its default.
+    pub fn replace_health_check(found: &HealthCheck, wanted: &HealthCheck) -> Self {
+        Self(Body::Replace(replacement(found, wanted)))
+    }
+
+    /// Makes a firewall rule that was read as `found` into `wanted`.
+    ///
+    /// Start `wanted` as a clone of `found`: whatever it lacks goes back to its default.
+    pub fn replace_firewall(found: &Firewall, wanted: &Firewall) -> Self {
+        Self(Body::Replace(replacement(found, wanted)))
     }
 
     /// Replaces the labels of an address or a forwarding rule, on condition of their fingerprint.
@@ -118,6 +168,11 @@ impl Update {
         }
     }
 
+    /// Whether it holds the whole resource, and is best sent as a PUT.
+    pub fn is_replacement(&self) -> bool {
+        matches!(self.0, Body::Replace(_))
+    }
+
     /// The endpoints that it names, and whether it makes them members.
     pub(super) fn membership(&self) -> Option<(&[Endpoint], bool)> {
         match &self.0 {
@@ -127,38 +182,12 @@ impl Update {
         }
     }
 
-    /// Whether `resource` is as this update would leave it. A default that the API filled in counts as "no".
+    /// Whether `resource` is as this update would leave it. A default that we do not know counts as "no".
     pub(super) fn shows_in(&self, resource: &Resource) -> bool {
-        let restated = match (&self.0, resource) {
-            (Body::Labels { labels, .. }, Resource::Address(address)) => return *labels == address.labels,
-            (Body::Labels { labels, .. }, Resource::ForwardingRule(rule)) => return *labels == rule.labels,
-            (_, Resource::ForwardingRule(rule)) => Self::global_access(rule.allow_global_access),
-            (_, Resource::BackendService(service)) => Self::backend_service(service),
-            (_, Resource::HealthCheck(check)) => Self::health_check(check),
-            (_, Resource::Firewall(firewall)) => Self::firewall(firewall),
-            _ => return false,
-        };
-        restated.0.comparable() == self.0.clone().comparable()
-    }
-}
-
-impl Body {
-    /// Without what the API may reorder or renew.
-    fn comparable(mut self) -> Self {
-        match &mut self {
-            Self::BackendService { backends, fingerprint, .. } => {
-                backends.sort_by(|left, right| left.group.cmp(&right.group));
-                *fingerprint = None;
-            }
-            Self::Firewall { allowed, source_ranges, destination_ranges, target_tags, .. } => {
-                allowed.iter_mut().for_each(|entry| entry.ports.sort());
-                allowed.sort();
-                source_ranges.sort();
-                destination_ranges.sort();
-                target_tags.sort();
-            }
-            _ => {}
+        match (&self.0, resource) {
+            (Body::Labels { labels, .. }, Resource::Address(address)) => *labels == address.labels,
+            (Body::Labels { labels, .. }, Resource::ForwardingRule(rule)) => *labels == rule.labels,
+            _ => changes_nothing(fields(self), fields(resource)),
         }
-        self
     }
 }

@@ -135,7 +135,7 @@ fn permission(call: &Call) -> String {
     };
     let action = match call.verb {
         Verb::Get | Verb::ListEndpoints | Verb::GetHealth | Verb::Wait => "get",
-        Verb::List => "list",
+        Verb::List | Verb::ListInstances => "list",
         Verb::Insert => "create",
         Verb::Update => "update",
         Verb::SetLabels => "setLabels",

@@ -2,8 +2,8 @@
 
 use async_trait::async_trait;
 use lbaddr::compute::{
-    self, BackendHealth, ComputeService, Endpoint, Error, ErrorKind, Filter, Kind, Link, Quota, Region,
-    Resource, ResourceId, Scope, Update,
+    self, BackendHealth, ComputeService, Endpoint, Error, ErrorKind, Filter, GroupMember, Kind, Link,
+    ProjectId, Quota, Region, Resource, ResourceId, Scope, Update,
 };
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -49,6 +49,32 @@ impl FakeCloud {
         }
     }
 
+    /// Lists one scope, or with none, the places of the project that `covers` accepts.
+    async fn list_where(
+        &self,
+        kind: &Kind,
+        project: &ProjectId,
+        scope: Option<Scope>,
+        filter: &Filter,
+        covers: impl Fn(&Scope) -> bool,
+    ) -> compute::Result<Vec<Resource>> {
+        let filter = filter.expression(kind).map(|text| text.parse()).transpose()?;
+        let query =
+            Query { project: project.clone(), kind: kind.clone(), scope, filter, newest_first: false };
+        let call = || Call::within(Verb::List, kind.clone(), query.project.clone(), query.scope.clone());
+        let mut records = self.read_pages(call, |world, paging| Ok(world.list(&query, paging))).await?;
+        if query.scope.is_none() {
+            if let Some(place) = self.lock().world.unreachable.iter().find(|place| covers(place)) {
+                return Err(Error::new(
+                    ErrorKind::Incomplete,
+                    format!("the listing of {kind} could not reach {place}"),
+                ));
+            }
+            records.retain(|record| covers(record.link().scope()));
+        }
+        Ok(records.iter().map(|record| record.resource.clone()).collect())
+    }
+
     async fn write(&self, write: impl Fn() -> Write) -> compute::Result<ResourceId> {
         let outcome = loop {
             let write = write();
@@ -86,29 +112,19 @@ impl ComputeService for FakeCloud {
     async fn list(&self, kind: &Kind, region: &Region, filter: &Filter) -> compute::Result<Vec<Resource>> {
         let scope = match kind {
             Kind::EndpointGroup | Kind::InstanceGroup | Kind::Instance => None,
-            Kind::Firewall | Kind::Network => Some(Scope::Global),
+            Kind::Firewall | Kind::Network | Kind::Route => Some(Scope::Global),
             _ => Some(Scope::Region(region.name().clone())),
         };
-        let filter = filter.expression(kind).map(|text| text.parse()).transpose()?;
-        let query = Query {
-            project: region.project().clone(),
-            kind: kind.clone(),
-            scope,
-            filter,
-            newest_first: false,
-        };
-        let call = || Call::within(Verb::List, kind.clone(), query.project.clone(), query.scope.clone());
-        let mut records = self.read_pages(call, |world, paging| Ok(world.list(&query, paging))).await?;
-        if query.scope.is_none() {
-            if let Some(place) = self.lock().world.unreachable.iter().find(|place| region.covers(place)) {
-                return Err(Error::new(
-                    ErrorKind::Incomplete,
-                    format!("the listing of {kind} could not reach {place}"),
-                ));
-            }
-            records.retain(|record| region.covers(record.link().scope()));
-        }
-        Ok(records.iter().map(|record| record.resource.clone()).collect())
+        self.list_where(kind, region.project(), scope, filter, |place| region.covers(place)).await
+    }
+
+    async fn list_in_project(
+        &self,
+        kind: &Kind,
+        project: &ProjectId,
+        filter: &Filter,
+    ) -> compute::Result<Vec<Resource>> {
+        self.list_where(kind, project, None, filter, |_| true).await
     }
 
     async fn insert(&self, resource: &Resource) -> compute::Result<Option<ResourceId>> {
@@ -131,6 +147,18 @@ impl ComputeService for FakeCloud {
     async fn backend_health(&self, service: &Link, group: &Link) -> compute::Result<Vec<BackendHealth>> {
         let request = Body::new(Document::from_iter([("group".into(), url(group).into())]));
         read_as(self.read(Call::on(Verb::GetHealth, service), |world| world.health(service, request)).await?)
+    }
+
+    async fn list_instances(&self, group: &Link) -> compute::Result<Vec<GroupMember>> {
+        let call = || Call::on(Verb::ListInstances, group);
+        let serve =
+            |world: &World, paging: &Paging| world.instances(group, Body::new(Document::new()), paging);
+        read_as(self.read_pages(call, serve).await?)
+    }
+
+    async fn project_quotas(&self, project: &ProjectId) -> compute::Result<Vec<Quota>> {
+        let call = Call::within(Verb::Get, "projects".into(), project.clone(), None);
+        read_as(self.read(call, |world| Ok(world.quotas(project, None))).await?)
     }
 
     async fn quotas(&self, region: &Region) -> compute::Result<Vec<Quota>> {

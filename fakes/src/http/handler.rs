@@ -132,6 +132,9 @@ impl Request {
             Route::List => listing::list(&state, call, parameters)?,
             Route::Get(link) => listing::resource(world, world.get(link)?),
             Route::Endpoints(group) => listing::endpoints(world, group, parameters)?,
+            Route::Instances(group) => {
+                listing::instances(world, group, Body::new(self.body.clone()?), parameters)?
+            }
             Route::Health(service) => {
                 let health = world.health(service, Body::new(self.body.clone()?))?;
                 json!({ "kind": "compute#backendServiceGroupHealth", "healthStatus": health })

@@ -13,7 +13,7 @@ use crate::{
     Call, Quirk,
     cloud::State,
     error::{ApiError, Result},
-    model::{Document, Page, Paging, Query, Record, World, lives_in, schema_name, url},
+    model::{Body, Document, Page, Paging, Query, Record, World, lives_in, schema_name, url},
 };
 
 /// Adds the fields that only point back at other resources.
@@ -55,6 +55,17 @@ pub(super) fn endpoints(world: &World, group: &Link, parameters: &Parameters) ->
     let page = world.endpoints(group, &parameters.paging()?)?;
     let mut reply = plain(world, page.map(|endpoint| json!({ "networkEndpoint": endpoint })));
     reply["kind"] = "compute#networkEndpointGroupsListNetworkEndpoints".into();
+    Ok(reply)
+}
+
+pub(super) fn instances(
+    world: &World,
+    group: &Link,
+    request: Body,
+    parameters: &Parameters,
+) -> Result<Value> {
+    let mut reply = plain(world, world.instances(group, request, &parameters.paging()?)?);
+    reply["kind"] = "compute#instanceGroupsListInstances".into();
     Ok(reply)
 }
 

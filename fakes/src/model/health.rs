@@ -21,6 +21,19 @@ impl World {
         Ok(page.map(|vm| json!({ "instance": vm.name(), "ipAddress": self.primary_ip(vm) })))
     }
 
+    /// One page of an instance group's members.
+    pub(crate) fn instances(&self, group: &Link, mut request: Body, paging: &Paging) -> Result<Page<Value>> {
+        if *group.kind() != Kind::InstanceGroup {
+            return Err(ApiError::not_found(format_args!("{group}/listInstances")));
+        }
+        let wants_all = request.choice_or_first("instanceState", &["ALL", "RUNNING"])? == "ALL";
+        let group = self.get(group)?;
+        let vms = group.members.range(paging.rest()).filter_map(|vm| self.store.get(vm));
+        let vms = vms.filter(|vm| wants_all || vm.text("status") == "RUNNING");
+        let page = Page::cut(vms, self.size_of(paging), |vm| vm.link().clone());
+        Ok(page.map(|vm| json!({ "instance": vm.link(), "status": vm.text("status") })))
+    }
+
     /// The `healthStatus` of the group that `request` names.
     pub(crate) fn health(&self, service: &Link, mut request: Body) -> Result<Vec<Value>> {
         let backends = self.get(service)?.typed::<BackendService>().map(|service| &service.backends);

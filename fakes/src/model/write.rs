@@ -86,9 +86,10 @@ impl Write {
     }
 
     pub(crate) fn update(link: &Link, update: &Update, origin: Origin) -> Self {
+        let in_place = if update.is_replacement() { Action::Put } else { Action::Patch };
         Self::new(
             link,
-            update.custom_method().and_then(Action::of_method).unwrap_or(Action::Patch),
+            update.custom_method().and_then(Action::of_method).unwrap_or(in_place),
             update,
             origin,
         )
@@ -203,7 +204,8 @@ fn check_insert(context: &mut Context, mut body: Body, id: ResourceId) -> Result
 
 fn check_update(context: &mut Context, current: &Record, write: &Write) -> Result<Record> {
     let sent = Body::new(write.body.clone());
-    let needs_fingerprint = *context.link.kind() == Kind::BackendService || sent.has("fingerprint");
+    let needs_fingerprint = matches!(context.link.kind(), Kind::BackendService | Kind::ServiceAttachment)
+        || sent.has("fingerprint");
     if needs_fingerprint && *sent.get("fingerprint") != current.document["fingerprint"] {
         return Err(ApiError::condition_not_met("Invalid fingerprint: the resource has changed."));
     }
@@ -254,7 +256,10 @@ fn complete(context: &mut Context, mut body: Body, id: ResourceId) -> Result<Rec
     let place = || url(format_args!("projects/{}/{}", link.project(), link.scope()));
     body.set("region", matches!(link.scope(), Scope::Region(_)).then(place));
     body.set("zone", matches!(link.scope(), Scope::Zone(_)).then(place));
-    if matches!(link.kind(), Kind::BackendService | Kind::ForwardingRule | Kind::Subnetwork) {
+    if matches!(
+        link.kind(),
+        Kind::BackendService | Kind::ForwardingRule | Kind::Subnetwork | Kind::ServiceAttachment
+    ) {
         body.set(
             "fingerprint",
             fingerprint((id, context.current.map(|current| current.text("fingerprint")))),

@@ -10,10 +10,14 @@ use super::{
     reply::unreadable,
     transport::{Request, Transport},
 };
-use crate::compute::{Endpoint, Error, ErrorKind, Filter, Kind, Link, Region, Resource, Result, Scope};
+use crate::compute::{
+    Endpoint, Error, ErrorKind, Filter, GroupMember, Kind, Link, ProjectId, Region, Resource, Result, Scope,
+};
 
 /// A VM's record is large, and its metadata may hold secrets.
-const INSTANCE_FIELDS: &str = "items/*/instances(selfLink,id,networkInterfaces(network,subnetwork,networkIP)),\
+const INSTANCE_FIELDS: &str = "items/*/instances(selfLink,id,status,tags/items,serviceAccounts(email),\
+                               networkInterfaces(network,subnetwork,networkIP,stackType,ipv6Address,\
+                               aliasIpRanges(ipCidrRange))),\
                                items/*/warning,nextPageToken,unreachables";
 
 #[derive(Deserialize)]
@@ -43,9 +47,9 @@ pub(super) async fn resources(
     };
     let scope = match kind {
         Kind::EndpointGroup | Kind::InstanceGroup | Kind::Instance => {
-            return in_zones(transport, request("aggregated"), kind, region).await;
+            return aggregated(transport, request("aggregated"), kind, Some(region)).await;
         }
-        Kind::Firewall | Kind::Network => Scope::Global,
+        Kind::Firewall | Kind::Network | Kind::Route => Scope::Global,
         _ => Scope::Region(region.name().clone()),
     };
     let scope = scope.to_string();
@@ -66,11 +70,23 @@ fn incomplete(kind: &Kind, place: &str) -> Error {
     )
 }
 
-async fn in_zones(
+pub(super) async fn in_project(
+    transport: &Transport,
+    kind: &Kind,
+    project: &ProjectId,
+    filter: &Filter,
+) -> Result<Vec<Resource>> {
+    let request = Request::new(Method::GET, format_args!("projects/{project}/aggregated"));
+    aggregated(transport, request.segment(kind.as_str()).query("filter", filter.expression(kind)), kind, None)
+        .await
+}
+
+/// Lists a region and its zones, or with none, the whole project.
+async fn aggregated(
     transport: &Transport,
     request: Request,
     kind: &Kind,
-    region: &Region,
+    region: Option<&Region>,
 ) -> Result<Vec<Resource>> {
     let request = request
         .query("returnPartialSuccess", Some(true))
@@ -88,14 +104,15 @@ async fn in_zones(
                 found.extend(parse(kind, Vec::deserialize(items).map_err(unreadable)?)?);
             }
         }
-        found.retain(|resource| region.covers(resource.link().scope()));
+        found.retain(|resource| region.is_none_or(|region| region.covers(resource.link().scope())));
         Ok(found)
     })
     .await
 }
 
 /// A place whose spelling is new to us counts as ours, which errs towards "incomplete".
-fn may_be_in(region: &Region, place: &str) -> bool {
+fn may_be_in(region: Option<&Region>, place: &str) -> bool {
+    let Some(region) = region else { return true };
     let mut segments = place.rsplit('/');
     match (segments.next().map(str::parse), segments.next()) {
         (Some(Ok(zone)), Some("zones")) => region.covers(&Scope::Zone(zone)),
@@ -120,6 +137,12 @@ pub(super) async fn endpoints(transport: &Transport, group: &Link) -> Result<Vec
         Ok(page.items.into_iter().map(|m| m.endpoint).collect())
     })
     .await
+}
+
+pub(super) async fn instances(transport: &Transport, group: &Link) -> Result<Vec<GroupMember>> {
+    let request = Request::new(Method::POST, format_args!("{group}/listInstances"));
+    let request = request.json(&serde_json::json!({ "instanceState": "ALL" }))?;
+    pages(transport, &request, |page: Page<Vec<GroupMember>>| Ok(page.items)).await
 }
 
 /// Only a missing token ends a listing: a page in the middle may be empty.

@@ -29,8 +29,8 @@ pub use self::{
     token::{Token, TokenSource},
 };
 use super::{
-    BackendHealth, ComputeService, Endpoint, Error, Filter, Kind, Link, Quota, Region, Resource, ResourceId,
-    Result, Update,
+    BackendHealth, ComputeService, Endpoint, Error, Filter, GroupMember, Kind, Link, ProjectId, Quota,
+    Region, Resource, ResourceId, Result, Update,
 };
 
 /// Talks to Compute Engine, or to an emulator of it. Clones share connections and the rate limit.
@@ -86,6 +86,7 @@ impl ComputeService for Client {
     async fn update(&self, link: &Link, update: &Update) -> Result<()> {
         let request = match update.custom_method() {
             Some(method) => Request::new(Method::POST, format_args!("{link}/{method}")),
+            None if update.is_replacement() => Request::new(Method::PUT, link),
             None => Request::new(Method::PATCH, link),
         };
         let Err(failed) = write::run(&self.transport, link, &request.json(update)?).await else {
@@ -116,12 +117,33 @@ impl ComputeService for Client {
     }
 
     async fn quotas(&self, region: &Region) -> Result<Vec<Quota>, Error> {
-        #[derive(Deserialize)]
-        struct Reply {
-            #[serde(default)]
-            quotas: Vec<Quota>,
-        }
         let path = format!("projects/{}/regions/{}", region.project(), region.name());
-        self.transport.read(&Request::new(Method::GET, path)).await.map(|reply: Reply| reply.quotas)
+        self.transport.read(&Request::new(Method::GET, path)).await.map(|reply: Quotas| reply.quotas)
     }
+
+    async fn list_instances(&self, group: &Link) -> Result<Vec<GroupMember>> {
+        listing::instances(&self.transport, group).await
+    }
+
+    async fn list_in_project(
+        &self,
+        kind: &Kind,
+        project: &ProjectId,
+        filter: &Filter,
+    ) -> Result<Vec<Resource>> {
+        listing::in_project(&self.transport, kind, project, filter).await
+    }
+
+    async fn project_quotas(&self, project: &ProjectId) -> Result<Vec<Quota>> {
+        // A project's metadata may hold secrets.
+        let request =
+            Request::new(Method::GET, format_args!("projects/{project}")).query("fields", Some("quotas"));
+        self.transport.read(&request).await.map(|reply: Quotas| reply.quotas)
+    }
+}
+
+#[derive(Deserialize)]
+struct Quotas {
+    #[serde(default)]
+    quotas: Vec<Quota>,
 }

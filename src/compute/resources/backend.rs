@@ -2,7 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{IpProtocol, Scheme};
+use super::{
+    ConnectionDraining, ConnectionTracking, FailoverPolicy, IpProtocol, LocalityPolicy, LogConfig,
+    OtherFields, Scheme, Subsetting, TrafficPolicy,
+};
 use crate::compute::{Link, ResourceName};
 
 resource! {
@@ -23,6 +26,24 @@ resource! {
         /// Set by the cloud. An update must carry the current one.
         #[serde(skip_serializing)]
         fingerprint: Option<String>,
+        /// What becomes of the connections of a VM that leaves its group.
+        connection_draining: ConnectionDraining,
+        /// Which connections are logged.
+        log_config: LogConfig,
+        /// How connections are remembered.
+        connection_tracking_policy: ConnectionTracking,
+        /// When traffic moves to the failover groups.
+        failover_policy: FailoverPolicy,
+        /// Zonal affinity.
+        #[serde(rename = "networkPassThroughLbTrafficPolicy")]
+        traffic_policy: TrafficPolicy,
+        /// Whether VMs have weights.
+        locality_lb_policy: Option<LocalityPolicy>,
+        /// Whether each client reaches only some of the VMs.
+        subsetting: Subsetting,
+        /// What else the API returned, apart from what only it sets.
+        #[serde(flatten, deserialize_with = "OtherFields::writable")]
+        other: OtherFields,
     }
 }
 
@@ -36,12 +57,23 @@ pub struct Backend {
     pub group: Option<Link>,
     #[serde(skip_serializing_if = "Option::is_none")]
     balancing_mode: Option<String>,
+    /// Whether it gets traffic only when the other groups fail.
+    #[serde(default, skip_serializing_if = "super::wire::is_default")]
+    pub failover: bool,
+    /// What else the API returned here.
+    #[serde(flatten)]
+    pub other: OtherFields,
 }
 
 impl Backend {
     /// A group balanced by connection, the only mode of a passthrough load balancer.
     pub fn new(group: Link) -> Self {
-        Self { group: Some(group), balancing_mode: Some("CONNECTION".into()) }
+        Self {
+            group: Some(group),
+            balancing_mode: Some("CONNECTION".into()),
+            failover: false,
+            other: OtherFields::default(),
+        }
     }
 }
 
@@ -52,6 +84,12 @@ open_enum! {
         None = "NONE",
         /// All of one client's connections.
         ClientIp = "CLIENT_IP",
+        /// One client's connections of one protocol.
+        ClientIpProto = "CLIENT_IP_PROTO",
+        /// The same as [`Self::None`].
+        ClientIpPortProto = "CLIENT_IP_PORT_PROTO",
+        /// All of one client's connections, whatever IP they are addressed to.
+        ClientIpNoDestination = "CLIENT_IP_NO_DESTINATION",
     }
 }
 
@@ -64,6 +102,9 @@ resource! {
         network: Option<Link>,
         /// The subnet of its VMs.
         subnetwork: Option<Link>,
+        /// How many endpoints it has. Set by the cloud.
+        #[serde(skip_serializing)]
+        size: u32,
     }
 }
 
@@ -100,8 +141,14 @@ fn last_segment<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Res
 resource! {
     /// A group of VMs in a zone or a region.
     InstanceGroup {
-        /// The VPC of its VMs, once it has any.
+        /// The VPC of its VMs' first interface, once it has any.
         network: Option<Link>,
+        /// The subnet of that interface. Set by the cloud.
+        #[serde(skip_serializing, deserialize_with = "super::wire::lenient")]
+        subnetwork: Option<Link>,
+        /// How many VMs it has. Set by the cloud.
+        #[serde(skip_serializing)]
+        size: u32,
     }
 }
 

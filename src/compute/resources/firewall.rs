@@ -3,11 +3,11 @@
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-use super::PortRange;
+use super::{OtherFields, PortRange};
 use crate::compute::Link;
 
 resource! {
-    /// Admits traffic to the VMs of a VPC. It lives in the VPC's project.
+    /// Admits or denies traffic to the VMs of a VPC. It lives in the VPC's project.
     Firewall {
         /// The VPC.
         network: Option<Link>,
@@ -27,10 +27,40 @@ resource! {
         target_tags: Vec<String>,
         /// Whether it is switched off.
         disabled: bool,
+        /// The service accounts of the VMs that it applies to. Excludes tags of either kind.
+        target_service_accounts: Vec<String>,
+        /// The protocols and ports that it denies. Excludes `allowed`.
+        denied: Vec<Allowed>,
+        /// The lowest number that matches decides, and on a tie a denial wins.
+        priority: Option<u16>,
+        /// Which way the traffic goes. It cannot change.
+        direction: Direction,
+        /// What else the API returned, apart from what only it sets.
+        #[serde(flatten, deserialize_with = "OtherFields::writable")]
+        other: OtherFields,
     }
 }
 
-/// One protocol that a firewall rule admits.
+impl Firewall {
+    /// The priority, with the API's default filled in.
+    pub fn effective_priority(&self) -> u16 {
+        self.priority.unwrap_or(1000)
+    }
+}
+
+open_enum! {
+    /// The traffic that a firewall rule applies to.
+    Direction {
+        /// What its VMs receive, which is the default.
+        Ingress = "INGRESS",
+        /// What its VMs send.
+        Egress = "EGRESS",
+    }
+}
+
+defaults!(Direction::Ingress);
+
+/// One protocol that a firewall rule admits or denies.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Allowed {

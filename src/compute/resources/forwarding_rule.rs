@@ -2,7 +2,7 @@
 
 use std::{fmt, net::IpAddr, str::FromStr};
 
-use super::{IpFamily, Labels, NetworkTier};
+use super::{IpFamily, Labels, NetworkTier, OtherFields};
 use crate::compute::{Link, ParseError, serde_as_text};
 
 resource! {
@@ -39,6 +39,14 @@ resource! {
         /// Set by the cloud.
         #[serde(skip_serializing)]
         label_fingerprint: Option<String>,
+        /// The first label of its internal DNS name. It cannot change.
+        service_label: Option<String>,
+        /// Its internal DNS name, if it has a label. Set by the cloud.
+        #[serde(skip_serializing)]
+        service_name: Option<String>,
+        /// What else the API returned, apart from what only it sets.
+        #[serde(flatten, deserialize_with = "OtherFields::writable")]
+        other: OtherFields,
     }
 }
 
@@ -76,6 +84,26 @@ pub struct PortRange {
 }
 
 impl PortRange {
+    /// The ports from `first` to `last`, unless `last` is the lower.
+    pub fn new(first: u16, last: u16) -> Option<Self> {
+        (first <= last).then_some(Self { first, last })
+    }
+
+    /// The lowest port.
+    pub fn first(self) -> u16 {
+        self.first
+    }
+
+    /// The highest port.
+    pub fn last(self) -> u16 {
+        self.last
+    }
+
+    /// Whether `port` is one of them.
+    pub fn contains(self, port: u16) -> bool {
+        (self.first..=self.last).contains(&port)
+    }
+
     /// Whether the two have a port in common.
     pub fn overlaps(self, other: Self) -> bool {
         self.first <= other.last && other.first <= self.last

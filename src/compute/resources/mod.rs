@@ -44,12 +44,48 @@ macro_rules! resource {
     };
 }
 
+/// Defines an object inside a resource. Its default is the API's, so an absent one equals one that is spelled out.
+macro_rules! block {
+    ($(#[$doc:meta])* $name:ident { $($(#[$attribute:meta])* $field:ident: $type:ty,)* }) => {
+        $(#[$doc])*
+        #[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        #[non_exhaustive]
+        pub struct $name {
+            $(
+                $(#[$attribute])*
+                #[serde(default, skip_serializing_if = "super::wire::is_default")]
+                pub $field: $type,
+            )*
+            /// What else the API returned here.
+            #[serde(flatten)]
+            pub other: super::OtherFields,
+        }
+    };
+}
+
+/// Makes each of these variants the `Default` of its enum.
+macro_rules! defaults {
+    ($($name:ident::$variant:ident),*) => {$(
+        impl Default for $name {
+            fn default() -> Self {
+                Self::$variant
+            }
+        }
+    )*};
+}
+
 mod address;
 mod backend;
+mod backend_policy;
 mod firewall;
 mod forwarding_rule;
 mod health_check;
+mod instance;
 mod network;
+mod other_fields;
+mod ratio;
+mod referrer;
 mod wire;
 
 pub use address::{Address, AddressStatus, AddressType, IpFamily, NetworkTier, Purpose, User};
@@ -57,10 +93,20 @@ pub use backend::{
     Backend, BackendHealth, BackendService, Endpoint, EndpointGroup, EndpointType, HealthState,
     InstanceGroup, SessionAffinity,
 };
-pub use firewall::{Allowed, Firewall};
+pub use backend_policy::{
+    ConnectionDraining, ConnectionPersistence, ConnectionTracking, FailoverPolicy, LocalityPolicy, LogConfig,
+    OptionalLogFields, Spillover, Subsetting, SubsettingPolicy, TrackingMode, TrafficPolicy, ZonalAffinity,
+};
+pub use firewall::{Allowed, Direction, Firewall};
 pub use forwarding_rule::{ForwardingRule, IpProtocol, PortRange, Scheme};
-pub use health_check::{HealthCheck, HealthCheckType, Probe};
-pub use network::{Instance, Network, NetworkInterface, Quota, Subnetwork};
+pub use health_check::{HealthCheck, HealthCheckLogConfig, HealthCheckType, Probe, ProxyHeader};
+pub use instance::{
+    AliasRange, GroupMember, Instance, InstanceStatus, NetworkInterface, ServiceAccount, StackType, Tags,
+};
+pub use network::{Network, Quota, SubnetPurpose, Subnetwork};
+pub use other_fields::OtherFields;
+pub use ratio::Ratio;
+pub use referrer::{NextHop, Route, ServiceAttachment};
 pub use wire::parse_ip;
 pub(crate) use wire::{IPV6_PREFIX_LEN, parse_cidr};
 
@@ -159,5 +205,7 @@ any_resource!(
     InstanceGroup,
     Instance,
     Network,
-    Subnetwork
+    Subnetwork,
+    Route,
+    ServiceAttachment
 );

@@ -1,9 +1,7 @@
-//! What a load balancer is built on: networks, subnets, VMs and quotas.
-
-use std::net::IpAddr;
+//! What a load balancer is built on: networks, subnets and quotas.
 
 use ipnet::IpNet;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
 use super::IpFamily;
 use crate::compute::Link;
@@ -30,10 +28,17 @@ resource! {
         /// The external IPv6 range.
         #[serde(deserialize_with = "super::wire::lenient")]
         external_ipv6_prefix: Option<IpNet>,
+        /// What it is for. The API takes `None` as private.
+        purpose: Option<SubnetPurpose>,
     }
 }
 
 impl Subnetwork {
+    /// Whether its purpose lets VMs and load balancers have its IPs.
+    pub fn is_private(&self) -> bool {
+        matches!(self.purpose, None | Some(SubnetPurpose::Private | SubnetPurpose::PrivateRfc1918))
+    }
+
     /// The range that internal addresses of `family` come from.
     pub fn internal_range(&self, family: IpFamily) -> Option<IpNet> {
         match family {
@@ -43,35 +48,29 @@ impl Subnetwork {
     }
 }
 
-resource! {
-    /// A VM.
-    Instance {
-        /// Its interfaces, the primary one first.
-        network_interfaces: Vec<NetworkInterface>,
+open_enum! {
+    /// What a subnet is for.
+    SubnetPurpose {
+        /// VMs and load balancers.
+        Private = "PRIVATE",
+        /// An older name of [`Self::Private`].
+        PrivateRfc1918 = "PRIVATE_RFC_1918",
+        /// The proxies of regional load balancers.
+        RegionalManagedProxy = "REGIONAL_MANAGED_PROXY",
+        /// The proxies of cross-region load balancers.
+        GlobalManagedProxy = "GLOBAL_MANAGED_PROXY",
+        /// An older name of [`Self::RegionalManagedProxy`].
+        InternalHttpsLoadBalancer = "INTERNAL_HTTPS_LOAD_BALANCER",
+        /// The source IPs of a service attachment's clients.
+        PrivateServiceConnect = "PRIVATE_SERVICE_CONNECT",
+        /// The source IPs of Private NAT.
+        PrivateNat = "PRIVATE_NAT",
+        /// Private Service Connect endpoints that replace a peered service.
+        PeerMigration = "PEER_MIGRATION",
     }
 }
 
-/// A VM's place in one VPC.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
-#[non_exhaustive]
-pub struct NetworkInterface {
-    /// The VPC.
-    #[serde(skip_serializing_if = "Option::is_none", deserialize_with = "super::wire::lenient")]
-    pub network: Option<Link>,
-    /// The subnet.
-    #[serde(skip_serializing_if = "Option::is_none", deserialize_with = "super::wire::lenient")]
-    pub subnetwork: Option<Link>,
-    /// The primary IPv4 address.
-    #[serde(
-        rename = "networkIP",
-        skip_serializing_if = "Option::is_none",
-        deserialize_with = "super::wire::ip"
-    )]
-    pub ip: Option<IpAddr>,
-}
-
-/// A limit on a number of resources in a region.
+/// A limit on a number of resources in a region or a project.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]

@@ -12,7 +12,11 @@ pub(super) fn health_check(view: &View<'_>, spec: &Spec, memory: Memory) -> Heal
     let mut marker = view.marker();
     marker.memory = memory;
     check.description = marker.description();
-    let probe = Some(Probe { port: Some(spec.probe_port), request_path: spec.probe_path.clone() });
+    let probe = Some(Probe {
+        port: Some(spec.probe_port),
+        request_path: spec.probe_path.clone(),
+        ..Probe::default()
+    });
     if spec.probe_path.is_some() {
         (check.check_type, check.http_health_check) = (Some(HealthCheckType::Http), probe);
     } else {

@@ -9,6 +9,7 @@ mod health_check;
 mod instance;
 pub(super) mod labels;
 mod network;
+mod referrer;
 
 use std::{cmp::Reverse, net::IpAddr};
 
@@ -24,11 +25,17 @@ use crate::{
 pub(crate) fn lives_in(kind: &Kind, scope: &Scope) -> bool {
     use Kind::*;
     match scope {
-        Scope::Global => matches!(kind, Firewall | Network | HealthCheck),
+        Scope::Global => matches!(kind, Firewall | Network | HealthCheck | Route),
         Scope::Region(_) => {
             matches!(
                 kind,
-                Address | ForwardingRule | BackendService | HealthCheck | InstanceGroup | Subnetwork
+                Address
+                    | ForwardingRule
+                    | BackendService
+                    | HealthCheck
+                    | InstanceGroup
+                    | Subnetwork
+                    | ServiceAttachment
             )
         }
         Scope::Zone(_) => matches!(kind, EndpointGroup | InstanceGroup | Instance),
@@ -45,7 +52,10 @@ pub(super) fn offers(link: &Link, action: Action) -> bool {
     lives_in(link.kind(), link.scope())
         && match action {
             Action::Insert | Action::Delete => true,
-            Action::Patch => matches!(link.kind(), ForwardingRule | BackendService | HealthCheck | Firewall),
+            Action::Patch => matches!(
+                link.kind(),
+                ForwardingRule | BackendService | HealthCheck | Firewall | ServiceAttachment
+            ),
             Action::Put => matches!(link.kind(), BackendService | HealthCheck | Firewall),
             Action::SetLabels => matches!(link.kind(), Address | ForwardingRule),
             Action::Attach | Action::Detach => *link.kind() == EndpointGroup,
@@ -75,6 +85,8 @@ pub(super) fn check(context: &mut Context, body: &mut Body) -> Result<()> {
         Kind::Instance => instance::check(context, body),
         Kind::Network => network::check_network(body),
         Kind::Subnetwork => network::check_subnet(context, body),
+        Kind::Route => referrer::check_route(context, body),
+        Kind::ServiceAttachment => referrer::check_attachment(context, body),
         _ => Err(ApiError::not_found(context.link)),
     }
 }

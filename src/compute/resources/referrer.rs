@@ -1,0 +1,70 @@
+//! What points at a forwarding rule from outside its load balancer.
+
+use std::{net::IpAddr, str::FromStr};
+
+use ipnet::IpNet;
+use serde::Serialize;
+
+use super::parse_ip;
+use crate::compute::{Link, ParseError};
+
+resource! {
+    /// A route of a VPC. It lives in the VPC's project, and cannot change.
+    Route {
+        /// The VPC.
+        #[serde(deserialize_with = "super::wire::lenient")]
+        network: Option<Link>,
+        /// The destinations that it is for.
+        #[serde(deserialize_with = "super::wire::lenient")]
+        dest_range: Option<IpNet>,
+        /// The lowest number wins among routes to one range. The API takes `None` as 1000.
+        priority: Option<u32>,
+        /// The VMs that it applies to. Empty means all.
+        tags: Vec<String>,
+        /// The load balancer that gets the traffic, if its next hop is one.
+        #[serde(deserialize_with = "super::wire::lenient")]
+        next_hop_ilb: Option<NextHop>,
+    }
+}
+
+/// How a route names a load balancer.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(untagged)]
+#[non_exhaustive]
+pub enum NextHop {
+    /// By its forwarding rule, which then cannot be deleted.
+    Rule(Link),
+    /// By its IP. While no rule has that IP, traffic takes another route.
+    Ip(IpAddr),
+}
+
+impl FromStr for NextHop {
+    type Err = ParseError;
+
+    fn from_str(text: &str) -> Result<Self, ParseError> {
+        parse_ip(text).map(Self::Ip).or_else(|_| text.parse().map(Self::Rule))
+    }
+}
+
+resource! {
+    /// Publishes a load balancer through Private Service Connect.
+    ServiceAttachment {
+        /// What it publishes. See [`Self::target`].
+        #[serde(deserialize_with = "super::wire::lenient")]
+        target_service: Option<Link>,
+        /// The older name of `target_service`.
+        #[serde(deserialize_with = "super::wire::lenient")]
+        producer_forwarding_rule: Option<Link>,
+        /// The subnets that its clients arrive from.
+        nat_subnets: Vec<Link>,
+        /// `ACCEPT_AUTOMATIC` or `ACCEPT_MANUAL`.
+        connection_preference: Option<String>,
+    }
+}
+
+impl ServiceAttachment {
+    /// The forwarding rule that it publishes, under either name. That rule cannot be deleted.
+    pub fn target(&self) -> Option<&Link> {
+        self.target_service.as_ref().or(self.producer_forwarding_rule.as_ref())
+    }
+}
