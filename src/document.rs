@@ -35,12 +35,8 @@ impl FileError {
     }
 }
 
-/// Parses every document of a file, leaving out the empty ones.
-pub(crate) fn parse_all<T: DeserializeOwned>(bytes: &[u8]) -> Result<Vec<T>, FileError> {
-    parse_text(&decode(bytes)?)
-}
-
-/// The same, for text that [`decode`] gave.
+/// Parses every document of text that [`decode`] gave, leaving out the empty ones.
+#[cfg(feature = "cluster")]
 pub(crate) fn parse_text<T: DeserializeOwned>(text: &str) -> Result<Vec<T>, FileError> {
     serde_saphyr::from_multiple_with_options(text, options()).map_err(|error| explain(&error))
 }
@@ -60,6 +56,17 @@ fn options() -> serde_saphyr::Options {
     options.alias_limits.max_total_replayed_events = MAX_ALIAS_EVENTS;
     options.with_snippet = false;
     options
+}
+
+/// The text of a file and its documents, for a reader that takes the spelling of numbers from their spans.
+pub(crate) fn parse_with_source<T: DeserializeOwned>(bytes: &[u8]) -> Result<(String, Vec<T>), FileError> {
+    let text = decode(bytes)?;
+    let mut options = options();
+    // `123e4567` is too large for a float, but makes a good label.
+    options.non_finite_float_policy = serde_saphyr::NonFiniteFloatPolicy::PassThrough;
+    let documents =
+        serde_saphyr::from_multiple_with_options(&text, options).map_err(|error| explain(&error))?;
+    Ok((text, documents))
 }
 
 fn explain(error: &serde_saphyr::Error) -> FileError {

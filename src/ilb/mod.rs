@@ -5,6 +5,7 @@
 
 mod apply;
 mod backends;
+mod check;
 mod error;
 mod file;
 mod gcloud;
@@ -21,6 +22,7 @@ mod step;
 pub use apply::Event;
 pub use backends::{Backends, Group, Vm};
 pub use error::Error;
+pub use file::{Settings, SpecFile};
 pub use ports::{Port, Protocol};
 pub use provisioner::{Applied, Deleted, Provisioner, ProvisionerBuilder, Retention};
 pub use spec::{Id, RETAIN_LABEL, Spec, SpecBuilder};

@@ -6,19 +6,12 @@ use ipnet::IpNet;
 
 use super::{Backends, Error, Port, ports::Ports};
 use crate::{
-    address::{ServiceName, Wanted},
-    compute::{IpFamily, Labels, ResourceName, SubnetRef},
+    address::ServiceName,
+    compute::{IpFamily, Labels, ProjectId, Region, ResourceName, SubnetRef},
 };
 
 /// The label, with the value `true`, that makes an address outlive its load balancer.
 pub const RETAIN_LABEL: &str = "lbaddr-retain";
-
-const MAX_PORTS: usize = 256;
-const MAX_SOURCE_RANGES: usize = 5000;
-const MAX_TARGET_TAGS: usize = 70;
-/// The API takes 64, and one is ours.
-const MAX_LABELS: usize = 63;
-const MAX_PATH_LEN: usize = 1024;
 
 /// Which load balancer: its name, and the service that its parts are marked for.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -66,6 +59,8 @@ impl From<ResourceName> for Id {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Spec {
     pub(super) id: Id,
+    pub(super) project: Option<ProjectId>,
+    pub(super) region: Option<ResourceName>,
     pub(super) ports: Ports,
     pub(super) backends: Backends,
     pub(super) subnet: Option<SubnetRef>,
@@ -94,6 +89,8 @@ impl Spec {
     ) -> SpecBuilder {
         let spec = Self {
             id: id.into(),
+            project: None,
+            region: None,
             ports: Ports(ports.into_iter().collect()),
             backends,
             subnet: None,
@@ -120,6 +117,28 @@ impl Spec {
         &self.id
     }
 
+    /// The project that it must be in, if it names one.
+    pub fn project(&self) -> Option<&ProjectId> {
+        self.project.as_ref()
+    }
+
+    /// The region that it must be in, if it names one.
+    pub fn region(&self) -> Option<&ResourceName> {
+        self.region.as_ref()
+    }
+
+    /// Refuses a region other than the one that it names.
+    pub(super) fn check_region(&self, region: &Region) -> Result<(), Error> {
+        let elsewhere = |key, named: &str, here: &str| match named == here {
+            true => Ok(()),
+            false => Err(Error::invalid(key, format!("it is for {named}, and cannot be applied in {here}"))),
+        };
+        self.project
+            .iter()
+            .try_for_each(|named| elsewhere("project", named.as_str(), region.project().as_str()))?;
+        self.region.iter().try_for_each(|named| elsewhere("region", named.as_str(), region.name().as_str()))
+    }
+
     /// Whether its address is to outlive it.
     pub fn retains_address(&self) -> bool {
         self.retain_address
@@ -130,11 +149,23 @@ impl Spec {
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct SpecBuilder {
-    spec: Spec,
-    probe_port: Option<u16>,
+    pub(super) spec: Spec,
+    pub(super) probe_port: Option<u16>,
 }
 
 impl SpecBuilder {
+    /// The project that it must be in. A provisioner of another refuses it.
+    pub fn project(mut self, project: ProjectId) -> Self {
+        self.spec.project = Some(project);
+        self
+    }
+
+    /// The region that it must be in. A provisioner of another refuses it.
+    pub fn region(mut self, region: ResourceName) -> Self {
+        self.spec.region = Some(region);
+        self
+    }
+
     /// The subnet of the IPs. A new load balancer's default is the provisioner's.
     pub fn subnet(mut self, subnet: SubnetRef) -> Self {
         self.spec.subnet = Some(subnet);
@@ -230,86 +261,7 @@ impl SpecBuilder {
     /// # Errors
     /// [`Error::Invalid`], naming the field as a file spells it.
     pub fn build(self) -> Result<Spec, Error> {
-        let Self { mut spec, probe_port } = self;
-        check_ports(&spec.ports)?;
-        spec.backends.check_size()?;
-        check_ips(&spec)?;
-        spec.probe_port = match probe_port.or(spec.ports.lowest_tcp()) {
-            Some(0) => return Err(Error::invalid("healthCheck", "the port must be from 1 to 65535")),
-            Some(port) => port,
-            None => {
-                return Err(Error::invalid(
-                    "healthCheck",
-                    "no TCP port is listed, so give the port to probe",
-                ));
-            }
-        };
-        spec.probe_path.as_deref().map_or(Ok(()), check_path)?;
-        check_count("sourceRanges", spec.source_ranges.len(), MAX_SOURCE_RANGES)?;
-        check_count("targetTags", spec.target_tags.len(), MAX_TARGET_TAGS)?;
-        check_count("labels", spec.labels.len(), MAX_LABELS)?;
-        spec.labels.iter().try_for_each(|(key, value)| check_label(key, value))?;
-        Ok(spec)
+        let (spec, mistakes) = self.check();
+        mistakes.into_iter().next().map_or(Ok(spec), |mistake| Err(mistake.into_error()))
     }
-}
-
-fn check_count(field: &'static str, count: usize, limit: usize) -> Result<(), Error> {
-    if count > limit {
-        return Err(Error::invalid(field, format!("{count} are listed; the limit is {limit}")));
-    }
-    Ok(())
-}
-
-fn check_ports(ports: &Ports) -> Result<(), Error> {
-    if ports.0.is_empty() || ports.0.iter().any(|port| port.number() == Some(0)) {
-        return Err(Error::invalid("ports", "list at least one port, each from 1 to 65535"));
-    }
-    check_count("ports", ports.0.len(), MAX_PORTS)
-}
-
-fn check_ips(spec: &Spec) -> Result<(), Error> {
-    if !spec.ips.is_empty() && !spec.addresses.is_empty() {
-        return Err(Error::invalid("address", "give `ip` or `address`, not both"));
-    }
-    check_count("address", spec.addresses.len(), 2)?;
-    let mut families = BTreeSet::new();
-    for ip in &spec.ips {
-        let family = IpFamily::of(*ip);
-        if !families.insert(family) {
-            return Err(Error::invalid("ip", format!("more than one {family} address is given")));
-        }
-        if !spec.families.is_empty() && !spec.families.contains(&family) {
-            return Err(Error::invalid("ip", format!("{ip} is {family}, which `ipFamilies` leaves out")));
-        }
-        Wanted { ip: Some(*ip), ..Wanted::default() }.check().map_err(|error| Error::invalid("ip", error))?;
-    }
-    Ok(())
-}
-
-fn check_path(path: &str) -> Result<(), Error> {
-    if path.starts_with('/') && path.len() <= MAX_PATH_LEN && path.bytes().all(|byte| byte.is_ascii_graphic())
-    {
-        return Ok(());
-    }
-    let rule =
-        format!("the path must start with / and have at most {MAX_PATH_LEN} ASCII characters, with no blank");
-    Err(Error::invalid("healthCheck", rule))
-}
-
-pub(super) fn check_label(key: &str, value: &str) -> Result<(), Error> {
-    let is_letter = |character: char| character.is_alphabetic() && !character.is_uppercase();
-    let fits = |text: &str| {
-        text.chars().count() <= 63
-            && text.chars().all(|c| is_letter(c) || c.is_numeric() || matches!(c, '_' | '-'))
-    };
-    let rule = if key == RETAIN_LABEL {
-        "is ours; set `retainAddress` instead"
-    } else if !key.starts_with(is_letter) || !fits(key) {
-        "must start with a letter, and have at most 63 lowercase letters, digits, _ and -"
-    } else if !fits(value) {
-        "must have a value of at most 63 lowercase letters, digits, _ and -"
-    } else {
-        return Ok(());
-    };
-    Err(Error::invalid("labels", format!("the key {:?} {rule}", key.chars().take(80).collect::<String>())))
 }

@@ -1,10 +1,13 @@
 //! The load balancer file, as people really write and save it.
 
+use std::sync::Arc;
+
 use lbaddr::{
     MAX_FILE_BYTES,
     compute::{IpFamily, ResourceName},
-    ilb::{Backends, Port, Protocol, Spec},
+    ilb::{Backends, Port, Protocol, Provisioner, Spec},
 };
+use lbaddr_fakes::FakeCloud;
 
 use crate::support::*;
 
@@ -152,6 +155,38 @@ fn a_mistake_is_named_with_its_line() {
     refused(Spec::parse(b"name: a\nports: [80]\n"), &["backends"]);
     refused(Spec::parse(format!("{MINIMAL}---\nname:b\n").as_bytes()), &["line 5", "key: value"]);
     refused(Spec::parse(b"# nothing\n"), &["no load balancer"]);
+}
+
+#[test]
+fn what_yaml_takes_for_a_number_or_a_boolean_keeps_its_spelling() {
+    let file = "# é\n- &a {name: no, ports: 0x50, backends: {groups: ''}, labels: {on: &v 0x1f, y: 123e4567}}\n\
+                - {<<: *a, name: y, labels: {a: *v, b: !!int '10', c: -0, d: off}}";
+    let spec = |name| Spec::builder(parse::<ResourceName>(name), [Port::tcp(80)], Backends::instances([]));
+    let first = spec("no").label("on", "0x1f").label("y", "123e4567");
+    let second = spec("y").label("a", "0x1f").label("b", "10").label("c", "-0").label("d", "off");
+    assert_eq!(read(file), [first.build().unwrap(), second.build().unwrap()]);
+}
+
+#[test]
+fn a_name_may_come_once_in_each_region() {
+    let entry = |place: &str| format!("---\n{MINIMAL}{place}\n");
+    let places = ["region: us-central1", "region: europe-west1", "region: us-central1\nproject: other"];
+    let specs = read(places.map(entry).concat());
+    assert_eq!((specs[2].project(), specs[2].region()), (Some(&parse("other")), Some(&parse("us-central1"))));
+    refused(Spec::parse([places[0]; 2].map(entry).concat().as_bytes()), &["line 7", "on line 2"]);
+}
+
+#[tokio::test]
+async fn a_provisioner_refuses_a_spec_for_another_place() {
+    let cloud = FakeCloud::new();
+    let provisioner = Provisioner::builder(Arc::new(cloud.clone()), cloud.region()).build();
+    for place in ["region: europe-west1", "project: other"] {
+        let spec = read(format!("{MINIMAL}{place}")).remove(0);
+        let (key, value) = place.split_once(' ').unwrap();
+        refused(without_writes(&cloud, provisioner.ensure(&spec)).await, &[key, value]);
+    }
+    let here = format!("{MINIMAL}project: {}\nregion: {}", cloud.region().project(), cloud.region().name());
+    provisioner.ensure(&read(here)[0]).await.unwrap();
 }
 
 #[test]

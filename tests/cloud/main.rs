@@ -13,6 +13,7 @@ mod ilb;
 mod ilb_addresses;
 mod ilb_figures;
 mod ilb_file;
+mod ilb_file_tools;
 mod ilb_scenarios;
 mod promises;
 mod promises_fail;

@@ -45,6 +45,7 @@ fn one(goal: &Goal<'_>, inventory: &Inventory) -> Result<Plan, Error> {
     view.all::<Address>().try_for_each(check_settled)?;
     match &goal.aim {
         Aim::Match { spec, default_subnet } => {
+            spec.check_region(&inventory.region)?;
             ensure::plan(&view, spec, &subnet(&view, spec, *default_subnet)?)
         }
         Aim::Backends { backends, skip_missing } => backend::plan_update(&view, backends, *skip_missing),

@@ -1,0 +1,129 @@
+//! What the cloud would refuse in a spec, as far as that shows without asking it.
+
+use std::collections::BTreeSet;
+
+use super::{Error, RETAIN_LABEL, Spec, SpecBuilder};
+use crate::{address::Wanted, compute::IpFamily};
+
+const MAX_PORTS: usize = 256;
+const MAX_SOURCE_RANGES: usize = 5000;
+const MAX_TARGET_TAGS: usize = 70;
+/// The API takes 64, and one is ours.
+const MAX_LABELS: usize = 63;
+const MAX_PATH_LEN: usize = 1024;
+
+pub(super) struct Mistake {
+    /// The keys that it follows from, spelled like `healthCheck.port`. The first is the one to change.
+    pub keys: Vec<&'static str>,
+    reason: String,
+}
+
+impl Mistake {
+    pub(super) fn into_error(self) -> Error {
+        Error::invalid(self.keys.first().and_then(|key| key.split('.').next()).unwrap_or("name"), self.reason)
+    }
+}
+
+#[derive(Default)]
+struct Mistakes(Vec<Mistake>);
+
+impl Mistakes {
+    fn add(&mut self, keys: &[&'static str], reason: impl ToString) {
+        self.0.push(Mistake { keys: keys.to_vec(), reason: reason.to_string() });
+    }
+
+    fn limit(&mut self, key: &'static str, count: usize, limit: usize) {
+        if count > limit {
+            self.add(&[key], format!("{count} are listed; the limit is {limit}"));
+        }
+    }
+}
+
+impl SpecBuilder {
+    /// The spec with its defaults filled in, and all that is wrong with it.
+    pub(super) fn check(self) -> (Spec, Vec<Mistake>) {
+        let Self { mut spec, probe_port } = self;
+        let probe_port = probe_port.or(spec.ports.lowest_tcp());
+        spec.probe_port = probe_port.unwrap_or_default();
+
+        let mut mistakes = Mistakes::default();
+        check_ports(&spec, &mut mistakes);
+        if let Err(Error::Invalid { reason, .. }) = spec.backends.check_size() {
+            mistakes.add(&["backends"], reason);
+        }
+        check_ips(&spec, &mut mistakes);
+        check_probe(&spec, probe_port, &mut mistakes);
+        mistakes.limit("sourceRanges", spec.source_ranges.len(), MAX_SOURCE_RANGES);
+        mistakes.limit("targetTags", spec.target_tags.len(), MAX_TARGET_TAGS);
+        mistakes.limit("labels", spec.labels.len(), MAX_LABELS);
+        for reason in spec.labels.iter().filter_map(|(key, value)| check_label(key, value).err()) {
+            mistakes.add(&["labels"], reason);
+        }
+        (spec, mistakes.0)
+    }
+}
+
+fn check_ports(spec: &Spec, mistakes: &mut Mistakes) {
+    if spec.ports.0.is_empty() || spec.ports.0.iter().any(|port| port.number() == Some(0)) {
+        mistakes.add(&["ports"], "list at least one port, each from 1 to 65535");
+    }
+    mistakes.limit("ports", spec.ports.0.len(), MAX_PORTS);
+}
+
+fn check_ips(spec: &Spec, mistakes: &mut Mistakes) {
+    if !spec.ips.is_empty() && !spec.addresses.is_empty() {
+        mistakes.add(&["address"], "give `ip` or `address`, not both");
+    }
+    mistakes.limit("address", spec.addresses.len(), 2);
+    let mut families = BTreeSet::new();
+    for ip in &spec.ips {
+        let family = IpFamily::of(*ip);
+        if !families.insert(family) {
+            return mistakes.add(&["ip"], format!("more than one {family} address is given"));
+        }
+        if !spec.families.is_empty() && !spec.families.contains(&family) {
+            mistakes.add(&["ip", "ipFamilies"], format!("{ip} is {family}, which `ipFamilies` leaves out"));
+        }
+        if let Err(error) = (Wanted { ip: Some(*ip), ..Wanted::default() }).check() {
+            mistakes.add(&["ip"], error);
+        }
+    }
+}
+
+fn check_probe(spec: &Spec, port: Option<u16>, mistakes: &mut Mistakes) {
+    match port {
+        Some(0) => mistakes.add(&["healthCheck.port"], "the port must be from 1 to 65535"),
+        None if !spec.ports.0.is_empty() => {
+            mistakes.add(&["healthCheck", "ports"], "no TCP port is listed, so give the port to probe");
+        }
+        _ => {}
+    }
+    if let Some(path) = &spec.probe_path
+        && !(path.starts_with('/')
+            && path.len() <= MAX_PATH_LEN
+            && path.bytes().all(|byte| byte.is_ascii_graphic()))
+    {
+        let rule = format!(
+            "the path must start with / and have at most {MAX_PATH_LEN} ASCII characters, with no blank"
+        );
+        mistakes.add(&["healthCheck.path"], rule);
+    }
+}
+
+pub(super) fn check_label(key: &str, value: &str) -> Result<(), String> {
+    let is_letter = |character: char| character.is_alphabetic() && !character.is_uppercase();
+    let fits = |text: &str| {
+        text.chars().count() <= 63
+            && text.chars().all(|c| is_letter(c) || c.is_numeric() || matches!(c, '_' | '-'))
+    };
+    let rule = if key == RETAIN_LABEL {
+        "is ours; set `retainAddress` instead"
+    } else if !key.starts_with(is_letter) || !fits(key) {
+        "must start with a letter, and have at most 63 lowercase letters, digits, _ and -"
+    } else if !fits(value) {
+        "must have a value of at most 63 lowercase letters, digits, _ and -"
+    } else {
+        return Ok(());
+    };
+    Err(format!("the key {:?} {rule}", key.chars().take(80).collect::<String>()))
+}

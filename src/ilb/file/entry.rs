@@ -1,0 +1,161 @@
+//! Reads the keys of one load balancer, and goes on after a mistake.
+
+use super::{
+    MAX_MISTAKES,
+    keys::{Draft, KEYS, Key, REQUIRED, is_within},
+    scalar::{folded, quoted},
+    tree::{Content, Node},
+};
+use crate::{FileError, compute::ResourceName, ilb::Spec};
+
+/// The keys of one map, as far as they could be read.
+pub(super) struct Entry<'a> {
+    line: u64,
+    draft: Draft,
+    /// The keys that are there and not null, each with its own line and its value.
+    pub given: Vec<(&'static Key, u64, &'a Node)>,
+    /// The keys that have a mistake already. What follows from it is not reported as another.
+    faulty: Vec<&'static str>,
+    pub mistakes: Vec<FileError>,
+}
+
+impl<'a> Entry<'a> {
+    pub(super) fn read(node: &'a Node) -> Self {
+        let (given, faulty, mistakes) = Default::default();
+        let mut entry = Self { line: node.line, draft: Draft::default(), given, faulty, mistakes };
+        match &node.content {
+            Content::Map(pairs) => entry.read_section("", pairs),
+            _ => {
+                entry.faulty.extend(REQUIRED);
+                entry.mistakes.push(node.mistake("expected `key: value`, such as `name: orders`"));
+            }
+        }
+        entry
+    }
+
+    fn read_section(&mut self, section: &'static str, pairs: &'a [(Node, Node)]) {
+        for (name, value) in pairs {
+            if self.mistakes.len() > MAX_MISTAKES {
+                return;
+            }
+            let text = name.text().unwrap_or_default();
+            match Key::under(section).find(|key| key.name() == text) {
+                Some(_) if matches!(value.content, Content::Null) => {}
+                Some(key) if self.line_of(key.path).is_some() => {
+                    self.blame(key.path, name.line, "it is given twice")
+                }
+                Some(key) => self.read_key(key, name.line, value),
+                None => self.refuse_unknown(section, name.line, text),
+            }
+        }
+    }
+
+    fn read_key(&mut self, key: &'static Key, line: u64, value: &'a Node) {
+        self.given.push((key, line, value));
+        match (key.field, &value.content) {
+            (Some(field), _) => {
+                let mut causes = Vec::new();
+                field(&mut self.draft).read(value, &mut |line, cause| {
+                    causes.extend((causes.len() <= MAX_MISTAKES).then_some((line, cause)));
+                });
+                causes.into_iter().for_each(|(line, cause)| self.blame(key.path, line, &cause));
+            }
+            (None, Content::Map(pairs)) => self.read_section(key.path, pairs),
+            (None, _) if value.is_blank() => {}
+            (None, _) => {
+                let cause = format!("expected `key: value`, with the keys {}", names_under(key.path));
+                self.blame(key.path, value.line, &cause);
+            }
+        }
+    }
+
+    fn refuse_unknown(&mut self, section: &'static str, line: u64, name: &str) {
+        let meant = nearest(section, name);
+        self.faulty.extend(meant.map(|key| key.path));
+        let advice = match meant {
+            Some(key) if is_under(key, section) => format!("did you mean `{}`?", key.name()),
+            Some(key) => format!(
+                "did you mean `{}`?",
+                key.path.replace('.', ": {") + &"}".repeat(key.path.matches('.').count())
+            ),
+            None => format!("the keys are {}", names_under(section)),
+        };
+        let place = if section.is_empty() { String::new() } else { format!("{section}: ") };
+        self.mistakes
+            .push(FileError::new(Some(line), format!("{place}unknown key {}; {advice}", quoted(name))));
+    }
+
+    pub(super) fn blame(&mut self, path: &'static str, line: u64, cause: &str) {
+        self.faulty.push(path);
+        self.mistakes.push(FileError::new(Some(line), format!("{path}: {cause}")));
+    }
+
+    fn line_of(&self, path: &str) -> Option<u64> {
+        self.value_of(path).map(|value| value.line)
+    }
+
+    fn value_of(&self, path: &str) -> Option<&'a Node> {
+        self.given.iter().find(|(key, ..)| key.path == path).map(|(.., value)| *value)
+    }
+
+    fn is_faulty(&self, path: &str) -> bool {
+        self.faulty.iter().any(|faulty| is_within(faulty, path) || is_within(path, faulty))
+    }
+
+    pub(super) fn check_backends(&mut self, required: bool) {
+        if let Some(line) = self.line_of("backends").filter(|_| !self.is_faulty("backends"))
+            && let Some(cause) = self.draft.backends_mistake(required)
+        {
+            self.blame("backends", line, cause);
+        }
+    }
+
+    /// The line of its name.
+    pub(super) fn line(&self) -> u64 {
+        self.line_of("name").unwrap_or(self.line)
+    }
+
+    /// The name, unless a mistake leaves open which load balancer is meant.
+    pub(super) fn name(&self) -> Option<ResourceName> {
+        self.draft.name().cloned().filter(|_| !self.is_faulty("project") && !self.is_faulty("region"))
+    }
+
+    /// The spec as far as it could be read, and every mistake.
+    pub(super) fn finish(mut self) -> (Spec, Vec<FileError>) {
+        for path in REQUIRED {
+            if self.value_of(path).is_none_or(Node::is_blank) && !self.is_faulty(path) {
+                self.blame(path, self.line_of(path).unwrap_or(self.line), "this key is required");
+            }
+        }
+        self.check_backends(true);
+        let (spec, mistakes) = std::mem::take(&mut self.draft).into_builder().check();
+        for mistake in mistakes {
+            if !mistake.keys.iter().any(|path| self.is_faulty(path)) {
+                let line = mistake.keys.iter().find_map(|path| self.line_of(path)).unwrap_or(self.line());
+                self.mistakes.push(FileError::new(Some(line), mistake.into_error()));
+            }
+        }
+        (spec, self.mistakes)
+    }
+}
+
+fn is_under(key: &Key, section: &str) -> bool {
+    Key::under(section).any(|sibling| sibling.path == key.path)
+}
+
+fn names_under(section: &str) -> String {
+    Key::under(section).map(Key::name).collect::<Vec<_>>().join(", ")
+}
+
+/// The key that was probably meant: a near miss in `section`, or that very key in another place.
+fn nearest(section: &str, name: &str) -> Option<&'static Key> {
+    let name = folded(Some(name).filter(|name| name.len() <= 64)?);
+    let distance = |key: &Key| strsim::osa_distance(&name, &folded(key.name()));
+    let is_near = |key: &&Key| distance(key) <= name.len().max(key.name().len()).div_ceil(4);
+    let is_elsewhere =
+        |key: &&Key| distance(key) == 0 || folded(&key.path.replace('.', "")) == name.replace('.', "");
+    Key::under(section)
+        .filter(is_near)
+        .min_by_key(|key| distance(key))
+        .or_else(|| KEYS.iter().find(is_elsewhere))
+}

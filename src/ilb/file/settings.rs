@@ -1,0 +1,80 @@
+//! Some of a file's keys, to lay over a spec that is built in code.
+
+use super::{
+    entry::Entry,
+    keys::{Draft, Key, is_within},
+    tree::{self, Content, Node},
+};
+use crate::{FileError, ilb::SpecBuilder};
+
+/// Some keys of a load balancer file, such as a cluster's defaults, for [`SpecBuilder::settings`].
+///
+/// ```
+/// use lbaddr::{compute::ResourceName, ilb::{Backends, Port, Settings, Spec}};
+///
+/// let defaults = Settings::parse(b"{globalAccess: true, healthCheck: {port: 81}}")?;
+/// let own = Settings::parse_without(b"globalAccess: false", &["backends", "targetTags"])?;
+/// let builder = Spec::builder("web".parse::<ResourceName>()?, [Port::tcp(80)], Backends::instances([]));
+///
+/// let layered = builder.clone().settings(&defaults).settings(&own).build()?;
+/// assert_eq!(layered, builder.health_check_port(81).build()?);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone, Debug, Default)]
+pub struct Settings {
+    values: Vec<(&'static Key, Node)>,
+}
+
+impl Settings {
+    /// Reads YAML or JSON with any of a file's keys but `name`. Empty text sets nothing.
+    ///
+    /// # Errors
+    /// The first mistake. Whether the values fit together shows in [`SpecBuilder::build`].
+    pub fn parse(text: &[u8]) -> Result<Self, FileError> {
+        Self::parse_without(text, &[])
+    }
+
+    /// Like [`parse`](Self::parse), but the keys `refused`, and those under them, are mistakes. A key under
+    /// another is spelled like `healthCheck.port`.
+    ///
+    /// # Errors
+    /// The first mistake.
+    pub fn parse_without(text: &[u8], refused: &[&str]) -> Result<Self, FileError> {
+        let documents = tree::parse(text)?;
+        let node = match documents.as_slice() {
+            [] => return Ok(Self::default()),
+            [node @ Node { content: Content::Map(_), .. }] => node,
+            [node] => return Err(node.mistake("expected `key: value`, such as `globalAccess: true`")),
+            [_, second, ..] => return Err(second.mistake("expected one document, not several")),
+        };
+        let mut entry = Entry::read(node);
+        entry.check_backends(false);
+        let mut values = Vec::new();
+        for (key, line, value) in entry.given.clone().into_iter().filter(|(.., value)| !value.is_blank()) {
+            if key.path == "name" || refused.iter().any(|refused| is_within(key.path, refused)) {
+                entry.blame(key.path, line, "this key cannot be set here");
+            } else if key.field.is_some() {
+                values.push((key, value.clone()));
+            }
+        }
+        entry.mistakes.into_iter().min_by_key(FileError::line).map_or(Ok(Self { values }), Err)
+    }
+
+    /// Whether it sets `key`, such as `healthCheck.port`, or a key under it.
+    pub fn sets(&self, key: &str) -> bool {
+        self.values.iter().any(|(set, _)| is_within(set.path, key))
+    }
+}
+
+impl SpecBuilder {
+    /// Sets each key that `settings` has, over what was set before. A list replaces a list, and labels add up.
+    pub fn settings(self, settings: &Settings) -> Self {
+        let mut draft = Draft::over(self);
+        for (key, value) in &settings.values {
+            if let Some(field) = key.field {
+                field(&mut draft).read(value, &mut |_, _| debug_assert!(false, "it was read once before"));
+            }
+        }
+        draft.into_builder()
+    }
+}
