@@ -2,7 +2,6 @@ apiVersion: apps/v1
 kind: Deployment
 metadata:
   name: lbaddr-controller
-  namespace: kube-system
   labels:
     app.kubernetes.io/name: lbaddr-controller
 spec:
@@ -39,6 +38,11 @@ spec:
             - controller
             - --listen=0.0.0.0:8080
             - --log-format=json
+            - --lease-namespace=$(POD_NAMESPACE)
+          env:
+            - name: POD_NAMESPACE
+              valueFrom:
+                fieldRef: {fieldPath: metadata.namespace}
           envFrom:
             - configMapRef:
                 name: lbaddr-settings

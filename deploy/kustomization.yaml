@@ -1,5 +1,7 @@
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
+# Of the pods and the Lease. GKE Autopilot forbids kube-system.
+namespace: kube-system
 resources:
   - rbac.yaml
   - deployment.yaml
@@ -11,7 +13,6 @@ images:
 # A change here rolls the pods. It must not have the Lease's name, which kustomize would then rewrite in the Role.
 configMapGenerator:
   - name: lbaddr-settings
-    namespace: kube-system
     literals:
       - CLOUDSDK_CORE_PROJECT=
       - CLOUDSDK_COMPUTE_REGION=

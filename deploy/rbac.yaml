@@ -2,13 +2,17 @@ apiVersion: v1
 kind: ServiceAccount
 metadata:
   name: lbaddr-controller
-  namespace: kube-system
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: lbaddr-controller
 rules:
+  # To find an installation in another namespace.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [lbaddr-controller]
+    verbs: [list]
   # patch is for the finalizer.
   - apiGroups: [""]
     resources: [services]
@@ -42,13 +46,11 @@ roleRef:
 subjects:
   - kind: ServiceAccount
     name: lbaddr-controller
-    namespace: kube-system
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
   name: lbaddr-controller
-  namespace: kube-system
 rules:
   # Kubernetes cannot limit create to one name.
   - apiGroups: [coordination.k8s.io]
@@ -63,7 +65,6 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
   name: lbaddr-controller
-  namespace: kube-system
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role
@@ -71,4 +72,3 @@ roleRef:
 subjects:
   - kind: ServiceAccount
     name: lbaddr-controller
-    namespace: kube-system

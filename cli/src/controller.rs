@@ -49,6 +49,10 @@ pub(crate) struct ControllerArgs {
     #[arg(long, default_value = "15s", value_name = "DURATION", value_parser = humantime::parse_duration)]
     lease_duration: Duration,
 
+    /// The namespace of the Lease through which replicas elect a leader
+    #[arg(long, default_value = "kube-system", value_name = "NAME")]
+    lease_namespace: String,
+
     /// Where to serve /healthz, /readyz and /metrics
     #[arg(long, default_value = "127.0.0.1:8080", value_name = "ADDR")]
     listen: SocketAddr,
@@ -66,6 +70,7 @@ pub(crate) async fn run(args: ControllerArgs, options: &Options) -> Outcome {
         .sync_timeout(options.timeout)
         .resync_period(args.resync_period)
         .lease_duration(args.lease_duration)
+        .lease_namespace(args.lease_namespace)
         .listen(args.listen);
     controller = owner.into_iter().fold(controller, ControllerBuilder::owner);
     controller = args.subnet.into_iter().fold(controller, ControllerBuilder::default_subnet);

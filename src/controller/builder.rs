@@ -75,6 +75,13 @@ impl ControllerBuilder {
         self
     }
 
+    /// The namespace of the Lease. The default is `kube-system`. Any other needs the right to list Leases in all
+    /// namespaces, by which a second installation finds the first and refuses to start.
+    pub fn lease_namespace(mut self, namespace: impl Into<String>) -> Self {
+        self.0.lease_namespace = namespace.into();
+        self
+    }
+
     /// Serves `/healthz`, `/readyz` and `/metrics` there, to anyone. By default nothing listens.
     pub fn listen(mut self, address: SocketAddr) -> Self {
         self.0.listen = Some(address);
@@ -88,6 +95,11 @@ impl ControllerBuilder {
     pub fn build(self) -> Result<Controller, Error> {
         let Controller { settings, workers, sync_timeout, resync_period, lease_duration, .. } = &self.0;
         for (is_wrong, setting, rule) in [
+            (
+                !is_namespace(&self.0.lease_namespace),
+                "lease namespace",
+                "write 1 to 63 lowercase letters, digits and hyphens",
+            ),
             (*workers == 0, "workers", "there must be at least one"),
             (sync_timeout.is_zero(), "timeout", "it must be more than zero"),
             (resync_period.as_secs() == 0, "resync period", "it must be at least a second"),
@@ -110,4 +122,9 @@ impl ControllerBuilder {
         trial.build().map_err(|error| Error::invalid("node tags", error))?;
         Ok(self.0)
     }
+}
+
+fn is_namespace(name: &str) -> bool {
+    (1..=63).contains(&name.len())
+        && name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
 }

@@ -8,15 +8,14 @@ use std::time::Duration;
 use k8s_openapi::{
     api::coordination::v1::Lease, apimachinery::pkg::apis::meta::v1::MicroTime, jiff::Timestamp,
 };
-use kube::{Api, ResourceExt, api::PostParams};
+use kube::ResourceExt;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tracing::{info, warn};
 
 use super::{
     Error,
-    api::call,
     fence::Fence,
-    owner::{self, LEASE, OWNER_ANNOTATION, read_lease},
+    lease::{Leases, OWNER_ANNOTATION, check_owner},
     probes::Readiness,
 };
 use crate::address::Owner;
@@ -24,17 +23,17 @@ use crate::address::Owner;
 const RELEASE_DEADLINE: Duration = Duration::from_secs(5);
 
 pub(super) struct Elector<'a> {
-    pub leases: Api<Lease>,
+    pub leases: Leases,
     pub replica: String,
     pub owner: Owner,
     pub duration: Duration,
     pub readiness: &'a Readiness,
-    pub sighting: Option<Sighting>,
+    pub observation: Option<Observation>,
 }
 
 /// The Lease as it was last seen, and since when it has been so.
 #[derive(Debug)]
-pub(super) struct Sighting {
+pub(super) struct Observation {
     /// `None` once it has been deleted, which its holder may not know yet.
     version: Option<String>,
     holder: Option<String>,
@@ -42,7 +41,7 @@ pub(super) struct Sighting {
     since: Instant,
 }
 
-impl Sighting {
+impl Observation {
     fn next(last: Option<Self>, lease: Option<&Lease>, now: Instant) -> Option<Self> {
         let version = lease.and_then(Lease::resource_version);
         match (last, lease) {
@@ -56,7 +55,7 @@ impl Sighting {
         }
     }
 
-    fn bars(&self, replica: &str, now: Instant) -> bool {
+    fn excludes(&self, replica: &str, now: Instant) -> bool {
         self.holder.as_ref().is_some_and(|holder| holder != replica) && now - self.since < self.duration
     }
 }
@@ -68,7 +67,7 @@ fn holder(lease: &Lease) -> Option<&str> {
 enum Attempt {
     /// We may work until this moment.
     Held(Instant),
-    Barred,
+    HeldByOther,
     Failed,
 }
 
@@ -79,12 +78,13 @@ impl Elector<'_> {
         loop {
             match self.attempt().await? {
                 Attempt::Held(deadline) => return Ok(Fence::until(deadline)),
-                Attempt::Barred if !has_announced => {
-                    let leader = self.sighting.as_ref().and_then(|sighting| sighting.holder.as_deref());
+                Attempt::HeldByOther if !has_announced => {
+                    let leader =
+                        self.observation.as_ref().and_then(|observation| observation.holder.as_deref());
                     info!(leader, "standing by");
                     has_announced = true;
                 }
-                Attempt::Barred | Attempt::Failed => {}
+                Attempt::HeldByOther | Attempt::Failed => {}
             }
             sleep(self.pause()).await;
         }
@@ -99,7 +99,7 @@ impl Elector<'_> {
             };
             match timeout_at(fence.deadline(), renewal).await.unwrap_or(Ok(Attempt::Failed))? {
                 Attempt::Held(deadline) => fence.extend(deadline),
-                Attempt::Barred => fence.close(),
+                Attempt::HeldByOther => fence.close(),
                 Attempt::Failed => {}
             }
         }
@@ -121,12 +121,12 @@ impl Elector<'_> {
     }
 
     async fn try_release(&self) -> Result<(), Error> {
-        let lease = read_lease(&self.leases).await?;
+        let lease = self.leases.read().await?;
         let Some(mut lease) = lease.filter(|lease| holder(lease) == Some(&self.replica)) else {
             return Ok(());
         };
         lease.spec.get_or_insert_default().holder_identity = None;
-        self.write(&lease).await.map(drop)
+        self.leases.write(lease).await.map(drop)
     }
 
     fn pause(&self) -> Duration {
@@ -136,8 +136,8 @@ impl Elector<'_> {
     /// Fails only for what trying again cannot mend.
     async fn attempt(&mut self) -> Result<Attempt, Error> {
         // Short enough that one request that hangs does not cost the Lease.
-        let patience = self.duration / 3;
-        let cause = match timeout(patience, self.take()).await {
+        let limit = self.duration / 3;
+        let cause = match timeout(limit, self.take()).await {
             Ok(Ok(attempt)) => {
                 self.readiness.set_reaching_lease(true);
                 return Ok(attempt);
@@ -145,7 +145,7 @@ impl Elector<'_> {
             Ok(Err(error)) if error.has_status(409) => return Ok(Attempt::Failed),
             Ok(Err(error @ Error::Kubernetes { .. })) => error.to_string(),
             Ok(Err(error)) => return Err(error),
-            Err(_) => format!("no answer from the API server within {patience:?}"),
+            Err(_) => format!("no answer from the API server within {limit:?}"),
         };
         self.readiness.set_reaching_lease(false);
         warn!(error = cause, "cannot reach the Lease");
@@ -153,17 +153,20 @@ impl Elector<'_> {
     }
 
     async fn take(&mut self) -> Result<Attempt, Error> {
-        let found = read_lease(&self.leases).await?;
-        self.see(found.as_ref());
+        let found = self.leases.read().await?;
+        self.observe(found.as_ref());
         let mut lease = found.unwrap_or_default();
-        owner::check(&lease, &self.owner)?;
-        if self.sighting.as_ref().is_some_and(|sighting| sighting.bars(&self.replica, Instant::now())) {
-            return Ok(Attempt::Barred);
+        check_owner(&lease, &self.owner)?;
+        if self
+            .observation
+            .as_ref()
+            .is_some_and(|observation| observation.excludes(&self.replica, Instant::now()))
+        {
+            return Ok(Attempt::HeldByOther);
         }
 
         let (sent, now) = (Instant::now(), MicroTime(Timestamp::now()));
         let is_new_holder = holder(&lease) != Some(&self.replica);
-        lease.metadata.name = Some(LEASE.into());
         lease.annotations_mut().insert(OWNER_ANNOTATION.into(), self.owner.to_string());
         let spec = lease.spec.get_or_insert_default();
         if is_new_holder {
@@ -173,21 +176,13 @@ impl Elector<'_> {
         }
         spec.renew_time = Some(now);
         spec.lease_duration_seconds = Some(self.duration.as_secs_f64().ceil() as i32);
-        let written = self.write(&lease).await?;
-        self.see(Some(&written));
+        let written = self.leases.write(lease).await?;
+        self.observe(Some(&written));
         Ok(Attempt::Held(sent + self.duration * 2 / 3))
     }
 
-    fn see(&mut self, lease: Option<&Lease>) {
-        self.sighting = Sighting::next(self.sighting.take(), lease, Instant::now());
-    }
-
-    async fn write(&self, lease: &Lease) -> Result<Lease, Error> {
-        let params = PostParams::default();
-        match lease.resource_version() {
-            Some(_) => call("update the Lease", self.leases.replace(LEASE, &params, lease)).await,
-            None => call("create the Lease", self.leases.create(&params, lease)).await,
-        }
+    fn observe(&mut self, lease: Option<&Lease>) {
+        self.observation = Observation::next(self.observation.take(), lease, Instant::now());
     }
 }
 
@@ -201,7 +196,7 @@ mod tests {
     type Row = (u64, Option<(&'static str, &'static str)>, bool);
 
     fn follow(story: &[Row]) {
-        let (start, mut sighting) = (Instant::now(), None);
+        let (start, mut observation) = (Instant::now(), None);
         for (second, read, may_write) in story {
             let lease = read.map(|(version, holder)| {
                 // The holder's clock is far off, which must not matter.
@@ -209,9 +204,9 @@ mod tests {
                 serde_json::from_value(json!({"metadata": {"resourceVersion": version}, "spec": spec})).unwrap()
             });
             let now = start + Duration::from_secs(*second);
-            sighting = Sighting::next(sighting, lease.as_ref(), now);
+            observation = Observation::next(observation, lease.as_ref(), now);
             assert_eq!(
-                !sighting.as_ref().is_some_and(|seen| seen.bars("b", now)),
+                !observation.as_ref().is_some_and(|seen| seen.excludes("b", now)),
                 *may_write,
                 "at {second} s"
             );

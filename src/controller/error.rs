@@ -4,7 +4,7 @@ use std::{io, net::SocketAddr};
 
 use crate::address::Owner;
 
-/// Why the controller cannot start or go on, or a cluster cannot be surveyed.
+/// Why the controller cannot start or go on, or a cluster cannot be read.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "the fields are explained by their variant")]
@@ -18,6 +18,11 @@ pub enum Error {
     #[error("this cluster's load balancers belong to owner {recorded}, not {named}")]
     #[non_exhaustive]
     OwnerChanged { recorded: Owner, named: Owner },
+
+    /// An installation whose Lease is in another namespace came first. A cluster can have only one.
+    #[error("this cluster already has a controller, whose Lease is in namespace {namespace}")]
+    #[non_exhaustive]
+    OtherInstallation { namespace: String },
 
     /// The address for probes and metrics cannot be bound.
     #[error("cannot listen on {address}: {cause}")]

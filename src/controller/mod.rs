@@ -1,6 +1,6 @@
 //! Gives Kubernetes Services internal load balancers.
 //!
-//! Start at [`Controller`]. [`survey`] tells other tools which load balancers a cluster still wants.
+//! Start at [`Controller`]. [`wanted_balancers`] tells other tools which load balancers a cluster still wants.
 
 mod annotations;
 mod api;
@@ -12,10 +12,10 @@ mod error;
 mod events;
 mod fence;
 mod key;
+mod lease;
 mod metered;
 mod metrics;
 mod nodes;
-mod owner;
 mod probes;
 mod problem;
 mod queue;
@@ -24,14 +24,15 @@ mod run;
 #[cfg(test)]
 mod samples;
 mod status;
-mod survey;
 mod sync;
 mod term;
 mod translate;
+mod wanted;
 mod watch;
 
 pub use builder::ControllerBuilder;
 pub use error::Error;
 pub use key::balancer_id;
 pub use run::Controller;
-pub use survey::{Survey, survey};
+pub use wanted::{Survey, survey};
+pub use wanted::{WantedBalancers, wanted_balancers};

@@ -11,9 +11,9 @@ use super::{
     ControllerBuilder, Error,
     election::Elector,
     events::Events,
+    lease::{Leases, SYSTEM_NAMESPACE},
     metered::Metered,
     metrics::Metrics,
-    owner,
     probes::{self, Readiness},
     sync::Syncer,
     term::Term,
@@ -49,6 +49,7 @@ pub struct Controller {
     pub(super) sync_timeout: Duration,
     pub(super) resync_period: Duration,
     pub(super) lease_duration: Duration,
+    pub(super) lease_namespace: String,
     pub(super) listen: Option<SocketAddr>,
 }
 
@@ -64,6 +65,7 @@ impl Controller {
             sync_timeout: Duration::from_secs(10 * 60),
             resync_period: Duration::from_secs(10 * 60),
             lease_duration: Duration::from_secs(15),
+            lease_namespace: SYSTEM_NAMESPACE.into(),
             listen: None,
         })
     }
@@ -73,8 +75,8 @@ impl Controller {
     /// Dropping the future stops all work at once, and the Lease then runs out by itself.
     ///
     /// # Errors
-    /// If it cannot listen or read the Lease at the start, or the Lease records another owner. Later failures
-    /// of the cluster or the cloud are logged and tried again.
+    /// If it cannot listen or read the Lease at the start, the Lease records another owner, or the cluster has
+    /// another installation. Later failures of the cluster or the cloud are logged and tried again.
     pub async fn run(self, shutdown: impl Future<Output = ()>) -> Result<(), Error> {
         let (metrics, readiness) = (Arc::new(Metrics::new()), Arc::new(Readiness::default()));
         let mut server = JoinSet::new();
@@ -82,15 +84,17 @@ impl Controller {
             probes::serve(address, readiness.clone(), metrics.clone(), &mut server).await?;
         }
         let shutdown = shutdown.shared();
+        let leases = Leases::new(&self.client, &self.lease_namespace);
         let owner = tokio::select! {
-            owner = owner::of_cluster(&self.client, self.owner.as_ref()) => owner?,
+            owner = leases.owner(self.owner.as_ref()) => owner?,
             () = shutdown.clone() => return Ok(()),
         };
         let replica = replica_name();
         info!(%owner, region = %self.settings.region, replica, "started");
         let syncer = Arc::new(self.syncer(&owner, &replica, &metrics));
-        let (leases, duration) = (owner::leases(&self.client), self.lease_duration);
-        let mut elector = Elector { leases, replica, owner, duration, readiness: &readiness, sighting: None };
+        let duration = self.lease_duration;
+        let mut elector =
+            Elector { leases, replica, owner, duration, readiness: &readiness, observation: None };
 
         while shutdown.peek().is_none() {
             let fence = tokio::select! {

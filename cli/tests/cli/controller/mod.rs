@@ -2,6 +2,8 @@
 
 mod backends;
 mod failover;
+mod installations;
+mod proxy;
 mod resync;
 mod rig;
 mod services;

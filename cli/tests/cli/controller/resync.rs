@@ -23,7 +23,7 @@ fn a_restart_writes_nothing_and_a_resync_repairs_drift() {
     replica.stop();
 
     a_restart_makes_no_cloud_write_and_no_status_write(&rig, &names);
-    the_recorded_owner_holds_for_later_starts_and_for_a_survey(&rig, &names);
+    the_recorded_owner_holds_for_later_starts_and_for_an_audit(&rig, &names);
     a_missing_or_stale_status_is_mended_from_the_shared_listing(&rig);
 
     let _replica = rig.replica(&["--resync-period=1s"]);
@@ -48,16 +48,16 @@ fn a_restart_makes_no_cloud_write_and_no_status_write(rig: &Rig, names: &[String
     assert_eq!([Verb::List, Verb::Get, Verb::ListEndpoints].map(count), [6, 1, 3 * names.len()]);
 }
 
-fn the_recorded_owner_holds_for_later_starts_and_for_a_survey(rig: &Rig, names: &[String]) {
+fn the_recorded_owner_holds_for_later_starts_and_for_an_audit(rig: &Rig, names: &[String]) {
     run(&mut rig.command(&["--owner=prod-2", "--listen=127.0.0.1:0"]))
         .fails(1, &["owner prod-1, not prod-2"]);
 
-    let survey = rig.runtime.block_on(lbaddr::controller::survey(&rig.client)).unwrap();
+    let wanted = rig.runtime.block_on(lbaddr::controller::wanted_balancers(&rig.client)).unwrap();
     let mut made =
         Vec::from_iter(rig.cloud.all::<Address>().iter().map(|address| address.link.name().clone()));
     made.sort();
-    assert_eq!((survey.owner.as_str(), made.len()), ("prod-1", names.len()));
-    assert!(survey.balancers.iter().map(|id| id.name()).eq(&made), "{survey:?}");
+    assert_eq!((wanted.owner.as_str(), made.len()), ("prod-1", names.len()));
+    assert!(wanted.balancers.iter().map(|id| id.name()).eq(&made), "{wanted:?}");
 }
 
 fn a_missing_or_stale_status_is_mended_from_the_shared_listing(rig: &Rig) {

@@ -72,7 +72,8 @@ pub(crate) struct Rig {
     pub services: Api<Service>,
     pub client: kube::Client,
     emulator: Emulator,
-    account: PathBuf,
+    /// The kubeconfig of the controller's service account.
+    pub account: PathBuf,
     pub runtime: Runtime,
 }
 
@@ -96,8 +97,18 @@ impl Rig {
     }
 
     pub(crate) fn command(&self, flags: &[&str]) -> Command {
+        self.command_as(&self.account, flags)
+    }
+
+    pub(crate) fn command_as(&self, kubeconfig: &Path, flags: &[&str]) -> Command {
+        let mut command = self.subcommand("controller", kubeconfig);
+        command.args(flags);
+        command
+    }
+
+    pub(crate) fn subcommand(&self, name: &str, kubeconfig: &Path) -> Command {
         let mut command = lbaddr();
-        command.envs(self.emulator.env()).args(["controller", "--kubeconfig"]).arg(&self.account).args(flags);
+        command.envs(self.emulator.env()).args([name, "--kubeconfig"]).arg(kubeconfig);
         command
     }
 

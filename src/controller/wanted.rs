@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use k8s_openapi::api::core::v1::Service;
 use kube::{Api, Client, api::ListParams};
 
-use super::{Error, api::call, key::Key, owner, role::may_be_ours};
+use super::{Error, api::call, key::Key, lease::Leases, role::may_be_ours};
 use crate::{address::Owner, ilb::Id};
 
 const PAGE_SIZE: u32 = 500;
@@ -13,7 +13,7 @@ const PAGE_SIZE: u32 = 500;
 /// A cluster's owner, and the load balancers that must stay.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct Survey {
+pub struct WantedBalancers {
     /// The owner that the controller's Lease records, or else the UID of `kube-system`.
     pub owner: Owner,
     /// That owner's load balancer for each Service that is or may be the controller's: one with its class or
@@ -25,15 +25,15 @@ pub struct Survey {
 ///
 /// ```no_run
 /// # async fn example() -> Result<(), Box<dyn std::error::Error>> {
-/// let survey = lbaddr::controller::survey(&kube::Client::try_default().await?).await?;
-/// println!("{} wants {} load balancers", survey.owner, survey.balancers.len());
+/// let wanted = lbaddr::controller::wanted_balancers(&kube::Client::try_default().await?).await?;
+/// println!("{} wants {} load balancers", wanted.owner, wanted.balancers.len());
 /// # Ok(()) }
 /// ```
 ///
 /// # Errors
 /// If any read fails. A partial listing is never returned.
-pub async fn survey(client: &Client) -> Result<Survey, Error> {
-    let owner = owner::of_cluster(client, None).await?;
+pub async fn wanted_balancers(client: &Client) -> Result<WantedBalancers, Error> {
+    let owner = Leases::owner_of_cluster(client).await?;
     let services = Api::<Service>::all(client.clone());
     let (mut balancers, mut params) = (BTreeSet::new(), ListParams::default().limit(PAGE_SIZE));
     loop {
@@ -44,7 +44,18 @@ pub async fn survey(client: &Client) -> Result<Survey, Error> {
         }
         params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
         if params.continue_token.is_none() {
-            return Ok(Survey { owner, balancers });
+            return Ok(WantedBalancers { owner, balancers });
         }
     }
+}
+
+/// The earlier name of [`WantedBalancers`].
+pub type Survey = WantedBalancers;
+
+/// The earlier name of [`wanted_balancers`].
+///
+/// # Errors
+/// As [`wanted_balancers`].
+pub async fn survey(client: &Client) -> Result<WantedBalancers, Error> {
+    wanted_balancers(client).await
 }

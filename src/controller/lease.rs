@@ -1,0 +1,114 @@
+//! The cluster's one Lease, in whichever namespace, and the owner that it records.
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use k8s_openapi::api::{coordination::v1::Lease, core::v1::Namespace};
+use kube::{
+    Api, Client, ResourceExt,
+    api::{ListParams, PostParams},
+};
+
+use super::{Error, api::call, key::Key};
+use crate::address::Owner;
+
+/// The Lease's default namespace, whose UID is the default owner.
+pub(super) const SYSTEM_NAMESPACE: &str = "kube-system";
+/// Not a setting: every installation, and every audit, finds the Lease by it.
+const NAME: &str = "lbaddr-controller";
+pub(super) const OWNER_ANNOTATION: &str = "lbaddr/owner";
+
+pub(super) struct Leases {
+    client: Client,
+    namespace: String,
+    /// An account with rights in `kube-system` alone is enough there: other installations yield to it.
+    is_confined: AtomicBool,
+}
+
+impl Leases {
+    pub(super) fn new(client: &Client, namespace: &str) -> Self {
+        Self { client: client.clone(), namespace: namespace.into(), is_confined: AtomicBool::new(false) }
+    }
+
+    /// The oldest Lease of our name, in any namespace.
+    async fn oldest(&self) -> Result<Option<Lease>, Error> {
+        let step = format!("read Lease {}/{NAME}", self.namespace);
+        if !self.is_confined.load(Relaxed) {
+            let all = Api::<Lease>::all(self.client.clone());
+            let named = ListParams::default().fields(&format!("metadata.name={NAME}"));
+            match call(&step, all.list(&named)).await {
+                Ok(found) => {
+                    return Ok(found
+                        .into_iter()
+                        .min_by_key(|lease| (lease.creation_timestamp(), Key::of(lease))));
+                }
+                Err(error) if error.has_status(403) && self.namespace == SYSTEM_NAMESPACE => {
+                    self.is_confined.store(true, Relaxed);
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        call(step, self.api().get_opt(NAME)).await
+    }
+
+    /// Our Lease. Fails if an installation in another namespace came first.
+    pub(super) async fn read(&self) -> Result<Option<Lease>, Error> {
+        let lease = self.oldest().await?;
+        match lease.as_ref().and_then(Lease::namespace) {
+            Some(namespace) if namespace != self.namespace => Err(Error::OtherInstallation { namespace }),
+            _ => Ok(lease),
+        }
+    }
+
+    /// Creates it, or replaces it on condition of its version.
+    pub(super) async fn write(&self, mut lease: Lease) -> Result<Lease, Error> {
+        lease.metadata.name = Some(NAME.into());
+        let (api, params) = (self.api(), PostParams::default());
+        match lease.resource_version() {
+            Some(_) => call("update the Lease", api.replace(NAME, &params, &lease)).await,
+            None => call("create the Lease", api.create(&params, &lease)).await,
+        }
+    }
+
+    /// The owner that is named; else the one that our Lease records; else the UID of `kube-system`.
+    pub(super) async fn owner(&self, named: Option<&Owner>) -> Result<Owner, Error> {
+        let lease = self.read().await?.unwrap_or_default();
+        match named {
+            Some(named) => check_owner(&lease, named).map(|()| named.clone()),
+            None => self.recorded_or_default(&lease).await,
+        }
+    }
+
+    /// The owner of the cluster's installation, whatever its namespace.
+    pub(super) async fn owner_of_cluster(client: &Client) -> Result<Owner, Error> {
+        let leases = Self::new(client, SYSTEM_NAMESPACE);
+        leases.recorded_or_default(&leases.oldest().await?.unwrap_or_default()).await
+    }
+
+    async fn recorded_or_default(&self, lease: &Lease) -> Result<Owner, Error> {
+        if let Some(recorded) = recorded_owner(lease)? {
+            return Ok(recorded);
+        }
+        let namespaces = Api::<Namespace>::all(self.client.clone());
+        let system =
+            call(format!("read namespace {SYSTEM_NAMESPACE}"), namespaces.get(SYSTEM_NAMESPACE)).await?;
+        let owner = system.uid().unwrap_or_default().parse();
+        owner.map_err(|error| Error::invalid(format!("the UID of {SYSTEM_NAMESPACE}"), error))
+    }
+
+    fn api(&self) -> Api<Lease> {
+        Api::namespaced(self.client.clone(), &self.namespace)
+    }
+}
+
+fn recorded_owner(lease: &Lease) -> Result<Option<Owner>, Error> {
+    let recorded = lease.annotations().get(OWNER_ANNOTATION).map(|owner| owner.parse()).transpose();
+    recorded.map_err(|error| Error::invalid(format!("{OWNER_ANNOTATION} on Lease {}", Key::of(lease)), error))
+}
+
+/// Fails if the Lease records another owner.
+pub(super) fn check_owner(lease: &Lease, named: &Owner) -> Result<(), Error> {
+    match recorded_owner(lease)? {
+        Some(recorded) if recorded != *named => Err(Error::OwnerChanged { recorded, named: named.clone() }),
+        _ => Ok(()),
+    }
+}
