@@ -49,7 +49,8 @@ impl Backends {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Vm(Place);
 
-/// An instance group or an endpoint group. It parses from `ZONE/NAME` or from a link.
+/// An instance group or an endpoint group. It parses from `ZONE/NAME`, from `REGION/NAME`, or from a link to it
+/// or to its manager.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Group(Place);
 
@@ -71,6 +72,9 @@ impl Group {
 
     /// What it could stand for: a bare `ZONE/NAME` does not tell the kind.
     pub(super) fn candidates(&self, region: &Region) -> Result<Vec<Link>, Error> {
+        if self.0.kind.is_none() && self.0.scope == Scope::Zone(region.name().clone()) {
+            return Ok(vec![region.link(Kind::InstanceGroup, &self.0.name)]);
+        }
         let kinds = self.0.kind.clone().map_or(GROUP_KINDS.to_vec(), |kind| vec![kind]);
         kinds.into_iter().map(|kind| self.0.link(region, kind)).collect()
     }
@@ -91,7 +95,7 @@ impl FromStr for Group {
     type Err = ParseError;
 
     fn from_str(text: &str) -> Result<Self, ParseError> {
-        let rule = "write ZONE/NAME, like us-central1-a/workers, or the URL of an instance or endpoint group";
+        let rule = "write ZONE/NAME or REGION/NAME, like us-central1-a/workers, or the URL of a group";
         Place::parse(text, &GROUP_KINDS).map(Self).ok_or_else(|| ParseError::new("group", text, rule))
     }
 }
@@ -119,6 +123,8 @@ struct Place {
 impl Place {
     fn parse(text: &str, kinds: &[Kind]) -> Option<Self> {
         if let Some(PartialLink { project, scope, kind, name }) = PartialLink::parse(text) {
+            // A managed group has its manager's name.
+            let kind = if kind.as_str() == "instanceGroupManagers" { Kind::InstanceGroup } else { kind };
             return kinds.contains(&kind).then_some(Self { project, scope, kind: Some(kind), name });
         }
         let (zone, name) = text.split_once('/')?;

@@ -2,10 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use super::{Error, RETAIN_LABEL, Spec, SpecBuilder};
+use super::{Error, RETAIN_LABEL, Spec, SpecBuilder, ports::MAX_PORTS};
 use crate::{address::Wanted, compute::IpFamily};
 
-const MAX_PORTS: usize = 256;
 const MAX_SOURCE_RANGES: usize = 5000;
 const MAX_TARGET_TAGS: usize = 70;
 /// The API takes 64, and one is ours.
@@ -47,7 +46,7 @@ impl SpecBuilder {
         spec.probe_port = probe_port.unwrap_or_default();
 
         let mut mistakes = Mistakes::default();
-        check_ports(&spec, &mut mistakes);
+        check_ports(&mut spec, &mut mistakes);
         if let Err(Error::Invalid { reason, .. }) = spec.backends.check_size() {
             mistakes.add(&["backends"], reason);
         }
@@ -63,11 +62,17 @@ impl SpecBuilder {
     }
 }
 
-fn check_ports(spec: &Spec, mistakes: &mut Mistakes) {
-    if spec.ports.0.is_empty() || spec.ports.0.iter().any(|port| port.number() == Some(0)) {
-        mistakes.add(&["ports"], "list at least one port, each from 1 to 65535");
+fn check_ports(spec: &mut Spec, mistakes: &mut Mistakes) {
+    if spec.ports.0.is_empty() || !spec.ports.0.iter().all(|port| port.is_valid()) {
+        return mistakes
+            .add(&["ports"], "list at least one port, each from 1 to 65535, and no range backwards");
     }
-    mistakes.limit("ports", spec.ports.0.len(), MAX_PORTS);
+    spec.ports = spec.ports.tidied();
+    let runs = spec.ports.0.len();
+    if runs > MAX_PORTS {
+        mistakes
+            .add(&["ports"], format!("{runs} are listed, counting a run as one; the limit is {MAX_PORTS}"));
+    }
 }
 
 fn check_ips(spec: &Spec, mistakes: &mut Mistakes) {

@@ -1,8 +1,11 @@
 //! The ports that a load balancer serves.
 
-use std::{collections::BTreeSet, fmt, str::FromStr};
+use std::{collections::BTreeSet, fmt, ops::RangeInclusive, str::FromStr};
 
 use crate::compute::{IpProtocol, ParseError, PortRange};
+
+/// What a firewall rule takes, a range counting as one.
+pub(super) const MAX_PORTS: usize = 256;
 
 /// A protocol that a load balancer can carry.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -24,7 +27,7 @@ impl Protocol {
         }
     }
 
-    pub(super) fn in_api(self) -> IpProtocol {
+    pub(crate) fn in_api(self) -> IpProtocol {
         match self {
             Self::Tcp => IpProtocol::Tcp,
             Self::Udp => IpProtocol::Udp,
@@ -32,31 +35,53 @@ impl Protocol {
     }
 }
 
-/// One port of one protocol, or all of its ports. It parses from `80`, `53/udp`, `all` and `all/udp`.
+/// One port of one protocol, a range of them, or all. It parses from `80`, `53/udp`, `8000-8100`, `all` and
+/// `all/udp`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Port {
     protocol: Protocol,
-    number: Option<u16>,
+    /// The first and the last. `None` is all.
+    ends: Option<(u16, u16)>,
 }
 
 impl Port {
     /// A TCP port.
     pub fn tcp(number: u16) -> Self {
-        Self { protocol: Protocol::Tcp, number: Some(number) }
+        Self::tcp_range(number..=number)
     }
 
     /// A UDP port.
     pub fn udp(number: u16) -> Self {
-        Self { protocol: Protocol::Udp, number: Some(number) }
+        Self::udp_range(number..=number)
+    }
+
+    /// A range of TCP ports.
+    pub fn tcp_range(numbers: RangeInclusive<u16>) -> Self {
+        Self { protocol: Protocol::Tcp, ends: Some(numbers.into_inner()) }
+    }
+
+    /// A range of UDP ports.
+    pub fn udp_range(numbers: RangeInclusive<u16>) -> Self {
+        Self { protocol: Protocol::Udp, ends: Some(numbers.into_inner()) }
     }
 
     /// Every port of a protocol.
     pub fn all(protocol: Protocol) -> Self {
-        Self { protocol, number: None }
+        Self { protocol, ends: None }
     }
 
-    pub(super) fn number(self) -> Option<u16> {
-        self.number
+    /// Its protocol.
+    pub fn protocol(self) -> Protocol {
+        self.protocol
+    }
+
+    /// Its numbers. `None` is all.
+    pub fn range(self) -> Option<PortRange> {
+        self.ends.and_then(|(first, last)| PortRange::new(first.min(last), last))
+    }
+
+    pub(super) fn is_valid(self) -> bool {
+        self.ends.is_none_or(|(first, last)| 0 < first && first <= last)
     }
 }
 
@@ -64,17 +89,21 @@ impl FromStr for Port {
     type Err = ParseError;
 
     fn from_str(text: &str) -> Result<Self, ParseError> {
-        let (number, protocol) = text.split_once('/').unwrap_or((text, "tcp"));
+        let invalid = |rule| ParseError::new("port", text, rule);
+        let (numbers, protocol) = text.split_once('/').unwrap_or((text, "tcp"));
         let protocol = Protocol::ALL
             .into_iter()
             .find(|known| protocol.trim().eq_ignore_ascii_case(known.as_str()))
-            .ok_or_else(|| ParseError::new("port", text, "the protocol must be tcp or udp"))?;
-        if number.trim().eq_ignore_ascii_case("all") {
+            .ok_or_else(|| invalid("the protocol must be tcp or udp"))?;
+        if numbers.trim().eq_ignore_ascii_case("all") {
             return Ok(Self::all(protocol));
         }
-        let invalid =
-            || ParseError::new("port", text, "write a number from 1 to 65535, like 80 or 53/udp, or `all`");
-        Ok(Self { protocol, number: Some(parse_number(number.trim()).ok_or_else(invalid)?) })
+        let (first, last) = numbers.split_once('-').unwrap_or((numbers, numbers));
+        match parse_number(first.trim()).zip(parse_number(last.trim())) {
+            None => Err(invalid("write numbers from 1 to 65535, like 80, 53/udp or 8000-8100, or `all`")),
+            Some((first, last)) if first > last => Err(invalid("write the lower number first")),
+            ends => Ok(Self { protocol, ends }),
+        }
     }
 }
 
@@ -85,8 +114,8 @@ pub(super) fn parse_number(text: &str) -> Option<u16> {
 
 impl fmt::Display for Port {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let number = self.number.map_or("all".into(), |number| number.to_string());
-        write!(f, "{number}/{}", self.protocol.as_str())
+        let numbers = self.range().map_or("all".into(), |range| range.to_string());
+        write!(f, "{numbers}/{}", self.protocol.as_str())
     }
 }
 
@@ -94,17 +123,47 @@ impl fmt::Display for Port {
 pub(super) struct Ports(pub BTreeSet<Port>);
 
 impl Ports {
+    /// With no overlaps. Neighbours are joined only if there are too many, so a firewall rule lists what was written.
+    pub(super) fn tidied(&self) -> Self {
+        let distinct = self.joined(0);
+        if distinct.0.len() <= MAX_PORTS { distinct } else { self.joined(1) }
+    }
+
+    /// Joins each range to the one before, if it starts at most `reach` after that one's end.
+    fn joined(&self, reach: u16) -> Self {
+        let mut runs: Vec<Port> = Vec::new();
+        for port in &self.0 {
+            match (runs.last_mut(), port.ends) {
+                (Some(Port { protocol, ends: Some((_, end)) }), Some((first, last)))
+                    if *protocol == port.protocol && first <= end.saturating_add(reach) =>
+                {
+                    *end = last.max(*end);
+                }
+                _ => runs.push(*port),
+            }
+        }
+        Self(runs.into_iter().collect())
+    }
+
     pub(super) fn protocols(&self) -> impl Iterator<Item = Protocol> {
         Protocol::ALL.into_iter().filter(|protocol| self.0.iter().any(|port| port.protocol == *protocol))
     }
 
-    /// The ports of one of the [`protocols`](Self::protocols). Empty means all, as it does in the API.
+    /// The ports of one of the [`protocols`](Self::protocols), for a firewall rule. Empty means all, as it does in
+    /// the API.
     pub(super) fn of(&self, protocol: Protocol) -> Vec<PortRange> {
         let ports = self.0.iter().filter(|port| port.protocol == protocol);
-        ports.map(|port| port.number.map(PortRange::from)).collect::<Option<_>>().unwrap_or_default()
+        ports.map(|port| port.range()).collect::<Option<_>>().unwrap_or_default()
+    }
+
+    /// The same one by one, for forwarding rules, which take no range. Empty means all, or more than `most`.
+    pub(super) fn each(&self, protocol: Protocol, most: usize) -> Vec<PortRange> {
+        let numbers = self.of(protocol).into_iter().flat_map(|range| range.first()..=range.last());
+        let each: Vec<_> = numbers.take(most + 1).map(PortRange::from).collect();
+        if each.len() <= most { each } else { Vec::new() }
     }
 
     pub(super) fn lowest_tcp(&self) -> Option<u16> {
-        self.0.iter().filter(|port| port.protocol == Protocol::Tcp).find_map(|port| port.number)
+        self.0.iter().filter(|port| port.protocol == Protocol::Tcp).find_map(|port| Some(port.ends?.0))
     }
 }

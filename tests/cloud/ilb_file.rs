@@ -129,7 +129,7 @@ fn a_mistake_is_named_with_its_line() {
         ("[80, 443, 53/udp]", "\n  - 80\n  - 65536", 7, "65536"),
         ("[80, 443, 53/udp]", "[0]", 5, "\"0\""),
         ("[80, 443, 53/udp]", "[080]", 5, "080"),
-        ("[80, 443, 53/udp]", "[80-90]", 5, "80-90"),
+        ("[80, 443, 53/udp]", "[90-80]", 5, "lower number first"),
         ("[80, 443, 53/udp]", "[]", 5, "at least one"),
         ("53/udp", "53/sctp", 5, "tcp or udp"),
         ("us-central1-a/vm-1]", "vm-1]", 7, "ZONE/NAME"),
@@ -193,7 +193,7 @@ async fn a_provisioner_refuses_a_spec_for_another_place() {
 fn a_file_past_a_limit_is_refused() {
     refused(Spec::parse(&vec![b' '; MAX_FILE_BYTES + 1]), &["8 MiB"]);
     refused(Spec::parse(format!("{MINIMAL}labels: {}", "[".repeat(100_000)).as_bytes()), &["line 4"]);
-    let ports = (1..=257).map(|port| port.to_string()).collect::<Vec<_>>().join(", ");
+    let ports = (1..=257).map(|port| (2 * port).to_string()).collect::<Vec<_>>().join(", ");
     refused(Spec::parse(MINIMAL.replace("80", &ports).as_bytes()), &["the limit is 256"]);
 
     let sources = vec!["10.0.0.0/8"; 5000].join(", ");

@@ -24,7 +24,11 @@ const VALUES: &[(&str, &str, &str)] = &[
     ("ip", r#"["10.0.0.5", ["10.0.0.5", "fd20:0:0:1::/96"], []]"#, r#"["vip", [null]]"#),
     ("address", r#"["vip", ["a", "b"]]"#, r#"["10.0.0.5"]"#),
     ("ipFamilies", r#"["IPv4", ["ipv6", "IPV4"]]"#, r#"["IPv5", 4]"#),
-    ("ports", r#"[80, "443/TCP", [80, " 53 / udp", "ALL/udp"]]"#, r#"[0, 65536, ["080"], "53/sctp", 1.5]"#),
+    (
+        "ports",
+        r#"[80, "443/TCP", [80, " 53 / udp", "ALL/udp"], ["1 - 9", "5-20/udp", 7]]"#,
+        r#"[0, "1-", 65536, ["080"], "53/sctp", 1.5]"#,
+    ),
     (
         "backends.instances",
         r#"[[], "us-central1-a/vm-1", ["zones/us-central1-a/instances/a"]]"#,

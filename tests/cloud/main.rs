@@ -15,6 +15,7 @@ mod ilb_figures;
 mod ilb_file;
 mod ilb_file_tools;
 mod ilb_scenarios;
+mod ilb_settings;
 mod promises;
 mod promises_fail;
 mod simulation;

@@ -35,10 +35,10 @@ pub(super) static KEYS: &[Key] = keys! {
     "ip" => spec.ips, "The IP to serve on, or one per family. Left out, it stays, or the cloud picks one.";
     "address" => spec.addresses, "The name of an existing reservation to serve on, or one per family.";
     "ipFamilies" => spec.families, "IPv4, IPv6 or both.";
-    "ports" => spec.ports.0, "The ports to serve, such as 80, 53/udp, all and all/udp.";
+    "ports" => spec.ports.0, "The ports to serve, such as 80, 53/udp, 8000-8100, all and all/udp.";
     "backends", "Where the traffic goes: `instances` or `groups`.";
     "backends.instances" => instances, "VMs, as ZONE/NAME or URLs.";
-    "backends.groups" => groups, "Existing instance groups or GCE_VM_IP endpoint groups, as ZONE/NAME or URLs.";
+    "backends.groups" => groups, "Existing instance groups or GCE_VM_IP endpoint groups, as ZONE/NAME, REGION/NAME or URLs.";
     "healthCheck", "How backends are probed.";
     "healthCheck.port" => probe_port, "The port to probe. The default is the lowest TCP port.";
     "healthCheck.path" => spec.probe_path, "The path of an HTTP GET. Without it, the probe is a TCP connection.";

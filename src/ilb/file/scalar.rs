@@ -115,7 +115,9 @@ impl Scalar for Port {
 
     fn schema() -> Value {
         let [all, tcp, udp] = ["all", "tcp", "udp"].map(any_case);
-        let text = matching(&format!(r"({all}|[1-9][0-9]{{0,4}})(\s*/\s*({tcp}|{udp}))?"));
+        let text = matching(&format!(
+            r"({all}|[1-9][0-9]{{0,4}}(\s*-\s*[1-9][0-9]{{0,4}})?)(\s*/\s*({tcp}|{udp}))?"
+        ));
         json!({"anyOf": [{"type": "integer", "minimum": 1, "maximum": 65535}, text]})
     }
 }

@@ -121,8 +121,7 @@ fn rule(
     rule.ip = front.address.ip;
     rule.ip_version = (front.family == IpFamily::V6).then_some(IpFamily::V6);
     rule.protocol = Some(protocol.in_api());
-    rule.ports =
-        Some(spec.ports.of(protocol)).filter(|ports| ports.len() <= MAX_RULE_PORTS).unwrap_or_default();
+    rule.ports = spec.ports.each(protocol, MAX_RULE_PORTS);
     rule.all_ports = rule.ports.is_empty();
     rule.load_balancing_scheme = Some(Scheme::Internal);
     rule.backend_service = Some(view.names.backend_service(protocol));
