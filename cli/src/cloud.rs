@@ -36,10 +36,22 @@ pub(crate) struct CloudOptions {
 
 impl CloudOptions {
     pub(crate) fn region(&self) -> Result<Region, Failure> {
-        let project = setting(&self.project, &["CLOUDSDK_CORE_PROJECT", "GOOGLE_CLOUD_PROJECT"])?;
-        let project = configured(project, "core", "project")?;
-        let region = configured(setting(&self.region, &["CLOUDSDK_COMPUTE_REGION"])?, "compute", "region")?;
-        Ok(Region::new(project, region))
+        Ok(Region::new(self.project()?, self.region_name()?))
+    }
+
+    pub(crate) fn project(&self) -> Result<ProjectId, Failure> {
+        self.named_project()?.ok_or_else(|| not_set("core", "project"))
+    }
+
+    /// The project that the flag, the environment or gcloud names, if any does.
+    pub(crate) fn named_project(&self) -> Result<Option<ProjectId>, Failure> {
+        let given = setting(&self.project, &["CLOUDSDK_CORE_PROJECT", "GOOGLE_CLOUD_PROJECT"])?;
+        or_configured(given, "core", "project")
+    }
+
+    pub(crate) fn region_name(&self) -> Result<ResourceName, Failure> {
+        let given = setting(&self.region, &["CLOUDSDK_COMPUTE_REGION"])?;
+        or_configured(given, "compute", "region")?.ok_or_else(|| not_set("compute", "region"))
     }
 
     /// The owner that the flag or the environment names, if either does.
@@ -85,16 +97,19 @@ fn setting<T: Clone + FromStr<Err: std::fmt::Display>>(
     Ok(None)
 }
 
-fn configured<T: FromStr<Err: std::fmt::Display>>(
+fn or_configured<T: FromStr<Err: std::fmt::Display>>(
     given: Option<T>,
     section: &str,
     key: &str,
-) -> Result<T, Failure> {
-    if let Some(given) = given {
+) -> Result<Option<T>, Failure> {
+    if given.is_some() {
         return Ok(given);
     }
-    let hint = format!("pass --{key}, or run `gcloud config set {section}/{key} …`");
-    let value = gcloud_config::property(section, key)?;
-    let value = value.ok_or_else(|| Failure::usage(format!("no {key} is set")).hint(hint))?;
-    value.parse().map_err(|error| Failure::usage(format!("gcloud's {section}/{key}: {error}")))
+    let parsed = gcloud_config::property(section, key)?.map(|value| value.parse()).transpose();
+    parsed.map_err(|error| Failure::usage(format!("gcloud's {section}/{key}: {error}")))
+}
+
+fn not_set(section: &str, key: &str) -> Failure {
+    Failure::usage(format!("no {key} is set"))
+        .hint(format!("pass --{key}, or run `gcloud config set {section}/{key} …`"))
 }

@@ -7,17 +7,17 @@ use lbaddr::{
     address::Owner,
     audit::Expected,
     controller::{self, balancer_id},
-    ilb::{Id, Spec},
+    ilb::Id,
 };
 
-use crate::{failure::Failure, input::parse_file, kubeconfig, options::Options};
+use crate::{failure::Failure, fleet::Fleet, kubeconfig, options::Options};
 
 #[derive(Args)]
 #[group(skip)]
 pub(crate) struct ExpectedArgs {
-    /// The owner's whole load balancer file, or - for standard input
+    /// All of the owner's load balancers: a file, a folder of them, or - for standard input; may be repeated
     #[arg(short, long, conflicts_with = "kubeconfig")]
-    file: Option<PathBuf>,
+    file: Vec<PathBuf>,
 
     /// The kubeconfig of the owner's cluster
     #[arg(long, value_name = "FILE")]
@@ -26,23 +26,30 @@ pub(crate) struct ExpectedArgs {
 
 impl ExpectedArgs {
     pub(crate) async fn read(&self, options: &Options) -> Result<Option<Expected>, Failure> {
-        match (&self.file, &self.kubeconfig) {
-            (Some(path), _) => {
-                let specs = parse_file(path, Spec::parse).await?;
-                // A suggested command cannot name a pipe, which is gone by then.
-                let path = if self.can_be_read_again() { path.as_path() } else { Path::new("-") };
-                Ok(Some(Expected::file(options.cloud.owner()?, path, &specs)))
-            }
-            (_, Some(path)) => of_cluster(path, options.cloud.owner.as_ref()).await.map(Some),
-            _ => Ok(None),
+        if let Some(path) = &self.kubeconfig {
+            return of_cluster(path, options.cloud.owner.as_ref()).await.map(Some);
         }
+        if self.file.is_empty() {
+            return Ok(None);
+        }
+        let mut fleet = Fleet::read(&self.file, &options.cloud).await?;
+        let specs = fleet.regions.remove(&options.cloud.region()?).unwrap_or_default();
+        // A suggested command cannot name a pipe, which is gone by then.
+        let path = match self.file.as_slice() {
+            [only] if is_lasting(only) => only,
+            _ => Path::new("-"),
+        };
+        Ok(Some(Expected::file(options.cloud.owner()?, path, &specs)))
     }
 
-    /// Standard input and pipes cannot be read twice.
     pub(crate) fn can_be_read_again(&self) -> bool {
-        let path = self.file.as_ref().or(self.kubeconfig.as_ref());
-        path.is_some_and(|path| path != "-" && path.is_file())
+        self.file.iter().chain(&self.kubeconfig).all(|path| is_lasting(path))
     }
+}
+
+/// Standard input and pipes cannot be read twice.
+fn is_lasting(path: &Path) -> bool {
+    path != "-" && (path.is_file() || path.is_dir())
 }
 
 async fn of_cluster(kubeconfig: &Path, named: Option<&Owner>) -> Result<Expected, Failure> {

@@ -2,6 +2,8 @@
 
 use std::{fmt::Display, process::ExitCode};
 
+use serde::Serialize;
+
 use crate::terminal::note;
 
 /// A command's exit status, or why it stopped.
@@ -13,11 +15,14 @@ pub(crate) fn pending_if(pending: bool) -> ExitCode {
 }
 
 /// A message for the user, and the exit status that goes with it.
-#[derive(Debug)]
+#[derive(Clone, Debug, Serialize)]
 pub(crate) struct Failure {
+    #[serde(skip)]
     status: u8,
+    #[serde(rename = "error")]
     message: String,
     hint: Option<String>,
+    #[serde(skip)]
     lines: Vec<String>,
 }
 
@@ -46,6 +51,14 @@ impl Failure {
     /// Says which of several things failed.
     pub(crate) fn about(self, subject: impl Display) -> Self {
         Self { message: format!("{subject}: {}", self.message), ..self }
+    }
+
+    pub(crate) fn message(&self) -> &str {
+        &self.message
+    }
+
+    pub(crate) fn next_step(&self) -> Option<&str> {
+        self.hint.as_deref()
     }
 
     pub(crate) fn report(&self) -> ExitCode {

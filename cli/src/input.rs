@@ -23,15 +23,21 @@ pub(crate) async fn parse_file<T>(
 
 /// Reads `path`, or standard input for `-`, up to the limit on size.
 pub(crate) async fn read_file(path: &Path) -> Result<Vec<u8>, Failure> {
-    let (sender, receiver) = tokio::sync::oneshot::channel();
     let source = path.to_owned();
-    // A thread of its own, so that Ctrl-C and the deadline end a read that never returns.
-    std::thread::spawn(move || sender.send(read_limited(&source)));
-    let bytes = receiver.await.unwrap_or_else(|stopped| Err(io::Error::other(stopped)));
+    let bytes = in_background(move || read_limited(&source)).await;
     bytes.map_err(|error| Failure::usage(format!("cannot read {}: {error}", shown(path))))
 }
 
-fn read_limited(path: &Path) -> io::Result<Vec<u8>> {
+/// Reads on a thread of its own, so that Ctrl-C and the deadline end a read that never returns.
+pub(crate) async fn in_background<T: Send + 'static>(
+    read: impl FnOnce() -> io::Result<T> + Send + 'static,
+) -> io::Result<T> {
+    let (sender, receiver) = tokio::sync::oneshot::channel();
+    std::thread::spawn(move || sender.send(read()).is_ok());
+    receiver.await.unwrap_or_else(|stopped| Err(io::Error::other(stopped)))
+}
+
+pub(crate) fn read_limited(path: &Path) -> io::Result<Vec<u8>> {
     let source: Box<dyn Read> = if path == "-" { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
     let mut bytes = Vec::new();
     source.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes)?;
@@ -41,6 +47,6 @@ fn read_limited(path: &Path) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
-fn shown(path: &Path) -> String {
+pub(crate) fn shown(path: &Path) -> String {
     if path == "-" { "<stdin>".into() } else { path.display().to_string() }
 }

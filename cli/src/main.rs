@@ -9,6 +9,7 @@ mod emulator;
 mod environment;
 mod expected;
 mod failure;
+mod fleet;
 mod gcloud_config;
 mod hints;
 mod ilb;
@@ -29,7 +30,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::{
     failure::{Failure, Outcome},
-    options::Options,
+    options::{Format, Options},
 };
 
 /// Gives Google Cloud internal load balancers an IP address and keeps it.
@@ -89,6 +90,9 @@ async fn main() -> ExitCode {
 async fn run(command: Command, options: &Options) -> Outcome {
     let is_daemon = matches!(command, Command::Controller(_));
     output::start_logging(options, if is_daemon { tracing::Level::INFO } else { tracing::Level::WARN });
+    if options.output == Format::Markdown && !matches!(command, Command::Ilb(ilb::Command::Plan(_))) {
+        return Err(Failure::usage("only `ilb plan` prints markdown").hint("use -o text or -o json"));
+    }
     match command {
         Command::Hold(command) => bounded(options, command.run(options)).await,
         Command::Release(command) => bounded(options, command.run(options)).await,

@@ -7,7 +7,7 @@ use clap::{ArgAction, Args, ValueEnum};
 #[derive(Args)]
 #[command(next_help_heading = "Global options")]
 pub(crate) struct Options {
-    /// How to print the result
+    /// How to print the result; markdown is only for `ilb plan`
     #[arg(short, long, global = true, value_enum, default_value_t = Format::Text)]
     pub output: Format,
 
@@ -20,8 +20,8 @@ pub(crate) struct Options {
     pub verbose: u8,
 
     /// How to write logs
-    #[arg(long, global = true, value_enum, default_value_t = Format::Text, value_name = "FORMAT")]
-    pub log_format: Format,
+    #[arg(long, global = true, value_enum, default_value_t = LogFormat::Text, value_name = "FORMAT")]
+    pub log_format: LogFormat,
 
     #[command(flatten)]
     pub cloud: crate::cloud::CloudOptions,
@@ -32,6 +32,13 @@ pub(crate) struct Options {
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub(crate) enum Format {
+    Text,
+    Json,
+    Markdown,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub(crate) enum LogFormat {
     Text,
     Json,
 }

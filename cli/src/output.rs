@@ -12,7 +12,7 @@ use tracing_subscriber::{filter::Targets, prelude::*};
 pub(crate) use crate::terminal::note;
 use crate::{
     failure::Failure,
-    options::{Format, Options},
+    options::{Format, LogFormat, Options},
     terminal::{harmless, steers_terminal},
 };
 
@@ -24,7 +24,7 @@ pub(crate) fn result<L: IntoIterator<Item: Display>>(
 ) -> Result<(), Failure> {
     match options.output {
         Format::Json => json(value),
-        Format::Text => lines(text()),
+        Format::Text | Format::Markdown => lines(text()),
     }
 }
 
@@ -61,6 +61,11 @@ pub(crate) fn spaced(items: impl IntoIterator<Item: Display>) -> String {
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(" ")
 }
 
+/// As in `1 step` and `2 steps`.
+pub(crate) fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
 /// Lines up rows under a header.
 pub(crate) fn table<const N: usize>(
     header: [&str; N],
@@ -84,8 +89,8 @@ pub(crate) fn start_logging(options: &Options, quietest: Level) {
     let targets = Targets::new().with_target("lbaddr", asked.max(quietest));
     let layer = tracing_subscriber::fmt::layer().with_writer(io::stderr).with_target(false);
     let layer = match options.log_format {
-        Format::Json => layer.json().flatten_event(true).boxed(),
-        Format::Text => layer.with_ansi(io::stderr().is_terminal()).boxed(),
+        LogFormat::Json => layer.json().flatten_event(true).boxed(),
+        LogFormat::Text => layer.with_ansi(io::stderr().is_terminal()).boxed(),
     };
     tracing_subscriber::registry().with(layer).with(targets).init();
 }

@@ -7,28 +7,43 @@ use std::{
 };
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use lbaddr::{compute::ResourceName, ilb::Event};
+use lbaddr::{
+    compute::{Region, ResourceName},
+    ilb::{Event, ProvisionerBuilder},
+};
 
-use crate::output;
+use crate::{fleet::Naming, output};
 
 #[derive(Clone)]
 pub(crate) struct Progress {
     bar: ProgressBar,
+    /// What goes before a balancer's name.
+    place: String,
     /// The steps of each balancer's latest plan that have not ended.
     left: Arc<Mutex<HashMap<ResourceName, u64>>>,
 }
 
 impl Progress {
-    pub(crate) fn new() -> Self {
+    pub(crate) fn new(naming: &Naming, region: &Region) -> Self {
         let style = ProgressStyle::with_template("{spinner} {pos}/{len} steps {wide_bar} {elapsed}");
         let bar = ProgressBar::new(0).with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()));
         if !bar.is_hidden() {
             bar.enable_steady_tick(Duration::from_millis(100));
         }
-        Self { bar: bar.with_finish(ProgressFinish::AndClear), left: Arc::default() }
+        Self {
+            bar: bar.with_finish(ProgressFinish::AndClear),
+            place: naming.label(region, ""),
+            left: Arc::default(),
+        }
     }
 
-    pub(crate) fn report(&self, event: Event<'_>) {
+    /// Has the provisioner report here.
+    pub(crate) fn watch(&self, provisioner: ProvisionerBuilder) -> ProvisionerBuilder {
+        let progress = self.clone();
+        provisioner.on_progress(move |event| progress.report(event))
+    }
+
+    fn report(&self, event: Event<'_>) {
         let mut left = self.left.lock().unwrap_or_else(PoisonError::into_inner);
         match event {
             Event::Planned(plan) => {
@@ -40,7 +55,8 @@ impl Progress {
                 left.entry(balancer.clone()).and_modify(|steps| *steps = steps.saturating_sub(1));
                 self.bar.inc(1);
                 let outcome = if error.is_some() { "failed" } else { "done" };
-                self.bar.suspend(|| output::note(format_args!("{balancer}: {step}: {outcome}")));
+                self.bar
+                    .suspend(|| output::note(format_args!("{}{balancer}: {step}: {outcome}", self.place)));
             }
             _ => {}
         }

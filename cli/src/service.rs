@@ -139,7 +139,7 @@ async fn apply(options: &Options, paths: &[PathBuf], dry_run: bool) -> Outcome {
         }
     }
     match (options.output, count) {
-        (Format::Text, _) => {}
+        (Format::Text | Format::Markdown, _) => {}
         (Format::Json, 1) => applied.iter().try_for_each(output::json)?,
         (Format::Json, _) => output::json(&list(&applied))?,
     }

@@ -8,8 +8,12 @@ use crate::{address::Owner, compute, ilb};
 #[allow(missing_docs, reason = "the fields are explained by their variant")]
 pub enum Error {
     /// The owner is `default`.
-    #[error("the owner `default` cannot be swept, because everyone who names no owner shares it")]
+    #[error("the owner `default` cannot be swept or pruned, because everyone who names no owner shares it")]
     SharedOwner,
+
+    /// A prune was given no load balancer to keep, which is more likely a mistake than a wish.
+    #[error("the input has no load balancer, so nothing is pruned")]
+    NothingWanted,
 
     /// The list of wanted load balancers belongs to another owner than the one that is swept.
     #[error("the wanted load balancers are those of owner {listed:?}, not {swept:?}")]

@@ -18,6 +18,7 @@ mod ilb_scenarios;
 mod ilb_settings;
 mod promises;
 mod promises_fail;
+mod prune;
 mod simulation;
 mod stored_names;
 mod support;

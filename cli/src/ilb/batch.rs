@@ -1,32 +1,58 @@
-//! Reports the results of a batch of load balancers.
+//! Collects the results of a batch of load balancers.
 
-use std::process::ExitCode;
+use std::{fmt::Display, process::ExitCode};
 
-use lbaddr::ilb::{Error, Id};
+use lbaddr::ilb::Error;
+use serde::Serialize;
 
-use crate::failure::Failure;
+use crate::{failure::Failure, fleet::Subject};
 
-/// Reports the failures, and returns the successes with the exit status, if there was a failure.
-pub(super) fn sort_out<'a, T>(
-    ids: impl IntoIterator<Item = &'a Id>,
-    results: Vec<Result<T, Error>>,
-) -> (Vec<T>, Option<ExitCode>) {
-    let (mut successes, mut status, mut last) = (Vec::new(), None, None);
-    for (id, result) in ids.into_iter().zip(results) {
-        match result {
-            Ok(success) => successes.push(success),
-            // A listing that fails, fails them all in the same words.
-            Err(error @ Error::Cloud { .. }) if last.as_ref() == Some(&error) => {}
-            Err(error) => {
-                last = Some(error.clone());
-                let reported = Failure::from(error).about(id.name()).report();
-                status = Some(if status.is_none_or(|status| status == reported) {
-                    reported
-                } else {
-                    ExitCode::FAILURE
-                });
-            }
+/// One load balancer's result, as an element of a JSON list.
+#[derive(Serialize)]
+pub(super) struct About<T> {
+    #[serde(flatten)]
+    pub result: T,
+    #[serde(flatten)]
+    pub subject: Subject,
+}
+
+/// Reports failures as they come, and keeps the exit status that they add up to.
+#[derive(Default)]
+pub(super) struct Failures {
+    status: Option<ExitCode>,
+    last: Option<Error>,
+}
+
+impl Failures {
+    pub(super) fn report(&mut self, failure: &Failure) {
+        let reported = failure.report();
+        let is_same = self.status.is_none_or(|status| status == reported);
+        self.status = Some(if is_same { reported } else { ExitCode::FAILURE });
+    }
+
+    pub(super) fn report_error(&mut self, subject: impl Display, error: &Error) {
+        // A listing that fails, fails them all in the same words.
+        if !matches!(error, Error::Cloud { .. }) || self.last.as_ref() != Some(error) {
+            self.last = Some(error.clone());
+            self.report(&Failure::from(error.clone()).about(subject));
         }
     }
-    (successes, status)
+
+    /// Reports the failures, and returns the successes.
+    pub(super) fn sort_out<T>(
+        &mut self,
+        subjects: impl IntoIterator<Item = Subject>,
+        results: Vec<Result<T, Error>>,
+    ) -> Vec<About<T>> {
+        let sorted = subjects.into_iter().zip(results).filter_map(|(subject, result)| {
+            let result = result.inspect_err(|error| self.report_error(&subject, error)).ok()?;
+            Some(About { result, subject })
+        });
+        sorted.collect()
+    }
+
+    /// The exit status, if there was a failure.
+    pub(super) fn status(&self) -> Option<ExitCode> {
+        self.status
+    }
 }

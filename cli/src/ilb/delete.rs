@@ -1,23 +1,24 @@
 //! `ilb delete`.
 
-use std::{num::NonZeroUsize, path::PathBuf, process::ExitCode};
+use std::{collections::BTreeMap, num::NonZeroUsize, path::PathBuf, process::ExitCode};
 
 use clap::Args;
 use lbaddr::{
     address::ServiceName,
-    compute::ResourceName,
+    compute::{Region, ResourceName},
     ilb::{Deleted, Id, Retention, Spec},
 };
 
 use super::{
-    batch::sort_out,
-    provisioner::{id, with_progress},
+    batch::{About, Failures},
+    provisioner::{Provisioners, id},
 };
 use crate::{
-    failure::Outcome,
-    input::parse_file,
+    failure::{Failure, Outcome},
+    fleet::{FILE_HELP, Fleet, Naming},
     options::Options,
     output::{self, spaced},
+    progress::Progress,
 };
 
 #[derive(Args)]
@@ -25,9 +26,8 @@ pub(crate) struct DeleteArgs {
     /// The load balancer
     #[arg(required_unless_present = "file", conflicts_with = "file")]
     name: Option<ResourceName>,
-    /// The load balancer file, or - for standard input
-    #[arg(short, long)]
-    file: Option<PathBuf>,
+    #[arg(short, long, help = FILE_HELP)]
+    file: Vec<PathBuf>,
     /// The service that it was made for [default: NAME]
     #[arg(long, value_name = "NS/NAME", conflicts_with = "file")]
     service: Option<ServiceName>,
@@ -39,33 +39,48 @@ pub(crate) struct DeleteArgs {
     concurrency: NonZeroUsize,
 }
 
+type Targets = BTreeMap<Region, Vec<(Id, Retention)>>;
+
 impl DeleteArgs {
     pub(super) async fn run(self, options: &Options) -> Outcome {
-        let Self { name, file, service, include_retained, concurrency } = self;
-        let retention = |keep| match (include_retained, keep) {
+        let (targets, naming) = self.targets(options).await?;
+        let provisioners = Provisioners::new(options)?;
+        let (mut deleted, mut failures) = (Vec::new(), Failures::default());
+        for (region, balancers) in &targets {
+            let progress = Progress::new(&naming, region);
+            let provisioner = provisioners.of(region).concurrency(self.concurrency.get());
+            let results = progress.watch(provisioner).build().delete_all(balancers).await;
+            progress.finish();
+            let subjects = balancers.iter().map(|(id, _)| naming.subject(region, id.name()));
+            deleted.extend(failures.sort_out(subjects, results));
+        }
+        output::result(options, &deleted, || deleted.iter().map(line))?;
+        Ok(failures.status().unwrap_or(ExitCode::SUCCESS))
+    }
+
+    async fn targets(&self, options: &Options) -> Result<(Targets, Naming), Failure> {
+        if let Some(name) = &self.name {
+            let region = options.cloud.region()?;
+            let target = (id(name.clone(), self.service.clone()), self.retention(false));
+            return Ok((Targets::from([(region.clone(), vec![target])]), Naming::new([&region], false)));
+        }
+        let Fleet { regions, naming } = Fleet::read(&self.file, &options.cloud).await?;
+        let target = |spec: &Spec| (spec.id().clone(), self.retention(spec.retains_address()));
+        let targets = regions.into_iter().map(|(region, specs)| (region, specs.iter().map(target).collect()));
+        Ok((targets.collect(), naming))
+    }
+
+    fn retention(&self, file_retains: bool) -> Retention {
+        match (self.include_retained, file_retains) {
             (true, _) => Retention::Delete,
             (false, true) => Retention::Keep,
             (false, false) => Retention::ByLabel,
-        };
-        let mut balancers = Vec::from_iter(name.map(|name| (id(name, service), retention(false))));
-        if let Some(file) = file {
-            let specs = parse_file(&file, Spec::parse).await?;
-            balancers.extend(specs.iter().map(|spec| (spec.id().clone(), retention(spec.retains_address()))));
         }
-        delete(options, &balancers, concurrency).await
     }
 }
 
-async fn delete(options: &Options, balancers: &[(Id, Retention)], concurrency: NonZeroUsize) -> Outcome {
-    let (provisioner, progress) = with_progress(options, concurrency)?;
-    let results = provisioner.build().delete_all(balancers).await;
-    progress.finish();
-    let (deleted, failed) = sort_out(balancers.iter().map(|(id, _)| id), results);
-    let line = |Deleted { name, retained, changed, .. }: &Deleted| {
-        let outcome = if *changed { "deleted" } else { "nothing to delete" };
-        let kept = (!retained.is_empty()).then(|| format!("; {} is retained", spaced(retained)));
-        format!("{name}: {outcome}{}", kept.unwrap_or_default())
-    };
-    output::result(options, &deleted, || deleted.iter().map(line))?;
-    Ok(failed.unwrap_or(ExitCode::SUCCESS))
+fn line(About { subject, result: Deleted { retained, changed, .. } }: &About<Deleted>) -> String {
+    let outcome = if *changed { "deleted" } else { "nothing to delete" };
+    let kept = (!retained.is_empty()).then(|| format!("; {} is retained", spaced(retained)));
+    format!("{subject}: {outcome}{}", kept.unwrap_or_default())
 }

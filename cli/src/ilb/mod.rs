@@ -5,7 +5,9 @@ mod batch;
 mod delete;
 mod plan;
 mod provisioner;
+mod prune;
 mod status;
+mod validate;
 
 use clap::Subcommand;
 
@@ -13,6 +15,10 @@ use crate::{failure::Outcome, options::Options};
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
+    /// Report every mistake in load balancer files, without credentials or requests
+    Validate(validate::ValidateArgs),
+    /// Print the JSON Schema of a load balancer file, for editors
+    Schema,
     /// Show what `apply` would write
     Plan(plan::PlanArgs),
     /// Make the cloud match a file, and print each load balancer's IPs
@@ -26,6 +32,8 @@ pub(crate) enum Command {
 impl Command {
     pub(crate) async fn run(self, options: &Options) -> Outcome {
         match self {
+            Self::Validate(command) => command.run(options).await,
+            Self::Schema => validate::schema(),
             Self::Plan(command) => command.run(options).await,
             Self::Apply(command) => command.run(options).await,
             Self::Status(command) => command.run(options).await,

@@ -1,28 +1,36 @@
 //! Turns the flags into what the library takes.
 
-use std::num::NonZeroUsize;
+use std::sync::Arc;
 
 use lbaddr::{
-    address::ServiceName,
-    compute::ResourceName,
+    address::{Owner, ServiceName},
+    compute::{Client, Region, ResourceName},
     ilb::{Id, Provisioner, ProvisionerBuilder},
 };
 
-use crate::{failure::Failure, options::Options, progress::Progress};
+use crate::{failure::Failure, options::Options};
 
 pub(super) fn id(name: ResourceName, service: Option<ServiceName>) -> Id {
     service.map_or_else(|| name.clone().into(), |service| Id::new(name.clone(), service))
 }
 
+/// The provisioner of the region that the flags name.
 pub(super) fn provisioner(options: &Options) -> Result<ProvisionerBuilder, Failure> {
-    Ok(Provisioner::builder(options.cloud.client()?, options.cloud.region()?).owner(options.cloud.owner()?))
+    Ok(Provisioners::new(options)?.of(&options.cloud.region()?))
 }
 
-pub(super) fn with_progress(
-    options: &Options,
-    concurrency: NonZeroUsize,
-) -> Result<(ProvisionerBuilder, Progress), Failure> {
-    let (provisioner, progress) = (provisioner(options)?, Progress::new());
-    let shown = progress.clone();
-    Ok((provisioner.concurrency(concurrency.get()).on_progress(move |event| shown.report(event)), progress))
+/// Makes a provisioner for any region. They share one client, and so one rate limit.
+pub(super) struct Provisioners {
+    pub client: Arc<Client>,
+    owner: Owner,
+}
+
+impl Provisioners {
+    pub(super) fn new(options: &Options) -> Result<Self, Failure> {
+        Ok(Self { client: options.cloud.client()?, owner: options.cloud.owner()? })
+    }
+
+    pub(super) fn of(&self, region: &Region) -> ProvisionerBuilder {
+        Provisioner::builder(self.client.clone(), region.clone()).owner(self.owner.clone())
+    }
 }

@@ -1,0 +1,87 @@
+//! `ilb plan`.
+
+mod json;
+mod markdown;
+mod proposal;
+mod text;
+
+use std::path::PathBuf;
+
+use clap::Args;
+use futures::future::join_all;
+
+use self::proposal::Proposal;
+use super::{
+    batch::{About, Failures},
+    provisioner::Provisioners,
+    prune::{self, PruneArgs},
+};
+use crate::{
+    failure::{Outcome, pending_if},
+    fleet::{FILE_HELP, Fleet},
+    options::{Format, Options},
+    output,
+};
+
+#[derive(Args)]
+pub(crate) struct PlanArgs {
+    #[arg(short, long, required = true, help = FILE_HELP)]
+    file: Vec<PathBuf>,
+    /// Exit with 3 if there is anything to write
+    #[arg(long)]
+    exit_code: bool,
+    #[command(flatten)]
+    prune: PruneArgs,
+}
+
+impl PlanArgs {
+    pub(super) async fn run(self, options: &Options) -> Outcome {
+        let fleet = Fleet::read(&self.file, &options.cloud).await?;
+        let provisioners = Provisioners::new(options)?;
+        let pruner = self.prune.pruner(options, provisioners.client.clone(), &fleet)?;
+        let mut failures = Failures::default();
+        let mut proposals = self.plan(&fleet, &provisioners, &mut failures).await;
+        let mut prune_failure = None;
+        if let Some(pruner) = pruner {
+            match prune::plan(&pruner).await {
+                Ok(plan) => proposals.extend(plan.balancers.into_iter().map(|pruned| About {
+                    subject: fleet.naming.subject(&pruned.region, &pruned.name),
+                    result: Proposal::Prune(pruned),
+                })),
+                Err(failure) => failures.report(prune_failure.insert(failure)),
+            }
+        }
+        match options.output {
+            Format::Text => output::lines(proposals.iter().flat_map(text::lines)),
+            Format::Json => output::json(&proposals.iter().map(json::element).collect::<Vec<_>>()),
+            Format::Markdown => output::lines(markdown::page(&proposals, prune_failure.as_ref())),
+        }?;
+        let writes = proposals.iter().any(|proposal| proposal.result.writes());
+        Ok(failures.status().unwrap_or(pending_if(self.exit_code && writes)))
+    }
+
+    async fn plan(
+        &self,
+        fleet: &Fleet,
+        provisioners: &Provisioners,
+        failures: &mut Failures,
+    ) -> Vec<About<Proposal>> {
+        let plans = (fleet.regions.iter())
+            .map(|(region, specs)| async move { provisioners.of(region).build().plan_all(specs).await });
+        let mut proposals = Vec::new();
+        for ((region, specs), results) in fleet.regions.iter().zip(join_all(plans).await) {
+            for (spec, planned) in specs.iter().zip(results) {
+                let subject = fleet.naming.subject(region, spec.id().name());
+                let result = match planned {
+                    Ok(plan) => Proposal::Change(plan),
+                    Err(error) => {
+                        failures.report_error(&subject, &error);
+                        Proposal::Failed(error.into())
+                    }
+                };
+                proposals.push(About { result, subject });
+            }
+        }
+        proposals
+    }
+}

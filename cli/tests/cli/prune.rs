@@ -1,0 +1,127 @@
+//! `--prune`.
+
+use lbaddr::compute::Kind;
+use lbaddr_fakes::{Fault, Verb};
+use serde_json::json;
+
+use crate::repository::{Repository, entry};
+
+const PRUNE: &str = "ilb apply -f lb --owner team --prune --replace";
+
+/// `orders` is wanted, and `old`, the only entry of its region, no longer is.
+fn with_a_removed_entry() -> Repository {
+    let repository = Repository::new();
+    repository.write("lb/orders.yaml", entry("orders", "ip: 10.128.0.50"));
+    repository.write("lb/old.yaml", entry("old", "region: europe-west1\nip: 10.132.0.50"));
+    repository.lbaddr("ilb apply -f lb --owner team").ok();
+    repository.remove("lb/old.yaml");
+    repository.served.cloud.clear_calls();
+    repository
+}
+
+#[test]
+fn the_last_entry_of_a_region_is_planned_and_pruned() {
+    let repository = with_a_removed_entry();
+    let plan = repository.lbaddr("ilb plan -f lb --owner team --prune --exit-code");
+    assert_eq!(plan.status, Some(3));
+    for words in [
+        "europe-west1/old: to be pruned in 6 steps; gives up 10.132.0.50",
+        "- delete forwarding rule old  [inter",
+    ] {
+        assert!(plan.stdout.contains(words), "{plan:#?}");
+    }
+    let plan = &repository.lbaddr("ilb plan -f lb --owner team --prune -o json").json()[1];
+    assert_eq!(
+        json!([
+            plan["name"],
+            plan["region"],
+            plan["pruned"],
+            plan["givesUp"],
+            plan["steps"][0]["interruptsTraffic"]
+        ]),
+        json!(["old", "europe-west1", true, ["10.132.0.50"], true])
+    );
+    repository
+        .lbaddr("ilb apply -f lb --owner team --prune")
+        .fails(1, &["europe-west1/old 10.132.0.50", "--replace"]);
+    assert_eq!(repository.served.cloud.writes().len(), 0);
+
+    assert_eq!(repository.lbaddr(PRUNE).ok(), "orders 10.128.0.50\neurope-west1/old: pruned");
+    assert_eq!(repository.rules(), ["demo/us-central1/orders"]);
+    repository.lbaddr("ilb plan -f lb --owner team --prune --exit-code").ok();
+}
+
+#[test]
+fn the_last_entry_of_a_project_is_pruned_once_the_project_is_named() {
+    let repository = Repository::new();
+    repository.write("lb/a.yaml", entry("a", ""));
+    repository.write("lb/b.yaml", entry("b", "project: other"));
+    repository.lbaddr(PRUNE).ok();
+
+    repository.remove("lb/a.yaml");
+    repository.lbaddr(PRUNE).ok();
+    assert_eq!(repository.rules(), ["other/us-central1/b"]);
+
+    repository.write("lb/b.yaml", entry("b", ""));
+    repository.lbaddr(&format!("{PRUNE} --projects other")).ok();
+    assert_eq!(repository.rules(), ["demo/us-central1/b"]);
+}
+
+#[test]
+fn a_retained_address_stays_and_is_not_planned_again() {
+    let repository = with_a_removed_entry();
+    repository.write("lb/dns.yaml", entry("dns", "ip: 10.128.0.53\nretainAddress: true"));
+    repository.lbaddr(PRUNE).ok();
+    repository.remove("lb/dns.yaml");
+    assert!(repository.lbaddr(PRUNE).ok().ends_with("dns: pruned; 10.128.0.53 is retained"));
+    assert_eq!(repository.lbaddr(PRUNE).ok(), "orders 10.128.0.50");
+    assert_eq!(repository.served.cloud.holders("10.128.0.53".parse().unwrap()).len(), 1);
+}
+
+#[test]
+fn nothing_is_pruned_unless_the_rest_was_applied() {
+    let repository = with_a_removed_entry();
+    repository.write("lb/new.yaml", entry("new", "address: nowhere"));
+    repository.lbaddr(PRUNE).fails(1, &["nothing was pruned"]);
+    assert_eq!(repository.served.cloud.writes().len(), 0);
+}
+
+#[test]
+fn a_delete_that_fails_is_reported_and_the_next_run_finishes() {
+    let repository = with_a_removed_entry();
+    let cloud = &repository.served.cloud;
+    cloud.deny(cloud.region().project(), Kind::BackendService, &[Verb::Delete]);
+    let ran = repository.lbaddr(PRUNE);
+    ran.fails(1, &["europe-west1/old: cannot delete backend service"]);
+    assert_eq!(ran.stdout, "orders 10.128.0.50\n");
+    cloud.allow_all();
+    cloud.fail_once(|call| call.verb == Verb::Delete, Fault::LoseReply);
+    assert!(repository.lbaddr(PRUNE).ok().ends_with("old: pruned"));
+}
+
+#[test]
+fn the_owner_must_be_a_flag_and_not_the_shared_one() {
+    let repository = with_a_removed_entry();
+    repository.lbaddr("ilb apply -f lb --prune --replace").fails(2, &["--owner", "`default`"]);
+    repository.lbaddr("ilb plan -f lb --prune --owner default").fails(2, &["`default` cannot be"]);
+    assert_eq!(repository.served.cloud.calls().len(), 0);
+}
+
+#[test]
+fn input_that_is_empty_or_not_all_readable_prunes_nothing() {
+    let repository = with_a_removed_entry();
+    let refused = |more: &str, words: &str| repository.lbaddr(&format!("{PRUNE} {more}")).fails(2, &[words]);
+    refused("-f -", "<stdin>: the file has no load balancer");
+    refused("-f gone", "gone: cannot read it");
+    #[cfg(unix)]
+    for (target, words) in
+        [("..", "loops back"), ("unmounted", "cannot read it"), ("link.yaml", "cannot read it")]
+    {
+        std::os::unix::fs::symlink(target, repository.path("lb/link.yaml")).unwrap();
+        refused("", words);
+        repository.remove("lb/link.yaml");
+    }
+    repository.write("lb/orders.yaml", "# nothing\n");
+    refused("", "lb: the folder has no load balancer");
+    assert_eq!(repository.served.cloud.calls().len(), 0);
+}

@@ -1,0 +1,8 @@
+//! Deletes the load balancers that an owner's files no longer have, in whichever region they are.
+
+mod pruner;
+mod report;
+mod search;
+
+pub use pruner::Pruner;
+pub use report::{Prune, Pruned};
