@@ -27,14 +27,16 @@ pub enum Verb {
     Update,
     /// Replaces a resource's labels.
     SetLabels,
-    /// Adds endpoints to a group.
+    /// Adds endpoints or VMs to a group.
     Attach,
-    /// Removes endpoints from a group.
+    /// Removes endpoints or VMs from a group.
     Detach,
     /// Deletes a resource.
     Delete,
     /// Reads one page of an instance group's members.
     ListInstances,
+    /// Replaces a VM's network tags.
+    SetTags,
 }
 
 impl Verb {
@@ -43,8 +45,15 @@ impl Verb {
         &[Self::Get, Self::List, Self::ListEndpoints, Self::GetHealth, Self::Wait, Self::ListInstances];
 
     /// The verbs that start an Operation.
-    pub const WRITES: &[Self] =
-        &[Self::Insert, Self::Update, Self::SetLabels, Self::Attach, Self::Detach, Self::Delete];
+    pub const WRITES: &[Self] = &[
+        Self::Insert,
+        Self::Update,
+        Self::SetLabels,
+        Self::Attach,
+        Self::Detach,
+        Self::Delete,
+        Self::SetTags,
+    ];
 
     /// Whether it starts an Operation.
     pub fn is_write(self) -> bool {

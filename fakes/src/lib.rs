@@ -2,7 +2,7 @@
 //!
 //! Start at [`FakeCloud`]. It implements lbaddr's service traits in process, and serves the same cloud as the
 //! REST API for any client. [`sample`] has resources to set a test up with, and [`Fault`] and [`Quirk`] list
-//! what can be made to go wrong.
+//! what can be made to go wrong. [`FakeCloud::trace`] says whether a connection would arrive.
 
 mod call;
 mod change;
@@ -16,6 +16,7 @@ mod model;
 mod quirk;
 mod resource_type;
 pub mod sample;
+mod trace;
 
 pub use call::{Call, Verb};
 pub use change::{Change, Origin};
@@ -24,6 +25,7 @@ pub use error::ApiError;
 pub use fault::Fault;
 pub use filter::ListFilter;
 pub use http::Emulator;
-pub use model::Metric;
+pub use model::{Departure, Metric};
 pub use quirk::Quirk;
 pub use resource_type::ResourceType;
+pub use trace::{Connection, Hop, Member, Source, Trace, Verdict};

@@ -1,6 +1,6 @@
 //! Switches for what the real cloud may do either way.
 
-/// A behaviour that Google does not document, or that varies. All are off at first.
+/// A behaviour that Google does not document, or that varies. All but `L3DefaultOnIpv6` are off at first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Quirk {
@@ -18,7 +18,7 @@ pub enum Quirk {
     /// Reserving an internal IPv6 range twice is refused with 412, as an external one is. Otherwise the
     /// Operation fails, as it does for IPv4.
     Ipv6ConflictIs412,
-    /// An IPv6 forwarding rule may have the protocol `L3_DEFAULT`.
+    /// The opposite of [`Self::RefuseL3DefaultOnIpv6`]: turning either on turns the other off.
     L3DefaultOnIpv6,
     /// A backend service's protocol may become `UNSPECIFIED` while a rule uses it.
     WidenProtocolInPlace,
@@ -41,6 +41,15 @@ pub enum Quirk {
     EarlyWaits,
     /// Over HTTP, links in replies name the `beta` API.
     BetaLinks,
+    /// Listings show resources as they were three seconds ago, on tokio's clock, an address's `users` too. A GET
+    /// is current, and so are the members of a group.
+    LaggingListings,
+    /// Only a TCP backend service may have a draining timeout.
+    RefuseUdpDraining,
+    /// An IPv6 forwarding rule must be TCP or UDP. Otherwise it may be `L3_DEFAULT`.
+    RefuseL3DefaultOnIpv6,
+    /// A backend service with no `localityLbPolicy` reads back with `GCP_RENDEZVOUS`.
+    ShowDefaultLocalityPolicy,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -52,6 +61,9 @@ impl Quirks {
     }
 
     pub(crate) fn set(&mut self, quirk: Quirk, on: bool) {
+        if quirk == Quirk::L3DefaultOnIpv6 {
+            return self.set(Quirk::RefuseL3DefaultOnIpv6, !on);
+        }
         self.0 = self.0 & !(1 << quirk as u32) | u32::from(on) << quirk as u32;
     }
 }

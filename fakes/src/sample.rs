@@ -23,7 +23,7 @@ use lbaddr::compute::{
     Address, AddressType, Allowed, BackendService, EndpointGroup, EndpointType, Firewall, ForwardingRule,
     HealthCheck, HealthCheckType, Instance, InstanceGroup, IpFamily, IpProtocol, Kind, Link, Network,
     NetworkInterface, NetworkTier, NextHop, Probe, Region, Route, Scheme, Scope, ServiceAttachment,
-    SubnetPurpose, Subnetwork,
+    StackType, SubnetPurpose, Subnetwork,
 };
 
 #[track_caller]
@@ -94,7 +94,7 @@ pub fn external_address(name: &str, ip: Option<&str>) -> Address {
     address
 }
 
-/// A VM on `ip`, or on one that the cloud picks.
+/// An IPv4-only VM on `ip`, or on one that the cloud picks.
 pub fn vm(name: &str, ip: Option<&str>) -> Instance {
     let mut interface = NetworkInterface::default();
     interface.subnetwork = Some(subnet_link("default"));
@@ -102,6 +102,20 @@ pub fn vm(name: &str, ip: Option<&str>) -> Instance {
     let mut vm = Instance::new(link(Kind::Instance, name));
     vm.network_interfaces = vec![interface];
     vm
+}
+
+/// A VM with an IP of each family, which the cloud picks.
+pub fn dual_stack_vm(name: &str) -> Instance {
+    let mut vm = vm(name, None);
+    vm.network_interfaces[0].stack_type = Some(StackType::DualStack);
+    vm
+}
+
+/// An empty group that spans the region, as a regional managed instance group does.
+pub fn regional_instance_group(name: &str) -> InstanceGroup {
+    let mut group = instance_group(name);
+    group.link = region().link(Kind::InstanceGroup, &parsed(name));
+    group
 }
 
 /// An empty instance group.

@@ -8,7 +8,7 @@ use std::{
 use lbaddr::compute::{Kind, Link, ProjectId, Region, Scope};
 
 use super::{FakeCloud, gate::Trap};
-use crate::{Call, Change, Fault, Metric, Quirk, Verb, model::MAX_PAGE_SIZE};
+use crate::{Call, Change, Departure, Fault, Metric, Quirk, Verb, model::MAX_PAGE_SIZE};
 
 const LONGEST_DELAY: Duration = Duration::from_secs(365 * 24 * 3600);
 
@@ -17,6 +17,14 @@ impl FakeCloud {
     /// How long each Operation takes from now on, on tokio's clock. The default is no time at all.
     pub fn set_operation_delay(&self, delay: Duration) {
         self.state().operations.delay = delay.min(LONGEST_DELAY);
+    }
+
+    /// Whether draining takes its time, on tokio's clock. At first it takes none.
+    ///
+    /// If it does, a VM that is taken out of a group stays listed for the longest draining timeout of the group's
+    /// backend services, and gets no new connection. The Operation ends only then. Adding the VM again cancels that.
+    pub fn set_real_draining(&self, is_real: bool) {
+        self.state().world.drains_in_real_time = is_real;
     }
 
     /// Limits a metric in `region`, or for one that spans a project, in its project. The default is 100,000.
@@ -46,7 +54,9 @@ impl FakeCloud {
 
     /// Turns a quirk on or off.
     pub fn set_quirk(&self, quirk: Quirk, on: bool) {
-        self.state().world.quirks.set(quirk, on);
+        let world = &mut self.state().world;
+        world.quirks.set(quirk, on);
+        world.store.set_lagging(world.quirks.has(Quirk::LaggingListings));
     }
 
     /// Answers 403 to these verbs on this kind in this project. See [`Verb::WRITES`] and [`Verb::READS`].
@@ -135,13 +145,20 @@ impl FakeCloud {
         self.state().changes.clone()
     }
 
-    /// Empties the record of changes.
+    /// The VMs that have left a backend service since the last [`Self::clear_changes`], and whether they drained.
+    pub fn departures(&self) -> Vec<Departure> {
+        self.state().world.departures.clone()
+    }
+
+    /// Empties the record of changes and departures.
     pub fn clear_changes(&self) {
-        self.state().changes.clear();
+        let mut state = self.state();
+        state.changes.clear();
+        state.world.departures.clear();
     }
 
     /// Whether calls and changes are recorded, as they are at first. A cloud that runs for long should not.
     pub fn set_recording(&self, recording: bool) {
-        self.state().keeps_no_history = !recording;
+        self.state().world.keeps_no_history = !recording;
     }
 }

@@ -4,12 +4,14 @@ use std::{net::IpAddr, time::Duration};
 
 use jiff::Timestamp;
 use lbaddr::compute::{Endpoint, ForwardingRule, Kind, Link, Result, Update};
+use serde_json::json;
 
 use super::FakeCloud;
 use crate::{
-    ApiError, Change, Origin, ResourceType,
-    model::{Write, timestamp},
+    ApiError, Change, Connection, Origin, ResourceType, Trace,
+    model::{Action, Write, timestamp},
     sample,
+    trace::trace,
 };
 
 /// Direct access. It keeps the cloud's rules, but is not logged, meets no fault or denial, and takes no time.
@@ -49,12 +51,44 @@ impl FakeCloud {
         self.add(sample::forwarding_rule(name, SHARED, ip))
     }
 
-    /// Puts a VM in an instance group, so that it shows in backend health.
+    /// Puts a VM in an instance group, zonal or regional. No hook runs.
     ///
     /// # Errors
-    /// If either does not exist, or the VM is outside the group's zone or region.
+    /// Whatever `addInstances` would fail with, except that the VM may be a member already.
     pub fn add_to_instance_group(&self, group: &Link, vm: &Link) -> Result<()> {
         Ok(self.state().world.join_instance_group(group, vm)?)
+    }
+
+    /// Takes a VM out of an instance group, zonal or regional. No hook runs.
+    ///
+    /// # Errors
+    /// If it is not a member.
+    pub fn remove_from_instance_group(&self, group: &Link, vm: &Link) -> Result<()> {
+        Ok(self.state().world.leave_instance_group(group, vm)?)
+    }
+
+    /// Replaces a VM's network tags.
+    ///
+    /// # Errors
+    /// If there is no such VM, or a tag is not a lowercase name.
+    pub fn set_tags(&self, vm: &Link, tags: &[&str]) -> Result<()> {
+        let fingerprint = self.state().world.get(vm)?.document["tags"]["fingerprint"].clone();
+        let body = json!({ "items": tags, "fingerprint": fingerprint });
+        self.write_directly(&Write::new(vm, Action::SetTags, &body, Origin::Direct)).map(drop)
+    }
+
+    /// Stops or starts a VM. A stopped one stays in its groups, is unhealthy, and takes no connection.
+    ///
+    /// # Errors
+    /// If there is no such VM.
+    pub fn set_running(&self, vm: &Link, is_running: bool) -> Result<()> {
+        let store = &mut self.state().world.store;
+        let record = store
+            .finished(vm)
+            .filter(|_| *vm.kind() == Kind::Instance)
+            .ok_or_else(|| ApiError::not_found(vm))?;
+        store.put(record.with_fields([("status", if is_running { "RUNNING" } else { "TERMINATED" }.into())]));
+        Ok(())
     }
 
     /// Changes a resource in place.
@@ -110,7 +144,25 @@ impl FakeCloud {
             .collect()
     }
 
-    /// The members of a group, by name. A group that does not exist has none.
+    /// Follows a new connection through the cloud as it is now. A hook may call it.
+    ///
+    /// ```
+    /// use lbaddr::compute::Kind;
+    /// use lbaddr_fakes::{Connection, FakeCloud, Hop, sample};
+    ///
+    /// let cloud = FakeCloud::new();
+    /// cloud.add_rule("web", Some("10.128.0.50"))?;
+    /// let (client, ip) = (sample::link(Kind::Instance, "vm-1"), "10.128.0.50".parse()?);
+    /// let to_port = |port| Connection::tcp(client.clone(), ip, port);
+    /// assert_eq!(cloud.trace(&to_port(443)).stop(), Some(Hop::Rule));
+    /// assert_eq!(cloud.trace(&to_port(80)).stop(), Some(Hop::Backends));
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn trace(&self, connection: &Connection) -> Trace {
+        trace(&self.state().world, connection)
+    }
+
+    /// The members of a group, by name, also those that are draining. A group that does not exist has none.
     pub fn endpoints(&self, group: &Link) -> Vec<Endpoint> {
         let state = self.state();
         let members = state.world.store.get(group).into_iter().flat_map(|group| &group.members);

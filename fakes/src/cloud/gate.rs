@@ -102,7 +102,7 @@ impl FakeCloud {
         call.fault =
             numbered.or_else(|| Some(traps.iter().find(|trap| trap.springs_on(call))?.fault.clone()));
         let mut state = self.lock();
-        if !state.keeps_no_history {
+        if !state.world.keeps_no_history {
             state.gate.calls.push(call.clone());
         }
         state.check_access(call)
@@ -139,6 +139,8 @@ fn permission(call: &Call) -> String {
         Verb::Insert => "create",
         Verb::Update => "update",
         Verb::SetLabels => "setLabels",
+        Verb::SetTags => "setTags",
+        Verb::Attach | Verb::Detach if call.kind == Kind::InstanceGroup => "update",
         Verb::Attach => "attachNetworkEndpoints",
         Verb::Detach => "detachNetworkEndpoints",
         Verb::Delete => "delete",

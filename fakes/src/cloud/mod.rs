@@ -59,7 +59,6 @@ pub(crate) struct State {
     gate: Gate,
     changes: Vec<Change>,
     after_change: Vec<Hook<Change>>,
-    keeps_no_history: bool,
     /// A hook may run on a task that nobody joins, so its panic is kept for the test's own task.
     hook_panic: Option<Box<dyn Any + Send>>,
 }
@@ -68,8 +67,12 @@ pub(crate) struct State {
 static START: LazyLock<World> = LazyLock::new(|| {
     let mut subnet = sample::subnet("default", "default", "10.128.0.0/20");
     subnet.internal_ipv6_prefix = Some(sample::parsed("fd20:0:0:1::/64"));
-    let vms =
-        ["us-central1-a/vm-1", "us-central1-b/vm-2", "us-central1-c/vm-3"].map(|vm| sample::vm(vm, None));
+    let vms = [("a", 1), ("b", 2), ("c", 3)].map(|(zone, number)| {
+        let mut vm = sample::dual_stack_vm(&format!("us-central1-{zone}/vm-{number}"));
+        // Far from the ranges that are handed out first.
+        vm.network_interfaces[0].ipv6 = Some(sample::parsed(&format!("fd20:0:0:1:8000:{number}::")));
+        vm
+    });
     let mut state = State::default();
     for resource in
         [Resource::from(sample::network("default")), subnet.into()].into_iter().chain(vms.map(Into::into))
@@ -81,7 +84,8 @@ static START: LazyLock<World> = LazyLock::new(|| {
 
 impl FakeCloud {
     /// A cloud whose project `demo` has the network `default`, and in `us-central1` the subnet `default`
-    /// (10.128.0.0/20, fd20:0:0:1::/64) with `vm-1`, `vm-2` and `vm-3` in zones a, b and c, on 10.128.0.2 to .4.
+    /// (10.128.0.0/20, fd20:0:0:1::/64) with `vm-1`, `vm-2` and `vm-3` in zones a, b and c, on 10.128.0.2 to .4
+    /// and fd20:0:0:1:8000:1:: to :3::.
     ///
     /// Every other project and region exists too, and is empty.
     pub fn new() -> Self {
@@ -117,7 +121,7 @@ impl FakeCloud {
 
     /// Records a change, gives up the lock under which it was made, and tells the hooks.
     fn announce(&self, mut state: MutexGuard<'_, State>, change: &Change) {
-        if !state.keeps_no_history {
+        if !state.world.keeps_no_history {
             state.changes.push(change.clone());
         }
         let hooks = state.after_change.clone();

@@ -8,14 +8,14 @@ use std::{
 
 use jiff::Timestamp;
 use lbaddr::compute::{Link, ProjectId, ResourceId};
-use tokio::{sync::SetOnce, time::Instant};
+use tokio::{runtime::Handle, sync::SetOnce, time::Instant};
 use uuid::Uuid;
 
 use super::{FakeCloud, State};
 use crate::{
     Change, Quirk,
     error::{ApiError, Result},
-    model::{Action, Phase, Write},
+    model::{Action, Checked, Phase, Write},
 };
 
 /// The shortest time for which the real cloud keeps a finished Operation.
@@ -35,8 +35,16 @@ pub(crate) struct Operation {
 
 struct Running {
     operation: Arc<Operation>,
-    write: Write,
-    injected_error: Option<ApiError>,
+    stage: Stage,
+}
+
+enum Stage {
+    Writing {
+        write: Write,
+        injected_error: Option<ApiError>,
+    },
+    /// The write has taken effect, and the VMs that it takes out of a group still have connections.
+    Draining,
 }
 
 #[derive(Default)]
@@ -61,6 +69,7 @@ impl Operations {
     pub(super) fn running_on(&self, target: &Link) -> Option<Arc<Operation>> {
         self.running
             .values()
+            .filter(|running| matches!(running.stage, Stage::Writing { .. }))
             .map(|running| &running.operation)
             .find(|operation| operation.target == *target)
             .cloned()
@@ -127,48 +136,74 @@ impl FakeCloud {
         });
         operations.remember(&operation);
         if delay.is_zero() {
-            let applied = injected_error.map_or_else(|| world.apply(&write, checked), Err);
-            self.conclude(state, &operation, applied);
+            self.conclude(state, &operation, &write, injected_error.map_or(Ok(checked), Err));
             return Ok(operation);
         }
         world.begin(&write, checked);
-        let due = operation.due;
-        operations
-            .running
-            .insert((due, operation.id), Running { operation: operation.clone(), write, injected_error });
+        let stage = Stage::Writing { write, injected_error };
+        self.schedule(operations, operation.due, Running { operation: operation.clone(), stage });
+        Ok(operation)
+    }
+
+    fn schedule(&self, operations: &mut Operations, due: Instant, running: Running) {
+        operations.running.insert((due, running.operation.id), running);
+        // Only `settle` gets here with no runtime, and it ends what is scheduled.
+        let Ok(runtime) = Handle::try_current() else { return };
         let cloud = self.clone();
-        tokio::spawn(async move {
+        runtime.spawn(async move {
             tokio::time::sleep_until(due).await;
             cloud.finish_due_operations();
         });
-        Ok(operation)
     }
 
     pub(super) fn finish_due_operations(&self) {
         let now = Instant::now();
         while self.finish_next(|due| due <= now) {}
-        self.lock().operations.forget_older_than(KEPT_FOR);
+        let mut state = self.lock();
+        state.operations.forget_older_than(KEPT_FOR);
+        state.world.store.catch_up();
     }
 
     /// Ends the next Operation if `is_due`, and says whether it did. Hooks see the cloud after each one.
     pub(super) fn finish_next(&self, is_due: impl Fn(Instant) -> bool) -> bool {
         let mut state = self.lock();
         let next = state.operations.running.first_entry().filter(|next| is_due(next.key().0));
-        let Some(Running { operation, write, injected_error }) = next.map(|next| next.remove()) else {
+        let Some(((due, _), Running { operation, stage })) = next.map(|next| next.remove_entry()) else {
             return false;
         };
         let world = &mut state.world;
-        let checked =
-            injected_error.map_or_else(|| world.check(&write, operation.target_id, Phase::Apply), Err);
-        world.end(&write);
-        let applied = checked.and_then(|checked| world.apply(&write, checked));
-        self.conclude(state, &operation, applied);
+        match stage {
+            Stage::Writing { write, injected_error } => {
+                let checked = injected_error
+                    .map_or_else(|| world.check(&write, operation.target_id, Phase::Apply), Err);
+                world.end(&write);
+                self.conclude(state, &operation, &write, checked);
+            }
+            Stage::Draining => {
+                world.end_draining(&operation.target, due);
+                operation.outcome.set(Ok(())).ok();
+            }
+        }
         true
     }
 
-    fn conclude(&self, state: MutexGuard<'_, State>, operation: &Operation, applied: Result<Change>) {
+    fn conclude(
+        &self,
+        mut state: MutexGuard<'_, State>,
+        operation: &Arc<Operation>,
+        write: &Write,
+        checked: Result<Checked>,
+    ) {
+        let drains_until = checked.as_ref().ok().and_then(|checked| checked.drains_until);
+        let applied = checked.and_then(|checked| state.world.apply(write, checked));
         let outcome = applied.map(|change| self.announce(state, &change)).map_err(ApiError::in_operation);
         // Only now, so that whoever waits for the Operation also sees what the hooks did.
-        operation.outcome.set(outcome).ok();
+        match drains_until.filter(|_| outcome.is_ok()) {
+            Some(due) => {
+                let running = Running { operation: operation.clone(), stage: Stage::Draining };
+                self.schedule(&mut self.lock().operations, due, running);
+            }
+            None => drop(operation.outcome.set(outcome)),
+        }
     }
 }

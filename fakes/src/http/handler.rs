@@ -131,7 +131,7 @@ impl Request {
             Route::Place(scope) => places::place(world, &call.project, scope),
             Route::List => listing::list(&state, call, parameters)?,
             Route::Get(link) => listing::resource(world, world.get(link)?),
-            Route::Endpoints(group) => listing::endpoints(world, group, parameters)?,
+            Route::Endpoints(group) => listing::endpoints(world, group, &self.body.clone()?, parameters)?,
             Route::Instances(group) => {
                 listing::instances(world, group, Body::new(self.body.clone()?), parameters)?
             }

@@ -51,9 +51,22 @@ pub(super) fn list(state: &State, call: &Call, parameters: &Parameters) -> Resul
     Ok(reply)
 }
 
-pub(super) fn endpoints(world: &World, group: &Link, parameters: &Parameters) -> Result<Value> {
-    let page = world.endpoints(group, &parameters.paging()?)?;
-    let mut reply = plain(world, page.map(|endpoint| json!({ "networkEndpoint": endpoint })));
+pub(super) fn endpoints(
+    world: &World,
+    group: &Link,
+    request: &Document,
+    parameters: &Parameters,
+) -> Result<Value> {
+    let shows_health = request.get("healthStatus").is_some_and(|status| status == "SHOW");
+    let item = |endpoint: Value| {
+        let healths = shows_health.then(|| world.endpoint_health(group, &endpoint["instance"]));
+        let mut item = json!({ "networkEndpoint": endpoint });
+        if let Some(healths) = healths.filter(|healths| !healths.is_empty()) {
+            item["healths"] = healths.into();
+        }
+        item
+    };
+    let mut reply = plain(world, world.endpoints(group, &parameters.paging()?)?.map(item));
     reply["kind"] = "compute#networkEndpointGroupsListNetworkEndpoints".into();
     Ok(reply)
 }

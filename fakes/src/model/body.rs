@@ -130,6 +130,21 @@ impl Body {
         Ok(self.number(field, range)?.unwrap_or(default))
     }
 
+    /// An absent one is 0.
+    pub(super) fn ratio(&self, field: &str) -> Result<f64> {
+        let read = |value: &Value| value.as_f64().filter(|number| (0.0..=1.0).contains(number));
+        Ok(self.typed(field, "from 0 to 1", read)?.unwrap_or(0.0))
+    }
+
+    /// Checks and completes the object in `field`, if there is one.
+    pub(super) fn within(&mut self, field: &str, check: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
+        if let Some(mut object) = self.object(field)? {
+            check(&mut object)?;
+            self.set(field, object);
+        }
+        Ok(())
+    }
+
     /// Reads a full or partial URL, and respells it on Google's host.
     pub(super) fn link(&mut self, field: &str, kinds: &[Kind], from: &Link) -> Result<Option<Link>> {
         let Some(text) = self.text(field)? else { return Ok(None) };

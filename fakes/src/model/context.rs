@@ -2,11 +2,12 @@
 
 use std::net::IpAddr;
 
-use lbaddr::compute::{Kind, Link, Subnetwork};
+use lbaddr::compute::{Kind, Link, Scope, Subnetwork};
+use tokio::time::Instant;
 
 use super::{
     Body, Record, World,
-    ips::{Pool, Space},
+    pool::{Pool, Space, Subnet},
     region_of, url,
 };
 use crate::{
@@ -35,12 +36,8 @@ pub(super) struct Context<'a> {
     pub picked: Vec<(Pool, IpAddr)>,
     /// Why the Operation will fail. Whatever refuses the request itself comes first, so checking goes on.
     pub late_error: Option<ApiError>,
-}
-
-/// A subnet that a write refers to.
-pub(super) struct Subnet<'a> {
-    pub ranges: &'a Subnetwork,
-    pub network: &'a Link,
+    /// When the VMs that this write takes out of a group have drained, if that takes time.
+    pub drains_until: Option<Instant>,
 }
 
 impl<'a> Context<'a> {
@@ -92,12 +89,43 @@ impl<'a> Context<'a> {
         Ok(ranges.and_then(|ranges| Some(Subnet { ranges, network: ranges.network.as_ref()? })))
     }
 
-    /// Follows `body`'s `subnetwork`, which it must have, and fills in or checks its `network`.
+    /// Follows `body`'s `subnetwork`, and fills in or checks its `network`.
     pub(super) fn subnet_and_network(&mut self, body: &mut Body) -> Result<Subnet<'a>> {
+        if !body.has("subnetwork") {
+            body.set_default("network", "global/networks/default");
+            let subnet = self.network(body)?.and_then(|network| self.automatic_subnet(&network));
+            body.set("subnetwork", subnet.map(url));
+        }
         let subnet = self.subnet(body)?.ok_or_else(|| body.missing("subnetwork"))?;
         let matches = self.network(body)?.is_none_or(|network| network == *subnet.network);
         body.ensure(matches, "subnetwork", "The subnetwork does not belong to the network.")?;
         body.set("network", url(subnet.network));
         Ok(subnet)
+    }
+
+    /// The subnet that need not be named: that of `default` or an auto-mode network, under the network's name.
+    fn automatic_subnet(&self, network: &Link) -> Option<Link> {
+        let is_automatic = network.name().as_str() == "default"
+            || self.world.store.get(network)?.document["autoCreateSubnetworks"] == true;
+        let scope = Scope::Region(region_of(self.link.scope())?);
+        let subnet = Link::new(network.project().clone(), scope, Kind::Subnetwork, network.name().clone());
+        (is_automatic && self.world.store.get(&subnet).is_some()).then_some(subnet)
+    }
+
+    /// Takes `ip`, or else a free one of `pool`. Which one that is stays open until the Operation ends.
+    pub(super) fn take_ip(&mut self, pool: Pool, ip: Option<IpAddr>) -> Option<IpAddr> {
+        let ip = ip.or_else(|| (self.phase != Phase::Accept).then(|| self.pick(&pool)).flatten())?;
+        self.ips.push((pool.space, ip));
+        Some(ip)
+    }
+
+    fn pick(&mut self, pool: &Pool) -> Option<IpAddr> {
+        let mut candidates = pool.candidates(self.world.last_picked.get(pool).copied());
+        let free = candidates.find(|ip| self.world.holders(&pool.space, *ip).is_empty());
+        match free {
+            Some(ip) => self.picked.push((pool.clone(), ip)),
+            None => self.fail_operation(pool.exhausted()),
+        }
+        free
     }
 }

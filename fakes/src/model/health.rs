@@ -3,12 +3,32 @@
 use lbaddr::compute::{BackendService, ForwardingRule, Instance, Kind, Link};
 use serde_json::{Value, json};
 
-use super::{Body, Page, Paging, World, url};
+use super::{Body, Page, Paging, World, body::resolve_name, url};
 use crate::error::{ApiError, Result};
 
 impl World {
     fn primary_ip(&self, vm: &Link) -> Option<String> {
         Some(self.store.get(vm)?.typed::<Instance>()?.network_interfaces.first()?.ip?.to_string())
+    }
+
+    fn health_state(&self, vm: &Link) -> &'static str {
+        let is_running = self.store.get(vm).is_some_and(|vm| vm.text("status") == "RUNNING");
+        if is_running && !self.unhealthy.contains(vm) { "HEALTHY" } else { "UNHEALTHY" }
+    }
+
+    /// The `healths` of a member of an endpoint group, one for each of the group's backend services.
+    pub(crate) fn endpoint_health(&self, group: &Link, name: &Value) -> Vec<Value> {
+        let Some((record, vm)) = self
+            .store
+            .get(group)
+            .zip(name.as_str().and_then(|name| resolve_name(name, Kind::Instance, group)))
+        else {
+            return Vec::new();
+        };
+        let state = if record.draining.contains_key(&vm) { "DRAINING" } else { self.health_state(&vm) };
+        let health =
+            |service: &Link| json!({ "backendService": { "backendService": service }, "healthState": state });
+        self.store.referrers(group).map(|service| health(service.link())).collect()
     }
 
     /// One page of an endpoint group's members.
@@ -46,7 +66,7 @@ impl World {
         let mut rules = self.store.referrers(service).filter_map(|rule| rule.typed::<ForwardingRule>());
         let has_ipv6 = rules.any(|rule| rule.ip.is_some_and(|ip| ip.is_ipv6()));
         let status = |vm: &Link| {
-            let state = if self.unhealthy.contains(vm) { "UNHEALTHY" } else { "HEALTHY" };
+            let state = self.health_state(vm);
             let mut status =
                 json!({ "instance": url(vm), "ipAddress": self.primary_ip(vm), "healthState": state });
             if has_ipv6 {

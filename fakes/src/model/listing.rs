@@ -62,7 +62,7 @@ impl World {
 
     /// One page, without the places that are out of reach.
     pub(crate) fn list(&self, query: &Query, paging: &Paging) -> Page<Arc<Record>> {
-        let Some(collection) = self.store.collection(&query.project, &query.kind) else {
+        let Some(collection) = self.store.listed().collection(&query.project, &query.kind) else {
             return Page { items: Vec::new(), next: None };
         };
         let filter = query.filter.as_ref().filter(|_| !self.quirks.has(Quirk::IgnoreFilters));
@@ -99,7 +99,7 @@ impl World {
         for key in keys {
             match key {
                 Key::Ip(ip) => {
-                    let links = self.store.on_ip(*ip).map(|record| record.link());
+                    let links = self.store.listed().on_ip(*ip).map(|record| record.link());
                     found.extend(links.filter_map(|link| collection.get_key_value(link)));
                 }
                 Key::Name { start, is_whole } => {

@@ -2,10 +2,13 @@
 
 mod body;
 mod context;
+mod draining;
 mod health;
-mod ips;
+mod holders;
 mod kinds;
 mod listing;
+mod meter;
+mod pool;
 mod quota;
 mod record;
 mod store;
@@ -13,21 +16,22 @@ mod write;
 
 use std::{
     collections::{BTreeSet, HashMap, HashSet},
+    net::IpAddr,
     sync::Arc,
 };
 
 use lbaddr::compute::{Link, ResourceId, ResourceName, Scope};
 
-pub use self::quota::Metric;
 pub(crate) use self::{
     body::Body,
     context::Phase,
     kinds::{lives_in, schema_name},
     listing::{MAX_PAGE_SIZE, Page, Paging, Query},
     record::{Document, GOOGLE, Record, timestamp, url},
-    write::{Action, Write},
+    write::{Action, Checked, Write},
 };
-use self::{ips::Cursors, quota::Limits, store::Store};
+pub use self::{draining::Departure, meter::Metric};
+use self::{meter::Meter, pool::Pool, store::Store};
 use crate::{
     Quirk, Verb,
     error::{ApiError, Result},
@@ -41,13 +45,16 @@ const FIRST_ID: u64 = 7_000_000_000_000_000_000;
 pub(crate) struct World {
     pub store: Store,
     pub quirks: Quirks,
-    pub limits: Limits,
+    limits: HashMap<Meter, u32>,
     pub page_size: Option<usize>,
     pub unreachable: BTreeSet<Scope>,
     pub unhealthy: HashSet<Link>,
+    pub drains_in_real_time: bool,
+    pub departures: Vec<Departure>,
+    pub keeps_no_history: bool,
     /// The targets of Operations that are still running.
     busy: HashMap<Link, Verb>,
-    cursors: Cursors,
+    last_picked: HashMap<Pool, IpAddr>,
     serial: u64,
 }
 

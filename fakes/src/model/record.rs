@@ -1,7 +1,7 @@
 //! One stored resource.
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeMap, BTreeSet},
     fmt::Display,
     hash::{DefaultHasher, Hash, Hasher},
     net::IpAddr,
@@ -10,8 +10,9 @@ use std::{
 use jiff::{Timestamp, tz::Offset};
 use lbaddr::compute::{Link, Resource, ResourceId};
 use serde_json::Value;
+use tokio::time::Instant;
 
-use super::ips::Space;
+use super::pool::Space;
 use crate::ResourceType;
 
 /// Links in replies name this host, whoever serves them.
@@ -33,6 +34,8 @@ pub(crate) struct Record {
     pub ips: Vec<(Space, IpAddr)>,
     /// The VMs of a group.
     pub members: BTreeSet<Link>,
+    /// Those of its members that are leaving, and when they will be gone.
+    pub draining: BTreeMap<Link, Instant>,
 }
 
 impl Record {

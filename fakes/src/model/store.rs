@@ -1,15 +1,20 @@
 //! The resources, and the indexes that keep each call's cost apart from their number.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap, VecDeque},
     hash::Hash,
     net::IpAddr,
     sync::Arc,
+    time::Duration,
 };
 
 use lbaddr::compute::{Kind, Link, ProjectId};
+use tokio::time::Instant;
 
-use super::{Record, quota::Meter};
+use super::{Record, meter::Meter};
+use crate::ResourceType;
+
+const LISTING_LAG: Duration = Duration::from_secs(3);
 
 pub(super) type Collection = BTreeMap<Link, Arc<Record>>;
 
@@ -20,6 +25,14 @@ pub(crate) struct Store {
     groups_of_vm: Index<Link>,
     by_ip: Index<IpAddr>,
     usage: HashMap<Meter, u32>,
+    lag: Option<Box<Lag>>,
+}
+
+/// The store as it was a while ago, and what has been put and taken since.
+#[derive(Clone)]
+struct Lag {
+    past: Store,
+    since: VecDeque<(Instant, Link, Option<Arc<Record>>)>,
 }
 
 impl Store {
@@ -40,6 +53,26 @@ impl Store {
 
     pub(crate) fn finished(&self, link: &Link) -> Option<&Arc<Record>> {
         self.get(link).filter(|record| record.is_finished)
+    }
+
+    pub(crate) fn typed<T: ResourceType>(&self, link: &Link) -> Option<&T> {
+        self.finished(link)?.typed()
+    }
+
+    pub(crate) fn finished_in<'a, T: ResourceType + 'a>(
+        &'a self,
+        project: &ProjectId,
+        kind: &Kind,
+    ) -> impl Iterator<Item = &'a T> + use<'a, T> {
+        let records = self.collection(project, kind).into_iter().flat_map(BTreeMap::values);
+        records.filter(|record| record.is_finished).filter_map(|record| record.typed())
+    }
+
+    pub(crate) fn finished_on_ip<'a, T: ResourceType + 'a>(
+        &'a self,
+        ip: IpAddr,
+    ) -> impl Iterator<Item = &'a T> {
+        self.on_ip(ip).filter(|record| record.is_finished).filter_map(|record| record.typed())
     }
 
     pub(crate) fn all(&self) -> impl Iterator<Item = &Arc<Record>> {
@@ -66,17 +99,42 @@ impl Store {
 
     /// Stores a record, in place of any that has its link.
     pub(crate) fn put(&mut self, record: Record) {
-        let link = record.link().clone();
-        self.take(&link);
-        self.index(&record, true);
-        let collection = self.collections.entry((link.project().clone(), link.kind().clone())).or_default();
-        collection.insert(link, Arc::new(record));
+        self.set(record.link().clone(), Some(Arc::new(record)));
     }
 
     pub(super) fn take(&mut self, link: &Link) {
-        let collection = self.collections.get_mut(&(link.project().clone(), link.kind().clone()));
-        if let Some(record) = collection.and_then(|collection| collection.remove(link)) {
-            self.index(&record, false);
+        self.set(link.clone(), None);
+    }
+
+    fn set(&mut self, link: Link, record: Option<Arc<Record>>) {
+        if let Some(lag) = &mut self.lag {
+            lag.since.push_back((Instant::now(), link.clone(), record.clone()));
+        }
+        let collection = self.collections.entry((link.project().clone(), link.kind().clone())).or_default();
+        let old = match &record {
+            Some(record) => collection.insert(link, record.clone()),
+            None => collection.remove(&link),
+        };
+        old.inspect(|old| self.index(old, false));
+        record.inspect(|record| self.index(record, true));
+    }
+
+    /// The store as listings show it.
+    pub(crate) fn listed(&self) -> &Self {
+        self.lag.as_ref().map_or(self, |lag| &lag.past)
+    }
+
+    pub(crate) fn set_lagging(&mut self, lags: bool) {
+        let lag = self.lag.take();
+        self.lag =
+            lags.then(|| lag.unwrap_or_else(|| Box::new(Lag { past: self.clone(), since: VecDeque::new() })));
+    }
+
+    /// Lets listings show what is old enough by now.
+    pub(crate) fn catch_up(&mut self) {
+        let Some(lag) = &mut self.lag else { return };
+        while let Some((_, link, record)) = lag.since.pop_front_if(|(at, ..)| at.elapsed() >= LISTING_LAG) {
+            lag.past.set(link, record);
         }
     }
 

@@ -1,6 +1,10 @@
 //! Checks a write, and applies it.
 
-use std::{collections::BTreeSet, net::IpAddr, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+    sync::Arc,
+};
 
 use jiff::Timestamp;
 use lbaddr::compute::{Kind, Link, Resource, ResourceId, Scope, Update};
@@ -11,8 +15,8 @@ use tokio::time::Instant;
 use super::{
     Body, Document, Phase, Record, World,
     context::Context,
-    ips::Pool,
-    kinds::{self, group, labels},
+    kinds::{self, group, instance, labels},
+    pool::Pool,
     record::fingerprint,
     timestamp, url,
 };
@@ -31,13 +35,25 @@ pub(crate) enum Action {
     SetLabels,
     Attach,
     Detach,
+    AddInstances,
+    RemoveInstances,
+    SetTags,
     Delete,
 }
 
 impl Action {
     /// The action that is POSTed to `method`, below a resource's URL.
     pub(crate) fn of_method(method: &str) -> Option<Self> {
-        [Self::SetLabels, Self::Attach, Self::Detach].into_iter().find(|action| action.name() == method)
+        [
+            Self::SetLabels,
+            Self::Attach,
+            Self::Detach,
+            Self::AddInstances,
+            Self::RemoveInstances,
+            Self::SetTags,
+        ]
+        .into_iter()
+        .find(|action| action.name() == method)
     }
 
     /// The API's name for the method, which is also the type of its Operation.
@@ -49,6 +65,9 @@ impl Action {
             Self::SetLabels => "setLabels",
             Self::Attach => "attachNetworkEndpoints",
             Self::Detach => "detachNetworkEndpoints",
+            Self::AddInstances => "addInstances",
+            Self::RemoveInstances => "removeInstances",
+            Self::SetTags => "setTags",
             Self::Delete => "delete",
         }
     }
@@ -58,8 +77,9 @@ impl Action {
             Self::Insert => Verb::Insert,
             Self::Patch | Self::Put => Verb::Update,
             Self::SetLabels => Verb::SetLabels,
-            Self::Attach => Verb::Attach,
-            Self::Detach => Verb::Detach,
+            Self::Attach | Self::AddInstances => Verb::Attach,
+            Self::Detach | Self::RemoveInstances => Verb::Detach,
+            Self::SetTags => Verb::SetTags,
             Self::Delete => Verb::Delete,
         }
     }
@@ -75,7 +95,7 @@ pub(crate) struct Write {
 }
 
 impl Write {
-    fn new(link: &Link, action: Action, body: &impl Serialize, origin: Origin) -> Self {
+    pub(crate) fn new(link: &Link, action: Action, body: &impl Serialize, origin: Origin) -> Self {
         let body =
             if let Ok(Value::Object(body)) = serde_json::to_value(body) { body } else { Document::new() };
         Self { link: link.clone(), action, body, origin }
@@ -106,6 +126,8 @@ pub(crate) struct Checked {
     record: Option<Record>,
     picked: Vec<(Pool, IpAddr)>,
     late_error: Option<ApiError>,
+    /// When its Operation ends, if that is after it has taken effect.
+    pub drains_until: Option<Instant>,
 }
 
 impl World {
@@ -138,17 +160,28 @@ impl World {
             ips: Vec::new(),
             picked: Vec::new(),
             late_error: None,
+            drains_until: None,
         };
         let body = || Body::new(write.body.clone());
         let record = match (action, current) {
             (Action::Delete, Some(current)) => check_delete(&mut context, current).map(|()| None)?,
             (Action::SetLabels, Some(current)) => Some(labels::set(current, &body())?),
             (Action::Attach, Some(current)) => Some(group::attach(&context, current, &body())?),
-            (Action::Detach, Some(current)) => Some(group::detach(&context, current, &body())?),
+            (Action::Detach, Some(current)) => Some(group::detach(&mut context, current, &body())?),
+            (Action::AddInstances, Some(current)) => Some(group::add_instances(&context, current, &body())?),
+            (Action::RemoveInstances, Some(current)) => {
+                Some(group::remove_instances(&mut context, current, &body())?)
+            }
+            (Action::SetTags, Some(current)) => Some(instance::set_tags(current, body())?),
             (_, Some(current)) => Some(check_update(&mut context, current, write)?),
             (_, None) => Some(check_insert(&mut context, body(), id)?),
         };
-        Ok(Checked { record, picked: context.picked, late_error: context.late_error })
+        Ok(Checked {
+            record,
+            picked: context.picked,
+            late_error: context.late_error,
+            drains_until: context.drains_until,
+        })
     }
 
     /// Marks the target of an accepted write as busy, and shows it if it is new.
@@ -171,7 +204,7 @@ impl World {
         checked.late_error.map_or(Ok(()), Err)?;
         let link = &write.link;
         let before = self.store.get(link).cloned();
-        self.cursors.extend(checked.picked);
+        self.last_picked.extend(checked.picked);
         match checked.record {
             Some(record) => self.store.put(record),
             None => {
@@ -179,6 +212,7 @@ impl World {
                 self.leave_groups(link);
             }
         }
+        before.as_ref().inspect(|before| self.note_departures(before, self.drain_time(link)));
         let find_latest = |world: &Self| {
             world.store.get(link).or(before.as_ref()).cloned().ok_or_else(|| ApiError::not_found(link))
         };
@@ -277,6 +311,7 @@ fn complete(context: &mut Context, mut body: Body, id: ResourceId) -> Result<Rec
         references: std::mem::take(&mut context.references),
         ips: std::mem::take(&mut context.ips),
         members: BTreeSet::new(),
+        draining: BTreeMap::new(),
     })
 }
 

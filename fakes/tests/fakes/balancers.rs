@@ -82,12 +82,13 @@ async fn a_backend_service_is_refused_for_its_backends_and_its_fixed_fields() {
     let vms = rest.cloud.add(sample::instance_group("vms")).unwrap().link;
     rest.cloud.add(sample::network("other")).unwrap();
     rest.cloud.add(sample::health_check("check")).unwrap();
+    rest.cloud.set_quirk(Quirk::RefuseUdpDraining, true);
     let (backend, check) = (Backend::new(group.clone()), "regions/us-central1/healthChecks/check");
     let valid = json!({ "name": "web", "loadBalancingScheme": "INTERNAL", "healthChecks": [check], "backends": [backend] });
     let changes = [
         ("healthChecks", json!({ "healthChecks": [check, check] })),
-        ("balancingMode", json!({ "backends": [{ "group": group }] })),
-        ("group", json!({ "backends": [{ "group": group.to_string(), "balancingMode": "CONNECTION" }] })),
+        ("balancingMode", json!({ "backends": [{ "group": group, "balancingMode": "UTILIZATION" }] })),
+        ("group", json!({ "backends": [{ "group": "group" }] })),
         ("group", json!({ "backends": [backend, backend] })),
         ("group", json!({ "backends": [backend, Backend::new(vms)] })),
         ("group", json!({ "network": "global/networks/other" })),

@@ -11,7 +11,8 @@ use crate::{
     model::{
         Body, Phase,
         context::Context,
-        ips::{Holders, Pool, Space},
+        holders::Holders,
+        pool::{Pool, Space},
         url,
     },
 };

@@ -1,10 +1,14 @@
 //! Backend services of passthrough load balancers.
 
-use std::collections::HashSet;
+use std::collections::BTreeSet;
 
 use lbaddr::compute::{BackendService, Kind, Link, Resource, Scope};
-use serde_json::json;
+use serde_json::Value;
 
+use super::{
+    backend_policy::{self, max_vms},
+    instance::has_interface,
+};
 use crate::{
     Quirk,
     error::{ApiError, Result},
@@ -13,32 +17,21 @@ use crate::{
 
 /// The fake has only passthrough load balancers. The first is the API's default.
 pub(super) const SCHEMES: &[&str] = &["EXTERNAL", "INTERNAL"];
-const AFFINITIES: &[&str] =
-    &["NONE", "CLIENT_IP", "CLIENT_IP_PROTO", "CLIENT_IP_PORT_PROTO", "CLIENT_IP_NO_DESTINATION"];
-const SUBSETTING: &str = "CONSISTENT_HASH_SUBSETTING";
-const MAX_VMS: usize = 250;
 
 pub(super) fn check(context: &mut Context, body: &mut Body) -> Result<()> {
     body.choice_or_first("loadBalancingScheme", SCHEMES)?;
-    let protocol = check_protocol(context, body)?;
+    check_protocol(context, body)?;
     body.number_or("timeoutSec", 1..=i32::MAX as u64, 30)?;
-    body.set_default("connectionDraining", json!({ "drainingTimeoutSec": 0 }));
-    if let Some(draining) = body.object("connectionDraining")? {
-        draining.number("drainingTimeoutSec", 0..=if protocol == "UDP" { 0 } else { 3600 })?;
-    }
-    let affinity = body.choice_or_first("sessionAffinity", AFFINITIES)?;
-    let is_subset = body.get("subsetting")["policy"] == SUBSETTING;
-    let is_five_tuple = matches!(affinity, "NONE" | "CLIENT_IP_PORT_PROTO");
-    body.ensure(!is_subset || is_five_tuple, "sessionAffinity", "Subsetting needs 5-tuple affinity.")?;
+    backend_policy::check(context, body)?;
     body.remove("usedBy");
 
     check_health_check(context, body)?;
     let network = context.network(body)?;
     let vms = check_backends(context, body, network)?;
-    if is_subset || vms <= MAX_VMS { Ok(()) } else { Err(too_many_vms(context.link)) }
+    check_size(context.link, vms, max_vms(body.get("subsetting")))
 }
 
-fn check_protocol(context: &Context, body: &mut Body) -> Result<&'static str> {
+fn check_protocol(context: &Context, body: &mut Body) -> Result<()> {
     let protocol = body.choice_or_first("protocol", &["TCP", "UDP", "UNSPECIFIED"])?;
     let changes = context.current.is_some_and(|current| current.text("protocol") != protocol);
     let may_widen = protocol == "UNSPECIFIED" && context.has(Quirk::WidenProtocolInPlace);
@@ -47,8 +40,7 @@ fn check_protocol(context: &Context, body: &mut Body) -> Result<&'static str> {
         !changes || !is_used || may_widen,
         "protocol",
         "It cannot change while a rule uses the service.",
-    )?;
-    Ok(protocol)
+    )
 }
 
 fn check_health_check(context: &mut Context, body: &mut Body) -> Result<()> {
@@ -72,22 +64,15 @@ fn check_backends(context: &mut Context, body: &mut Body, network: Option<Link>)
     let world = context.world;
     let mut network = network.or_else(|| network_of(world, context.current?).cloned());
     let mut backends = body.objects("backends")?;
-    let mut groups = HashSet::new();
+    let mut groups = BTreeSet::new();
     let mut first_kind = None;
     let mut vms = 0;
     for backend in &mut backends {
-        let is_full = backend.text("group")?.is_some_and(|text| text.contains("://"));
-        backend.ensure(is_full, "group", "Must be a fully-qualified URL.")?;
         let link = backend.link("group", &[Kind::EndpointGroup, Kind::InstanceGroup], context.link)?;
         let link = link.ok_or_else(|| backend.missing("group"))?;
         let is_here = link.project() == context.link.project() && context.is_in_region(&link);
         backend.ensure(is_here, "group", "The group must be in the service's project and region.")?;
-        let by_connection = backend.get("balancingMode") == "CONNECTION";
-        backend.ensure(
-            by_connection,
-            "balancingMode",
-            "A passthrough backend must have the mode CONNECTION.",
-        )?;
+        backend.choice_or_first("balancingMode", &["CONNECTION"])?;
 
         let group = context.refer(&link)?;
         let has_no_ports = matches!(group.text("networkEndpointType"), "" | "GCE_VM_IP");
@@ -95,11 +80,29 @@ fn check_backends(context: &mut Context, body: &mut Body, network: Option<Link>)
         let same_kind = first_kind.get_or_insert_with(|| link.kind().clone()) == link.kind();
         backend.ensure(same_kind, "group", "Instance groups and endpoint groups cannot be mixed.")?;
         if let Some(its_network) = own_network(group) {
-            let same = network.get_or_insert_with(|| its_network.clone()) == its_network;
-            backend.ensure(same, "group", "The group must be in the network of the backend service.")?;
+            let network = &*network.get_or_insert_with(|| its_network.clone());
+            let reaches_it = network == its_network
+                || *link.kind() == Kind::InstanceGroup
+                    && group.members.iter().all(|vm| has_interface(world, vm, network));
+            backend.ensure(
+                reaches_it,
+                "group",
+                "The group must be in the network of the backend service.",
+            )?;
         }
         backend.ensure(groups.insert(link), "group", "The group is given twice.")?;
         vms += group.members.len();
+    }
+    // What this service has now does not count: it may be swapping one group for another.
+    let is_balanced = |group: &Link| {
+        groups.contains(group) || world.store.referrers(group).any(|service| service.link() != context.link)
+    };
+    for group in groups.iter().filter(|group| *group.kind() == Kind::InstanceGroup) {
+        world
+            .get(group)?
+            .members
+            .iter()
+            .try_for_each(|vm| check_one_balanced_group(world, vm, group, is_balanced))?;
     }
     body.set("backends", backends);
     Ok(vms)
@@ -115,7 +118,10 @@ fn own_network(record: &Record) -> Option<&Link> {
     }
 }
 
-fn groups_of<'a>(world: &'a World, service: &'a Record) -> impl Iterator<Item = &'a Record> {
+pub(in crate::model) fn groups_of<'a>(
+    world: &'a World,
+    service: &'a Record,
+) -> impl Iterator<Item = &'a Record> {
     let backends = service.typed::<BackendService>().into_iter().flat_map(|service| &service.backends);
     backends.filter_map(|backend| world.store.get(backend.group.as_ref()?).map(|group| &**group))
 }
@@ -128,16 +134,35 @@ pub(super) fn network_of<'a>(world: &'a World, service: &'a Record) -> Option<&'
 
 /// Refuses to grow `group` by more VMs than one of its services can take.
 pub(super) fn check_room(world: &World, group: &Link, added: usize) -> Result<()> {
-    let is_full = |service: &Record| {
-        service.document["subsetting"]["policy"] != SUBSETTING
-            && groups_of(world, service).map(|group| group.members.len()).sum::<usize>() + added > MAX_VMS
-    };
-    let full = world.store.referrers(group).find(|service| added > 0 && is_full(service));
-    full.map_or(Ok(()), |service| Err(too_many_vms(service.link())))
+    world.store.referrers(group).try_for_each(|service| {
+        let vms: usize = groups_of(world, service).map(|group| group.members.len()).sum();
+        check_size(service.link(), vms + added, max_vms(&service.document["subsetting"]))
+    })
 }
 
-fn too_many_vms(service: &Link) -> ApiError {
-    ApiError::invalid(format!(
-        "The backend service '{service}' cannot have more than {MAX_VMS} VMs without subsetting."
-    ))
+fn check_size(service: &Link, vms: usize, most: usize) -> Result<()> {
+    if vms <= most {
+        return Ok(());
+    }
+    let subsetting = if most == max_vms(&Value::Null) { "without" } else { "even with" };
+    Err(ApiError::invalid(format!(
+        "The backend service '{service}' cannot have more than {most} VMs {subsetting} subsetting."
+    )))
+}
+
+/// Refuses to have `vm` in `group` and in another instance group, if both are behind load balancers.
+pub(super) fn check_one_balanced_group(
+    world: &World,
+    vm: &Link,
+    group: &Link,
+    is_balanced: impl Fn(&Link) -> bool,
+) -> Result<()> {
+    let mut others = world.store.groups_of(vm).map(|other| other.link());
+    let other =
+        others.find(|other| *other != group && *other.kind() == Kind::InstanceGroup && is_balanced(other));
+    other.map_or(Ok(()), |other| {
+        let message =
+            format!("'{vm}' is in '{other}', and may belong to at most one load-balanced instance group.");
+        Err(ApiError::new(400, "instanceInMultipleLoadBalancedIgs", message))
+    })
 }

@@ -13,7 +13,7 @@ use crate::{
 };
 
 const MAX_RANGES: usize = 5000;
-const MAX_TAGS: usize = 256;
+const MAX_ACCOUNTS: usize = 10;
 
 pub(super) fn check(context: &mut Context, body: &mut Body) -> Result<()> {
     body.set_default("network", "global/networks/default");
@@ -34,14 +34,27 @@ pub(super) fn check(context: &mut Context, body: &mut Body) -> Result<()> {
         entries.iter_mut().try_for_each(check_protocol)?;
         body.set(field, entries);
     }
-    for field in ["sourceTags", "targetTags"] {
-        let tags = body.list(field, "lowercase names", |tag| tag.parse::<ResourceName>().ok())?;
-        body.ensure(tags.len() <= MAX_TAGS, field, "There are too many tags.")?;
-    }
+    check_tags_and_accounts(body, direction)?;
     if direction == "INGRESS" && !body.has("sourceTags") && !body.has("sourceServiceAccounts") {
         body.set_default("sourceRanges", vec!["0.0.0.0/0"]);
     }
     check_ranges(body)
+}
+
+fn check_tags_and_accounts(body: &Body, direction: &str) -> Result<()> {
+    for (field, most) in [("sourceTags", 30), ("targetTags", 256)] {
+        let tags = body.list(field, "lowercase names", |tag| tag.parse::<ResourceName>().ok())?;
+        body.ensure(tags.len() <= most, field, "There are too many tags.")?;
+    }
+    for field in ["sourceServiceAccounts", "targetServiceAccounts"] {
+        let accounts = body.list(field, "email addresses", |account| account.contains('@').then_some(()))?;
+        body.ensure(accounts.len() <= MAX_ACCOUNTS, field, "There can be at most 10 service accounts.")?;
+        if body.has("sourceTags") || body.has("targetTags") {
+            body.forbid(field, "Tags and service accounts cannot be mixed in one firewall rule.")?;
+        }
+    }
+    let mut sources = ["sourceTags", "sourceServiceAccounts"].iter().filter(|_| direction == "EGRESS");
+    sources.try_for_each(|field| body.forbid(field, "Only an ingress rule can have it."))
 }
 
 fn check_protocol(entry: &mut Body) -> Result<()> {

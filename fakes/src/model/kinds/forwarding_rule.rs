@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use lbaddr::compute::{
-    Address, AddressType, ForwardingRule, IpFamily, Kind, Link, PortRange, Purpose, parse_ip,
+    Address, AddressType, ForwardingRule, IpFamily, Kind, Link, PortRange, Purpose, ResourceName, parse_ip,
 };
 
 use super::{backend_service, family, ports, tier};
@@ -14,8 +14,9 @@ use crate::{
         Body,
         body::resolve_name,
         context::Context,
-        ips::{Holders, Pool, Space},
-        url,
+        holders::Holders,
+        pool::{Pool, Space},
+        region_of, url,
     },
 };
 
@@ -35,6 +36,7 @@ pub(super) const FIXED: &[&str] = &[
     "network",
     "networkTier",
     "ports",
+    "serviceLabel",
     "subnetwork",
 ];
 
@@ -70,10 +72,13 @@ pub(super) fn check(context: &mut Context, body: &mut Body) -> Result<()> {
         "Only an internal rule can have global access.",
     )?;
 
+    check_service_label(context.link, body, is_internal)?;
+
     let asked = asked_ip(context, body)?;
     let family = family(body, asked)?;
-    let is_offered =
-        family == IpFamily::V4 || traffic.protocol != "L3_DEFAULT" || context.has(Quirk::L3DefaultOnIpv6);
+    let is_offered = family == IpFamily::V4
+        || traffic.protocol != "L3_DEFAULT"
+        || !context.has(Quirk::RefuseL3DefaultOnIpv6);
     body.ensure(is_offered, "IPProtocol", "An IPv6 rule must be TCP or UDP.")?;
     let pool = if is_internal {
         Pool::internal(&context.subnet_and_network(body)?, family, body)?
@@ -116,6 +121,16 @@ fn check_traffic(body: &mut Body) -> Result<Traffic> {
         "The protocol L3_DEFAULT needs allPorts.",
     )?;
     Ok(Traffic { protocol, ports })
+}
+
+fn check_service_label(rule: &Link, body: &mut Body, is_internal: bool) -> Result<()> {
+    let label: Option<ResourceName> = body.parsed("serviceLabel", "a lowercase name")?;
+    body.ensure(is_internal || label.is_none(), "serviceLabel", "Only an internal rule has a DNS name.")?;
+    let name = label.zip(region_of(rule.scope())).map(|(label, region)| {
+        format!("{label}.{}.il4.{region}.lb.{}.internal", rule.name(), rule.project())
+    });
+    body.set("serviceName", name);
+    Ok(())
 }
 
 /// `IPAddress` is an IP, or an address's URL or name.

@@ -1,12 +1,13 @@
 //! The rules of each kind of resource.
 
 mod address;
-mod backend_service;
+mod backend_policy;
+pub(super) mod backend_service;
 mod firewall;
 mod forwarding_rule;
 pub(super) mod group;
 mod health_check;
-mod instance;
+pub(super) mod instance;
 pub(super) mod labels;
 mod network;
 mod referrer;
@@ -59,6 +60,11 @@ pub(super) fn offers(link: &Link, action: Action) -> bool {
             Action::Put => matches!(link.kind(), BackendService | HealthCheck | Firewall),
             Action::SetLabels => matches!(link.kind(), Address | ForwardingRule),
             Action::Attach | Action::Detach => *link.kind() == EndpointGroup,
+            // A regional group is a managed one, whose manager picks its VMs.
+            Action::AddInstances | Action::RemoveInstances => {
+                *link.kind() == InstanceGroup && matches!(link.scope(), Scope::Zone(_))
+            }
+            Action::SetTags => *link.kind() == Instance,
         }
 }
 

@@ -11,6 +11,17 @@ use crate::{
     model::{Body, context::Context},
 };
 
+const PURPOSES: &[&str] = &[
+    "PRIVATE",
+    "PRIVATE_RFC_1918",
+    "REGIONAL_MANAGED_PROXY",
+    "GLOBAL_MANAGED_PROXY",
+    "INTERNAL_HTTPS_LOAD_BALANCER",
+    "PRIVATE_SERVICE_CONNECT",
+    "PRIVATE_NAT",
+    "PEER_MIGRATION",
+];
+
 pub(super) fn check_network(body: &mut Body) -> Result<()> {
     body.set("autoCreateSubnetworks", body.flag("autoCreateSubnetworks")?);
     body.set_default("routingConfig", json!({ "routingMode": "REGIONAL" }));
@@ -27,7 +38,7 @@ pub(super) fn check_subnet(context: &mut Context, body: &mut Body) -> Result<()>
     let is_usable = range == range.trunc() && (4..=29).contains(&range.prefix_len());
     body.ensure(is_usable, RANGE, "Must be from /4 to /29, with no host bits set.")?;
     body.set("gatewayAddress", Ipv4Addr::from(u32::from(range.network()) + 1).to_string());
-    body.set_default("purpose", "PRIVATE");
+    body.choice_or_first("purpose", PURPOSES)?;
 
     let subnets = context.world.store.collection(context.link.project(), &Kind::Subnetwork);
     let others: Vec<&Subnetwork> = subnets
