@@ -26,5 +26,5 @@ pub use priority::Priority;
 pub(crate) use priority_queue::PriorityQueue;
 pub use resources::*;
 pub(crate) use service::Typed;
-pub use service::{AddressService, ComputeService};
+pub use service::{AddressService, ComputeService, Listing};
 pub use update::Update;

@@ -1,12 +1,12 @@
 //! The traits through which the library reaches Compute Engine.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use async_trait::async_trait;
 
 use super::{
     Address, BackendHealth, Endpoint, Error, ErrorKind, Filter, ForwardingRule, GroupMember, Kind, Link,
-    ProjectId, Quota, Region, Resource, ResourceId, Result, Subnetwork, Update,
+    ProjectId, Quota, Region, Resource, ResourceId, Result, Scope, Subnetwork, Update,
 };
 
 /// What an `AddressManager` needs from the cloud. Every [`ComputeService`] is one.
@@ -84,10 +84,25 @@ pub trait ComputeService: Send + Sync {
         Err(Error::new(ErrorKind::Other, format!("this ComputeService cannot list {kind} across {project}")))
     }
 
+    /// Like [`Self::list`], but a zone that cannot be reached is named and fails nothing. The default is `list`.
+    async fn list_reachable(&self, kind: &Kind, region: &Region, filter: &Filter) -> Result<Listing> {
+        Ok(Listing { resources: self.list(kind, region, filter).await?, unreachable: BTreeSet::new() })
+    }
+
     /// Reads the quotas that span a project. The default knows of none.
     async fn project_quotas(&self, _project: &ProjectId) -> Result<Vec<Quota>> {
         Ok(Vec::new())
     }
+}
+
+/// A listing that may have missed some zones.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Listing {
+    /// What was found.
+    pub resources: Vec<Resource>,
+    /// The zones that were out of reach. That a resource of theirs is absent proves nothing.
+    pub unreachable: BTreeSet<Scope>,
 }
 
 /// One of the structs that a [`Resource`] can hold.
@@ -178,6 +193,10 @@ impl<T: ComputeService + ?Sized> ComputeService for Arc<T> {
 
     async fn list_instances(&self, group: &Link) -> Result<Vec<GroupMember>> {
         (**self).list_instances(group).await
+    }
+
+    async fn list_reachable(&self, kind: &Kind, region: &Region, filter: &Filter) -> Result<Listing> {
+        (**self).list_reachable(kind, region, filter).await
     }
 
     async fn list_in_project(

@@ -108,9 +108,9 @@ async fn a_rerun_after_a_lost_reply_or_a_death_ends_with_one_address() {
 #[tokio::test]
 async fn both_spellings_of_an_ipv6_range_are_one_address() {
     let cloud = FakeCloud::new();
-    let first = asking(&cloud, "a", "fd20:0:0:1::").hold().await.unwrap();
-    cloud.add_rule("a", Some("fd20:0:0:1::")).unwrap();
-    for spelling in ["fd20:0:0:1::", "fd20:0:0:1:0:0:0:0/96"] {
+    let first = asking(&cloud, "a", "fd20:0:0:1:0:5::").hold().await.unwrap();
+    cloud.add_rule("a", Some("fd20:0:0:1:0:5::")).unwrap();
+    for spelling in ["fd20:0:0:1:0:5::", "fd20:0:0:1:0:5:0:0/96"] {
         let manager =
             manager(&cloud, "a").ip(parse_ip(spelling).unwrap()).family(IpFamily::V6).build().unwrap();
         assert_eq!(without_writes(&cloud, manager.hold()).await.unwrap(), first);

@@ -3,7 +3,7 @@
 use async_trait::async_trait;
 use lbaddr::compute::{
     self, BackendHealth, ComputeService, Endpoint, Error, ErrorKind, Filter, GroupMember, Kind, Link,
-    ProjectId, Quota, Region, Resource, ResourceId, Scope, Update,
+    Listing, ProjectId, Quota, Region, Resource, ResourceId, Scope, Update,
 };
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -17,6 +17,14 @@ use crate::{
 
 fn lost() -> Error {
     Error::new(ErrorKind::Unavailable, "the connection broke before the reply came")
+}
+
+fn incomplete(kind: &Kind, place: &Scope) -> Error {
+    Error::new(ErrorKind::Incomplete, format!("the listing of {kind} could not reach {place}"))
+}
+
+fn whole(kind: &Kind, listing: Listing) -> compute::Result<Vec<Resource>> {
+    listing.unreachable.first().map_or(Ok(listing.resources), |zone| Err(incomplete(kind, zone)))
 }
 
 fn read_as<T: DeserializeOwned>(reply: impl Into<Value>) -> compute::Result<T> {
@@ -57,22 +65,23 @@ impl FakeCloud {
         scope: Option<Scope>,
         filter: &Filter,
         covers: impl Fn(&Scope) -> bool,
-    ) -> compute::Result<Vec<Resource>> {
+    ) -> compute::Result<Listing> {
         let filter = filter.expression(kind).map(|text| text.parse()).transpose()?;
         let query =
             Query { project: project.clone(), kind: kind.clone(), scope, filter, newest_first: false };
         let call = || Call::within(Verb::List, kind.clone(), query.project.clone(), query.scope.clone());
         let mut records = self.read_pages(call, |world, paging| Ok(world.list(&query, paging))).await?;
+        let mut listing = Listing::default();
         if query.scope.is_none() {
-            if let Some(place) = self.lock().world.unreachable.iter().find(|place| covers(place)) {
-                return Err(Error::new(
-                    ErrorKind::Incomplete,
-                    format!("the listing of {kind} could not reach {place}"),
-                ));
+            listing.unreachable =
+                self.lock().world.unreachable.iter().filter(|place| covers(place)).cloned().collect();
+            if let Some(place) = listing.unreachable.iter().find(|place| !matches!(place, Scope::Zone(_))) {
+                return Err(incomplete(kind, place));
             }
             records.retain(|record| covers(record.link().scope()));
         }
-        Ok(records.iter().map(|record| record.resource.clone()).collect())
+        listing.resources = records.iter().map(|record| record.resource.clone()).collect();
+        Ok(listing)
     }
 
     async fn write(&self, write: impl Fn() -> Write) -> compute::Result<ResourceId> {
@@ -110,6 +119,15 @@ impl ComputeService for FakeCloud {
     }
 
     async fn list(&self, kind: &Kind, region: &Region, filter: &Filter) -> compute::Result<Vec<Resource>> {
+        whole(kind, self.list_reachable(kind, region, filter).await?)
+    }
+
+    async fn list_reachable(
+        &self,
+        kind: &Kind,
+        region: &Region,
+        filter: &Filter,
+    ) -> compute::Result<Listing> {
         let scope = match kind {
             Kind::EndpointGroup | Kind::InstanceGroup | Kind::Instance => None,
             Kind::Firewall | Kind::Network | Kind::Route => Some(Scope::Global),
@@ -124,7 +142,7 @@ impl ComputeService for FakeCloud {
         project: &ProjectId,
         filter: &Filter,
     ) -> compute::Result<Vec<Resource>> {
-        self.list_where(kind, project, None, filter, |_| true).await
+        whole(kind, self.list_where(kind, project, None, filter, |_| true).await?)
     }
 
     async fn insert(&self, resource: &Resource) -> compute::Result<Option<ResourceId>> {

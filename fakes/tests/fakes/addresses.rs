@@ -100,11 +100,14 @@ fn a_shared_address_takes_ten_rules_and_a_quirk_guards_its_deletion() {
 async fn ipv6_is_a_96_of_the_subnet_and_promotion_has_its_own_form() {
     let cloud = FakeCloud::new();
     let insert = async |address: &Address| cloud.insert_address(address).await;
-    insert(&sample::internal_address("first", Some("fd20:0:0:1::"))).await.unwrap();
-    fails(insert(&sample::internal_address("odd", Some("fd20:0:0:1::1"))).await, Invalid, "/96");
+    insert(&sample::internal_address("first", Some("fd20:0:0:1:0:5::"))).await.unwrap();
+    fails(insert(&sample::internal_address("odd", Some("fd20:0:0:1:0:6:0:1"))).await, Invalid, "/96");
     fails(insert(&sample::internal_address("far", Some("fd20:0:0:2::"))).await, Invalid, "outside");
+    for reserved in ["fd20:0:0:1::", "fd20:0:0:1:ffff:ffff::"] {
+        fails(insert(&sample::internal_address("edge", Some(reserved))).await, Invalid, "reserved");
+    }
     fails(insert(&shared("shared", "fd20:0:0:1:0:9::")).await, Invalid, "Only an IPv4");
-    let twin = sample::internal_address("twin", Some("fd20:0:0:1::"));
+    let twin = sample::internal_address("twin", Some("fd20:0:0:1:0:5::"));
     fails(insert(&twin).await, IpInUse, "");
     cloud.set_quirk(Quirk::Ipv6ConflictIs412, true);
     fails(insert(&twin).await, ConditionNotMet, "");

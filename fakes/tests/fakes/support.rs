@@ -40,7 +40,10 @@ pub(crate) struct Rest {
 
 impl Rest {
     pub(crate) async fn start() -> Self {
-        let cloud = FakeCloud::new();
+        Self::serving(FakeCloud::new()).await
+    }
+
+    pub(crate) async fn serving(cloud: FakeCloud) -> Self {
         let emulator = cloud.serve_on_free_port().await.unwrap();
         let http = reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
         Self { cloud, emulator, http }

@@ -1,6 +1,6 @@
 //! Follows a listing through its pages.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use reqwest::Method;
 use serde::{Deserialize, de::DeserializeOwned};
@@ -11,7 +11,8 @@ use super::{
     transport::{Request, Transport},
 };
 use crate::compute::{
-    Endpoint, Error, ErrorKind, Filter, GroupMember, Kind, Link, ProjectId, Region, Resource, Result, Scope,
+    Endpoint, Error, ErrorKind, Filter, GroupMember, Kind, Link, Listing, ProjectId, Region, Resource,
+    Result, Scope,
 };
 
 /// A VM's record is large, and its metadata may hold secrets.
@@ -40,7 +41,7 @@ pub(super) async fn resources(
     kind: &Kind,
     region: &Region,
     filter: &Filter,
-) -> Result<Vec<Resource>> {
+) -> Result<Listing> {
     let request = |scope: &str| {
         let request = Request::new(Method::GET, format_args!("projects/{}/{scope}", region.project()));
         request.segment(kind.as_str()).query("filter", filter.expression(kind))
@@ -53,10 +54,16 @@ pub(super) async fn resources(
         _ => Scope::Region(region.name().clone()),
     };
     let scope = scope.to_string();
-    pages(transport, &request(&scope), |page: Page<Vec<Value>>| {
+    let resources = pages(transport, &request(&scope), |page: Page<Vec<Value>>| {
         if is_unreachable(&page.warning) { Err(incomplete(kind, &scope)) } else { parse(kind, page.items) }
     })
-    .await
+    .await?;
+    Ok(Listing { resources, unreachable: BTreeSet::new() })
+}
+
+/// Fails if the listing missed a zone.
+pub(super) fn whole(kind: &Kind, listing: Listing) -> Result<Vec<Resource>> {
+    listing.unreachable.first().map_or(Ok(listing.resources), |zone| Err(incomplete(kind, &zone.to_string())))
 }
 
 fn is_unreachable(warning: &Value) -> bool {
@@ -75,7 +82,7 @@ pub(super) async fn in_project(
     kind: &Kind,
     project: &ProjectId,
     filter: &Filter,
-) -> Result<Vec<Resource>> {
+) -> Result<Listing> {
     let request = Request::new(Method::GET, format_args!("projects/{project}/aggregated"));
     aggregated(transport, request.segment(kind.as_str()).query("filter", filter.expression(kind)), kind, None)
         .await
@@ -87,18 +94,23 @@ async fn aggregated(
     request: Request,
     kind: &Kind,
     region: Option<&Region>,
-) -> Result<Vec<Resource>> {
+) -> Result<Listing> {
     let request = request
         .query("returnPartialSuccess", Some(true))
         .query("fields", (*kind == Kind::Instance).then_some(INSTANCE_FIELDS));
-    pages(transport, &request, |page: Page<BTreeMap<String, ScopedList>>| {
-        if let Some(place) = page.unreachables.iter().find(|place| may_be_in(region, place)) {
-            return Err(incomplete(kind, place));
+    let mut unreachable = BTreeSet::new();
+    let mut note_missed = |place: &str| match scope_of(place) {
+        Some(zone @ Scope::Zone(_)) => Ok(unreachable.insert(zone)),
+        _ => Err(incomplete(kind, place)),
+    };
+    let resources = pages(transport, &request, |page: Page<BTreeMap<String, ScopedList>>| {
+        for place in page.unreachables.iter().filter(|place| may_be_in(region, place)) {
+            note_missed(place)?;
         }
         let mut found = Vec::new();
         for (name, mut place) in page.items.into_iter().filter(|(name, _)| may_be_in(region, name)) {
             if place.get("warning").is_some_and(is_unreachable) {
-                return Err(incomplete(kind, &name));
+                note_missed(&name)?;
             }
             if let Some(items) = place.remove(kind.as_str()) {
                 found.extend(parse(kind, Vec::deserialize(items).map_err(unreadable)?)?);
@@ -107,17 +119,22 @@ async fn aggregated(
         found.retain(|resource| region.is_none_or(|region| region.covers(resource.link().scope())));
         Ok(found)
     })
-    .await
+    .await?;
+    Ok(Listing { resources, unreachable })
 }
 
 /// A place whose spelling is new to us counts as ours, which errs towards "incomplete".
 fn may_be_in(region: Option<&Region>, place: &str) -> bool {
     let Some(region) = region else { return true };
+    scope_of(place).map_or(place != "global", |scope| region.covers(&scope))
+}
+
+fn scope_of(place: &str) -> Option<Scope> {
     let mut segments = place.rsplit('/');
-    match (segments.next().map(str::parse), segments.next()) {
-        (Some(Ok(zone)), Some("zones")) => region.covers(&Scope::Zone(zone)),
-        (Some(Ok(name)), Some("regions")) => region.covers(&Scope::Region(name)),
-        _ => place != "global",
+    match (segments.next()?.parse().ok()?, segments.next()?) {
+        (zone, "zones") => Some(Scope::Zone(zone)),
+        (region, "regions") => Some(Scope::Region(region)),
+        _ => None,
     }
 }
 
@@ -149,7 +166,7 @@ pub(super) async fn instances(transport: &Transport, group: &Link) -> Result<Vec
 async fn pages<P: Default + DeserializeOwned, T>(
     transport: &Transport,
     request: &Request,
-    read: impl Fn(Page<P>) -> Result<Vec<T>>,
+    mut read: impl FnMut(Page<P>) -> Result<Vec<T>>,
 ) -> Result<Vec<T>> {
     let mut all = Vec::new();
     let mut seen = HashSet::new();

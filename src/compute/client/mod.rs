@@ -29,8 +29,8 @@ pub use self::{
     token::{Token, TokenSource},
 };
 use super::{
-    BackendHealth, ComputeService, Endpoint, Error, Filter, GroupMember, Kind, Link, ProjectId, Quota,
-    Region, Resource, ResourceId, Result, Update,
+    BackendHealth, ComputeService, Endpoint, Error, Filter, GroupMember, Kind, Link, Listing, ProjectId,
+    Quota, Region, Resource, ResourceId, Result, Update,
 };
 
 /// Talks to Compute Engine, or to an emulator of it. Clones share connections and the rate limit.
@@ -70,6 +70,10 @@ impl ComputeService for Client {
     }
 
     async fn list(&self, kind: &Kind, region: &Region, filter: &Filter) -> Result<Vec<Resource>> {
+        listing::whole(kind, self.list_reachable(kind, region, filter).await?)
+    }
+
+    async fn list_reachable(&self, kind: &Kind, region: &Region, filter: &Filter) -> Result<Listing> {
         listing::resources(&self.transport, kind, region, filter).await
     }
 
@@ -131,7 +135,7 @@ impl ComputeService for Client {
         project: &ProjectId,
         filter: &Filter,
     ) -> Result<Vec<Resource>> {
-        listing::in_project(&self.transport, kind, project, filter).await
+        listing::whole(kind, listing::in_project(&self.transport, kind, project, filter).await?)
     }
 
     async fn project_quotas(&self, project: &ProjectId) -> Result<Vec<Quota>> {

@@ -19,7 +19,7 @@ pub fn parse_ip(text: &str) -> Result<IpAddr, ParseError> {
         Some(range) => range.parse().map(IpAddr::V6),
         None => text.parse(),
     };
-    parsed.map_err(|_| ParseError::new("IP", text, "write it like 10.128.0.50 or fd20:0:0:1::"))
+    parsed.map_err(|_| ParseError::new("IP", text, "write it like 10.128.0.50 or fd20:0:0:1:0:5::"))
 }
 
 /// Parses a CIDR, or a single IP as the range of only that IP. Host bits are cleared.
