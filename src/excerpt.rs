@@ -1,4 +1,4 @@
-//! Keeps a message readable when it quotes a huge value.
+//! Keeps a message readable when it quotes a huge value or a long list.
 
 /// The start of a message names the field, and its end says what was expected.
 const HEAD_BYTES: usize = 300;
@@ -14,4 +14,10 @@ pub(crate) fn excerpt(message: impl ToString) -> String {
     let (cut, resume) =
         (message.floor_char_boundary(HEAD_BYTES), message.ceil_char_boundary(message.len() - TAIL_BYTES));
     format!("{}[… {} bytes …]{}", &message[..cut], resume - cut, &message[resume..])
+}
+
+/// The first ten between commas, and the number of the rest.
+pub(crate) fn first_few(mut items: impl ExactSizeIterator<Item: ToString>) -> String {
+    let shown = Vec::from_iter(items.by_ref().take(10).map(|item| item.to_string())).join(", ");
+    if items.len() == 0 { shown } else { format!("{shown} and {} more", items.len()) }
 }

@@ -19,6 +19,7 @@ mod open_enum;
 
 pub mod address;
 pub mod audit;
+mod cause;
 #[cfg(feature = "cluster")]
 pub mod cluster;
 pub mod compute;

@@ -21,6 +21,7 @@ const AFTER_ALLOCATE: &str =
     "values may have been allocated; compare `lbaddr range list` with what is in use";
 const AFTER_RELEASE: &str =
     "the release may have landed; before you repeat it, make sure that nobody has allocated the values since";
+const SAFE_TO_REPEAT: &str = "it is safe to run the command again";
 const BAR_WIDTH: usize = 20;
 
 #[derive(Subcommand)]
@@ -30,6 +31,14 @@ pub(crate) enum Command {
         /// What to call it
         name: RangeName,
         /// A CIDR, such as 10.0.0.0/24, or ports, such as 30000-32767
+        #[arg(value_parser = parse_range)]
+        spec: Range,
+    },
+    /// Widen or shrink a range; every holder keeps its value
+    Resize {
+        /// The range
+        name: RangeName,
+        /// The CIDR or ports that it is to be
         #[arg(value_parser = parse_range)]
         spec: Range,
     },
@@ -118,20 +127,27 @@ impl Command {
         match self {
             Self::Allocate { .. } => AFTER_ALLOCATE,
             Self::Release { .. } => AFTER_RELEASE,
-            _ => "it is safe to run the command again",
+            _ => SAFE_TO_REPEAT,
         }
     }
 
     pub(crate) async fn run(self, options: &Options) -> Outcome {
-        if let Self::Init { name, .. } | Self::Allocate { name, .. } | Self::Release { name, .. } = &self
+        if let Self::Init { name, .. }
+        | Self::Resize { name, .. }
+        | Self::Allocate { name, .. }
+        | Self::Release { name, .. } = &self
             && ServiceRanges::is_reserved(name)
         {
             let refusal =
                 Failure::failed(format!("the range {name} belongs to Services, and can only be read here"));
-            return Err(refusal.hint("use `lbaddr service`, or another name"));
+            return Err(match &self {
+                Self::Resize { spec, .. } => refusal.hint(format!("run `lbaddr service resize {spec}`")),
+                _ => refusal.hint("use `lbaddr service`, or another name"),
+            });
         }
         match self {
             Self::Init { name, spec } => init(options, name, spec).await?,
+            Self::Resize { name, spec } => resize(options, &name, spec).await?,
             Self::Allocate { name, value, count } => {
                 allocate(options, &name, value, count.unwrap_or(1)).await?
             }
@@ -173,11 +189,17 @@ async fn init(options: &Options, name: RangeName, range: Range) -> Result<(), Fa
     allocator.initialize().await.map_err(|error| match error {
         Error::MismatchedRange { found, .. } => {
             Failure::failed(format!("the range {name} exists as {found}, not {range}"))
-                .hint("choose another name")
+                .hint(format!("run `lbaddr range resize {name} {range}`, or choose another name"))
         }
         error => error.into(),
     })?;
     show(options, &name, &allocator).await
+}
+
+async fn resize(options: &Options, name: &RangeName, range: Range) -> Result<(), Failure> {
+    let allocator = open(options, name).await?;
+    allocator.resize(range).await.map_err(|error| failed_write(name, error, SAFE_TO_REPEAT))?;
+    show(options, name, &allocator).await
 }
 
 async fn allocate(
@@ -210,16 +232,28 @@ async fn release(options: &Options, name: &RangeName, values: &[Value]) -> Resul
 fn failed_write(name: &RangeName, error: Error, if_unknown: &str) -> Failure {
     match error {
         error if error.is_outcome_unknown() => Failure::failed(error).hint(if_unknown),
-        Error::Full { .. } | Error::AlreadyAllocated(_) | Error::NotInRange { .. } => {
-            Failure::failed(format!("{name}: {error}"))
-        }
+        Error::Full { .. } => Failure::failed(error)
+            .about(name)
+            .hint(format!("widen it with `lbaddr range resize {name} SPEC`")),
+        Error::AlreadyAllocated(_)
+        | Error::NotInRange { .. }
+        | Error::InUse { .. }
+        | Error::InvalidResize { .. } => Failure::failed(error).about(name),
         error => error.into(),
     }
 }
 
 async fn show(options: &Options, name: &RangeName, allocator: &StoredAllocator) -> Result<(), Failure> {
-    let usage = [Usage::of(Some(name.clone()), &allocator.snapshot().await?.0)];
-    output::result(options, &usage[0], || table(&usage))
+    #[derive(Serialize)]
+    struct Shown<'a> {
+        #[serde(flatten)]
+        first: &'a Usage,
+        #[serde(skip_serializing_if = "<[_]>::is_empty")]
+        further: &'a [Usage],
+    }
+    let usage: Vec<_> =
+        allocator.snapshots().await?.iter().map(|each| Usage::of(Some(name.clone()), each)).collect();
+    output::result(options, &Shown { first: &usage[0], further: &usage[1..] }, || table(&usage))
 }
 
 async fn show_all(options: &Options) -> Outcome {

@@ -35,6 +35,24 @@ pub(crate) enum Command {
         #[arg(long, default_value = "30000-32767", value_name = "RANGE", value_parser = parse_range)]
         node_ports: Range,
     },
+    /// Widen or shrink the node ports, or the CIDR that RANGE overlaps; no Service changes
+    Resize {
+        /// A CIDR, such as 10.96.0.0/15, or ports, such as 30000-39999
+        #[arg(value_parser = parse_range)]
+        range: Range,
+    },
+    /// Add a CIDR for cluster IPs, which is used once the others are full
+    AddCidr {
+        /// It overlaps no other
+        #[arg(value_parser = parse_range)]
+        cidr: Range,
+    },
+    /// Remove a CIDR that no Service has an IP in
+    RemoveCidr {
+        /// As `lbaddr range status` shows it
+        #[arg(value_parser = parse_range)]
+        cidr: Range,
+    },
     /// Create or update the Services of a manifest
     Apply {
         /// YAML or JSON, a folder of such files, or - for standard input; may be repeated
@@ -72,6 +90,15 @@ impl Command {
     pub(crate) async fn run(self, options: &Options) -> Outcome {
         match self {
             Self::Init { cidr, node_ports } => init(options, &cidr, node_ports).await?,
+            Self::Resize { range } => {
+                change_ranges(options, async |services| services.resize(range).await).await?
+            }
+            Self::AddCidr { cidr } => {
+                change_ranges(options, async |services| services.add_cidr(cidr).await).await?
+            }
+            Self::RemoveCidr { cidr } => {
+                change_ranges(options, async |services| services.remove_cidr(cidr).await).await?
+            }
             Self::Apply { file, dry_run } => return apply(options, &file, dry_run).await,
             Self::Get { name: Some(name) } => {
                 let service = [open(options, false).await?.get(&name).await?];
@@ -105,14 +132,28 @@ async fn open(options: &Options, dry_run: bool) -> Result<Services, Failure> {
 
 async fn init(options: &Options, cidrs: &[Range], node_ports: Range) -> Result<(), Failure> {
     let ranges = ServiceRanges::new(cidrs, node_ports).map_err(Failure::usage)?;
-    let named = ranges.named();
-    Services::new(options.store.create().await?.store, ranges).initialize().await?;
-    output::result(options, &BTreeMap::from_iter(named.clone()), || {
-        output::table(
-            ["NAME", "RANGE"],
-            named.iter().map(|(name, range)| [name.to_string(), range.to_string()]),
-        )
-    })
+    let services = Services::new(options.store.create().await?.store, ranges);
+    services.initialize().await?;
+    let stored = services.stored_ranges().await?;
+    // Reversed, so that each name is left with its first range.
+    output::result(options, &BTreeMap::from_iter(stored.iter().rev().cloned()), || range_table(&stored))
+}
+
+async fn change_ranges(
+    options: &Options,
+    change: impl AsyncFnOnce(&Services) -> Result<bool, Error>,
+) -> Result<(), Failure> {
+    let services = open(options, false).await?;
+    if !change(&services).await? {
+        output::note("nothing changed: the ranges were already as asked");
+    }
+    let stored = services.stored_ranges().await?;
+    let listed: Vec<_> = stored.iter().map(|(name, range)| json!({"name": name, "range": range})).collect();
+    output::result(options, &listed, || range_table(&stored))
+}
+
+fn range_table(ranges: &[(RangeName, Range)]) -> Vec<String> {
+    output::table(["NAME", "RANGE"], ranges.iter().map(|(name, range)| [name.to_string(), range.to_string()]))
 }
 
 /// As kubectl does, it goes on past a Service that is refused.
@@ -202,7 +243,7 @@ async fn repair(options: &Options, grace: Duration) -> Outcome {
         return Ok(ExitCode::SUCCESS);
     }
     Err(Failure::failed("some Services hold a value that is shared or out of range")
-        .hint("delete them and apply them again"))
+        .hint("take in what is out of range with `lbaddr service resize` or `add-cidr`; of Services that share a value, delete all but one and apply them again"))
 }
 
 fn findings(name: &RangeName, report: &RepairReport, grace: Duration) -> Vec<String> {
@@ -272,9 +313,11 @@ fn row(service: &Service) -> [String; 4] {
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         let hint = match error.kind() {
-            ErrorKind::Full => "delete a Service, or run `lbaddr service repair` to free leaked values",
+            ErrorKind::Full => {
+                "widen the range with `lbaddr service resize` or `add-cidr`, or free leaked values with `lbaddr service repair`"
+            }
             ErrorKind::MismatchedRange => {
-                "pass the ranges that `lbaddr range status` shows, or use another --store"
+                "pass the ranges that `lbaddr range status` shows, and change one with `lbaddr service resize`"
             }
             ErrorKind::Damaged => "it was left as it is; restore it from a backup",
             ErrorKind::Unavailable | ErrorKind::OutcomeUnknown => {

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use crate::{
+    cause::Cause,
     excerpt::excerpt,
     range::{self, Value},
     store,
@@ -101,6 +102,7 @@ pub struct Error {
     kind: ErrorKind,
     message: String,
     fields: Vec<FieldError>,
+    cause: Cause,
     pub(super) leaked: Vec<Value>,
     /// The request named a value that has another holder, who may be about to store the very same object.
     pub(super) names_taken_value: bool,
@@ -113,6 +115,7 @@ impl Error {
             kind,
             message: excerpt(message),
             fields: Vec::new(),
+            cause: Cause::default(),
             leaked: Vec::new(),
             names_taken_value: false,
         }
@@ -128,6 +131,10 @@ impl Error {
 
     pub(super) fn invalid_field(field: impl Into<String>, message: impl fmt::Display) -> Self {
         Self::invalid(vec![FieldError::new(field, message)])
+    }
+
+    pub(super) fn caused_by(self, cause: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
+        Self { cause: Cause::new(cause), ..self }
     }
 
     /// Puts the name of the object or field in front.
@@ -162,7 +169,11 @@ impl fmt::Display for Error {
     }
 }
 
-impl std::error::Error for Error {}
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        self.cause.as_source()
+    }
+}
 
 impl From<store::Error> for Error {
     fn from(error: store::Error) -> Self {
@@ -173,7 +184,7 @@ impl From<store::Error> for Error {
             store::ErrorKind::Invalid => ErrorKind::Invalid,
             store::ErrorKind::Damaged | store::ErrorKind::NewerFormat => ErrorKind::Damaged,
         };
-        Self::new(kind, error)
+        Self::new(kind, &error).caused_by(error)
     }
 }
 
@@ -184,13 +195,16 @@ impl From<range::Error> for Error {
             _ if error.is_outcome_unknown() => ErrorKind::Unavailable,
             range::Error::Store(error) => return error.into(),
             range::Error::Full { .. } => ErrorKind::Full,
-            range::Error::AlreadyAllocated(_) | range::Error::NotInRange { .. } => ErrorKind::Invalid,
+            range::Error::AlreadyAllocated(_)
+            | range::Error::NotInRange { .. }
+            | range::Error::InUse { .. }
+            | range::Error::InvalidResize { .. } => ErrorKind::Invalid,
             range::Error::MismatchedRange { .. } => ErrorKind::MismatchedRange,
             range::Error::Damaged { .. } => ErrorKind::Damaged,
             range::Error::NotInitialized { .. } => ErrorKind::NotInitialized,
             range::Error::Conflict { .. } => ErrorKind::Unavailable,
         };
-        Self::new(kind, error)
+        Self::new(kind, &error).caused_by(error)
     }
 }
 

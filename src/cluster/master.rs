@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep};
 use super::{Effect, ObjectName, Result, Services, error::if_found, name::DEFAULT_NAMESPACE};
 
 /// How long another replica gets between taking the IP and storing the Service.
-const RIVAL_PATIENCE: Duration = Duration::from_secs(15);
+const TAKEN_VALUE_DEADLINE: Duration = Duration::from_secs(15);
 const PAUSE: Duration = Duration::from_millis(100);
 
 /// The master Service: in `default`, on a given IP, with one TCP port and no selector.
@@ -91,7 +91,7 @@ impl MasterService {
             match written {
                 Err(error)
                     if (error.is_lost_race() || error.names_taken_value)
-                        && started.elapsed() < RIVAL_PATIENCE =>
+                        && started.elapsed() < TAKEN_VALUE_DEADLINE =>
                 {
                     sleep(PAUSE).await;
                 }

@@ -52,7 +52,9 @@ impl Allocator {
             let State { values, rng } = &mut *lock(&self.state);
             values.take_next_offset(rng)
         };
-        let Some(offset) = offset else { return Err(Error::Full { range: self.range, wanted: 1, free: 0 }) };
+        let Some(offset) = offset else {
+            return Err(Error::Full { range: self.range, further: Vec::new(), wanted: 1, free: 0 });
+        };
         Ok(self.range.value_at(offset))
     }
 

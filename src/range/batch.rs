@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use tokio::{runtime::Handle, sync::oneshot};
 
 use super::{
-    Error, Range, Result,
+    Error, Range, Result, Snapshot,
     record::{Applied, Change, Record},
 };
 use crate::store::{self, Contention, ErrorKind, Store, Version, lock};
@@ -15,7 +15,8 @@ use crate::store::{self, Contention, ErrorKind, Store, Version, lock};
 pub(super) struct Writer {
     pub store: Arc<dyn Store>,
     pub key: String,
-    pub range: Range,
+    /// What the caller named. The stored range is this one, or was resized from it.
+    configured: Range,
     /// A state that the store has acknowledged. It may be old, but is never one that was only attempted.
     known: Mutex<Option<(Record, Version)>>,
     queue: Mutex<Queue>,
@@ -40,14 +41,33 @@ impl Request {
 
 impl Writer {
     pub(super) fn new(store: Arc<dyn Store>, key: String, range: Range) -> Arc<Self> {
-        Arc::new(Self { store, key, range, known: Mutex::default(), queue: Mutex::default() })
+        Arc::new(Self { store, key, configured: range, known: Mutex::default(), queue: Mutex::default() })
+    }
+
+    /// The range as it was last seen.
+    pub(super) fn range(&self) -> Range {
+        lock(&self.known).as_ref().map_or(self.configured, |(record, _)| record.range())
+    }
+
+    /// What to store if the key is missing.
+    pub(super) fn empty_record(&self) -> Record {
+        match &*lock(&self.known) {
+            Some((known, _)) => {
+                Record { earlier: known.earlier.clone(), ..Record::new(Snapshot::new(known.range())) }
+            }
+            None => Record::new(Snapshot::new(self.configured)),
+        }
     }
 
     pub(super) async fn load(&self) -> Result<(Record, Version)> {
+        // Before the read, during which another call may see a later resize.
+        let expected = self.range();
         let entry = self.store.get(&self.key).await?;
         let entry = entry.ok_or_else(|| Error::NotInitialized { key: self.key.clone() })?;
         let record = Record::from_entry(&entry)?;
-        record.snapshot.check_range(self.range)?;
+        if !record.is_or_was(expected) && !record.is_or_was(self.configured) {
+            return Err(Error::MismatchedRange { expected, found: record.range() });
+        }
         self.remember(record.clone(), entry.version);
         Ok((record, entry.version))
     }
@@ -114,7 +134,7 @@ impl Writer {
                 }
                 Err(error) => {
                     let error_for =
-                        |outcome| if wrote(outcome) { error.clone() } else { error.for_bystander() };
+                        |outcome| if wrote(outcome) { error.clone() } else { error.as_not_written() };
                     return self.answer(
                         batch,
                         outcomes.iter().map(|outcome| Err(error_for(outcome).into())).collect(),

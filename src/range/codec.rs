@@ -4,24 +4,23 @@ use std::collections::BTreeMap;
 
 use base64::{Engine, engine::general_purpose::STANDARD as BASE64};
 use prost::Message;
-use serde::Deserialize;
+use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::json;
 
-use super::{Range, Snapshot, bitmap::Bitmap};
-use crate::document;
+use super::{Error, Range, Snapshot, Value, bitmap::Bitmap, record::Record};
+use crate::{document, store::Entry};
 
 const MAGIC: &[u8] = b"k8s\0";
 const ENCRYPTED: &[u8] = b"k8s:enc:";
 const KIND: &str = "RangeAllocation";
 const API_VERSION: &str = "v1";
-/// A release that does not know an annotation drops it, which only restarts the grace period.
-const SUSPECTS: &str = "lbaddr/unowned-since-v1";
-
-/// Offsets that repair found without an owner, each with the time of that, in Unix milliseconds.
-///
-/// They are stored with the bitmap so that a release clears one in the same write. An entry therefore means
-/// "allocated without a break since then", and a later holder of the value never inherits it.
-pub(super) type Suspects = BTreeMap<usize, i64>;
+/// For a value with further CIDRs. A reader that does not know them must refuse it, or its write would drop them.
+const SEVERAL_CIDRS_VERSION: &str = "lbaddr/v2";
+// A release that does not know an annotation drops it, and the next repair notes these two again.
+const UNOWNED_SINCE: &str = "lbaddr/unowned-since-v1";
+const SHARED: &str = "lbaddr/shared-v1";
+/// If this is dropped, a caller who expects an earlier range is refused.
+const RESIZED_FROM: &str = "lbaddr/resized-from-v1";
 
 // Kubernetes writes blank fields too, which is what `required` does here.
 
@@ -59,17 +58,35 @@ struct Body {
     range: Option<String>,
     #[prost(bytes = "vec", optional, tag = "3")]
     data: Option<Vec<u8>>,
+    #[prost(message, repeated, tag = "4")]
+    further: Vec<FurtherCidr>,
 }
 
-/// An envelope's body, and then its three fields, left as bytes.
 #[derive(Message)]
-struct RawFields {
+struct FurtherCidr {
+    #[prost(string, required, tag = "1")]
+    range: String,
+    #[prost(bytes = "vec", required, tag = "2")]
+    data: Vec<u8>,
+}
+
+#[derive(Message)]
+struct RawEnvelope {
+    #[prost(bytes = "vec", required, tag = "2")]
+    body: Vec<u8>,
+}
+
+/// Encodes to the length that it was read from, unless that had other fields.
+#[derive(Message)]
+struct RawBody {
     #[prost(bytes = "vec", optional, tag = "1")]
-    first: Option<Vec<u8>>,
+    metadata: Option<Vec<u8>>,
     #[prost(bytes = "vec", optional, tag = "2")]
-    second: Option<Vec<u8>>,
+    range: Option<Vec<u8>>,
     #[prost(bytes = "vec", optional, tag = "3")]
-    third: Option<Vec<u8>>,
+    data: Option<Vec<u8>>,
+    #[prost(message, repeated, tag = "4")]
+    further: Vec<FurtherCidr>,
 }
 
 #[derive(Message)]
@@ -109,29 +126,84 @@ fn data_of(snapshot: &Snapshot) -> Option<Vec<u8>> {
     (snapshot.used() > 0 || !snapshot.omits_empty_data).then(|| snapshot.bitmap.to_bytes())
 }
 
-pub(super) fn to_protobuf(snapshot: &Snapshot, suspects: &Suspects) -> Vec<u8> {
-    let mut metadata = Metadata::default();
-    if !suspects.is_empty() {
-        metadata.annotations.insert(SUSPECTS.into(), json!(suspects).to_string());
+impl Snapshot {
+    /// Reads a `RangeAllocation` in protobuf or JSON. Anything else is [`Error::Damaged`].
+    pub fn decode(bytes: &[u8]) -> Result<Self, Error> {
+        let record = decode(bytes).map_err(|cause| Error::damaged(None, cause))?;
+        if record.ranges.further().is_empty() {
+            return Ok(record.ranges.first().clone());
+        }
+        Err(Error::damaged(None, format!("it has several CIDRs, and Kubernetes' {KIND} has one")))
     }
-    let envelope = Envelope {
-        type_meta: TypeMeta { api_version: API_VERSION.into(), kind: KIND.into() },
-        body: Body { metadata, range: Some(snapshot.range.to_string()), data: data_of(snapshot) },
-        ..Envelope::default()
-    };
-    [MAGIC, &envelope.encode_to_vec()].concat()
+
+    /// The bytes that kube-apiserver would store.
+    pub fn to_protobuf(&self) -> Vec<u8> {
+        Record::new(self.clone()).to_bytes()
+    }
+
+    /// The text that kube-apiserver would store if it were set to JSON.
+    pub fn to_json(&self) -> String {
+        let (range, data) = (json!(self.range), json!(data_of(self).map(|data| BASE64.encode(data))));
+        // Spelled out, to have the keys in Kubernetes' order.
+        format!(
+            r#"{{"kind":"{KIND}","apiVersion":"{API_VERSION}","metadata":{{}},"range":{range},"data":{data}}}"#
+        ) + "\n"
+    }
 }
 
-pub(super) fn to_json(snapshot: &Snapshot) -> String {
-    let (range, data) = (json!(snapshot.range), json!(data_of(snapshot).map(|data| BASE64.encode(data))));
-    // Spelled out, to have the keys in Kubernetes' order.
-    format!(
-        r#"{{"kind":"{KIND}","apiVersion":"{API_VERSION}","metadata":{{}},"range":{range},"data":{data}}}"#
-    ) + "\n"
+impl Record {
+    pub(super) fn from_entry(entry: &Entry) -> Result<Self, Error> {
+        decode(&entry.value).map_err(|cause| Error::damaged(Some(&entry.key), cause))
+    }
+
+    pub(super) fn to_bytes(&self) -> Vec<u8> {
+        let (first, further) = (self.ranges.first(), self.ranges.further());
+        let api_version = if further.is_empty() { API_VERSION } else { SEVERAL_CIDRS_VERSION };
+        let encode =
+            |cidr: &Snapshot| FurtherCidr { range: cidr.range.to_string(), data: cidr.bitmap.to_bytes() };
+        let body = Body {
+            metadata: Metadata { annotations: self.annotations(), ..Metadata::default() },
+            range: Some(first.range.to_string()),
+            data: data_of(first),
+            further: further.iter().map(encode).collect(),
+        };
+        let type_meta = TypeMeta { api_version: api_version.into(), kind: KIND.into() };
+        [MAGIC, &Envelope { type_meta, body, ..Envelope::default() }.encode_to_vec()].concat()
+    }
+
+    fn annotations(&self) -> BTreeMap<String, String> {
+        let offset = |value: &Value| self.ranges.offset_of(*value);
+        let unowned = self.unowned_since.iter().filter_map(|(value, since)| Some((offset(value)?, since)));
+        let all = [
+            (UNOWNED_SINCE, self.unowned_since.is_empty(), json!(BTreeMap::from_iter(unowned))),
+            (SHARED, self.shared.is_empty(), self.shared.iter().filter_map(offset).collect()),
+            (RESIZED_FROM, self.earlier.is_empty(), json!(self.earlier)),
+        ];
+        let needed = all.into_iter().filter(|(_, is_empty, _)| !is_empty);
+        needed.map(|(key, _, value)| (key.into(), value.to_string())).collect()
+    }
+
+    fn read_annotations(&mut self, metadata: &Metadata) -> Result<(), String> {
+        let allocated = |offset| self.ranges.value_at(offset).filter(|value| self.ranges.has(*value));
+        let unowned: BTreeMap<usize, i64> = annotation(metadata, UNOWNED_SINCE)?;
+        self.unowned_since =
+            unowned.into_iter().filter_map(|(offset, since)| Some((allocated(offset)?, since))).collect();
+        self.shared = annotation::<Vec<usize>>(metadata, SHARED)?.into_iter().filter_map(allocated).collect();
+        for range in annotation::<Vec<String>>(metadata, RESIZED_FROM)? {
+            self.earlier
+                .push(range.parse().map_err(|error| format!("in its annotation {RESIZED_FROM}, {error}"))?);
+        }
+        Ok(())
+    }
+}
+
+fn annotation<T: DeserializeOwned + Default>(metadata: &Metadata, key: &str) -> Result<T, String> {
+    let value = metadata.annotations.get(key).map(|text| serde_json::from_str(text)).transpose();
+    Ok(value.map_err(|error| format!("its annotation {key} is malformed ({error})"))?.unwrap_or_default())
 }
 
 /// The error is the cause, in words.
-pub(super) fn decode(bytes: &[u8]) -> Result<(Snapshot, Suspects), String> {
+fn decode(bytes: &[u8]) -> Result<Record, String> {
     match bytes.strip_prefix(MAGIC) {
         Some(envelope) => from_protobuf(envelope),
         None if bytes.starts_with(ENCRYPTED) => Err("kube-apiserver encrypted it".into()),
@@ -140,34 +212,40 @@ pub(super) fn decode(bytes: &[u8]) -> Result<(Snapshot, Suspects), String> {
     }
 }
 
-fn from_protobuf(bytes: &[u8]) -> Result<(Snapshot, Suspects), String> {
+fn from_protobuf(bytes: &[u8]) -> Result<Record, String> {
     // `etcdctl get --print-value-only` adds a newline after the blank content type.
     let bytes = bytes.strip_suffix(b"\n").filter(|rest| rest.ends_with(b"\x22\0")).unwrap_or(bytes);
     let malformed = |error| format!("its protobuf is cut short or malformed ({error})");
     let TypeOnly { type_meta } = TypeOnly::decode(bytes).map_err(malformed)?;
-    check_type(&type_meta.kind, &type_meta.api_version)?;
+    let has_further = type_meta.kind == KIND && type_meta.api_version == SEVERAL_CIDRS_VERSION;
+    if !has_further {
+        check_type(&type_meta.kind, &type_meta.api_version)?;
+    }
     let Envelope { body, .. } = Envelope::decode(bytes).map_err(malformed)?;
 
     // prost skips a field that it does not know, so a bitmap under a damaged tag would read as an empty one.
-    let raw_body = RawFields::decode(bytes).map_err(malformed)?.second.unwrap_or_default();
-    if RawFields::decode(raw_body.as_slice()).map_err(malformed)?.encoded_len() != raw_body.len() {
-        return Err(format!("it has a field that a {KIND} does not"));
+    let raw_body = RawEnvelope::decode(bytes).map_err(malformed)?.body;
+    let known_length = RawBody::decode(raw_body.as_slice()).map_err(malformed)?.encoded_len();
+    if known_length != raw_body.len() || has_further == body.further.is_empty() {
+        return Err(format!("it has a field too many or too few for a {KIND} {}", type_meta.api_version));
     }
 
-    let snapshot = assemble(&body.range.ok_or("it names no range")?, body.data)?;
-    let suspects = body.metadata.annotations.get(SUSPECTS).map(|text| serde_json::from_str(text)).transpose();
-    let suspects = suspects.map_err(|error| format!("its annotation {SUSPECTS} is malformed ({error})"))?;
-    Ok((snapshot, suspects.unwrap_or_default()))
+    let mut record = Record::new(assemble(&body.range.ok_or("it names no range")?, body.data)?);
+    for FurtherCidr { range, data } in body.further {
+        record.ranges.push(assemble(&range, Some(data))?)?;
+    }
+    record.read_annotations(&body.metadata)?;
+    Ok(record)
 }
 
-fn from_json(bytes: &[u8]) -> Result<(Snapshot, Suspects), String> {
+fn from_json(bytes: &[u8]) -> Result<Record, String> {
     let unreadable = |cause: &str| format!("it is not a {KIND} in protobuf or JSON ({cause})");
     let text = document::decode(bytes).map_err(|error| unreadable(error.cause()))?;
     let json: Json = serde_json::from_str(&text).map_err(|error| unreadable(&error.to_string()))?;
     check_type(&json.kind, &json.api_version)?;
     let data = json.data.as_ref().map(|data| BASE64.decode(data)).transpose();
     let data = data.map_err(|error| format!("its data is not base64 ({error})"))?;
-    Ok((assemble(&json.range, data)?, Suspects::new()))
+    assemble(&json.range, data).map(Record::new)
 }
 
 fn check_type(kind: &str, api_version: &str) -> Result<(), String> {

@@ -1,7 +1,10 @@
 //! Why a value or a range was refused.
 
 use super::{Range, Value};
-use crate::{excerpt::excerpt, store};
+use crate::{
+    excerpt::{excerpt, first_few},
+    store,
+};
 
 /// The result of a call to an allocator.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -12,11 +15,13 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[non_exhaustive]
 pub enum Error {
     /// There are fewer free values than were asked for.
-    #[error("the range {range} is full: {wanted} wanted, {free} free")]
+    #[error("the range {range}{} is full: {wanted} wanted, {free} free", with(further))]
     #[non_exhaustive]
     Full {
         /// The range.
         range: Range,
+        /// The CIDRs that Services have added to it.
+        further: Vec<Range>,
         /// How many values the call needed.
         wanted: usize,
         /// How many were free.
@@ -26,13 +31,15 @@ pub enum Error {
     #[error("{0} is already allocated")]
     AlreadyAllocated(Value),
     /// The range does not have the value.
-    #[error("{value} is not in the range {range}{}", range.describe_bounds())]
+    #[error("{value} is not in the range {range}{}{}", range.describe_bounds(), with(further))]
     #[non_exhaustive]
     NotInRange {
         /// The value that was asked for.
         value: Value,
         /// The range.
         range: Range,
+        /// The CIDRs that Services have added to it.
+        further: Vec<Range>,
     },
     /// The snapshot, given or stored, is of another range.
     #[error("the range is {found}, not {expected}")]
@@ -69,6 +76,28 @@ pub enum Error {
     /// The store failed.
     #[error(transparent)]
     Store(#[from] store::Error),
+    /// A resize would leave out values that have holders.
+    #[error("the range {range} has allocated values that would be left out: {}", first_few(values.iter()))]
+    #[non_exhaustive]
+    InUse {
+        /// The range, as it still is.
+        range: Range,
+        /// Those values, rising.
+        values: Vec<Value>,
+    },
+    /// A resize asks for what the range can never be, such as ports in place of IPs.
+    #[error("the range {range} cannot be changed: {cause}")]
+    #[non_exhaustive]
+    InvalidResize {
+        /// The range, as it still is.
+        range: Range,
+        /// Why not.
+        cause: String,
+    },
+}
+
+fn with(further: &[Range]) -> String {
+    if further.is_empty() { String::new() } else { format!(" (with {})", first_few(further.iter())) }
 }
 
 impl Error {

@@ -22,21 +22,26 @@ mod batch;
 mod bitmap;
 mod codec;
 mod error;
+mod holding;
 mod name;
 mod operation;
 mod record;
 mod repair;
+mod set;
 mod snapshot;
 mod spec;
 mod stored;
 mod value;
 
+#[cfg(feature = "cluster")]
+pub(crate) use self::set::Resize;
 pub use self::{
     allocator::Allocator,
     error::{Error, ParseError, Result},
+    holding::Holding,
     name::RangeName,
     operation::Operation,
-    repair::{Holding, RepairReport},
+    repair::RepairReport,
     snapshot::Snapshot,
     spec::Range,
     stored::StoredAllocator,

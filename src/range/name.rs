@@ -26,12 +26,20 @@ impl RangeName {
     }
 
     /// Every named range in `store`, in order. A damaged one has its own error, and does not hide the others.
+    ///
+    /// If Services have added CIDRs to a range, its name comes once for each.
     pub async fn list(store: &dyn Store) -> Result<Vec<(Self, Result<Snapshot>)>> {
-        let named = store.list(PREFIX).await?.into_iter().filter_map(|entry| {
-            let name = entry.key.strip_prefix(PREFIX)?.parse().ok()?;
-            Some((name, Record::from_entry(&entry).map(|record| record.snapshot)))
-        });
-        Ok(named.collect())
+        let mut named = Vec::new();
+        for entry in store.list(PREFIX).await? {
+            let Some(Ok(name)) = entry.key.strip_prefix(PREFIX).map(Self::from_str) else { continue };
+            match Record::from_entry(&entry).map(|record| record.ranges.into_snapshots()) {
+                Ok(snapshots) => {
+                    named.extend(snapshots.into_iter().map(|snapshot| (name.clone(), Ok(snapshot))))
+                }
+                Err(error) => named.push((name, Err(error))),
+            }
+        }
+        Ok(named)
     }
 }
 

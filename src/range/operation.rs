@@ -60,12 +60,12 @@ impl Operation {
 
     /// Queues values to be freed by the commit. Call it while their owner still holds them.
     ///
-    /// It reads the range and withdraws any suspicion that repair has of them. Otherwise repair could free one
+    /// It reads the range and withdraws repair's note that one has no owner. Otherwise repair could free it
     /// between the owner's write and the commit, and the commit would then free it under its next holder.
+    /// A value that is not allocated, or that repair found with several owners, is not queued.
     pub async fn release(&mut self, values: impl IntoIterator<Item: Into<Value>>) -> Result<()> {
-        let values: Vec<Value> = values.into_iter().map(Into::into).collect();
-        self.allocator.writer.submit(Change::Vouch(values.clone())).await?;
-        self.to_release.extend(values);
+        let change = Change::PrepareRelease(values.into_iter().map(Into::into).collect());
+        self.to_release.extend(self.allocator.writer.submit(change).await?.releasable);
         Ok(())
     }
 

@@ -1,18 +1,27 @@
 //! What is stored for a range, and the changes that can be made to it. There is no I/O here.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use super::{
-    Error, Result, Snapshot, Value,
-    codec::{self, Suspects},
+    Error, Holding, Range, Result, Snapshot, Value,
+    set::{RangeSet, Resize},
 };
-use crate::store::Entry;
 
-/// Keeps the stored value far below a store's limit. Further leaks wait for a later repair.
-const MAX_SUSPECTS: usize = 10_000;
+/// Keeps the stored value below a store's limit. Further leaks and duplicates wait for a later repair.
+const MAX_NOTES: usize = 10_000;
+const MAX_EARLIER_RANGES: usize = 100;
 
+/// Repair's notes are stored with the bitmap, so that the write that frees a value clears its notes too, and a
+/// later holder never inherits one.
 #[derive(Clone)]
 pub(super) struct Record {
-    pub snapshot: Snapshot,
-    pub suspects: Suspects,
+    pub ranges: RangeSet,
+    /// Values that repair found without an owner, each with the time of that, in Unix milliseconds.
+    pub unowned_since: BTreeMap<Value, i64>,
+    /// Values that repair found with several owners. A release leaves them allocated.
+    pub shared: BTreeSet<Value>,
+    /// What the first range was before each resize, oldest first. It tells a resize from a wrong setting.
+    pub earlier: Vec<Range>,
 }
 
 /// One caller's request. It is applied afresh each time that the write loses a race.
@@ -20,19 +29,23 @@ pub(super) enum Change {
     Take(Vec<Option<Value>>),
     TakeMany(usize),
     Release(Vec<Value>),
-    /// The values have an owner now, whatever repair thought before.
-    Vouch(Vec<Value>),
-    Repair(Mending),
+    /// The values have an owner now, whatever repair noted before, and that owner is about to let them go.
+    PrepareRelease(Vec<Value>),
+    Repair(Corrections),
+    /// With the owners that the caller knows of, who may hold values that the bitmap lacks.
+    Resize(Resize, Vec<Holding>),
 }
 
-/// What a repair decided, by offset, from an earlier state than the one that it is applied to.
+/// What a repair decided, from an earlier state than the one that it is applied to.
 #[derive(Default)]
-pub(super) struct Mending {
-    pub missing: Vec<usize>,
-    pub cleared: Vec<usize>,
-    pub unowned: Vec<usize>,
-    /// Past their grace, each with the suspicion that it must still be under, if any is needed.
-    pub leaked: Vec<(usize, Option<i64>)>,
+pub(super) struct Corrections {
+    pub missing: Vec<Value>,
+    pub owned_again: Vec<Value>,
+    pub unowned: Vec<Value>,
+    /// Past their grace, each with the note that it must still have, if any is needed.
+    pub leaked: Vec<(Value, Option<i64>)>,
+    pub shared: Vec<Value>,
+    pub no_longer_shared: Vec<Value>,
 }
 
 /// What a change did.
@@ -41,80 +54,123 @@ pub(super) struct Applied {
     pub taken: Vec<Value>,
     pub freed: Vec<Value>,
     pub waiting: Vec<Value>,
-    suspects_changed: bool,
+    /// Of the values that were prepared for release, those that are allocated and not shared.
+    pub releasable: Vec<Value>,
+    pub is_resized: bool,
+    notes_changed: bool,
 }
 
 impl Applied {
     pub(super) fn needs_write(&self) -> bool {
-        !self.taken.is_empty() || !self.freed.is_empty() || self.suspects_changed
+        !self.taken.is_empty() || !self.freed.is_empty() || self.is_resized || self.notes_changed
     }
 }
 
 impl Record {
-    pub(super) fn new(snapshot: Snapshot, mut suspects: Suspects) -> Self {
-        suspects.retain(|offset, _| *offset < snapshot.range.size() && snapshot.bitmap.is_taken(*offset));
-        Self { snapshot, suspects }
+    pub(super) fn new(snapshot: Snapshot) -> Self {
+        let ranges = RangeSet::new(snapshot);
+        Self { ranges, unowned_since: BTreeMap::new(), shared: BTreeSet::new(), earlier: Vec::new() }
     }
 
-    pub(super) fn from_entry(entry: &Entry) -> Result<Self> {
-        let (snapshot, suspects) =
-            codec::decode(&entry.value).map_err(|cause| Error::damaged(Some(&entry.key), cause))?;
-        Ok(Self::new(snapshot, suspects))
+    /// The first range.
+    pub(super) fn range(&self) -> Range {
+        self.ranges.first().range
     }
 
-    pub(super) fn to_bytes(&self) -> Vec<u8> {
-        codec::to_protobuf(&self.snapshot, &self.suspects)
+    pub(super) fn is_or_was(&self, range: Range) -> bool {
+        self.range() == range || self.earlier.contains(&range)
     }
 
     /// A refused change leaves the record as it was.
     pub(super) fn apply(&mut self, change: &Change) -> Result<Applied> {
         let mut applied = Applied::default();
         match change {
-            Change::Take(wanted) => applied.taken = self.snapshot.take_each(wanted, &mut rand::rng())?,
-            Change::TakeMany(count) => applied.taken = self.snapshot.take_many(*count, &mut rand::rng())?,
+            Change::Take(wanted) => applied.taken = self.ranges.take_each(wanted, &mut rand::rng())?,
+            Change::TakeMany(count) => applied.taken = self.ranges.take_many(*count, &mut rand::rng())?,
             Change::Release(values) => {
-                self.acquit(values);
-                applied.freed =
-                    values.iter().copied().filter(|value| self.snapshot.release(*value)).collect();
+                applied.freed = values.to_vec();
+                applied.freed.retain(|value| !self.shared.contains(value) && self.free(*value));
             }
-            Change::Vouch(values) => applied.suspects_changed = self.acquit(values),
-            Change::Repair(mending) => self.mend(mending, &mut applied),
+            Change::PrepareRelease(values) => {
+                applied.notes_changed = self.forget_unowned(values);
+                applied.releasable = values.to_vec();
+                applied.releasable.retain(|value| self.ranges.has(*value) && !self.shared.contains(value));
+            }
+            Change::Repair(corrections) => applied = self.correct(corrections),
+            Change::Resize(resize, holdings) => applied.is_resized = self.resize(*resize, holdings)?,
         }
         Ok(applied)
     }
 
-    /// Returns whether any was a suspect.
-    fn acquit(&mut self, values: &[Value]) -> bool {
-        let before = self.suspects.len();
-        for offset in values.iter().filter_map(|value| self.snapshot.range.offset_of(*value)) {
-            self.suspects.remove(&offset);
-        }
-        self.suspects.len() < before
+    /// Returns whether the value was allocated.
+    fn free(&mut self, value: Value) -> bool {
+        self.unowned_since.remove(&value);
+        self.shared.remove(&value);
+        self.ranges.release(value)
     }
 
-    fn mend(&mut self, mending: &Mending, applied: &mut Applied) {
-        let (Snapshot { range, bitmap, .. }, suspects) = (&mut self.snapshot, &mut self.suspects);
-        for &offset in &mending.missing {
-            if bitmap.take(offset) {
-                applied.taken.push(range.value_at(offset));
-            }
+    /// Returns whether any had a note.
+    fn forget_unowned(&mut self, values: &[Value]) -> bool {
+        values.iter().filter_map(|value| self.unowned_since.remove(value)).count() > 0
+    }
+
+    /// Returns whether the note is new.
+    fn note_shared(&mut self, value: Value) -> bool {
+        self.ranges.has(value) && self.shared.len() < MAX_NOTES && self.shared.insert(value)
+    }
+
+    pub(super) fn correct(&mut self, corrections: &Corrections) -> Applied {
+        let taken = corrections.missing.iter().copied().filter(|value| self.ranges.take(*value)).collect();
+        let notes_changed = self.forget_unowned(&corrections.owned_again);
+        let mut applied = Applied { taken, notes_changed, ..Applied::default() };
+        for value in &corrections.no_longer_shared {
+            applied.notes_changed |= self.shared.remove(value);
         }
-        for offset in &mending.cleared {
-            applied.suspects_changed |= suspects.remove(offset).is_some();
+        for &value in &corrections.shared {
+            applied.notes_changed |= self.note_shared(value);
         }
-        for &(offset, since) in &mending.leaked {
-            if suspects.get(&offset).copied() == since && bitmap.release(offset) {
-                suspects.remove(&offset);
-                applied.freed.push(range.value_at(offset));
+        for &(value, since) in &corrections.leaked {
+            if self.unowned_since.get(&value).copied() == since && self.free(value) {
+                applied.freed.push(value);
             }
         }
         let now = jiff::Timestamp::now().as_millisecond();
-        for &offset in mending.unowned.iter().filter(|offset| bitmap.is_taken(**offset)) {
-            if suspects.len() < MAX_SUSPECTS && !suspects.contains_key(&offset) {
-                suspects.insert(offset, now);
-                applied.suspects_changed = true;
+        for &value in corrections.unowned.iter().filter(|value| self.ranges.has(**value)) {
+            if self.unowned_since.len() < MAX_NOTES && !self.unowned_since.contains_key(&value) {
+                self.unowned_since.insert(value, now);
+                applied.notes_changed = true;
             }
-            applied.waiting.push(range.value_at(offset));
+            applied.waiting.push(value);
         }
+        applied
+    }
+
+    /// Returns whether anything changed.
+    fn resize(&mut self, resize: Resize, holdings: &[Holding]) -> Result<bool> {
+        let Some(mut resized) = self.ranges.resized(resize)? else { return Ok(false) };
+        let (inside, strays): (Vec<_>, Vec<_>) =
+            holdings.iter().partition(|held| self.ranges.contains(held.value));
+        let in_use = self.ranges.values().chain(inside.iter().map(|held| held.value));
+        let left_out: BTreeSet<_> = in_use.filter(|value| !resized.contains(*value)).collect();
+        if !left_out.is_empty() {
+            return Err(Error::InUse { range: self.range(), values: left_out.into_iter().collect() });
+        }
+        // A value that was held outside the old ranges must not come into the new ones as free.
+        for value in self.ranges.values().chain(strays.iter().map(|held| held.value)) {
+            resized.take(value);
+        }
+        let before = self.range();
+        self.ranges = resized;
+        for held in strays.iter().filter(|held| held.owners.len() > 1) {
+            self.note_shared(held.value);
+        }
+        if self.range() != before && !self.earlier.contains(&before) {
+            // The oldest stays, since programs' settings are likely to name it.
+            if self.earlier.len() >= MAX_EARLIER_RANGES {
+                self.earlier.remove(1);
+            }
+            self.earlier.push(before);
+        }
+        Ok(true)
     }
 }

@@ -1,27 +1,13 @@
 //! Brings a stored range into line with what its owners really hold.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    time::Duration,
-};
+use std::{collections::BTreeSet, time::Duration};
 
 use serde::Serialize;
 
 use super::{
-    Error, Result, Snapshot, StoredAllocator, Value,
-    codec::Suspects,
-    record::{Change, Mending, Record},
+    Error, Holding, Result, StoredAllocator, Value,
+    record::{Change, Corrections, Record},
 };
-
-/// A value, and who holds it.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
-pub struct Holding {
-    /// The value.
-    pub value: Value,
-    /// Its owners, as they were named to the repair.
-    pub owners: Vec<String>,
-}
 
 /// What a repair found and did.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
@@ -33,7 +19,8 @@ pub struct RepairReport {
     pub freed: Vec<Value>,
     /// Values that have no owner but are still in their grace period.
     pub waiting: Vec<Value>,
-    /// Values with several owners. Only changing the owners mends this.
+    /// Values with several owners. Only changing the owners mends this, and no release frees one until a later
+    /// repair has seen that.
     pub duplicates: Vec<Holding>,
     /// Values that are held but are outside the range. Only changing the owners mends this.
     pub strays: Vec<Holding>,
@@ -59,88 +46,99 @@ impl StoredAllocator {
         E: From<Error>,
         F: Future<Output = Result<Vec<(Value, String)>, E>>,
     {
-        let mut survey = self.survey(grace, &mut list_owners).await?;
-        if !survey.is_stored {
-            let mut snapshot = Snapshot::new(self.range());
-            for &offset in &survey.mending.missing {
-                snapshot.bitmap.take(offset);
-            }
-            if self.initialize_with(&snapshot).await? {
-                return Ok(RepairReport { restored: snapshot.values().collect(), ..survey.report });
+        let mut found = self.compare(grace, &mut list_owners).await?;
+        if !found.is_stored {
+            let mut record = self.writer.empty_record();
+            let restored = record.correct(&found.corrections).taken;
+            if self.initialize_with(record).await? {
+                return Ok(RepairReport { restored, ..found.report });
             }
         }
-        if !survey.mending.missing.is_empty() {
+        if !found.corrections.missing.is_empty() {
             // A value that was allocated between the two reads looks missing, but not twice in a row.
-            let first: BTreeSet<usize> = survey.mending.missing.into_iter().collect();
-            survey = self.survey(grace, &mut list_owners).await?;
-            survey.mending.missing.retain(|offset| first.contains(offset));
+            let first: BTreeSet<Value> = found.corrections.missing.into_iter().collect();
+            found = self.compare(grace, &mut list_owners).await?;
+            found.corrections.missing.retain(|value| first.contains(value));
         }
-        let applied = self.writer.submit(Change::Repair(survey.mending)).await?;
+        let applied = self.writer.submit(Change::Repair(found.corrections)).await?;
         Ok(RepairReport {
             restored: applied.taken,
             freed: applied.freed,
             waiting: applied.waiting,
-            ..survey.report
+            ..found.report
         })
     }
 
+    /// The part of a repair that notes which values have several owners.
+    #[cfg(feature = "cluster")]
+    pub(crate) async fn note_shared(&self, shared: Vec<Value>, no_longer_shared: Vec<Value>) -> Result<()> {
+        if shared.is_empty() && no_longer_shared.is_empty() {
+            return Ok(());
+        }
+        let corrections =
+            Corrections { missing: shared.clone(), shared, no_longer_shared, ..Corrections::default() };
+        self.writer.submit(Change::Repair(corrections)).await.map(drop)
+    }
+
     /// Reads the range before the owners, so that a value allocated in between is not taken for a leak.
-    async fn survey<E, F>(&self, grace: Duration, list_owners: &mut impl FnMut() -> F) -> Result<Survey, E>
+    async fn compare<E, F>(
+        &self,
+        grace: Duration,
+        list_owners: &mut impl FnMut() -> F,
+    ) -> Result<Comparison, E>
     where
         E: From<Error>,
         F: Future<Output = Result<Vec<(Value, String)>, E>>,
     {
         let (record, is_stored) = match self.writer.load().await {
-            Err(Error::NotInitialized { .. }) => {
-                (Record::new(Snapshot::new(self.range()), Suspects::new()), false)
-            }
+            Err(Error::NotInitialized { .. }) => (self.writer.empty_record(), false),
             loaded => (loaded?.0, true),
         };
         let now = jiff::Timestamp::now().as_millisecond();
-        let (mending, report) = compare(&record, list_owners().await?, now, grace);
-        Ok(Survey { mending, report, is_stored })
+        let (corrections, report) = differences(&record, Holding::group(list_owners().await?), now, grace);
+        Ok(Comparison { corrections, report, is_stored })
     }
 }
 
-struct Survey {
-    mending: Mending,
+struct Comparison {
+    corrections: Corrections,
     report: RepairReport,
     is_stored: bool,
 }
 
-fn compare(
+fn differences(
     record: &Record,
-    held: Vec<(Value, String)>,
+    holdings: Vec<Holding>,
     now_ms: i64,
     grace: Duration,
-) -> (Mending, RepairReport) {
-    let Snapshot { range, bitmap, .. } = &record.snapshot;
-    let mut owners = BTreeMap::<Value, BTreeSet<String>>::new();
-    for (value, owner) in held {
-        owners.entry(value).or_default().insert(owner);
-    }
-
-    let (mut mending, mut report) = (Mending::default(), RepairReport::default());
-    for (&value, owners) in &owners {
-        let holding = || Holding { value, owners: owners.iter().cloned().collect() };
-        if owners.len() > 1 {
-            report.duplicates.push(holding());
+) -> (Corrections, RepairReport) {
+    let (mut corrections, mut report) = (Corrections::default(), RepairReport::default());
+    let (mut owned, mut shared) = (BTreeSet::new(), BTreeSet::new());
+    for holding in holdings {
+        let value = holding.value;
+        owned.insert(value);
+        if holding.owners.len() > 1 {
+            shared.insert(value);
+            report.duplicates.push(holding.clone());
         }
-        match range.offset_of(value) {
-            None => report.strays.push(holding()),
-            Some(offset) if !bitmap.is_taken(offset) => mending.missing.push(offset),
-            Some(offset) if record.suspects.contains_key(&offset) => mending.cleared.push(offset),
-            Some(_) => {}
+        if !record.ranges.contains(value) {
+            report.strays.push(holding);
+        } else if !record.ranges.has(value) {
+            corrections.missing.push(value);
+        } else if record.unowned_since.contains_key(&value) {
+            corrections.owned_again.push(value);
         }
     }
-    for offset in bitmap.taken().filter(|offset| !owners.contains_key(&range.value_at(*offset))) {
-        let since = record.suspects.get(&offset).copied();
+    corrections.no_longer_shared = record.shared.difference(&shared).copied().collect();
+    corrections.shared = shared.into_iter().collect();
+    for value in record.ranges.values().filter(|value| !owned.contains(value)) {
+        let since = record.unowned_since.get(&value).copied();
         let waited_ms = since.map_or(0, |since| now_ms.saturating_sub(since).max(0));
         if Duration::from_millis(waited_ms.unsigned_abs()) >= grace {
-            mending.leaked.push((offset, since));
+            corrections.leaked.push((value, since));
         } else {
-            mending.unowned.push(offset);
+            corrections.unowned.push(value);
         }
     }
-    (mending, report)
+    (corrections, report)
 }

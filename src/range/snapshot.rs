@@ -4,7 +4,7 @@ use std::fmt;
 
 use rand::{Rng, RngExt};
 
-use super::{Error, Range, Result, Value, bitmap::Bitmap, codec};
+use super::{Error, Range, Result, Value, bitmap::Bitmap};
 
 /// Which values of a range were allocated at one instant. It is stored as Kubernetes' `RangeAllocation`.
 ///
@@ -30,21 +30,6 @@ impl Snapshot {
     /// The range with nothing allocated.
     pub fn new(range: Range) -> Self {
         Self { range, bitmap: Bitmap::new(range.size()), omits_empty_data: false }
-    }
-
-    /// Reads a `RangeAllocation` in protobuf or JSON. Anything else is [`Error::Damaged`].
-    pub fn decode(bytes: &[u8]) -> Result<Self> {
-        codec::decode(bytes).map(|(snapshot, _)| snapshot).map_err(|cause| Error::damaged(None, cause))
-    }
-
-    /// The bytes that kube-apiserver would store.
-    pub fn to_protobuf(&self) -> Vec<u8> {
-        codec::to_protobuf(self, &Default::default())
-    }
-
-    /// The text that kube-apiserver would store if it were set to JSON.
-    pub fn to_json(&self) -> String {
-        codec::to_json(self)
     }
 
     /// The range.
@@ -81,17 +66,13 @@ impl Snapshot {
     }
 
     fn full(&self, wanted: usize) -> Error {
-        Error::Full { range: self.range, wanted, free: self.free() }
-    }
-
-    fn offset_if_free(&self, value: Value) -> Result<usize> {
-        let offset = self.range.offset_of(value).ok_or(Error::NotInRange { value, range: self.range })?;
-        if self.bitmap.is_taken(offset) { Err(Error::AlreadyAllocated(value)) } else { Ok(offset) }
+        Error::Full { range: self.range, further: Vec::new(), wanted, free: self.free() }
     }
 
     pub(super) fn take(&mut self, value: Value) -> Result<()> {
-        self.bitmap.take(self.offset_if_free(value)?);
-        Ok(())
+        let outside = || Error::NotInRange { value, range: self.range, further: Vec::new() };
+        let offset = self.range.offset_of(value).ok_or_else(outside)?;
+        if self.bitmap.take(offset) { Ok(()) } else { Err(Error::AlreadyAllocated(value)) }
     }
 
     /// Scans upward from a random start, wrapping: first above the static band, then inside it.
@@ -105,7 +86,7 @@ impl Snapshot {
         Some(offset)
     }
 
-    fn take_next(&mut self, rng: &mut impl Rng) -> Result<Value> {
+    pub(super) fn take_next(&mut self, rng: &mut impl Rng) -> Result<Value> {
         self.take_next_offset(rng).map(|offset| self.range.value_at(offset)).ok_or_else(|| self.full(1))
     }
 
@@ -119,26 +100,6 @@ impl Snapshot {
             return Err(self.full(count));
         }
         (0..count).map(|_| self.take_next(rng)).collect()
-    }
-
-    /// Takes each named value and picks one for each `None`, or else takes nothing and gives the first refusal.
-    pub(crate) fn take_each(&mut self, wanted: &[Option<Value>], rng: &mut impl Rng) -> Result<Vec<Value>> {
-        let mut named = std::collections::BTreeSet::new();
-        for (earlier, wish) in wanted.iter().enumerate() {
-            if let Some(value) = *wish
-                && !named.insert(self.offset_if_free(value)?)
-            {
-                return Err(Error::AlreadyAllocated(value));
-            }
-            if earlier == self.free() {
-                return Err(self.full(wanted.len()));
-            }
-        }
-        // The named ones first, so that no pick lands on one.
-        for offset in named {
-            self.bitmap.take(offset);
-        }
-        wanted.iter().map(|wish| wish.map_or_else(|| self.take_next(rng), Ok)).collect()
     }
 
     /// Returns whether the value was allocated.

@@ -84,6 +84,23 @@ impl Range {
         self.band
     }
 
+    /// What it hands out, in words.
+    pub(super) fn kind(&self) -> &'static str {
+        match self.base {
+            Base::Cidr(IpNet::V4(_)) => "IPv4 addresses",
+            Base::Cidr(IpNet::V6(_)) => "IPv6 addresses",
+            Base::LowestPort(_) => "ports",
+        }
+    }
+
+    /// CIDRs are compared whole, with the addresses that are never handed out.
+    pub(super) fn overlaps(&self, other: Self) -> bool {
+        match self.cidr().zip(other.cidr()) {
+            Some((own, other)) => own.contains(&other) || other.contains(&own),
+            None => self.first() <= other.last() && other.first() <= self.last(),
+        }
+    }
+
     #[inline]
     pub(super) fn offset_of(&self, value: Value) -> Option<usize> {
         let offset = match (self.base, value) {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-const PATIENCE: Duration = Duration::from_secs(60);
+const RETRY_DEADLINE: Duration = Duration::from_secs(60);
 const LONGEST_PAUSE_MS: u64 = 64;
 
 #[derive(Default)]
@@ -21,7 +21,7 @@ impl Contention {
             self.first_loss = Some(Instant::now());
             return true;
         };
-        if first_loss.elapsed() >= PATIENCE {
+        if first_loss.elapsed() >= RETRY_DEADLINE {
             return false;
         }
         self.pause_ms = (2 * self.pause_ms).clamp(2, LONGEST_PAUSE_MS);

@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use crate::cause::Cause;
+
 /// The result of a call to a store.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -28,12 +30,19 @@ pub enum ErrorKind {
 pub struct Error {
     kind: ErrorKind,
     message: String,
+    cause: Cause,
 }
 
 impl Error {
     /// An error of the given kind.
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into() }
+        Self { kind, message: message.into(), cause: Cause::default() }
+    }
+
+    /// The same error, with `cause` as its [`source`](std::error::Error::source).
+    #[must_use]
+    pub fn caused_by(self, cause: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
+        Self { cause: Cause::new(cause), ..self }
     }
 
     pub(crate) fn conflict(key: &str) -> Self {
@@ -56,8 +65,11 @@ impl Error {
     }
 
     /// The same failure, for a caller who had no part in the write.
-    pub(crate) fn for_bystander(&self) -> Self {
-        Self::new(if self.is_outcome_unknown() { ErrorKind::Unavailable } else { self.kind }, &self.message)
+    pub(crate) fn as_not_written(&self) -> Self {
+        Self {
+            kind: if self.is_outcome_unknown() { ErrorKind::Unavailable } else { self.kind },
+            ..self.clone()
+        }
     }
 }
 
@@ -71,4 +83,8 @@ impl fmt::Display for Error {
     }
 }
 
-impl std::error::Error for Error {}
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        self.cause.as_source()
+    }
+}

@@ -10,11 +10,21 @@ use tokio::time::{sleep, timeout};
 
 use crate::{
     plane::*,
-    support::{Fault, LATENCY},
+    support::{Fault, LATENCY, range},
 };
 
-const ACTIONS: [&str; 8] =
-    ["create", "refused create", "grow", "move port", "shrink", "delete", "finalize", "master"];
+const ACTIONS: [&str; 10] = [
+    "create",
+    "refused create",
+    "grow",
+    "move port",
+    "shrink",
+    "delete",
+    "finalize",
+    "master",
+    "resize",
+    "add CIDR",
+];
 
 async fn act(plane: &Plane, action: &str) -> Result<()> {
     let written = match action {
@@ -26,6 +36,8 @@ async fn act(plane: &Plane, action: &str) -> Result<()> {
         "delete" => plane.delete(&name("big")).await,
         "finalize" => plane.update(greedy("leaving")).await,
         "master" => return MasterService::new("fd00::1".parse().unwrap()).ensure(plane).await.map(drop),
+        "resize" => return plane.resize(range("29998-30011")).await.map(drop),
+        "add CIDR" => return plane.add_cidr(range("10.1.0.0/29")).await.map(drop),
         _ => return plane.repair(Duration::ZERO).await.map(drop),
     };
     written.map(drop)
@@ -124,12 +136,12 @@ async fn a_release_that_fails_is_reported() {
     plane.link.fail_after(2, Fault::Refused);
     let refused = plane.create(at("a", "10.0.0.2")).await.unwrap_err();
     assert_eq!((refused.kind(), json!(refused.leaked())), (ErrorKind::AlreadyExists, json!(["10.0.0.2"])));
-    plane.link.fail_after(3, Fault::Refused);
+    plane.link.fail_after(4, Fault::Refused);
     assert_eq!(json!(plane.delete(&name("a")).await.unwrap().leaked), json!(["10.0.0.1"]));
 }
 
 #[tokio::test(start_paused = true)]
-async fn replicas_that_race_beside_repair_neither_duplicate_nor_leak() {
+async fn replicas_that_race_beside_repair_and_resizes_neither_duplicate_nor_leak() {
     let plane = Plane::new().await;
     let churn = async |seed| {
         let (replica, mut rng, mut accepted) = (plane.peer(), StdRng::seed_from_u64(seed), 0);
@@ -151,6 +163,9 @@ async fn replicas_that_race_beside_repair_neither_duplicate_nor_leak() {
     };
     let repair_for_ever = async {
         loop {
+            // These are refused whenever a Service is in the way.
+            let _ = plane.resize(range(["30000-30009", "29995-30007"][rand::random_range(0..2)])).await;
+            let _ = plane.resize(range(["10.0.0.0/29", "10.0.0.0/27"][rand::random_range(0..2)])).await;
             for (_, report) in plane.repair(Services::DEFAULT_GRACE).await.unwrap() {
                 assert_eq!((report.duplicates, report.freed), (vec![], vec![]));
             }

@@ -108,19 +108,23 @@ pub(crate) struct Etcd {
 
 impl Etcd {
     pub(crate) fn start() -> Self {
-        Self::launch(1, false)
+        Self::with_flags(&[])
+    }
+
+    pub(crate) fn with_flags(flags: &[&str]) -> Self {
+        Self::launch(1, false, flags)
     }
 
     pub(crate) fn with_members(count: usize) -> Self {
-        Self::launch(count, false)
+        Self::launch(count, false, &[])
     }
 
     /// One member that demands a client certificate. See [`Self::file`].
     pub(crate) fn with_tls() -> Self {
-        Self::launch(1, true)
+        Self::launch(1, true, &[])
     }
 
-    fn launch(count: usize, tls: bool) -> Self {
+    fn launch(count: usize, tls: bool, flags: &[&str]) -> Self {
         let mut etcd = Self { members: Vec::new(), tls, folder: tempfile::tempdir().unwrap() };
         if tls {
             make_certificates(etcd.folder.path());
@@ -148,6 +152,7 @@ impl Etcd {
                 command.args(["--cert-file=server.crt", "--key-file=server.key"]);
                 command.args(["--trusted-ca-file=ca.crt", "--client-cert-auth"]);
             }
+            command.args(flags);
             etcd.members.push(Process::start(command, port, etcd.folder.path()));
         }
         (0..count).for_each(|member| etcd.wait_for(member));

@@ -15,6 +15,7 @@ mod loopback;
 mod prune;
 mod range;
 mod range_etcd;
+mod range_resize;
 mod readme;
 mod repository;
 mod service;

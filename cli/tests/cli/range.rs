@@ -80,24 +80,38 @@ pub(crate) fn processes_drain_a_range_without_a_duplicate(store: &str) {
     assert_sound(&taken, on(store, "range list drained").ok());
 }
 
+/// Runs commands, and kills about half of them around the time of their write.
+#[derive(Default)]
+pub(crate) struct Killer {
+    pub killed: i32,
+    pub finished: i32,
+}
+
+impl Killer {
+    /// Returns what the command printed.
+    pub(crate) fn run(&mut self, store: &str, arguments: &str) -> String {
+        // The wait follows the machine's speed.
+        let wait = Duration::from_millis(20).mul_f64(1.2_f64.powi(self.killed - self.finished));
+        let mut command = command_on(store, arguments);
+        let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        let deadline = Instant::now() + wait.mul_f64(rand::random_range(0.5..1.5));
+        while Instant::now() < deadline && child.try_wait().unwrap().is_none() {
+            thread::sleep(Duration::from_micros(200));
+        }
+        child.kill().unwrap();
+        let output = child.wait_with_output().unwrap();
+        assert_eq!(String::from_utf8_lossy(&output.stderr), "");
+        *(if output.stdout.is_empty() { &mut self.killed } else { &mut self.finished }) += 1;
+        String::from_utf8(output.stdout).unwrap()
+    }
+}
+
 pub(crate) fn processes_killed_at_random_lose_and_repeat_nothing(store: &str) {
     on(store, "range init killed 1000-1999").ok();
     let taken = from_workers(4, || {
-        let (mut taken, mut killed, mut patience) = (Vec::new(), 0, Duration::from_millis(20));
-        while taken.len() < 20 || killed < 20 {
-            let mut command = command_on(store, "range allocate killed");
-            let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
-            let deadline = Instant::now() + patience.mul_f64(rand::random_range(0.5..1.5));
-            while Instant::now() < deadline && child.try_wait().unwrap().is_none() {
-                thread::sleep(Duration::from_micros(200));
-            }
-            child.kill().unwrap();
-            let output = child.wait_with_output().unwrap();
-            assert_eq!(String::from_utf8_lossy(&output.stderr), "");
-            // The wait follows the machine's speed, so that kills land around the write.
-            patience = patience.mul_f64(if output.stdout.is_empty() { 1.2 } else { 1.0 / 1.2 });
-            killed += usize::from(output.stdout.is_empty());
-            taken.extend(String::from_utf8(output.stdout).unwrap().lines().map(String::from));
+        let (mut killer, mut taken) = (Killer::default(), Vec::new());
+        while killer.finished < 20 || killer.killed < 20 {
+            taken.extend(killer.run(store, "range allocate killed").lines().map(String::from));
         }
         taken
     });
@@ -216,4 +230,44 @@ async fn a_damaged_range_is_reported_and_kept_and_hides_no_other() {
     }
     assert!(on(&path, "range status").stdout.contains("good"));
     assert_eq!(store.get("/lbaddr/ranges/bad").await.unwrap().unwrap().version, version);
+}
+
+/// Root may write any file, so there the two users are others. Elsewhere one user plays both, by the file's mode.
+#[cfg(unix)]
+#[test]
+fn a_user_who_may_only_read_the_file_does_not_lock_its_owner_out() {
+    use std::os::unix::{fs::PermissionsExt, process::CommandExt};
+    const OWNER: u32 = 61_001;
+    const READER: u32 = 61_002;
+
+    let folder = tempfile::Builder::new().prefix("a b?#%41").tempdir().unwrap();
+    let (binary, store) = (folder.path().join("lbaddr"), folder.path().join("store.db"));
+    let set_mode =
+        |path: &std::path::Path, mode| fs::set_permissions(path, fs::Permissions::from_mode(mode)).unwrap();
+    set_mode(folder.path(), 0o777);
+    run(Command::new("cp").arg(crate::support::LBADDR).arg(&binary)).ok();
+    let is_root = rustix::process::geteuid().is_root();
+    let by = |user, arguments: &str| {
+        let mut command = Command::new(&binary);
+        command.env_clear().args(arguments.split(' ')).arg("--store").arg(&store);
+        if is_root {
+            command.uid(user).gid(user);
+        } else if store.exists() {
+            set_mode(&store, if user == OWNER { 0o644 } else { 0o444 });
+        }
+        run(&mut command)
+    };
+
+    by(OWNER, "range init a 1-9").ok();
+    by(OWNER, "range allocate a 1").ok();
+    assert_eq!(by(READER, "range list a").ok(), "1");
+    by(READER, "range allocate a 2").fails(1, &["this user may not write the file"]);
+    assert_eq!(fs::read_dir(&folder).unwrap().count(), 2);
+    by(OWNER, "range allocate a 2").ok();
+
+    // While another process has the file open, the latest write is only in the log.
+    let _open = tokio::runtime::Runtime::new().unwrap().block_on(SqliteStore::open(&store)).unwrap();
+    by(OWNER, "range allocate a 3").ok();
+    assert_eq!(by(READER, "range list a").ok(), "1\n2\n3");
+    by(OWNER, "range allocate a 4").ok();
 }

@@ -161,3 +161,25 @@ async fn we_and_kube_apiserver_honour_each_others_node_ports() {
     allocator.release(30081).await.unwrap();
     create("late", 30081).unwrap();
 }
+
+#[tokio::test]
+#[ignore = "needs etcd; run scripts/interop"]
+async fn an_etcd_that_is_out_of_space_says_so_and_its_advice_works() {
+    let etcd = Etcd::with_flags(&["--quota-backend-bytes=4000000"]);
+    on(&etcd.store(), "range init a 1-9").ok();
+    let (store, mut version) = (etcd.connect(), None);
+    let error = loop {
+        match store.put("/ballast", &[7; 200_000], version, None).await {
+            Ok(written) => version = Some(written),
+            Err(error) => break error,
+        }
+    };
+    assert!(std::error::Error::source(&error).unwrap().to_string().contains("database space exceeded"));
+    on(&etcd.store(), "range allocate a").fails(1, &["out of space", "etcdctl compaction", "alarm disarm"]);
+    on(&etcd.store(), "range list a").ok();
+
+    for advice in [&["compaction", &etcd.revision().to_string()][..], &["defrag"], &["alarm", "disarm"]] {
+        capture(etcd.etcdctl(0).args(advice)).unwrap();
+    }
+    on(&etcd.store(), "range allocate a").ok();
+}

@@ -113,19 +113,19 @@ impl EndpointsApi for Client {
         api(self, name)?
             .get_opt(name.name())
             .await
-            .map_err(|error| explain(name, &error, ErrorKind::Unavailable))
+            .map_err(|error| explain(name, error, ErrorKind::Unavailable))
     }
 
     async fn create_endpoints(&self, endpoints: Endpoints) -> Result<()> {
         let name = ObjectName::of(&endpoints.metadata);
         let created = api(self, &name)?.create(&PostParams::default(), &endpoints).await;
-        created.map(drop).map_err(|error| explain(&name, &error, ErrorKind::OutcomeUnknown))
+        created.map(drop).map_err(|error| explain(&name, error, ErrorKind::OutcomeUnknown))
     }
 
     async fn update_endpoints(&self, endpoints: Endpoints) -> Result<()> {
         let name = ObjectName::of(&endpoints.metadata);
         let replaced = api(self, &name)?.replace(name.name(), &PostParams::default(), &endpoints).await;
-        replaced.map(drop).map_err(|error| explain(&name, &error, ErrorKind::OutcomeUnknown))
+        replaced.map(drop).map_err(|error| explain(&name, error, ErrorKind::OutcomeUnknown))
     }
 }
 
@@ -134,8 +134,8 @@ fn api(client: &Client, name: &ObjectName) -> Result<Api<Endpoints>> {
 }
 
 /// `without_verdict` is the kind for a call that the server did not clearly refuse.
-fn explain(name: &ObjectName, error: &kube::Error, without_verdict: ErrorKind) -> Error {
-    let explained = match error {
+fn explain(name: &ObjectName, error: kube::Error, without_verdict: ErrorKind) -> Error {
+    let explained = match &error {
         kube::Error::Api(status) if status.is_invalid() => {
             let causes = status.details.iter().flat_map(|details| &details.causes);
             Error::invalid(causes.map(|cause| FieldError::new(&cause.field, &cause.message)).collect())
@@ -152,5 +152,5 @@ fn explain(name: &ObjectName, error: &kube::Error, without_verdict: ErrorKind) -
         }
         error => Error::new(without_verdict, error),
     };
-    explained.about(format_args!("Endpoints {name}"))
+    explained.caused_by(error).about(format_args!("Endpoints {name}"))
 }

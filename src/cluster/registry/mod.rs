@@ -9,7 +9,7 @@ mod write;
 use std::{fmt, sync::Arc, time::Duration};
 
 use self::call::Call;
-pub(super) use self::reservation::{Holder, Reservation};
+pub(super) use self::reservation::{Reservation, ValueAllocator};
 pub use self::strategy::{HookError, Object, Strategy};
 use super::{Error, ErrorKind, ObjectName, Result, syntax};
 use crate::{
@@ -73,7 +73,7 @@ pub struct Written<T> {
 pub struct Registry<T> {
     store: Arc<dyn Store>,
     strategy: Arc<dyn Strategy<T>>,
-    holder: Option<Arc<dyn Holder<T>>>,
+    allocator: Option<Arc<dyn ValueAllocator<T>>>,
     prefix: String,
     pub(super) is_dry_run: bool,
 }
@@ -91,11 +91,11 @@ impl<T: Object> Registry<T> {
     pub fn new(store: Arc<dyn Store>, strategy: impl Strategy<T>) -> Self {
         let resource = format!("{}.{}", T::plural(&()), T::group(&()));
         let prefix = format!("/lbaddr/objects/{}/", resource.trim_end_matches('.'));
-        Self { store, strategy: Arc::new(strategy), holder: None, prefix, is_dry_run: false }
+        Self { store, strategy: Arc::new(strategy), allocator: None, prefix, is_dry_run: false }
     }
 
-    pub(super) fn with_holder(self, holder: Arc<dyn Holder<T>>) -> Self {
-        Self { holder: Some(holder), ..self }
+    pub(super) fn with_allocator(self, allocator: Arc<dyn ValueAllocator<T>>) -> Self {
+        Self { allocator: Some(allocator), ..self }
     }
 
     /// The same registry, except that writes are only checked and answered. No after-hook runs.
@@ -252,7 +252,8 @@ impl<T: Object> Registry<T> {
     fn decode(&self, Entry { key, value, version, ttl }: Entry) -> Result<Stored<T>> {
         let damaged =
             |cause: &dyn fmt::Display| Error::new(ErrorKind::Damaged, format!("{key} is damaged: {cause}"));
-        let mut object: T = serde_json::from_slice(&value).map_err(|error| damaged(&error))?;
+        let mut object: T =
+            serde_json::from_slice(&value).map_err(|error| damaged(&error).caused_by(error))?;
         if self.key(&ObjectName::of(object.meta())).as_ref() != Ok(&key) {
             return Err(damaged(&"the object in it does not have that name"));
         }

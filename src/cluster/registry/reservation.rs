@@ -9,7 +9,7 @@ use crate::{
 };
 
 #[async_trait]
-pub(in crate::cluster) trait Holder<T>: Send + Sync {
+pub(in crate::cluster) trait ValueAllocator<T>: Send + Sync {
     /// Fails if `object` has `problems` or faults of its own; otherwise gives it the values that it lacks.
     ///
     /// Without a reservation it only finds out whether they could be had.

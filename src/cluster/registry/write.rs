@@ -93,14 +93,14 @@ impl<T: Object> Registry<T> {
             metadata::validate(object.meta(), old.map(T::meta), |name| self.strategy.validate_name(name));
         problems.extend(self.strategy.validate(object));
         problems.extend(old.into_iter().flat_map(|old| self.strategy.validate_update(object, old)));
-        let Some(holder) = &self.holder else { return Problems(problems).into_result() };
+        let Some(allocator) = &self.allocator else { return Problems(problems).into_result() };
         call.step("allocate");
-        holder.admit(object, old, Problems(problems), into).await
+        allocator.admit(object, old, Problems(problems), into).await
     }
 
     async fn give_up(&self, old: &T, successor: Option<&T>, reservation: &mut Reservation) -> Result<()> {
-        match &self.holder {
-            Some(holder) if !self.is_dry_run => holder.give_up(old, successor, reservation).await,
+        match &self.allocator {
+            Some(allocator) if !self.is_dry_run => allocator.give_up(old, successor, reservation).await,
             _ => Ok(()),
         }
     }
@@ -170,6 +170,7 @@ impl<T: Object> Registry<T> {
         };
         hooked.map_err(|error| {
             Error::new(ErrorKind::Hook, format!("it was written, but a hook failed: {error}"))
+                .caused_by(error)
         })?;
         Ok(Some(Written { object: self.decorated(object), effect, leaked: Vec::new() }))
     }

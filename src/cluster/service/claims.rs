@@ -15,12 +15,12 @@ use crate::{
 
 /// Which range a value comes from.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Pool {
+pub(super) enum RangeKind {
     Ips(Family),
     NodePorts,
 }
 
-impl Pool {
+impl RangeKind {
     pub(super) fn of(value: Value) -> Self {
         value.ip().map_or(Self::NodePorts, |ip| Self::Ips(Family::of(ip)))
     }
@@ -45,7 +45,7 @@ impl Place {
 
 /// What one write needs from one range. It is taken all or nothing.
 pub(super) struct Claim {
-    pub pool: Pool,
+    pub kind: RangeKind,
     /// A named value, or `None` for any.
     pub wanted: Vec<Option<Value>>,
     /// For each, where it goes. An error names the first place.
@@ -72,22 +72,22 @@ impl Claim {
     }
 
     /// Values that stand in for the picks, so that the result can be validated before anything is taken.
-    pub(super) fn stand_ins(&self, spec: &ServiceSpec) -> Vec<Value> {
+    pub(super) fn placeholders(&self, spec: &ServiceSpec) -> Vec<Value> {
         let named = spec.held();
         let mut unused_ports = (1..=u16::MAX).map(Value::Port).filter(|port| !named.contains(port));
-        let mut pick = || match self.pool {
-            Pool::Ips(Family::V4) => Ipv4Addr::UNSPECIFIED.into(),
-            Pool::Ips(Family::V6) => Ipv6Addr::UNSPECIFIED.into(),
-            Pool::NodePorts => unused_ports.next().unwrap_or(Value::Port(1)),
+        let mut pick = || match self.kind {
+            RangeKind::Ips(Family::V4) => Ipv4Addr::UNSPECIFIED.into(),
+            RangeKind::Ips(Family::V6) => Ipv6Addr::UNSPECIFIED.into(),
+            RangeKind::NodePorts => unused_ports.next().unwrap_or(Value::Port(1)),
         };
-        self.wanted.iter().map(|wish| wish.unwrap_or_else(&mut pick)).collect()
+        self.wanted.iter().map(|named_value| named_value.unwrap_or_else(&mut pick)).collect()
     }
 
     /// Names the field that a refusal is about.
     pub(super) fn explain(&self, error: range::Error) -> Error {
         let index = match &error {
             range::Error::AlreadyAllocated(value) | range::Error::NotInRange { value, .. } => {
-                self.wanted.iter().position(|wish| *wish == Some(*value))
+                self.wanted.iter().position(|named_value| *named_value == Some(*value))
             }
             range::Error::Full { free, .. } => Some(*free),
             _ => None,
@@ -97,7 +97,7 @@ impl Claim {
             Some(field) => {
                 let mut invalid = Error::invalid_field(field, &error);
                 invalid.names_taken_value = matches!(error, range::Error::AlreadyAllocated(_));
-                invalid
+                invalid.caused_by(error)
             }
             None => Error::from(error).about("not stored, because allocating failed"),
         }
@@ -123,15 +123,15 @@ impl Claims {
             needs.push((spec.health_check_node_port, vec![Place::HealthCheck]));
         }
 
-        let mut ports = Claim { pool: Pool::NodePorts, wanted: Vec::new(), places: Vec::new() };
+        let mut ports = Claim { kind: RangeKind::NodePorts, wanted: Vec::new(), places: Vec::new() };
         let (mut named, mut impossible) = (BTreeSet::new(), None);
         for (number, places) in needs {
-            let wish = number.map(|number| match syntax::port_number(number)? {
+            let named_value = number.map(|number| match syntax::port_number(number)? {
                 port if named.insert(port) => Ok(Value::Port(port)),
                 port => Err(format!("{port} is already used for another port of this Service")),
             });
-            match wish.transpose() {
-                Ok(wish) => ports.wanted.push(wish),
+            match named_value.transpose() {
+                Ok(named_value) => ports.wanted.push(named_value),
                 Err(cause) => {
                     impossible = Some(FieldError::new(places[0].field(), cause));
                     break;
@@ -152,7 +152,7 @@ fn cluster_ips(spec: &ServiceSpec, old: Option<&ServiceSpec>) -> impl Iterator<I
     families.iter().enumerate().skip(already_has).filter_map(|(index, family)| {
         let named = items(&spec.cluster_ips).get(index).and_then(|ip| syntax::ip(ip).ok());
         let (wanted, places) = (vec![named.map(Value::Ip)], vec![vec![Place::ClusterIp(index)]]);
-        Some(Claim { pool: Pool::Ips(Family::parse(family)?), wanted, places })
+        Some(Claim { kind: RangeKind::Ips(Family::parse(family)?), wanted, places })
     })
 }
 

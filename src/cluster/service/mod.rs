@@ -6,6 +6,7 @@ mod claims;
 mod families;
 mod prepare;
 mod ranges;
+mod resize;
 mod spec;
 mod status;
 mod validation;
@@ -17,22 +18,20 @@ use k8s_openapi::api::core::v1::Service;
 pub use self::ranges::ServiceRanges;
 use self::{
     allocators::Allocators,
-    claims::Pool,
     prepare::ServiceStrategy,
-    ranges::if_initialized,
-    spec::{Spec, spec_of},
+    ranges::{if_initialized, mismatch},
     status::StatusStrategy,
 };
 use super::{
     Effect, Error, ErrorKind, ObjectName, Registry, Result, Written, error::if_found, registry::conflict,
 };
 use crate::{
-    range::{RangeName, RepairReport, Value},
+    range::{self, RangeName, RepairReport},
     store::{Contention, Store},
 };
 
 /// A named value may be taken by another apply of the same manifest, which is about to store it or give it back.
-const RIVAL_PAUSES_MS: [u64; 5] = [20, 50, 100, 300, 600];
+const TAKEN_VALUE_RETRY_MS: [u64; 5] = [20, 50, 100, 300, 600];
 
 /// Stores Services and allocates their values, answering as kube-apiserver does.
 ///
@@ -54,7 +53,7 @@ impl Services {
     /// A registry on these ranges. This does not call the store; see [`initialize`](Self::initialize).
     pub fn new(store: Arc<dyn Store>, ranges: ServiceRanges) -> Self {
         let allocators = Arc::new(Allocators::new(&store, ranges));
-        let objects = Registry::new(store.clone(), ServiceStrategy).with_holder(allocators.clone());
+        let objects = Registry::new(store.clone(), ServiceStrategy).with_allocator(allocators.clone());
         Self { statuses: Registry::new(store.clone(), StatusStrategy), store, objects, allocators }
     }
 
@@ -64,12 +63,12 @@ impl Services {
         Ok(Self::new(store, ranges))
     }
 
-    /// The ranges.
+    /// The ranges that it was made or opened with. See also [`stored_ranges`](Self::stored_ranges).
     pub fn ranges(&self) -> &ServiceRanges {
         &self.allocators.ranges
     }
 
-    /// The same registry, except that writes are only checked and answered. It cannot initialize or repair.
+    /// The same registry, except that writes are only checked and answered. It cannot change the ranges.
     #[must_use]
     pub fn dry_run(&self) -> Self {
         Self { objects: self.objects.dry_run(), statuses: self.statuses.dry_run(), ..self.clone() }
@@ -77,14 +76,15 @@ impl Services {
 
     /// Creates whichever ranges are missing, with the values that stored Services hold, and returns whether any was.
     ///
-    /// A second CIDR can be added this way. Any other difference from the stored ranges is refused.
+    /// A second CIDR can be added this way. Any other difference from the stored ranges is refused, unless they
+    /// were [resized](Self::resize) from these.
     pub async fn initialize(&self) -> Result<bool> {
         self.check_ranges_may_be_written().await?;
         let mut created_any = false;
         // The primary range goes last, so that nobody opens a dual-stack store while it has only one family.
-        for (pool, _, allocator) in self.allocators.all.iter().rev() {
+        for (kind, _, allocator) in self.allocators.all.iter().rev() {
             if if_initialized(allocator.refresh().await)?.is_none() {
-                allocator.repair(Duration::MAX, || self.holdings(*pool)).await?;
+                allocator.repair(Duration::MAX, || self.allocators.holdings(*kind)).await?;
                 created_any = true;
             }
         }
@@ -124,23 +124,23 @@ impl Services {
     /// and applying the same manifest again never writes.
     pub async fn apply(&self, manifest: Service) -> Result<Written<Service>> {
         let (name, mut contention) = (ObjectName::of(&manifest.metadata), Contention::default());
-        let mut rival_pauses = RIVAL_PAUSES_MS.iter().filter(|_| !self.objects.is_dry_run);
+        let mut retry_pauses = TAKEN_VALUE_RETRY_MS.iter().filter(|_| !self.objects.is_dry_run);
         loop {
             let stored = if_found(self.get(&name).await)?;
             let request = apply::request(&manifest, stored.as_ref());
             let written = match stored {
                 None => self.create(request).await,
                 Some(stored) if apply::is_outdated(&manifest.metadata, &stored.metadata) => {
-                    let rehearsed = self.dry_run().update(request).await?;
-                    let changes_nothing = rehearsed.effect == Effect::Unchanged;
+                    let dry_run = self.dry_run().update(request).await?;
+                    let changes_nothing = dry_run.effect == Effect::Unchanged;
                     return changes_nothing
-                        .then_some(rehearsed)
+                        .then_some(dry_run)
                         .ok_or_else(|| conflict().about(format!("Service {name}")));
                 }
                 Some(_) => self.update(request).await,
             };
             if written.as_ref().is_err_and(|error| error.names_taken_value)
-                && let Some(longest) = rival_pauses.next()
+                && let Some(longest) = retry_pauses.next()
             {
                 tokio::time::sleep(Duration::from_millis(rand::random_range(longest / 2..=*longest))).await;
             } else if !(written.as_ref().is_err_and(Error::is_lost_race) && contention.try_again().await) {
@@ -160,28 +160,28 @@ impl Services {
     pub async fn repair(&self, grace: Duration) -> Result<Vec<(RangeName, RepairReport)>> {
         self.check_ranges_may_be_written().await?;
         let mut reports = Vec::new();
-        for (pool, name, allocator) in self.allocators.all.iter().rev() {
-            reports.insert(0, (name.clone(), allocator.repair(grace, || self.holdings(*pool)).await?));
+        for (kind, name, allocator) in self.allocators.all.iter().rev() {
+            reports.insert(
+                0,
+                (name.clone(), allocator.repair(grace, || self.allocators.holdings(*kind)).await?),
+            );
         }
         Ok(reports)
     }
 
     async fn check_ranges_may_be_written(&self) -> Result<()> {
         if self.objects.is_dry_run {
-            return Err(Error::new(ErrorKind::Invalid, "a dry run cannot initialize or repair ranges"));
+            return Err(Error::new(
+                ErrorKind::Invalid,
+                "a dry run cannot initialize, repair or resize ranges",
+            ));
         }
-        self.ranges().check_stored(&self.store).await
-    }
-
-    async fn holdings(&self, pool: Pool) -> Result<Vec<(Value, String)>> {
-        let mut holdings = Vec::new();
-        for service in self.list(None).await? {
-            let held = spec_of(&service)
-                .held()
-                .into_iter()
-                .filter(|value| self.allocators.serving(Pool::of(*value)).0 == pool);
-            holdings.extend(held.map(|value| (value, ObjectName::of(&service.metadata).to_string())));
+        for (_, name, allocator) in &self.allocators.all {
+            if_initialized(allocator.refresh().await).map_err(|error| match error {
+                range::Error::MismatchedRange { expected, found } => mismatch(name, found, expected),
+                error => error.into(),
+            })?;
         }
-        Ok(holdings)
+        self.ranges().check_no_other_family(&self.store).await
     }
 }

@@ -1,8 +1,8 @@
 //! The ranges that Services take their values from.
 
-use std::sync::Arc;
+use std::{fmt::Display, sync::Arc};
 
-use super::{claims::Pool, spec::Family};
+use super::{claims::RangeKind, spec::Family};
 use crate::{
     cluster::{Error, ErrorKind, Result},
     range::{self, Range, RangeName, StoredAllocator},
@@ -33,7 +33,9 @@ impl ServiceRanges {
                 return refuse(format!("{range} is a second {family} CIDR; there may be one of each family"));
             }
             if checked.is_empty() && cidr.max_prefix_len() - cidr.prefix_len() < MIN_PRIMARY_HOST_BITS {
-                return refuse(format!("{range} is too narrow: the first CIDR needs at least 8 addresses"));
+                return refuse(format!(
+                    "{range} is too narrow: a CIDR of the primary family needs at least 8 addresses"
+                ));
             }
             checked.push((family, range));
         }
@@ -48,7 +50,7 @@ impl ServiceRanges {
 
     /// Each range with the name that it is stored under: the CIDRs in order, and then the node ports.
     pub fn named(&self) -> Vec<(RangeName, Range)> {
-        self.pools().map(|(_, name, range)| (name, range)).collect()
+        self.kinds().map(|(_, name, range)| (name, range)).collect()
     }
 
     /// Whether Services keep a range under this name. Nothing else should write to it.
@@ -56,14 +58,14 @@ impl ServiceRanges {
         CIDR_NAMES.into_iter().chain([NODE_PORTS_NAME]).any(|reserved| RangeName::built_in(reserved) == *name)
     }
 
-    pub(super) fn pools(&self) -> impl Iterator<Item = (Pool, RangeName, Range)> {
+    pub(super) fn kinds(&self) -> impl Iterator<Item = (RangeKind, RangeName, Range)> {
         let cidrs = self
             .cidrs
             .iter()
             .zip(CIDR_NAMES)
-            .map(|(&(family, range), name)| (Pool::Ips(family), name, range));
-        let all = cidrs.chain([(Pool::NodePorts, NODE_PORTS_NAME, self.node_ports)]);
-        all.map(|(pool, name, range)| (pool, RangeName::built_in(name), range))
+            .map(|(&(family, range), name)| (RangeKind::Ips(family), name, range));
+        let all = cidrs.chain([(RangeKind::NodePorts, NODE_PORTS_NAME, self.node_ports)]);
+        all.map(|(kind, name, range)| (kind, RangeName::built_in(name), range))
     }
 
     pub(super) fn families(&self) -> Vec<Family> {
@@ -79,22 +81,31 @@ impl ServiceRanges {
         })
     }
 
-    /// Fails if the store has a range that is not one of these.
-    pub(super) async fn check_stored(&self, store: &Arc<dyn Store>) -> Result<()> {
-        let cidr = |index: usize| (CIDR_NAMES[index], self.cidrs.get(index).map(|(_, range)| *range));
-        for (name, wanted) in [cidr(0), cidr(1), (NODE_PORTS_NAME, Some(self.node_ports))] {
-            if let Some(found) =
-                if_initialized(stored_range(store, name).await)?.filter(|found| Some(*found) != wanted)
-            {
-                let wanted = wanted.map_or("none".into(), |range| range.to_string());
-                return Err(Error::new(
-                    ErrorKind::MismatchedRange,
-                    format!("the range {name} is {found}, not {wanted}"),
-                ));
+    /// Fails unless `range` could stand in for the one of its kind.
+    pub(super) fn check_addition(&self, range: Range) -> Result<()> {
+        let (primary_family, primary) = self.cidrs[0];
+        match range.cidr() {
+            None => Self::new(&[primary], range).map(drop),
+            Some(cidr) if Family::of(cidr.addr()) == primary_family => {
+                Self::new(&[range], self.node_ports).map(drop)
             }
+            Some(_) => Ok(()),
+        }
+    }
+
+    /// Fails if the store is dual-stack and these ranges are not.
+    pub(super) async fn check_no_other_family(&self, store: &Arc<dyn Store>) -> Result<()> {
+        if self.cidrs.len() == 1
+            && let Some(found) = if_initialized(stored_range(store, CIDR_NAMES[1]).await)?
+        {
+            return Err(mismatch(CIDR_NAMES[1], found, "none"));
         }
         Ok(())
     }
+}
+
+pub(super) fn mismatch(name: impl Display, found: Range, expected: impl Display) -> Error {
+    Error::new(ErrorKind::MismatchedRange, format!("the range {name} is {found}, not {expected}"))
 }
 
 async fn stored_range(store: &Arc<dyn Store>, name: &'static str) -> range::Result<Range> {

@@ -63,6 +63,7 @@ impl EtcdStoreBuilder {
         endpoint.tls_config(tls).map_err(|error| {
             let cause = error.source().map_or_else(|| error.to_string(), ToString::to_string);
             Error::new(ErrorKind::Invalid, format!("the certificates for etcd cannot be used: {cause}"))
+                .caused_by(error)
         })
     }
 

@@ -18,6 +18,8 @@ use super::messages::{Call, Range};
 use crate::store::{Error, ErrorKind, Result, lock};
 
 const PAUSE: Duration = Duration::from_millis(100);
+const OUT_OF_SPACE: &str = "it is out of space, and refuses writes; run `etcdctl compaction REVISION`, \
+    `etcdctl defrag` and `etcdctl alarm disarm`, then start it with --auto-compaction-retention";
 
 #[derive(Debug)]
 pub(super) struct Members {
@@ -43,6 +45,13 @@ impl std::fmt::Debug for Member {
 struct Failure {
     fault: Fault,
     message: String,
+    status: Option<Status>,
+}
+
+impl Failure {
+    fn into_error(self, kind: ErrorKind) -> Error {
+        self.status.into_iter().fold(Error::new(kind, self.message), Error::caused_by)
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -55,6 +64,8 @@ enum Fault {
     Stalled,
     /// etcd refused the request before acting on it, as any member would.
     Rejected,
+    /// The cluster has raised its NOSPACE alarm. It can say so of a write that it applied.
+    OutOfSpace,
 }
 
 impl Members {
@@ -71,20 +82,21 @@ impl Members {
             // What can be repeated leaves time for another member.
             let limit =
                 if C::REPEATABLE { deadline.min(Instant::now() + self.timeout / 2) } else { deadline };
-            let Failure { fault, message } = match member.send(request.clone(), limit).await {
+            let failure = match member.send(request.clone(), limit).await {
                 Ok(reply) => return Ok(reply),
                 Err(failure) => failure,
             };
+            let fault = failure.fault;
             if fault != Fault::Rejected {
                 *lock(&self.chosen) = None;
                 if !C::REPEATABLE && fault != Fault::NotSent {
-                    return Err(Error::new(ErrorKind::OutcomeUnknown, message));
+                    return Err(failure.into_error(ErrorKind::OutcomeUnknown));
                 }
             }
-            if fault == Fault::Rejected || Instant::now() + PAUSE >= deadline {
-                return Err(Error::new(ErrorKind::Unavailable, message));
+            if matches!(fault, Fault::Rejected | Fault::OutOfSpace) || Instant::now() + PAUSE >= deadline {
+                return Err(failure.into_error(ErrorKind::Unavailable));
             }
-            tracing::debug!("{message}; trying again");
+            tracing::debug!("{}; trying again", failure.message);
             sleep(PAUSE).await;
         }
     }
@@ -103,10 +115,12 @@ impl Members {
                     *lock(&self.chosen) = Some(index);
                     return Ok(&self.members[index]);
                 }
-                Err(failure) => failures.push(failure.message),
+                Err(failure) => failures.push(failure),
             }
         }
-        Err(Error::new(ErrorKind::Unavailable, failures.join("; ")))
+        let message = Vec::from_iter(failures.iter().map(|failure| &*failure.message)).join("; ");
+        let status = failures.into_iter().find_map(|failure| failure.status);
+        Err(Failure { fault: Fault::NotSent, message, status }.into_error(ErrorKind::Unavailable))
     }
 
     /// Waits out an election, but not a wrong address or certificate.
@@ -135,12 +149,12 @@ impl Member {
             let method = C::METHOD.parse().map_err(|_| Status::unimplemented(C::METHOD))?;
             client.unary(request, method, tonic_prost::ProstCodec::default()).await
         };
-        let (fault, cause) = match timeout_at(limit, exchange).await {
+        let ((fault, cause), status) = match timeout_at(limit, exchange).await {
             Ok(Ok(reply)) => return Ok(reply.into_inner()),
-            Ok(Err(status)) => classify(&status),
-            Err(_) => (Fault::Stalled, "no answer in time".into()),
+            Ok(Err(status)) => (classify(&status), Some(status)),
+            Err(_) => ((Fault::Stalled, "no answer in time".into()), None),
         };
-        Err(Failure { fault, message: format!("etcd at {}: {cause}", self.address) })
+        Err(Failure { fault, message: format!("etcd at {}: {cause}", self.address), status })
     }
 }
 
@@ -161,7 +175,10 @@ fn classify(status: &Status) -> (Fault, String) {
         | Code::PermissionDenied
         | Code::Unauthenticated
         | Code::Unimplemented => Fault::Rejected,
-        // This includes "database space exceeded", which etcd can say of a write that it applied.
+        // Only the text tells it from "too many requests".
+        Code::ResourceExhausted if status.message().contains("database space exceeded") => {
+            return (Fault::OutOfSpace, OUT_OF_SPACE.into());
+        }
         _ => Fault::Stalled,
     };
     (fault, status.message().into())

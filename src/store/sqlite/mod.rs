@@ -1,5 +1,8 @@
 //! The store in one SQLite file.
 
+#[cfg(unix)]
+mod read_only;
+
 use std::{
     path::{Path, PathBuf},
     sync::Arc,
@@ -27,7 +30,7 @@ const BUSY_TIMEOUT: Duration = Duration::from_millis(100);
 /// A [`Store`] in a SQLite file, which the processes of one machine can share.
 ///
 /// A write is on the disk before it returns. A call waits up to a minute for another process's lock. The file
-/// must be on a local disk.
+/// must be on a local disk. A user who may only read it can get and list, and leaves no file behind.
 #[derive(Debug)]
 pub struct SqliteStore {
     path: PathBuf,
@@ -77,10 +80,12 @@ impl SqliteStore {
         let (work, mut contention) = (Arc::new(work), Contention::default());
         loop {
             let (mut connection, work) = (self.connection.clone().lock_owned().await, work.clone());
-            let outcome =
-                tokio::task::spawn_blocking(move || work(&mut connection)).await.map_err(|error| {
-                    Error::new(ErrorKind::OutcomeUnknown, format!("{}: {error}", self.path.display()))
-                })?;
+            let path = self.path.clone();
+            let attempt = tokio::task::spawn_blocking(move || attempt(&path, &mut connection, &*work));
+            let outcome = attempt.await.map_err(|error| {
+                Error::new(ErrorKind::OutcomeUnknown, format!("{}: {error}", self.path.display()))
+                    .caused_by(error)
+            })?;
             let is_busy = matches!(&outcome, Err(Failure::BeforeCommit(error))
                 if error.sqlite_error_code() == Some(ErrorCode::DatabaseBusy));
             if !is_busy || !contention.try_again().await {
@@ -90,19 +95,37 @@ impl SqliteStore {
     }
 }
 
+#[cfg_attr(not(unix), expect(unused_variables, reason = "side files have an owner only on Unix"))]
+fn attempt<T>(
+    path: &Path,
+    connection: &mut Connection,
+    work: impl FnOnce(&mut Connection) -> Result<T, Failure>,
+) -> Result<T, Failure> {
+    #[cfg(unix)]
+    if connection.is_readonly(rusqlite::MAIN_DB)? {
+        return read_only::read(path, work);
+    }
+    work(connection)
+}
+
 fn explain(path: &Path, failure: Failure) -> Error {
-    let (kind, cause) = match failure {
-        Failure::Refused(error) if error.is_conflict() => return error,
-        Failure::Refused(error) => (error.kind(), error.to_string()),
-        Failure::InCommit(error) => (ErrorKind::OutcomeUnknown, error.to_string()),
+    let described = |kind, cause: String| Error::new(kind, format!("{}: {cause}", path.display()));
+    match failure {
+        Failure::Refused(error) if error.is_conflict() => error,
+        Failure::Refused(error) => described(error.kind(), error.to_string()),
+        Failure::InCommit(error) => described(ErrorKind::OutcomeUnknown, error.to_string()).caused_by(error),
         Failure::BeforeCommit(error) => match error.sqlite_error_code() {
             Some(ErrorCode::NotADatabase | ErrorCode::DatabaseCorrupt) | None => {
-                (ErrorKind::Damaged, format!("the file is damaged or is not a store ({error})"))
+                described(ErrorKind::Damaged, format!("the file is damaged or is not a store ({error})"))
             }
-            Some(_) => (ErrorKind::Unavailable, error.to_string()),
-        },
-    };
-    Error::new(kind, format!("{}: {cause}", path.display()))
+            Some(ErrorCode::ReadOnly) => described(
+                ErrorKind::Unavailable,
+                "this user may not write the file, its folder, or the -wal and -shm files beside it".into(),
+            ),
+            Some(_) => described(ErrorKind::Unavailable, error.to_string()),
+        }
+        .caused_by(error),
+    }
 }
 
 fn prepare(connection: &mut Connection) -> Result<(), Failure> {
