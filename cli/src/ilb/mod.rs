@@ -3,6 +3,7 @@
 mod apply;
 mod batch;
 mod delete;
+mod export;
 mod plan;
 mod provisioner;
 mod prune;
@@ -27,6 +28,8 @@ pub(crate) enum Command {
     Status(status::StatusArgs),
     /// Delete whatever is left of a load balancer, or of each one in a file
     Delete(delete::DeleteArgs),
+    /// Print a load balancer as Terraform resources with import blocks
+    Export(export::ExportArgs),
 }
 
 impl Command {
@@ -38,6 +41,7 @@ impl Command {
             Self::Apply(command) => command.run(options).await,
             Self::Status(command) => command.run(options).await,
             Self::Delete(command) => command.run(options).await,
+            Self::Export(command) => command.run(options).await,
         }
     }
 }

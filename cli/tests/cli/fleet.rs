@@ -105,7 +105,7 @@ fn input_past_a_limit_is_refused() {
     (0..=20_000).for_each(|index| repository.write(&format!("many/{index}.yaml"), ""));
     repository.lbaddr("ilb validate -f many").fails(2, &["more than 20000 load balancer files"]);
 
-    (0..5).for_each(|index| repository.write(&format!("large/{index}.yaml"), vec![0xff; 7 << 20]));
+    (0..5).for_each(|index| repository.write(&format!("large/{index}.yaml"), vec![0; 7 << 20]));
     repository.lbaddr("ilb validate -f large").fails(2, &["more than 32 MiB"]);
 }
 

@@ -1,0 +1,42 @@
+//! `ilb export`.
+
+use std::process::ExitCode;
+
+use clap::Args;
+use lbaddr::{address::ServiceName, compute::ResourceName, ilb::Terraform};
+use serde_json::json;
+
+use super::provisioner::{Provisioners, id};
+use crate::{
+    failure::{Failure, Outcome},
+    options::Options,
+    output,
+};
+
+#[derive(Args)]
+pub(crate) struct ExportArgs {
+    /// The load balancer
+    name: ResourceName,
+    /// The service that it was made for [default: NAME]
+    #[arg(long, value_name = "NS/NAME")]
+    service: Option<ServiceName>,
+}
+
+impl ExportArgs {
+    pub(super) async fn run(self, options: &Options) -> Outcome {
+        let (region, provisioners) = (options.cloud.region()?, Provisioners::new(options)?);
+        let id = id(self.name, self.service);
+        let Some(balancer) = provisioners.of(&region).build().get(&id).await? else {
+            let owner = options.cloud.owner()?;
+            let failure =
+                Failure::failed(format!("owner {owner:?} has no load balancer {} in {region}", id.name()));
+            return Err(failure.hint("`lbaddr list` shows each address's owner and service"));
+        };
+        let terraform = Terraform::read(&*provisioners.client, &region, &balancer.parts).await?;
+        let hcl = terraform.to_string();
+        let document = json!({"name": id.name(), "terraform": hcl, "notes": terraform.notes()});
+        output::result(options, &document, || hcl.lines())?;
+        terraform.notes().iter().for_each(|note| output::note(format_args!("note: {note}")));
+        Ok(ExitCode::SUCCESS)
+    }
+}
