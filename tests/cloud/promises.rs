@@ -1,4 +1,4 @@
-//! Checks the five promises from the fake's own record, after every change.
+//! Checks the six promises from the fake's own record, after every change.
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap, HashSet},
@@ -6,8 +6,16 @@ use std::{
     sync::{Arc, Mutex, MutexGuard},
 };
 
-use lbaddr::compute::{Address, Kind, Link, ResourceId};
+use lbaddr::{
+    compute::{Address, Kind, Link, ResourceId},
+    ilb::{Event, ProvisionerBuilder},
+};
 use lbaddr_fakes::{Change, FakeCloud, Origin, Verb};
+
+use crate::{
+    promises_traffic::{Cut, Traffic},
+    wish::{Wish, provisioner},
+};
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Broken {
@@ -17,6 +25,10 @@ pub(crate) enum Broken {
     Leaked(Link),
     NeedlessWrite(String),
     TwoHolders(IpAddr),
+    /// The step that made it was not flagged.
+    UnflaggedCut(Cut),
+    /// No step made it that was of that balancer and had its turn.
+    UnplannedCut(Cut),
 }
 
 type Fits = Box<dyn Fn(&Address) -> bool + Send>;
@@ -36,6 +48,9 @@ struct Record {
     guards: BTreeMap<String, Guard>,
     ours: HashSet<ResourceId>,
     alive: HashMap<ResourceId, Link>,
+    /// The names of the addresses that several may be told they have.
+    shared: BTreeSet<String>,
+    traffic: Traffic,
     broken: Vec<Broken>,
 }
 
@@ -68,8 +83,10 @@ impl Promises {
         {
             record.broken.push(Broken::LostIp(earlier.reported));
         }
-        let is_on_a_vm = self.cloud.holders(ip).iter().any(|holder| *holder.kind() == Kind::Instance);
-        if is_on_a_vm || record.guards.values().any(|other| other.reported == ip) {
+        let holders = self.cloud.holders(ip);
+        let is_on_a_vm = holders.iter().any(|holder| *holder.kind() == Kind::Instance);
+        let may_be_shared = holders.iter().any(|holder| record.shared.contains(holder.name().as_str()));
+        if is_on_a_vm || !may_be_shared && record.guards.values().any(|other| other.reported == ip) {
             record.broken.push(Broken::TwoHolders(ip));
         }
         let guard = Guard { reported: ip, proved: BTreeSet::new(), asked: None, may_gap: false };
@@ -82,6 +99,11 @@ impl Promises {
         if let Some(guard) = self.record().guards.get_mut(holder) {
             guard.asked = Some(Box::new(fits));
         }
+    }
+
+    /// Someone names this address on purpose, whoever else has it.
+    pub(crate) fn may_be_shared(&self, address: &str) {
+        self.record().shared.insert(address.into());
     }
 
     pub(crate) fn is_bare_hold(&self, holder: &str) {
@@ -100,6 +122,34 @@ impl Promises {
     /// The caller gives up its IP.
     pub(crate) fn releases(&self, holder: &str) {
         self.record().guards.remove(holder);
+    }
+
+    /// A provisioner whose plans are held against what it does to traffic. A balancer that is not among `wishes`
+    /// wants none.
+    pub(crate) fn provisioner(&self, wishes: &[Wish]) -> ProvisionerBuilder {
+        provisioner(&self.cloud).on_progress(self.listener(wishes))
+    }
+
+    pub(crate) fn listener(&self, wishes: &[Wish]) -> impl Fn(Event<'_>) + use<> {
+        let (promises, run) = (self.clone(), self.record().traffic.start_run(wishes));
+        move |event| promises.record().traffic.hear(&promises.cloud, run, event)
+    }
+
+    /// Asserts that all that `wish` wants arrives on `ips`. Nobody else may cut it from now on.
+    pub(crate) fn delivers(&self, wish: Wish, ips: &[IpAddr]) {
+        wish.assert_delivered(&self.cloud, ips);
+        self.record().traffic.watch(&self.cloud, wish.name, Some(wish), ips);
+    }
+
+    /// Every run has ended. Ends their operations too, after which their flags excuse nothing.
+    pub(crate) fn settle(&self) {
+        self.cloud.settle();
+        self.record().traffic.forget_plans();
+    }
+
+    /// Every cut so far, flagged or not.
+    pub(crate) fn cuts(&self) -> Vec<Cut> {
+        self.record().traffic.cuts.clone()
     }
 
     /// Repeats work that has succeeded, which must write nothing.
@@ -154,7 +204,10 @@ impl Record {
             (_, Verb::Delete) => drop(self.alive.remove(&change.id())),
             _ => {}
         }
-        self.check_ips(cloud);
+        if *change.link().kind() == Kind::Address {
+            self.check_ips(cloud);
+        }
+        self.broken.extend(self.traffic.see(cloud, change));
     }
 
     fn check_ips(&mut self, cloud: &FakeCloud) {

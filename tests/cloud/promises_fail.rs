@@ -1,11 +1,15 @@
 //! Each checker, shown failing on an implementation that is wrong on purpose.
 
-use lbaddr::compute::{Address, AddressService, ComputeService, Labels, Update};
-use lbaddr_fakes::{FakeCloud, sample};
+use lbaddr::{
+    compute::{Address, AddressService, ComputeService, Endpoint, EndpointGroup, Kind, Labels, Update},
+    ilb::{Event, Plan},
+};
+use lbaddr_fakes::{FakeCloud, Verb, sample};
 
 use crate::{
     promises::{Broken, Promises},
     support::*,
+    wish::{ORDERS, Wish, provisioner},
 };
 
 fn marked(name: &str, ip: &str) -> Address {
@@ -78,4 +82,81 @@ async fn trusting_any_reservation_or_any_insert_gives_an_ip_two_holders() {
     cloud.insert_address(&marked("third", "10.128.0.2")).await.unwrap();
     promises.reported("third", ip("10.128.0.2"));
     assert_eq!(promises.broken(), ["10.128.0.20", "10.128.0.2"].map(|text| Broken::TwoHolders(ip(text))));
+}
+
+const TWO_PORTS: Wish = Wish { ports: &["80", "443"], ..ORDERS };
+
+async fn serving(wish: Wish) -> (FakeCloud, Promises) {
+    let cloud = FakeCloud::new();
+    let promises = Promises::watch(&cloud);
+    promises.delivers(wish, &[wish.apply(&cloud).await]);
+    (cloud, promises)
+}
+
+/// Applies `wish` with a planner whose plans are as `falsify` leaves them.
+async fn apply_falsified(cloud: &FakeCloud, promises: &Promises, wish: Wish, falsify: fn(&mut Plan)) {
+    let listener = promises.listener(&[wish]);
+    let lying = provisioner(cloud).on_progress(move |event| match event {
+        Event::Planned(plan) => {
+            let mut plan = plan.clone();
+            falsify(&mut plan);
+            listener(Event::Planned(&plan));
+        }
+        event => listener(event),
+    });
+    lying.build().ensure(&wish.spec()).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_cut_by_a_step_with_no_flag_is_found_whether_it_is_wanted_or_not() {
+    for (first, edited, is_wanted) in
+        [(ORDERS, TWO_PORTS, true), (Wish { ports: &["80", "53/udp"], ..ORDERS }, ORDERS, false)]
+    {
+        let (cloud, promises) = serving(first).await;
+        let hide_flags =
+            |plan: &mut Plan| plan.steps.iter_mut().for_each(|step| step.interrupts_traffic = false);
+        apply_falsified(&cloud, &promises, edited, hide_flags).await;
+        let broken = promises.broken();
+        assert!(
+            matches!(&broken[..], [Broken::UnflaggedCut(cut)] if cut.is_still_wanted == is_wanted),
+            "{broken:?}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_flagged_step_that_is_taken_before_its_turn_excuses_nothing() {
+    let (cloud, promises) = serving(ORDERS).await;
+    let moved = Wish { ip: Some("10.128.0.51"), ..ORDERS };
+    let plan = provisioner(&cloud).build().plan(&moved.spec()).await.unwrap();
+    promises.listener(&[moved])(Event::Planned(&plan));
+    cloud.delete(&sample::link(Kind::ForwardingRule, "orders")).await.unwrap();
+    assert!(matches!(promises.broken()[..], [Broken::UnplannedCut(_)]));
+}
+
+#[tokio::test]
+async fn deleting_a_neighbours_rule_is_a_cut_whatever_the_plan_flags() {
+    let (cloud, promises) = serving(ORDERS).await;
+    let guest = Wish { name: "guest", address: Some("orders"), ports: &["443"], ..ORDERS };
+    guest.apply(&cloud).await;
+    let edited = Wish { ports: &["443", "444"], ..guest };
+    let mut plan = provisioner(&cloud).build().plan(&edited.spec()).await.unwrap();
+    let delete = plan.steps.iter_mut().find(|step| step.interrupts_traffic).unwrap();
+    (delete.resource, delete.after) = (sample::link(Kind::ForwardingRule, "orders"), Vec::new());
+    promises.listener(&[edited])(Event::Planned(&plan));
+    cloud.delete(&sample::link(Kind::ForwardingRule, "orders")).await.unwrap();
+    assert!(matches!(&promises.broken()[..], [Broken::UnplannedCut(cut)] if cut.flow.port == 80));
+}
+
+#[tokio::test(start_paused = true)]
+async fn draining_the_old_backend_while_the_new_one_joins_is_a_cut() {
+    let (cloud, promises) = serving(Wish { instances: &["us-central1-a/vm-1"], ..ORDERS }).await;
+    let group = cloud.all::<EndpointGroup>().remove(0).link;
+    cloud.add(sample::vm("vm-4", None)).unwrap();
+    cloud.set_operation_delay(SECOND);
+    let endpoint = |vm| vec![Endpoint::new(parse(vm))];
+    let (attach, detach) = (Update::attach(endpoint("vm-4")), Update::detach(endpoint("vm-1")));
+    let (attached, detached) = tokio::join!(cloud.update(&group, &attach), cloud.update(&group, &detach));
+    attached.and(detached).unwrap();
+    assert!(matches!(&promises.broken()[..], [Broken::UnplannedCut(cut)] if cut.by == (Verb::Detach, group)));
 }

@@ -85,6 +85,12 @@ pub(crate) fn add_vm_in(cloud: &FakeCloud, name: &str, subnet: &Link) {
     cloud.add(vm).unwrap();
 }
 
+pub(crate) fn add_tagged_vm(cloud: &FakeCloud, name: &str, tag: &str) -> Link {
+    let mut vm = sample::dual_stack_vm(name);
+    vm.tags.items = vec![tag.into()];
+    cloud.add(vm).unwrap().link
+}
+
 /// Runs `work` as a process that is killed if it hangs. Needs tokio's paused clock.
 pub(crate) async fn unless_it_hangs<T>(work: impl Future<Output = T>) -> Option<T> {
     tokio::time::timeout(3600 * SECOND, work).await.ok()

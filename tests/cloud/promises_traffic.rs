@@ -1,0 +1,235 @@
+//! The sixth promise. Traces connections after every change, and holds each cut against the step that made it.
+//!
+//! What is served comes from the fake, and what is wanted from the test's wish. A plan is asked only for its flags.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+};
+
+use lbaddr::{
+    compute::{ForwardingRule, IpProtocol, Kind, Link},
+    ilb::{Action, Event, Step},
+};
+use lbaddr_fakes::{Change, FakeCloud, Origin, Verb};
+
+use crate::{
+    promises::Broken,
+    wish::Wish,
+    wish_parts::parts_of,
+    wish_traffic::{Flow, UNLISTED_PORT},
+};
+
+/// Writes that may cut traffic with no flag. Each is a fault that the planner still has.
+const KNOWN_CUTS: &[(Verb, Kind)] = &[
+    // A dropped port of an all-ports rule, narrower sources, or target tags that leave a backend out.
+    (Verb::Update, Kind::Firewall),
+    // The end of global access.
+    (Verb::Update, Kind::ForwardingRule),
+    // A probe that moves before the firewall admits it.
+    (Verb::Update, Kind::HealthCheck),
+    // A group that is dropped with its members, and the last member of all.
+    (Verb::Update, Kind::BackendService),
+    (Verb::Detach, Kind::EndpointGroup),
+];
+
+/// A connection that was served when an edit was planned, and that a change took from some or all of its VMs.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Cut {
+    pub flow: Flow,
+    pub by: (Verb, Link),
+    /// No VM is left, and the wish wants the connection.
+    pub is_still_wanted: bool,
+}
+
+#[derive(Default)]
+pub(crate) struct Traffic {
+    /// The wishes that each provisioner was given.
+    runs: Vec<Vec<Wish>>,
+    plans: Vec<Progress>,
+    balancers: BTreeMap<String, Watched>,
+    pub cuts: Vec<Cut>,
+}
+
+/// How far a plan has come.
+struct Progress {
+    run: usize,
+    balancer: String,
+    steps: Vec<Step>,
+    succeeded: Vec<bool>,
+}
+
+/// The connections that a balancer served when its latest plan was made.
+#[derive(Default)]
+struct Watched {
+    wish: Option<Wish>,
+    /// Every port of its wishes so far, to try on a rule for all ports.
+    ports: BTreeSet<u16>,
+    flows: Vec<WatchedFlow>,
+}
+
+struct WatchedFlow {
+    flow: Flow,
+    is_wanted: bool,
+    vms: BTreeSet<Link>,
+}
+
+impl Traffic {
+    pub(crate) fn start_run(&mut self, wishes: &[Wish]) -> usize {
+        self.runs.push(wishes.to_vec());
+        self.runs.len() - 1
+    }
+
+    pub(crate) fn hear(&mut self, cloud: &FakeCloud, run: usize, event: Event<'_>) {
+        match event {
+            Event::Planned(plan) if !plan.is_empty() => {
+                let balancer = plan.name.to_string();
+                let wish = self.runs[run].iter().copied().find(|wish| wish.name == balancer);
+                self.watch(cloud, &balancer, wish, &plan.ips);
+                let succeeded = vec![false; plan.steps.len()];
+                self.plans.push(Progress { run, balancer, steps: plan.steps.clone(), succeeded });
+            }
+            Event::Finished { balancer, step, error: None, .. } => {
+                let is_it = |plan: &&mut Progress| plan.run == run && plan.balancer == balancer.as_str();
+                self.plans.iter_mut().rfind(is_it).unwrap().succeed(step);
+            }
+            _ => {}
+        }
+    }
+
+    pub(crate) fn forget_plans(&mut self) {
+        self.plans.clear();
+    }
+
+    /// Notes what `balancer` serves now. An unfinished move leaves it on two IPs of a family; if the wish allows
+    /// both, `chosen` says which one stays.
+    pub(crate) fn watch(&mut self, cloud: &FakeCloud, balancer: &str, wish: Option<Wish>, chosen: &[IpAddr]) {
+        let watched = self.balancers.entry(balancer.into()).or_default();
+        let listed =
+            wish.iter().flat_map(|wish| wish.ports).filter_map(|port| port.split('/').next()?.parse().ok());
+        watched.ports.extend(listed.chain([UNLISTED_PORT]));
+        watched.wish = wish;
+        watched.flows.clear();
+
+        let rules: Vec<ForwardingRule> = parts_of(cloud, balancer);
+        let may_stay = rules.iter().filter(|rule| wish.is_some_and(|wish| wish.may_stay_on(cloud, rule)));
+        let may_stay: BTreeSet<IpAddr> = may_stay.filter_map(|rule| rule.ip).collect();
+        for rule in &rules {
+            let ip = rule.ip.unwrap();
+            let is_passed_over = chosen
+                .iter()
+                .any(|other| *other != ip && other.is_ipv4() == ip.is_ipv4() && may_stay.contains(other));
+            let stays = may_stay.contains(&ip) && !is_passed_over;
+            for flow in flows_through(rule, &watched.ports) {
+                let vms = flow.served_by(cloud);
+                if !vms.is_empty() {
+                    let is_wanted = stays && wish.is_some_and(|wish| wish.wants(&flow));
+                    watched.flows.push(WatchedFlow { flow, is_wanted, vms });
+                }
+            }
+        }
+    }
+
+    /// Returns the promises that `change` has broken.
+    pub(crate) fn see(&mut self, cloud: &FakeCloud, change: &Change) -> Vec<Broken> {
+        let mut broken = Vec::new();
+        for (balancer, watched) in &mut self.balancers {
+            for cut in watched.trace_again(cloud, change) {
+                let steps =
+                    self.plans.iter().flat_map(|plan| plan.running().map(|step| (&plan.balancer, step)));
+                let (own, others): (Vec<_>, Vec<_>) = steps
+                    .filter(|(_, step)| makes(step, &cut))
+                    .partition(|(planned_for, _)| *planned_for == balancer);
+                let (verb, kind) = (cut.by.0, cut.by.1.kind().clone());
+                if own.is_empty() {
+                    // On a shared IP, a neighbour's firewall rule may admit traffic by chance. It owes that to nobody.
+                    if kind == Kind::Firewall && !others.is_empty() {
+                        continue;
+                    }
+                    broken.push(Broken::UnplannedCut(cut.clone()));
+                } else if !own.iter().any(|(_, step)| step.interrupts_traffic)
+                    && !KNOWN_CUTS.contains(&(verb, kind))
+                {
+                    broken.push(Broken::UnflaggedCut(cut.clone()));
+                }
+                self.cuts.push(cut);
+            }
+        }
+        // One connection is example enough.
+        broken.truncate(1);
+        broken
+    }
+}
+
+impl Watched {
+    /// Returns what has been cut since the change before.
+    fn trace_again(&mut self, cloud: &FakeCloud, change: &Change) -> Vec<Cut> {
+        let kind = change.link().kind();
+        // With `manageFirewall: false` the user asks for our firewall rules to go, and admits the probes.
+        let is_users_firewall = self.wish.is_some_and(|wish| !wish.firewall);
+        let is_users_doing =
+            change.origin() == Origin::Direct || is_users_firewall && *kind == Kind::HealthCheck;
+        let is_asked_for = is_users_firewall && *kind == Kind::Firewall;
+        let mut cuts = Vec::new();
+        for WatchedFlow { flow, is_wanted, vms } in &mut self.flows {
+            let trace = flow.trace(cloud);
+            let now = trace.served_by();
+            // A VM takes no new connection from the start of its detach, which is before this change.
+            for draining in
+                trace.members.iter().filter(|member| member.is_draining && !now.contains(&&member.vm))
+            {
+                if vms.remove(&draining.vm) && vms.is_empty() {
+                    cuts.push(Cut {
+                        flow: *flow,
+                        by: (Verb::Detach, draining.group.clone()),
+                        is_still_wanted: *is_wanted,
+                    });
+                }
+            }
+            if now.iter().copied().eq(vms.iter()) {
+                continue;
+            }
+            let only_drains = change.verb() == Verb::Detach && !now.is_empty();
+            if vms.iter().any(|vm| !now.contains(&vm)) && !only_drains && !is_users_doing {
+                let is_still_wanted = *is_wanted && now.is_empty() && !is_asked_for;
+                cuts.push(Cut { flow: *flow, by: (change.verb(), change.link().clone()), is_still_wanted });
+            }
+            *vms = now.into_iter().cloned().collect();
+        }
+        cuts
+    }
+}
+
+impl Progress {
+    /// The steps that may have started and have not succeeded. A failed one may still take effect.
+    fn running(&self) -> impl Iterator<Item = &Step> {
+        let may_start = |step: &Step| step.after.iter().all(|first| self.succeeded[*first]);
+        let steps = self.steps.iter().zip(&self.succeeded);
+        steps.filter(move |(step, has_succeeded)| !**has_succeeded && may_start(step)).map(|(step, _)| step)
+    }
+
+    fn succeed(&mut self, done: &Step) {
+        let is_it = |step: &Step| {
+            (step.action, &step.resource, &step.after) == (done.action, &done.resource, &done.after)
+        };
+        let index = (0..self.steps.len()).find(|index| !self.succeeded[*index] && is_it(&self.steps[*index]));
+        self.succeeded[index.unwrap()] = true;
+    }
+}
+
+fn makes(step: &Step, cut: &Cut) -> bool {
+    let action = match cut.by.0 {
+        Verb::Insert => Action::Create,
+        Verb::Delete => Action::Delete,
+        _ => Action::Update,
+    };
+    step.action == action && step.resource == cut.by.1
+}
+
+fn flows_through(rule: &ForwardingRule, for_all_ports: &BTreeSet<u16>) -> Vec<Flow> {
+    let listed = rule.ports.iter().map(|port| port.first());
+    let ports = listed.chain(for_all_ports.iter().copied().filter(|_| rule.all_ports));
+    let through =
+        Flow { is_udp: rule.protocol == Some(IpProtocol::Udp), ..Flow::to(rule.ip.unwrap(), "all") };
+    ports.flat_map(|port| Flow { port, ..through }.by_each_client()).collect()
+}

@@ -1,0 +1,152 @@
+//! Applies of one balancer or a batch: first with faults, and then mostly again without.
+
+use std::time::Duration;
+
+use lbaddr::{
+    address,
+    ilb::{Applied, Error, Spec},
+};
+use rand::RngExt;
+use tokio::time::{sleep, timeout};
+
+use super::{faults::LONG_LIFE, tally::Seen, world::World};
+use crate::{promises::Promises, wish::Wish};
+
+type Results = Vec<Result<Applied, Error>>;
+
+/// The balancers that one command is given.
+struct File {
+    indexes: Vec<usize>,
+    wishes: Vec<Wish>,
+    specs: Vec<Spec>,
+    promises: Promises,
+}
+
+impl File {
+    async fn apply(&self) -> Results {
+        let provisioner = self.promises.provisioner(&self.wishes).build();
+        match &self.specs[..] {
+            [only] => vec![provisioner.ensure(only).await],
+            specs => provisioner.ensure_all(specs).await,
+        }
+    }
+}
+
+impl World {
+    /// A second process races the create, as equal creates may.
+    pub(super) async fn create(&mut self, index: usize) {
+        let file = self.write_file(&[index]);
+        let (life, lag) = (self.arm_faults(40), Duration::from_millis(self.rng.random_range(0..3000)));
+        let has_racer = self.rng.random_bool(0.5);
+        let racer = async {
+            has_racer.then_some(())?;
+            sleep(lag).await;
+            timeout(LONG_LIFE, file.apply()).await.ok()
+        };
+        let (first, second) = tokio::join!(biased; timeout(life, file.apply()), racer);
+        if has_racer {
+            self.tell(format!("  a racer starts after {lag:?}"));
+            self.take_results(&file, second.as_ref());
+        }
+        self.recover(&file, first.ok(), 0.9).await;
+    }
+
+    pub(super) async fn apply(&mut self, indexes: &[usize]) {
+        let file = self.write_file(indexes);
+        let results = timeout(self.arm_faults(30 * indexes.len()), file.apply()).await;
+        self.recover(&file, results.ok(), 0.6).await;
+    }
+
+    fn write_file(&mut self, indexes: &[usize]) -> File {
+        let wishes: Vec<Wish> = indexes.iter().map(|index| self.balancers[*index].wish).collect();
+        self.tell(format!("apply {wishes:?}"));
+        self.wishes.lock().unwrap().extend(&wishes);
+        indexes.iter().for_each(|index| self.balancers[*index].ask(&self.cloud, &self.promises));
+        let specs = wishes.iter().map(Wish::spec).collect();
+        File { indexes: indexes.to_vec(), wishes, specs, promises: self.promises.clone() }
+    }
+
+    /// Follows a run that met faults. Unless it is `finished` now, the next edit meets what it left.
+    async fn recover(&mut self, file: &File, results: Option<Results>, finished: f64) {
+        self.cloud.clear_faults();
+        self.take_results(file, results.as_ref());
+        let is_interrupted = results.is_none_or(|results| results.iter().any(is_cloud_error));
+        self.tally.count(Seen::InterruptedRun, is_interrupted);
+        // A rerun may start while the dead run's operations are still under way.
+        if self.rng.random_bool(0.2) {
+            self.tell("  again at once".into());
+            let rerun = file.apply().await;
+            self.take_results(file, Some(&rerun));
+        }
+        self.promises.settle();
+        if self.rng.random_bool(finished) {
+            self.apply_without_faults(file).await;
+            self.maybe_delete_something_by_hand();
+        } else if is_interrupted {
+            self.wait_a_minute().await;
+        }
+    }
+
+    fn take_results(&mut self, file: &File, results: Option<&Results>) {
+        let Some(results) = results else { return self.tell("  it is killed".into()) };
+        for (index, result) in file.indexes.iter().zip(results) {
+            match result {
+                Ok(Applied { name, ips, .. }) => {
+                    self.tell(format!("  {name} is on {ips:?}"));
+                    let has_moved = self.balancers[*index].report(ips, &self.promises);
+                    self.tally.count(Seen::ChangeOfIp, has_moved);
+                }
+                Err(error) => self.tell(format!("  {} fails: {error}", self.balancers[*index].wish.name)),
+            }
+        }
+    }
+
+    async fn apply_without_faults(&mut self, file: &File) {
+        self.tell("  again without faults".into());
+        self.cloud.clear_calls();
+        let results = file.apply().await;
+        self.take_results(file, Some(&results));
+        let is_alone = results.len() == 1;
+        for (index, result) in file.indexes.iter().zip(&results) {
+            match result {
+                Ok(applied) => self.check_success(*index, applied, is_alone),
+                Err(error) => self.check_refusal(*index, error),
+            }
+        }
+        // In a batch, one balancer's move can free what another then deletes or takes.
+        if let [Ok(applied)] = &results[..] {
+            assert_eq!(self.promises.repeat(file.apply()).await.remove(0).unwrap().ips, applied.ips);
+        }
+    }
+
+    fn check_success(&mut self, index: usize, Applied { ips, .. }: &Applied, is_alone: bool) {
+        let wish = self.balancers[index].wish;
+        if is_alone {
+            wish.assert_served(&self.cloud, ips);
+        } else {
+            wish.assert_parts(&self.cloud, ips);
+        }
+        self.promises.delivers(wish, ips);
+        self.balancers[index].last_met = Some(wish);
+        self.tally.count(if is_alone { Seen::ServedEdit } else { Seen::ServedInBatch }, true);
+        let sharers = self.balancers.iter().filter(|balancer| balancer.ips.contains(&ips[0]));
+        self.tally.count(Seen::SharedIp, sharers.count() > 1);
+    }
+
+    fn check_refusal(&mut self, index: usize, error: &Error) {
+        let balancer = &mut self.balancers[index];
+        let writes = self.cloud.writes();
+        let mut written = writes.iter().filter_map(|call| call.link.as_ref());
+        let has_written = written.any(|link| link.name().as_str().starts_with(balancer.wish.name));
+        // Only an insert can show that a VM has the IP.
+        let needs_an_insert = matches!(error, Error::Address(address::Error::IpInUse { .. }));
+        assert!(needs_an_insert || error.cloud_error().is_none() && !has_written, "{error}");
+        if let Some(earlier) = balancer.last_met.filter(|_| self.rng.random_bool(0.7)) {
+            balancer.wish = earlier;
+        }
+    }
+}
+
+fn is_cloud_error(result: &Result<Applied, Error>) -> bool {
+    result.as_ref().is_err_and(|error| error.cloud_error().is_some())
+}

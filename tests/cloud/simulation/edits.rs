@@ -1,0 +1,138 @@
+//! The edits that users make to a balancer's file.
+
+use rand::{RngExt, rngs::StdRng, seq::IndexedRandom};
+
+use super::{holds::HOLD, project::USERS_ADDRESSES};
+use crate::{
+    support::HOST_SUBNET,
+    wish::{ORDERS, Texts, Wish},
+};
+
+pub(super) const NAMES: [&str; 3] = ["orders", "billing", "search"];
+
+/// Each balancer's port lists. Most leave room for the others on a shared address.
+const PORTS: [&[Texts]; 3] = [
+    &[
+        &["80"],
+        &["80", "443"],
+        &["443", "8443"],
+        &["80", "443", "8443"],
+        &["8080"],
+        &["53/udp"],
+        &["80", "53/udp"],
+        &["53", "53/udp"],
+        &["1", "2", "3", "4", "5", "80"],
+        &["1", "2", "3", "4", "5", "80", "443"],
+        &["all"],
+    ],
+    &[&["81"], &["81", "444"], &["444", "8444"], &["54/udp"], &["81", "54/udp"], &["80", "81"]],
+    &[&["82"], &["82", "445"], &["55/udp"], &["82", "55/udp", "56/udp"], &["82", "all/udp"]],
+];
+
+const TAGGED: Texts = &["us-central1-a/web-1", "us-central1-b/web-2"];
+
+fn pick<T: Copy>(rng: &mut StdRng, choices: &[T]) -> T {
+    *choices.choose(rng).unwrap()
+}
+
+/// The first file of the balancer at `index`. A later one often serves on the address of an earlier one.
+pub(super) fn first(rng: &mut StdRng, index: usize) -> Wish {
+    let instances = pick(rng, &[ORDERS.instances, TAGGED]);
+    let mut wish = Wish { name: NAMES[index], ports: PORTS[index][0], instances, ..ORDERS };
+    for _ in 0..rng.random_range(0..=2) {
+        wish = edit(rng, wish, index + 1);
+    }
+    if index > 0 && rng.random_bool(0.4) { on_address(wish, pick(rng, &NAMES[..index])) } else { wish }
+}
+
+/// One to three changes to the file of one of `count` balancers.
+pub(super) fn next(rng: &mut StdRng, wish: Wish, count: usize) -> Wish {
+    (0..rng.random_range(1..=3)).fold(wish, |wish, _| edit(rng, wish, count))
+}
+
+fn edit(rng: &mut StdRng, wish: Wish, count: usize) -> Wish {
+    match rng.random_range(0..20) {
+        0..=5 => ports(rng, wish),
+        6..=13 => frontend(rng, wish, count),
+        14 | 15 => backends(rng, wish),
+        _ => settings(rng, wish),
+    }
+}
+
+fn ports(rng: &mut StdRng, wish: Wish) -> Wish {
+    let ports = pick(rng, PORTS[NAMES.iter().position(|name| *name == wish.name).unwrap()]);
+    let has_a_port_to_probe = ports.iter().any(|port| port.parse::<u16>().is_ok());
+    Wish { ports, probe: wish.probe.or((!has_a_port_to_probe).then_some((9000, None))), ..wish }
+}
+
+fn frontend(rng: &mut StdRng, wish: Wish, count: usize) -> Wish {
+    let unplaced = Wish { ip: None, address: None, subnet: None, families: &[], ..wish };
+    match rng.random_range(0..8) {
+        0 | 1 => {
+            let ips =
+                ["10.128.0.50", "10.128.0.51", "10.128.0.52", "10.128.0.53", "10.128.0.60", "10.128.0.2"];
+            Wish { ip: Some(pick(rng, &ips)), ..in_default_subnet(unplaced) }
+        }
+        2 | 3 => {
+            let others = NAMES[..count].iter().copied().filter(|name| *name != wish.name);
+            on_address(wish, pick(rng, &Vec::from_iter(others.chain(USERS_ADDRESSES).chain([HOLD]))))
+        }
+        4 | 5 => unplaced,
+        6 => {
+            let (subnet, instances) = pick(
+                rng,
+                &[
+                    ("default", ORDERS.instances),
+                    ("prod", ORDERS.instances),
+                    ("lab", &["us-central1-a/lab-1"]),
+                    (HOST_SUBNET, &["us-central1-a/shared-1"]),
+                ],
+            );
+            Wish { subnet: Some(subnet), instances, groups: &[], families: &["IPv4"], ..unplaced }
+        }
+        _ => {
+            let families = pick(rng, &[&["IPv4"][..], &["IPv4", "IPv6"], &["IPv6"]]);
+            Wish { families, subnet: wish.subnet, ..unplaced }
+        }
+    }
+}
+
+fn on_address(wish: Wish, address: &'static str) -> Wish {
+    Wish { address: Some(address), ip: None, families: &[], ..in_default_subnet(wish) }
+}
+
+fn in_default_subnet(wish: Wish) -> Wish {
+    let is_in_another_network =
+        wish.instances.iter().any(|vm| vm.ends_with("lab-1") || vm.ends_with("shared-1"));
+    let instances = if is_in_another_network { ORDERS.instances } else { wish.instances };
+    Wish { subnet: Some("default"), instances, ..wish }
+}
+
+fn backends(rng: &mut StdRng, wish: Wish) -> Wish {
+    let choices: [(Texts, Texts); 7] = [
+        (ORDERS.instances, &[]),
+        (TAGGED, &[]),
+        (&["us-central1-a/web-1", "us-central1-b/vm-2"], &[]),
+        (&["us-central1-c/vm-3"], &[]),
+        (&["us-central1-a/prod-1", "us-central1-a/vm-1", "us-central1-c/vm-3"], &[]),
+        (&[], &[]),
+        (&[], &["us-central1-a/workers"]),
+    ];
+    let (instances, groups) = pick(rng, &choices);
+    Wish { instances, groups, ..wish }
+}
+
+fn settings(rng: &mut StdRng, wish: Wish) -> Wish {
+    match rng.random_range(0..5) {
+        0 => Wish { probe: Some(pick(rng, &[(9000, None), (9001, Some("/healthz"))])), ..wish },
+        1 => Wish { sources: pick(rng, &[&[][..], &["10.0.0.0/8"], &["fd20::/20", "10.1.0.0/16"]]), ..wish },
+        2 => Wish { tags: pick(rng, &[&[][..], &["web"], &["web", "api"], &["api"]]), ..wish },
+        3 => {
+            let labels = pick(rng, &[&[][..], &[("team", "a")], &[("team", "b")]]);
+            Wish { labels, retain: rng.random(), ..wish }
+        }
+        _ => {
+            Wish { global_access: rng.random(), sticky: rng.random(), firewall: rng.random_bool(0.7), ..wish }
+        }
+    }
+}

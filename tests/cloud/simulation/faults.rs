@@ -1,0 +1,52 @@
+//! What goes wrong around a run: failed calls, a killed process, and people who delete things.
+
+use std::time::Duration;
+
+use lbaddr::compute::{Firewall, ForwardingRule};
+use lbaddr_fakes::Fault;
+use rand::{RngExt, seq::IndexedRandom};
+
+use super::world::World;
+use crate::support::SECOND;
+
+/// How long a process that is not killed may take.
+pub(super) const LONG_LIFE: Duration = Duration::from_secs(600);
+
+impl World {
+    /// Arms faults among the next `calls` calls, and returns how long the process has to live.
+    pub(super) fn arm_faults(&mut self, calls: usize) -> Duration {
+        let faults: Vec<_> = (0..self.rng.random_range(0..=2))
+            .map(|_| (self.rng.random_range(0..calls), Fault::ALL.choose(&mut self.rng).unwrap().clone()))
+            .collect();
+        let life =
+            if self.rng.random_bool(0.4) { self.rng.random_range(0..12) * SECOND / 2 } else { LONG_LIFE };
+        self.tell(format!("  {faults:?}, dies after {life:?}"));
+        faults.into_iter().for_each(|(call, fault)| self.cloud.fail_call(call, fault));
+        life
+    }
+
+    /// What the manual asks for between an unfinished run and a different request.
+    pub(super) async fn wait_a_minute(&mut self) {
+        tokio::time::sleep(60 * SECOND).await;
+        self.promises.settle();
+    }
+
+    /// The next command comes at once, or when lagging listings have caught up in part or in full.
+    pub(super) async fn pause(&mut self) {
+        let seconds = *[0, 0, 2, 10].choose(&mut self.rng).unwrap();
+        self.tell(format!("  {seconds} s pass"));
+        tokio::time::sleep(seconds * SECOND).await;
+    }
+
+    pub(super) fn maybe_delete_something_by_hand(&mut self) {
+        if !self.rng.random_bool(0.12) {
+            return;
+        }
+        let rules = self.cloud.all::<ForwardingRule>().into_iter().map(|rule| rule.link);
+        let firewalls = self.cloud.all::<Firewall>().into_iter().map(|firewall| firewall.link);
+        if let Some(link) = Vec::from_iter(rules.chain(firewalls)).choose(&mut self.rng) {
+            self.tell(format!("  {link} is deleted by hand"));
+            self.cloud.remove(link).unwrap();
+        }
+    }
+}

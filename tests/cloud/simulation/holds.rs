@@ -1,0 +1,85 @@
+//! Bare holds, which balancers borrow while their user moves and releases them.
+
+use lbaddr::{address::Error, compute::HealthCheck};
+use rand::{RngExt, seq::IndexedRandom};
+use tokio::time::timeout;
+
+use super::{hooks::UNCONTESTED_IP, tally::Seen, world::World};
+use crate::support::*;
+
+pub(super) const HOLD: &str = "cart";
+
+impl World {
+    pub(super) async fn make_first_holds(&mut self) {
+        if self.rng.random_bool(0.15) {
+            self.tell("hold orders".into());
+            let held = manager(&self.cloud, "orders").shared(true).build().unwrap().hold().await.unwrap();
+            self.balancers[0].report(&[held.ip], &self.promises);
+        }
+        if self.rng.random_bool(0.7) {
+            self.hold(None).await;
+        }
+    }
+
+    pub(super) async fn change_the_hold(&mut self) {
+        if self.is_borrowed_with_no_rule() {
+            return;
+        }
+        match *[None, Some(UNCONTESTED_IP), Some("10.128.0.71")].choose(&mut self.rng).unwrap() {
+            None => self.release().await,
+            wanted => self.hold(wanted).await,
+        }
+    }
+
+    /// A stated limit: a hold learns of a balancer from its forwarding rule.
+    fn is_borrowed_with_no_rule(&self) -> bool {
+        let quoted = format!("\"{HOLD}\"");
+        address(&self.cloud, HOLD).is_some_and(|held| held.users.is_empty())
+            && self.cloud.all::<HealthCheck>().iter().any(|check| check.description.contains(&quoted))
+    }
+
+    async fn hold(&mut self, wanted: Option<&'static str>) {
+        self.tell(format!("hold {HOLD} on {wanted:?}"));
+        let hold = manager(&self.cloud, HOLD).shared(true);
+        let hold = wanted.into_iter().fold(hold, |hold, wanted| hold.ip(ip(wanted))).build().unwrap();
+        self.promises
+            .asks_for(HOLD, move |address| wanted.is_some_and(|wanted| address.ip == Some(ip(wanted))));
+        let first = timeout(self.arm_faults(12), hold.hold()).await;
+        self.cloud.clear_faults();
+        let second = hold.hold().await;
+        self.tell(format!("  {first:?}\n  again without faults: {second:?}"));
+        self.promises.settle();
+        match second {
+            Ok(held) => {
+                self.promises.reported(HOLD, held.ip);
+                self.promises.is_bare_hold(HOLD);
+            }
+            Err(Error::UsedByBalancer { .. }) => self.tally.count(Seen::HoldKeptForBalancer, true),
+            // A stated limit: the rival may take a new IP while it moves to the hold's own name.
+            Err(Error::IpInUse { .. }) => {}
+            Err(Error::HasUsers { .. }) => {
+                self.promises.releases(HOLD);
+                manager(&self.cloud, HOLD).force(true).build().unwrap().release().await.unwrap();
+            }
+            Err(error) => panic!("{error}"),
+        }
+    }
+
+    async fn release(&mut self) {
+        self.promises.releases(HOLD);
+        let released = plain(&self.cloud, HOLD).release().await;
+        self.tell(format!("release {HOLD}: {released:?}"));
+        match released {
+            Ok(_) => assert_eq!(address(&self.cloud, HOLD), None),
+            Err(Error::UsedByBalancer { .. }) => self.tally.count(Seen::HoldKeptForBalancer, true),
+            Err(error) => panic!("{error}"),
+        }
+    }
+
+    pub(super) async fn release_holds(&mut self) {
+        self.release().await;
+        if address(&self.cloud, "orders").is_some_and(|left| left.description.contains(r#""hold""#)) {
+            plain(&self.cloud, "orders").release().await.unwrap();
+        }
+    }
+}

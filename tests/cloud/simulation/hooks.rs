@@ -1,0 +1,59 @@
+//! What runs after every change, beside the promise checker.
+
+use std::{
+    net::IpAddr,
+    sync::{Arc, Mutex},
+};
+
+use lbaddr::compute::{Firewall, Instance, Kind, Resource};
+use lbaddr_fakes::{Change, FakeCloud, Origin, Verb, sample};
+
+use crate::wish::Wish;
+
+/// The rival leaves this one, so that a bare hold can move to it.
+pub(super) const UNCONTESTED_IP: &str = "10.128.0.70";
+
+/// Every wish so far, of every balancer.
+pub(super) type Wishes = Arc<Mutex<Vec<Wish>>>;
+
+pub(super) fn install(cloud: &FakeCloud) -> Wishes {
+    cloud.after_change(grab_a_freed_ip);
+    let wishes = Wishes::default();
+    let so_far = wishes.clone();
+    cloud.after_change(move |_, change| {
+        if let (Origin::Api, Resource::Firewall(firewall)) = (change.origin(), change.resource()) {
+            assert_opens_only_what_was_asked(firewall, &so_far.lock().unwrap());
+        }
+    });
+    wishes
+}
+
+/// The rival: puts a VM on an IPv4 address the moment that we let go of it.
+fn grab_a_freed_ip(cloud: &FakeCloud, change: &Change) {
+    let (ip, subnet) = match change.resource() {
+        Resource::Address(address) => (address.ip, &address.subnetwork),
+        Resource::ForwardingRule(rule) => (rule.ip, &rule.subnetwork),
+        _ => return,
+    };
+    let is_free =
+        |ip: &IpAddr| ip.is_ipv4() && ip.to_string() != UNCONTESTED_IP && cloud.holders(*ip).is_empty();
+    if (change.origin(), change.verb()) == (Origin::Api, Verb::Delete) && ip.as_ref().is_some_and(is_free) {
+        let mut vm = Instance::new(sample::link(Kind::Instance, &format!("rival-{}", change.id().0)));
+        vm.network_interfaces = sample::vm("rival", None).network_interfaces;
+        (vm.network_interfaces[0].ip, vm.network_interfaces[0].subnetwork) = (ip, subnet.clone());
+        cloud.add(vm).unwrap();
+    }
+}
+
+/// Even between two steps, a port is open only to those whom some one wish opened it to.
+fn assert_opens_only_what_was_asked(firewall: &Firewall, wishes: &[Wish]) {
+    assert!(!firewall.destination_ranges.is_empty());
+    let name = firewall.link.name().as_str();
+    for allowed in firewall.allowed.iter().filter(|_| !name.contains("probes")) {
+        let all = allowed.ports.is_empty().then_some(None);
+        for port in allowed.ports.iter().map(|port| Some(port.to_string())).chain(all) {
+            let mut own = wishes.iter().filter(|wish| name.starts_with(wish.name));
+            assert!(own.any(|wish| wish.opens(&allowed.protocol, port.clone(), firewall)), "{firewall:?}");
+        }
+    }
+}

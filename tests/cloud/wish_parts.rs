@@ -1,0 +1,181 @@
+//! Checks that a balancer's resources are as its wish says, by following links from the forwarding rules.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+};
+
+use lbaddr::compute::{
+    Address, BackendService, EndpointGroup, Firewall, ForwardingRule, HealthCheck, Link, Resource,
+    SessionAffinity,
+};
+use lbaddr_fakes::{FakeCloud, ResourceType};
+
+use crate::wish::{Texts, Wish};
+
+fn set(items: impl IntoIterator<Item: ToString>) -> BTreeSet<String> {
+    items.into_iter().map(|item| item.to_string()).collect()
+}
+
+/// The resources whose marker names `balancer`.
+pub(crate) fn parts_of<T: ResourceType + Clone + Into<Resource>>(
+    cloud: &FakeCloud,
+    balancer: &str,
+) -> Vec<T> {
+    let ours =
+        format!(r#""lbaddr/balancer":"{balancer}","lbaddr/project":"demo","lbaddr/region":"us-central1""#);
+    cloud.all::<T>().into_iter().filter(|part| part.clone().into().description().contains(&ours)).collect()
+}
+
+impl Wish {
+    fn parts<T: ResourceType + Clone + Into<Resource>>(&self, cloud: &FakeCloud) -> Vec<T> {
+        parts_of(cloud, self.name)
+    }
+
+    /// Whether it asks for `port` (`None` is all) to be open to the sources and on the targets of `firewall`.
+    pub(crate) fn opens(&self, protocol: &str, port: Option<String>, firewall: &Firewall) -> bool {
+        let is_listed = |range: &ipnet::IpNet| {
+            self.sources.is_empty() || self.sources.contains(&range.to_string().as_str())
+        };
+        let has_port = |ports: &Option<BTreeSet<String>>| {
+            ports.as_ref().is_none_or(|ports| port.is_some_and(|port| ports.contains(&port)))
+        };
+        self.ports_by_protocol().get(protocol).is_some_and(has_port)
+            && firewall.source_ranges.iter().all(is_listed)
+            && set(&firewall.target_tags) == set(self.tags)
+    }
+
+    fn probe_port(&self) -> u16 {
+        let lowest_tcp = || self.ports.iter().filter_map(|port| port.parse().ok()).min().unwrap();
+        self.probe.map_or_else(lowest_tcp, |(port, _)| port)
+    }
+
+    /// Its parts are as it says, and it has no address to spare.
+    pub(crate) fn assert_served(&self, cloud: &FakeCloud, ips: &[IpAddr]) {
+        self.assert_parts(cloud, ips);
+        for unused in self.parts::<Address>(cloud).iter().filter(|own| own.users.is_empty()) {
+            let (quoted, own) = (format!("\"{}\"", unused.link.name()), self.parts::<HealthCheck>(cloud));
+            let is_a_guests =
+                |check: &HealthCheck| !own.contains(check) && check.description.contains(&quoted);
+            assert!(cloud.all().iter().any(is_a_guests), "{} is left over", unused.link);
+        }
+    }
+
+    /// Nothing of it is left but the addresses of `retained`.
+    pub(crate) fn assert_gone(&self, cloud: &FakeCloud, retained: &[IpAddr]) {
+        let left = self.parts::<Resource>(cloud).into_iter().map(|part| match part {
+            Resource::Address(address) => address.ip.unwrap().to_string(),
+            part => part.link().to_string(),
+        });
+        assert_eq!(set(left), set(retained));
+    }
+
+    pub(crate) fn assert_parts(&self, cloud: &FakeCloud, ips: &[IpAddr]) {
+        let protocols = self.ports_by_protocol();
+        let rules: Vec<ForwardingRule> = self.parts(cloud);
+        assert_eq!(rules.len(), ips.len() * protocols.len());
+        assert!(self.ip.is_none_or(|ip| ips.contains(&ip.parse().unwrap())));
+        if !self.families.is_empty() {
+            assert_eq!(
+                set(ips.iter().map(|ip| if ip.is_ipv4() { "IPv4" } else { "IPv6" })),
+                set(self.families)
+            );
+        }
+        for ip in ips {
+            for (protocol, ports) in &protocols {
+                let carries = |rule: &&ForwardingRule| {
+                    rule.protocol.as_ref().unwrap().as_str().eq_ignore_ascii_case(protocol)
+                };
+                let rule = rules.iter().filter(carries).find(|rule| rule.ip == Some(*ip)).unwrap();
+                let listed = ports.clone().filter(|ports| ports.len() <= 5);
+                assert_eq!(
+                    (rule.all_ports, set(&rule.ports)),
+                    (listed.is_none(), listed.unwrap_or_default())
+                );
+                assert_eq!(
+                    (rule.allow_global_access, self.labels()),
+                    (self.global_access, rule.labels.clone())
+                );
+                assert!(self.allows_subnet(rule.subnetwork.as_ref().unwrap()));
+                self.assert_reserved(cloud, rule);
+                self.assert_backends(cloud, rule.backend_service.as_ref().unwrap());
+            }
+        }
+        assert_eq!(self.parts::<BackendService>(cloud).len(), protocols.len());
+        assert_eq!(self.parts::<HealthCheck>(cloud).len(), 1);
+        self.assert_firewalls(cloud, ips, &rules[0].network);
+    }
+
+    fn labels(&self) -> BTreeMap<String, String> {
+        self.labels.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect()
+    }
+
+    fn assert_reserved(&self, cloud: &FakeCloud, rule: &ForwardingRule) {
+        let protects =
+            |address: &Address| address.users.iter().any(|user| user.as_rule() == Some(&rule.link));
+        let address = cloud.all::<Address>().into_iter().find(protects).expect("the IP has no reservation");
+        let named = self.address.filter(|_| rule.ip.unwrap().is_ipv4());
+        assert!(named.is_none_or(|name| address.link.name().as_str() == name));
+        if self.parts::<Address>(cloud).contains(&address) {
+            let mut labels = self.labels();
+            labels.extend(self.retain.then(|| ("lbaddr-retain".into(), "true".into())));
+            assert_eq!(address.labels, labels);
+        }
+    }
+
+    fn assert_backends(&self, cloud: &FakeCloud, service: &Link) {
+        let service: BackendService = cloud.find(service).unwrap();
+        assert_eq!(service.session_affinity == Some(SessionAffinity::ClientIp), self.sticky);
+        let check: HealthCheck = cloud.find(&service.health_checks[0]).unwrap();
+        let path = self.probe.and_then(|(_, path)| path);
+        let probe = if path.is_some() { check.http_health_check } else { check.tcp_health_check }.unwrap();
+        assert_eq!((probe.port, probe.request_path.as_deref()), (Some(self.probe_port()), path));
+
+        let groups: Vec<&Link> = service.backends.iter().flat_map(|backend| &backend.group).collect();
+        let zone = |group: &Link| group.scope().to_string().replace("zones/", "");
+        let own = self.parts::<EndpointGroup>(cloud);
+        if self.groups.is_empty() {
+            let members = |group: &&Link| {
+                let vms = cloud.endpoints(group);
+                assert!(!vms.is_empty());
+                vms.iter().map(|vm| format!("{}/{}", zone(group), vm.instance)).collect::<Vec<_>>()
+            };
+            assert_eq!(
+                (set(groups.iter().flat_map(members)), own.len()),
+                (set(self.instances), groups.len())
+            );
+        } else {
+            let named = groups.iter().map(|group| format!("{}/{}", zone(group), group.name()));
+            assert_eq!((set(named), own.len()), (set(self.groups), 0));
+        }
+    }
+
+    fn assert_firewalls(&self, cloud: &FakeCloud, ips: &[IpAddr], network: &Option<Link>) {
+        let mut expected = BTreeSet::new();
+        for ip in ips.iter().filter(|_| self.firewall) {
+            let (to, anyone, probes): (_, Texts, Texts) = match ip {
+                IpAddr::V4(_) => (format!("{ip}/32"), &["0.0.0.0/0"], &["35.191.0.0/16", "130.211.0.0/22"]),
+                IpAddr::V6(_) => (format!("{ip}/96"), &["::/0"], &["2600:2d00:1:b029::/64"]),
+            };
+            let sources = if self.sources.is_empty() { anyone } else { self.sources };
+            let sources = set(sources.iter().filter(|range| range.contains(':') == ip.is_ipv6()));
+            expected.extend((!sources.is_empty()).then(|| (set([&to]), sources, self.ports_by_protocol())));
+            expected.insert((
+                set([to]),
+                set(probes),
+                [("tcp".into(), Some(set([self.probe_port()])))].into(),
+            ));
+        }
+        let found = self.parts::<Firewall>(cloud).into_iter().map(|firewall| {
+            assert_eq!((&firewall.network, set(&firewall.target_tags)), (network, set(self.tags)));
+            assert!(!firewall.disabled && firewall.source_tags.is_empty());
+            let allowed = firewall.allowed.iter();
+            let ports = allowed
+                .map(|one| (one.protocol.clone(), Some(set(&one.ports)).filter(|ports| !ports.is_empty())));
+            (set(&firewall.destination_ranges), set(&firewall.source_ranges), ports.collect())
+        });
+        let mut found: Vec<_> = found.collect();
+        found.sort();
+        assert_eq!(found, Vec::from_iter(expected));
+    }
+}
