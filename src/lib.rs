@@ -25,11 +25,14 @@ pub mod cluster;
 pub mod compute;
 #[cfg(feature = "controller")]
 pub mod controller;
+mod converge;
 mod document;
 mod excerpt;
 pub mod ilb;
+mod naming;
 pub mod range;
 pub mod store;
+mod text;
 
 pub use address::AddressManager;
 /// For implementing this crate's traits.

@@ -1,26 +1,35 @@
 //! Holds many addresses at once.
 
 use std::{
-    collections::{HashMap, HashSet, hash_map::Entry},
+    collections::{HashMap, HashSet},
     sync::Arc,
 };
 
 use futures::{StreamExt, stream};
 
 use super::{AddressManager, Error, Held, reader::Listing};
-use crate::compute::{Kind, Region};
+use crate::{
+    compute::{Kind, Region},
+    converge::MAX_SMALL_BATCH,
+};
 
 /// Holds every manager's address, at most `concurrency` at a time, and returns a result for each, in order.
 ///
-/// Managers that were given clones of one `Arc` share one listing of each region, so addresses that are
-/// already held cost no further request. Given IPs are reserved before the cloud is asked to pick any.
-/// A name that comes twice is refused the second time.
+/// More than 16 managers of one region and one service share one listing, so addresses that it shows as held
+/// cost no further request. Given IPs are reserved before the cloud is asked to pick any. A name that comes twice
+/// is refused the second time.
 pub async fn hold_all(managers: &[AddressManager], concurrency: usize) -> Vec<Result<Held, Error>> {
-    let mut listings = HashMap::new();
+    let mut groups: HashMap<_, Vec<&AddressManager>> = HashMap::new();
     for manager in managers {
-        if let Entry::Vacant(entry) = listings.entry(place(manager)) {
-            entry.insert(Listing::read(&*manager.cloud, &manager.identity.region).await);
-        }
+        groups.entry(place(manager)).or_default().push(manager);
+    }
+    let mut listings = HashMap::new();
+    for (place, group) in groups {
+        let listing = match group.len() > MAX_SMALL_BATCH {
+            true => Listing::read(&*group[0].cloud, place.1).await,
+            false => Ok(Listing::default()),
+        };
+        listings.insert(place, listing);
     }
 
     let mut results = Vec::with_capacity(managers.len());

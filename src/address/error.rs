@@ -5,8 +5,10 @@ use std::{fmt, net::IpAddr};
 use ipnet::IpNet;
 
 use super::Marker;
-use crate::compute::{
-    self, AddressType, ErrorKind, IpFamily, Link, NetworkTier, Purpose, ResourceName, User,
+use crate::{
+    compute::{self, AddressType, ErrorKind, IpFamily, Link, NetworkTier, Purpose, ResourceName, User},
+    converge::{Recoverable, Recovery},
+    text::listed,
 };
 
 /// Why an address could not be held or released.
@@ -47,7 +49,12 @@ pub enum Error {
     /// Our insert reserved an IP that others are using, and deleting it again failed.
     #[error("{} reserved an IP in use by {}, and could not be deleted again: {cause}", address.describe(), listed(users))]
     #[non_exhaustive]
-    NotUndone { address: Link, users: Vec<User>, cause: compute::Error },
+    NotUndone {
+        address: Link,
+        users: Vec<User>,
+        #[source]
+        cause: compute::Error,
+    },
 
     /// Our address cannot be held, replaced or released, because of `users`. A forced release frees it.
     #[error(
@@ -76,14 +83,18 @@ pub enum Error {
     /// A call to the cloud failed. `step` says which, such as `reserve address orders`.
     #[error("cannot {step}: {cause}")]
     #[non_exhaustive]
-    Cloud { step: String, cause: compute::Error },
+    Cloud {
+        step: String,
+        #[source]
+        cause: compute::Error,
+    },
 }
 
 impl Error {
     /// The cloud's own error, if a call failed.
     pub fn cloud_error(&self) -> Option<&compute::Error> {
         match self {
-            Self::Cloud { cause, .. } => Some(cause),
+            Self::Cloud { cause, .. } | Self::NotUndone { cause, .. } => Some(cause),
             _ => None,
         }
     }
@@ -96,20 +107,16 @@ impl Error {
         Self::Cloud { step: format!("{verb} {}", resource.describe()), cause }
     }
 
-    /// Whether a write may have failed because the cloud changed since it was read.
-    pub(crate) fn calls_for_another_look(&self) -> bool {
-        use ErrorKind::*;
-        // "Already reserved" is a plain 400 for an external IP, and a 412 for IPv6.
-        self.cloud_error().is_some_and(|cause| {
-            cause.is_outcome_unknown()
-                || matches!(cause.kind(), AlreadyExists | IpInUse | NotReady | Invalid | ConditionNotMet)
-        })
+    pub(super) fn still_reserving(address: &Link) -> Self {
+        let cause = compute::Error::new(ErrorKind::NotReady, "it is still being reserved; try again later");
+        Self::cloud("use", address, cause)
     }
 }
 
-/// Joins items with commas.
-pub(crate) fn listed(items: impl IntoIterator<Item: ToString>) -> String {
-    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
+impl Recoverable for Error {
+    fn recovery(&self) -> Recovery {
+        if let Self::Cloud { cause, .. } = self { Recovery::after(cause) } else { Recovery::None }
+    }
 }
 
 /// Who a resource that is not ours belongs to.

@@ -1,12 +1,10 @@
-//! The ownership rule, and the names that follow from a name.
-
-use sha2::{Digest, Sha256};
+//! The ownership rule.
 
 use super::{Holder, Marker, MarkerKind, Owner, ServiceName};
-use crate::compute::{Address, Kind, Link, Region, ResourceName};
-
-const HASH_BYTES: usize = 5;
-const LONGEST_ROLE: usize = 12;
+use crate::{
+    compute::{Address, Kind, Link, Region, ResourceName},
+    naming::derived_name,
+};
 
 /// Who is asking, and under which name.
 #[derive(Clone, Debug)]
@@ -66,31 +64,6 @@ impl Identity {
     }
 }
 
-/// `name` cut to fit, then `role`, then a hash. These names are in users' clouds, so this never changes.
-pub(crate) fn derived_name(region: &Region, name: &ResourceName, role: &str) -> ResourceName {
-    debug_assert!(role.len() <= LONGEST_ROLE);
-    let hash = short_hash(&format!("{region}/{name}/{role}"), HASH_BYTES);
-    ResourceName::assembled(format!("{}-{role}-{hash}", cut_for(name, role.len())))
-}
-
-/// What `name` and every name derived from it start with.
-pub(crate) fn name_stem(name: &ResourceName) -> ResourceName {
-    ResourceName::assembled(cut_for(name, LONGEST_ROLE))
-}
-
-fn cut_for(name: &ResourceName, role_len: usize) -> &str {
-    let room = ResourceName::MAX_LEN - role_len - 2 * HASH_BYTES - "--".len();
-    name.as_str().get(..room).unwrap_or(name.as_str()).trim_end_matches('-')
-}
-
-/// The first `bytes` of the text's SHA-256, in hex.
-pub(crate) fn short_hash(text: &str, bytes: usize) -> String {
-    const DIGITS: &[u8; 16] = b"0123456789abcdef";
-    let digest = Sha256::digest(text);
-    let nibbles = digest.iter().take(bytes).flat_map(|byte| [byte >> 4, byte & 15]);
-    nibbles.map(|nibble| char::from(DIGITS[usize::from(nibble)])).collect()
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -148,19 +121,5 @@ mod tests {
         assert_eq!(verdict(&adopting, "cart", ""), "ours");
         assert_eq!(verdict(&adopting, "cart", "for DNS"), "the user's");
         assert_eq!(verdict(&adopting, "other", ""), "the user's");
-    }
-
-    #[test]
-    fn long_names_are_cut_but_stay_valid_and_apart() {
-        let region = identity().region;
-        for filler in ["x", "-"] {
-            let long = |last: char| format!("a{}{last}", filler.repeat(61)).parse::<ResourceName>().unwrap();
-            for role in ["hc", "twelve-chars"] {
-                let derived = derived_name(&region, &long('a'), role);
-                assert!(derived.as_str().parse::<ResourceName>().is_ok(), "{derived}");
-                assert!(derived.as_str().starts_with(name_stem(&long('a')).as_str()));
-                assert_ne!(derived, derived_name(&region, &long('b'), role));
-            }
-        }
     }
 }

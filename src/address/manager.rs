@@ -7,8 +7,11 @@ use super::{
     reader::{Listing, Reader},
     release::Releasable,
 };
-use crate::compute::{
-    AddressService, AddressType, IpFamily, Kind, Link, NetworkTier, Region, ResourceName, SubnetRef,
+use crate::{
+    compute::{
+        AddressService, AddressType, IpFamily, Kind, Link, NetworkTier, Region, ResourceName, SubnetRef,
+    },
+    converge::when_settled,
 };
 
 /// Keeps an IP reserved under one name. Call [`hold`](Self::hold) before you create a forwarding rule, and
@@ -94,7 +97,7 @@ impl AddressManager {
     /// If the address with our name is not ours, serves a load balancer of ours or, unless
     /// [forced](AddressManagerBuilder::force), has users that were not expected; or if the cloud fails.
     pub async fn release(&self) -> Result<Vec<Change>, Error> {
-        let releasable = self.releasable().await?;
+        let releasable = when_settled(|| self.releasable()).await?;
         self.delete_all(&releasable.addresses).await?;
         changes(releasable)
     }
@@ -104,7 +107,7 @@ impl AddressManager {
     /// # Errors
     /// As `release`.
     pub async fn plan_release(&self) -> Result<Vec<Change>, Error> {
-        changes(self.releasable().await?)
+        changes(when_settled(|| self.releasable()).await?)
     }
 
     pub(super) fn reader<'a>(&'a self, listing: Option<&'a Listing>) -> Reader<'a> {

@@ -89,23 +89,6 @@ pub struct Marker {
     /// On the address that keeps a hold's new IP while the old one goes.
     #[serde(rename = "lbaddr/second-name-of", skip_serializing_if = "Option::is_none")]
     pub(crate) second_name_of: Option<ResourceName>,
-    #[serde(flatten)]
-    pub(crate) memory: Memory,
-}
-
-/// What a balancer notes on its health check, the one part whose description can change.
-///
-/// It tells which addresses the balancer was serving on while, in an edit, it has no forwarding rule.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
-pub(crate) struct Memory {
-    #[serde(rename = "lbaddr/addresses", skip_serializing_if = "Vec::is_empty")]
-    pub own: Vec<ResourceName>,
-    #[serde(rename = "lbaddr/borrowed", skip_serializing_if = "Vec::is_empty")]
-    pub borrowed: Vec<ResourceName>,
-    /// Its delete then needs no permission to list firewall rules.
-    #[serde(rename = "lbaddr/no-firewall", skip_serializing_if = "std::ops::Not::not")]
-    pub no_firewall: bool,
 }
 
 impl Marker {

@@ -3,6 +3,7 @@
 //! Start at [`AddressManager`].
 
 mod batch;
+mod choose;
 mod error;
 mod hold;
 mod identity;
@@ -12,6 +13,7 @@ mod plan;
 mod reader;
 mod release;
 mod reserve;
+mod users;
 mod wanted;
 
 pub use batch::hold_all;
@@ -20,8 +22,8 @@ pub use manager::{AddressManager, AddressManagerBuilder};
 pub use marker::{Marker, MarkerKind, Owner, ServiceName};
 pub use plan::{Change, Held, HoldPlan, Ownership};
 
-pub(crate) use error::listed;
-pub(crate) use identity::{Identity, Standing, derived_name, name_stem, short_hash};
-pub(crate) use marker::Memory;
-pub(crate) use reserve::{Patience, delete, is_unsettled, reserve};
-pub(crate) use wanted::{Source, Target, Wanted, check_users};
+pub(crate) use choose::{Candidates, Choice, Requester, check_settled, choose, is_unsettled};
+pub(crate) use identity::{Identity, Standing};
+pub(crate) use reserve::{delete, delete_if_unused, reserve};
+pub(crate) use users::{check_only_rules_use, other_balancers, remaining_users};
+pub(crate) use wanted::{Target, Wanted};

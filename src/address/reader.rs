@@ -1,4 +1,4 @@
-//! The reads of a hold or a release, answered by the cloud or, in a batch, by one shared listing.
+//! The reads of a hold or a release. A listing may lag, so they are GETs, except in a large batch.
 
 use std::{
     collections::HashMap,
@@ -6,14 +6,18 @@ use std::{
     sync::{Arc, Mutex, PoisonError},
 };
 
+use futures::future::try_join_all;
 use tokio::sync::OnceCell;
 
-use super::{Error, Identity, Patience, Standing, is_unsettled};
-use crate::compute::{Address, AddressService, Filter, Link, Region, ResourceName, Subnetwork};
+use super::{Error, Identity, Standing, check_settled};
+use crate::compute::{
+    Address, AddressService, Filter, Kind, Link, Region, ResourceName, Subnetwork, if_found,
+};
 
-/// What the holds of one batch share.
+/// What the holds of one batch share. The default has listed nothing, and shares only the subnets.
 #[derive(Default)]
 pub(super) struct Listing {
+    is_complete: bool,
     by_name: HashMap<ResourceName, Address>,
     by_ip: HashMap<IpAddr, Vec<ResourceName>>,
     subnets: Mutex<HashMap<Link, Arc<OnceCell<Subnetwork>>>>,
@@ -21,7 +25,7 @@ pub(super) struct Listing {
 
 impl Listing {
     pub(super) async fn read(cloud: &dyn AddressService, region: &Region) -> Result<Self, Error> {
-        let mut listing = Self::default();
+        let mut listing = Self { is_complete: true, ..Self::default() };
         for address in list(cloud, region, &Filter::all()).await? {
             let name = address.link.name().clone();
             if let Some(ip) = address.ip {
@@ -32,8 +36,8 @@ impl Listing {
         Ok(listing)
     }
 
-    fn get<'a>(&self, names: impl IntoIterator<Item = &'a ResourceName>) -> Vec<Address> {
-        names.into_iter().filter_map(|name| self.by_name.get(name).cloned()).collect()
+    pub(super) fn is_complete(&self) -> bool {
+        self.is_complete
     }
 }
 
@@ -54,18 +58,26 @@ pub(super) struct Reader<'a> {
 
 impl Reader<'_> {
     pub(super) async fn named(&self) -> Result<Named, Error> {
-        let names = [self.identity.name.clone(), self.identity.second_name()];
-        let listed = self.listing.map(|listing| listing.get(&names));
-        let filter = Filter::all().names(names.clone());
-        let found = self.settled(listed, &filter, |address| names.contains(address.link.name())).await?;
-        let [first, second] =
-            names.map(|name| found.iter().find(|address| *address.link.name() == name).cloned());
+        let second_name = self.identity.second_name();
+        let (first, second) = tokio::try_join!(self.get(&self.identity.name), self.get(&second_name))?;
         Ok(Named { first, second: second.filter(|second| self.identity.standing(second) == Standing::Ours) })
     }
 
-    pub(super) async fn with_ip(&self, ip: IpAddr) -> Result<Vec<Address>, Error> {
-        let listed = self.listing.map(|listing| listing.get(listing.by_ip.get(&ip).into_iter().flatten()));
-        self.settled(listed, &Filter::all().ips([ip]), |address| address.ip == Some(ip)).await
+    /// The addresses that have `ip` and are not ours.
+    pub(super) async fn others_with_ip(&self, ip: Option<IpAddr>) -> Result<Vec<Address>, Error> {
+        let Some(ip) = ip else { return Ok(Vec::new()) };
+        let is_candidate = |address: &Address| {
+            address.ip == Some(ip) && matches!(self.identity.standing(address), Standing::Foreign(_))
+        };
+        let names = match self.complete_listing() {
+            Some(listing) => listing.by_ip.get(&ip).cloned().unwrap_or_default(),
+            None => {
+                let listed = list(self.cloud, &self.identity.region, &Filter::all().ips([ip])).await?;
+                listed.into_iter().filter(is_candidate).map(|address| address.link.name().clone()).collect()
+            }
+        };
+        let found = try_join_all(names.iter().map(|name| self.get(name))).await?;
+        Ok(found.into_iter().flatten().filter(is_candidate).collect())
     }
 
     pub(super) async fn subnet(&self, link: &Link) -> Result<Subnetwork, Error> {
@@ -82,25 +94,18 @@ impl Reader<'_> {
         subnet.cloned().map_err(|cause| Error::cloud("read", link, cause))
     }
 
-    /// The matching addresses, once none of them is still being reserved.
-    async fn settled(
-        &self,
-        mut listed: Option<Vec<Address>>,
-        filter: &Filter,
-        matches: impl Fn(&Address) -> bool,
-    ) -> Result<Vec<Address>, Error> {
-        let mut patience = Patience::default();
-        loop {
-            let mut found = match listed.take() {
-                Some(listed) => listed,
-                None => list(self.cloud, &self.identity.region, filter).await?,
-            };
-            found.retain(&matches);
-            match found.iter().find(|address| is_unsettled(address)) {
-                Some(address) => patience.wait_for(&address.link).await?,
-                None => return Ok(found),
-            }
-        }
+    fn complete_listing(&self) -> Option<&Listing> {
+        self.listing.filter(|listing| listing.is_complete)
+    }
+
+    async fn get(&self, name: &ResourceName) -> Result<Option<Address>, Error> {
+        let link = self.identity.region.link(Kind::Address, name);
+        let found = match self.complete_listing() {
+            Some(listing) => listing.by_name.get(name).cloned(),
+            None => if_found(self.cloud.get_address(&link).await)
+                .map_err(|cause| Error::cloud("read", &link, cause))?,
+        };
+        found.iter().try_for_each(check_settled).map(|()| found)
     }
 }
 

@@ -2,7 +2,7 @@
 
 use tracing::info;
 
-use super::{AddressManager, Error, Marker, MarkerKind, Standing, delete, reader::Named, reserve::strangers};
+use super::{AddressManager, Error, Marker, MarkerKind, Standing, delete, reader::Named, users::other_users};
 use crate::compute::{Address, User, if_found};
 
 /// What a release deletes, and why it must then fail all the same.
@@ -59,7 +59,7 @@ impl AddressManager {
             // Another owner's balancer is a stranger, whatever its rule is called.
             may_use.retain(|allowed| allowed != rule);
         }
-        let users = strangers(address, &may_use);
+        let users = other_users(address, |rule| may_use.contains(rule));
         if force || users.is_empty() { Ok(()) } else { Err(Error::HasUsers { address: link(), users }) }
     }
 }

@@ -1,21 +1,21 @@
 //! The two writes to an address, each followed through until its effect is known.
 
-use std::time::Duration;
-
 use tracing::info;
 
-use super::Error;
-use crate::compute::{
-    self, Address, AddressService, AddressStatus, AddressType, ErrorKind, IPV6_PREFIX_LEN, IpFamily, Link,
-    User, if_found,
+use super::{
+    Error, check_settled,
+    users::{other_users, remaining_users},
+};
+use crate::{
+    compute::{
+        self, Address, AddressService, AddressType, ErrorKind, IPV6_PREFIX_LEN, IpFamily, Link, if_found,
+    },
+    converge::when_settled,
+    text::listed,
 };
 
 /// How often a call is tried when giving up would leave someone else's IP reserved.
 const ATTEMPTS: usize = 3;
-const FIRST_PAUSE: Duration = Duration::from_millis(100);
-const LONGEST_PAUSE: Duration = Duration::from_secs(4);
-/// With the pauses above, about two minutes.
-const PAUSES: u32 = 35;
 
 /// Reserves `body`, and returns it as the cloud has it.
 ///
@@ -41,7 +41,7 @@ pub(crate) async fn reserve(
     };
 
     // An IP that the cloud picked was free.
-    let users = strangers(&address, may_use);
+    let users = other_users(&address, |rule| may_use.contains(rule));
     let Some(ip) = body.ip.filter(|_| !users.is_empty()) else { return Ok(address) };
     let made_by_us = match inserted {
         Ok(id) => id.is_none() || address.id.is_none() || id == address.id,
@@ -69,10 +69,30 @@ pub(crate) async fn delete(cloud: &(impl AddressService + ?Sized), link: &Link) 
     }
 }
 
-/// The users of an address, other than the rules in `may_use`.
-pub(super) fn strangers(address: &Address, may_use: &[Link]) -> Vec<User> {
-    let is_expected = |user: &User| user.as_rule().is_some_and(|rule| may_use.contains(rule));
-    address.users.iter().filter(|user| !is_expected(user)).cloned().collect()
+/// Deletes a load balancer's address, unless it is no longer as it was `seen` or a forwarding rule has come to
+/// serve on it. The cloud itself deletes an address that is in use.
+pub(crate) async fn delete_if_unused(
+    cloud: &(impl AddressService + ?Sized),
+    seen: &Address,
+    deleted_rules: &[Link],
+) -> Result<(), Error> {
+    let failed = |cause| Error::cloud("delete", &seen.link, cause);
+    let Some(now) = if_found(cloud.get_address(&seen.link).await).map_err(failed)? else { return Ok(()) };
+    if (now.id, &now.labels) != (seen.id, &seen.labels) {
+        return Err(failed(compute::Error::new(
+            ErrorKind::ConditionNotMet,
+            "it has changed since it was read",
+        )));
+    }
+    let mut users = remaining_users(cloud, &now, deleted_rules).await.map_err(failed)?;
+    users.retain(|user| user.as_rule().is_some());
+    if !users.is_empty() {
+        return Err(failed(compute::Error::new(
+            ErrorKind::InUse,
+            format!("it is in use by {}", listed(users)),
+        )));
+    }
+    delete(cloud, &seen.link).await
 }
 
 /// An IP in use needs another spelling of the insert, and only a refusal tells that it is in use.
@@ -106,14 +126,12 @@ fn answers(address: &Address, body: &Address) -> bool {
 }
 
 async fn read_back(cloud: &(impl AddressService + ?Sized), link: &Link) -> Result<Option<Address>, Error> {
-    let mut patience = Patience::default();
-    loop {
+    when_settled(|| async {
         let read = persist(|| async { if_found(cloud.get_address(link).await) }).await;
-        match read.map_err(|error| Error::cloud("read back", link, error))? {
-            Some(address) if is_unsettled(&address) => patience.wait_for(&address.link).await?,
-            address => return Ok(address),
-        }
-    }
+        let address = read.map_err(|error| Error::cloud("read back", link, error))?;
+        address.iter().try_for_each(check_settled).map(|()| address)
+    })
+    .await
 }
 
 async fn persist<T, E, F: Future<Output = Result<T, E>>>(call: impl Fn() -> F) -> Result<T, E> {
@@ -125,37 +143,14 @@ async fn persist<T, E, F: Future<Output = Result<T, E>>>(call: impl Fn() -> F) -
     call().await
 }
 
-/// Whether the address's insert is still running. It may yet fail, so its IP must not be reported.
-pub(crate) fn is_unsettled(address: &Address) -> bool {
-    address.status == Some(AddressStatus::Reserving) || address.ip.is_none()
-}
-
-/// Waits for someone else's insert, whose Operation we cannot know.
-#[derive(Default)]
-pub(crate) struct Patience {
-    pauses: u32,
-}
-
-impl Patience {
-    pub(crate) async fn wait_for(&mut self, address: &Link) -> Result<(), Error> {
-        if self.pauses == PAUSES {
-            let cause =
-                compute::Error::new(ErrorKind::NotReady, "it is still being reserved; try again later");
-            return Err(Error::cloud("use", address, cause));
-        }
-        tokio::time::sleep(FIRST_PAUSE.saturating_mul(2u32.saturating_pow(self.pauses)).min(LONGEST_PAUSE))
-            .await;
-        self.pauses += 1;
-        Ok(())
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use async_trait::async_trait;
 
     use super::*;
-    use crate::compute::{Filter, ForwardingRule, Region, ResourceId, Result, Subnetwork};
+    use crate::compute::{
+        AddressStatus, Filter, ForwardingRule, Region, ResourceId, Result, Subnetwork, User,
+    };
 
     mockall::mock! {
         Cloud {}

@@ -4,10 +4,10 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 
-use super::{Error, Holder, Identity, Marker, Mismatch, Standing};
+use super::{Error, Marker, Mismatch};
 use crate::compute::{
     Address, AddressType, IPV6_PREFIX_LEN, IpFamily, Kind, Link, NetworkTier, Purpose, Region, ResourceName,
-    Subnetwork, User,
+    Subnetwork,
 };
 
 /// A request. Whatever it leaves out is kept from the current address, or else takes its default.
@@ -130,16 +130,6 @@ fn purpose_mismatch(address: &Address, must_be_shared: bool) -> Option<Mismatch>
     Some(Mismatch::Purpose { expected, actual: address.purpose.clone() })
 }
 
-/// Refuses an address that anything but forwarding rules is using.
-pub(crate) fn check_users(address: &Address, ours: bool) -> Result<(), Error> {
-    let users: Vec<User> = address.users.iter().filter(|user| user.as_rule().is_none()).cloned().collect();
-    match address.ip {
-        _ if users.is_empty() => Ok(()),
-        Some(ip) if !ours => Err(Error::IpInUse { ip, users }),
-        _ => Err(Error::HasUsers { address: address.link.clone(), users }),
-    }
-}
-
 /// A request with nothing left open but, perhaps, the IP.
 #[derive(Clone, Debug)]
 pub(crate) struct Target {
@@ -152,14 +142,6 @@ pub(crate) struct Target {
     pub tier: Option<NetworkTier>,
 }
 
-/// What the reservations that have a target's IP mean for it.
-pub(crate) enum Source<'a> {
-    /// None of them is in the way.
-    Unreserved,
-    /// The user has reserved it.
-    Borrow(&'a Address),
-}
-
 impl Target {
     pub(crate) fn as_wanted(&self) -> Wanted {
         Wanted {
@@ -169,29 +151,6 @@ impl Target {
             family: Some(self.family),
             shared: self.shared,
             tier: self.tier.clone(),
-        }
-    }
-
-    /// Judges `others`: addresses, not ours, that have the target's IP.
-    ///
-    /// One in another subnet is passed over: if our subnet contains the IP, that one is in another VPC.
-    pub(crate) fn source<'a>(
-        &self,
-        identity: &Identity,
-        others: &[&'a Address],
-    ) -> Result<Source<'a>, Error> {
-        let wanted = self.as_wanted();
-        let fitting = others.iter().find(|address| wanted.staleness(address).is_none());
-        let other_type = others.iter().find(|address| address.effective_type() != self.address_type);
-        let (Some(ip), Some(address)) = (self.ip, fitting.or(other_type)) else {
-            return Ok(Source::Unreserved);
-        };
-        match identity.standing(address) {
-            Standing::Foreign(holder @ Holder::Marked { .. }) if fitting.is_some() => {
-                Err(Error::Taken { ip, address: address.link.clone(), holder })
-            }
-            _ if fitting.is_some() => Ok(Source::Borrow(address)),
-            _ => wanted.validate(address, false).map(|()| Source::Unreserved),
         }
     }
 

@@ -8,7 +8,7 @@ use super::{Origin, survey::Survey};
 use crate::{
     address::{Identity, Marker, MarkerKind, Standing},
     compute::{Address, ForwardingRule, Kind, Link, Resource, User},
-    ilb::{Inventory, View},
+    ilb::{Inventory, View, references},
 };
 
 pub(super) struct Census<'a> {
@@ -167,15 +167,11 @@ fn users(inventory: &Inventory, balancers: &[View<'_>]) -> HashMap<Link, Vec<Use
     let mut add = |used: &Link, user: User| users.entry(used.clone()).or_default().push(user);
     for resource in inventory.resources() {
         let user = || User::Resource(resource.link().clone());
+        references(resource).into_iter().for_each(|used| add(used, user()));
         match resource {
             Resource::Address(address) => address.users.iter().for_each(|by| add(&address.link, by.clone())),
             Resource::ForwardingRule(rule) => {
-                let address = inventory.reservation_of(rule).map(|address| &address.link);
-                rule.backend_service.iter().chain(address).for_each(|used| add(used, user()));
-            }
-            Resource::BackendService(service) => {
-                let groups = service.backends.iter().flat_map(|backend| &backend.group);
-                service.health_checks.iter().chain(groups).for_each(|used| add(used, user()));
+                inventory.reservation_of(rule).into_iter().for_each(|address| add(&address.link, user()));
             }
             _ => {}
         }
@@ -183,7 +179,7 @@ fn users(inventory: &Inventory, balancers: &[View<'_>]) -> HashMap<Link, Vec<Use
     for view in balancers {
         // A hold of its name is what it takes when it has no IP yet, noted or not.
         let awaited = view.hold.filter(|hold| view.current(hold.family()).is_none());
-        for address in view.noted().chain(awaited) {
+        for address in view.recorded().chain(awaited) {
             let parts =
                 view.parts.iter().map(|part| part.link()).filter(|part| *part.kind() != Kind::Address);
             parts.for_each(|part| add(&address.link, User::Resource(part.clone())));

@@ -135,11 +135,6 @@ impl Error {
         self.kind == ErrorKind::NotFound
     }
 
-    /// A name is taken from the moment that its insert starts, perhaps before any read shows it.
-    pub(crate) fn suggests_running_operation(&self) -> bool {
-        matches!(self.kind, ErrorKind::AlreadyExists | ErrorKind::NotReady)
-    }
-
     pub(crate) fn with_note(mut self, note: impl fmt::Display) -> Self {
         self.message = format!("{} ({note})", self.message);
         self

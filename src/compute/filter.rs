@@ -15,7 +15,8 @@ pub struct Filter {
     names: BTreeSet<ResourceName>,
     prefixes: BTreeSet<ResourceName>,
     ips: BTreeSet<IpAddr>,
-    marker_key: Option<&'static str>,
+    /// Each is its own regular expression.
+    mentions: BTreeSet<String>,
 }
 
 impl Filter {
@@ -45,16 +46,22 @@ impl Filter {
         self
     }
 
-    /// Only the resources whose description mentions `key`, which must be its own regular expression.
+    /// Only the resources whose marker has one of `names` as a value. With no name, every resource.
+    pub(crate) fn mentioning(names: impl IntoIterator<Item = ResourceName>) -> Self {
+        Self { mentions: names.into_iter().map(|name| name.to_string()).collect(), ..Self::default() }
+    }
+
+    /// Only the resources whose marker has `key`, which must be its own regular expression.
     pub(crate) fn with_marker_key(key: &'static str) -> Self {
-        Self { marker_key: Some(key), ..Self::default() }
+        Self { mentions: [key.to_owned()].into(), ..Self::default() }
     }
 
     /// The `filter` parameter for a listing of `kind`, or `None` to list everything.
     pub fn expression(&self, kind: &Kind) -> Option<String> {
         let ip_field = if *kind == Kind::ForwardingRule { "IPAddress" } else { "address" };
-        let expression = if let Some(key) = self.marker_key {
-            format!("description eq \".*{key}.*\"")
+        let expression = if !self.mentions.is_empty() {
+            let patterns: Vec<_> = self.mentions.iter().map(|name| format!(".*\"{name}\".*")).collect();
+            format!("description eq '{}'", patterns.join("|"))
         } else if self.ips.is_empty() {
             let prefixes = self.prefixes.iter().map(|prefix| format!("{prefix}.*"));
             any_pattern("name", self.names.iter().map(ToString::to_string).chain(prefixes))?
@@ -97,6 +104,7 @@ mod tests {
             (Filter::all().ips(v6), Some(r#"address eq ".*:.*""#)),
             (Filter::all().names([name("a")]).ips(v4), Some(r#"(name = "a") OR (address = "10.0.0.5")"#)),
             (Filter::all().names([name("a")]).ips(v6), None),
+            (Filter::mentioning([name("a"), name("b")]), Some(r#"description eq '.*"a".*|.*"b".*'"#)),
             (Filter::all().names(many), None),
         ] {
             assert_eq!(filter.expression(&Kind::Address).as_deref(), expected);

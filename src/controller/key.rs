@@ -5,9 +5,10 @@ use std::fmt;
 use kube::ResourceExt;
 
 use crate::{
-    address::{Owner, short_hash},
+    address::Owner,
     compute::{ParseError, ResourceName},
     ilb::Id,
+    naming::short_hash,
 };
 
 const HASH_BYTES: usize = 5;

@@ -8,9 +8,9 @@ use tracing::warn;
 
 use super::key::Key;
 use crate::{
-    address::short_hash,
     compute::{Region, ResourceName, Scope},
     ilb::{Backends, Vm},
+    naming::short_hash,
 };
 
 const EXCLUDE_LABEL: &str = "node.kubernetes.io/exclude-from-external-load-balancers";

@@ -22,8 +22,8 @@ use super::{
     translate::{self, Settings},
 };
 use crate::{
-    address::listed,
     ilb::{self, Backends, Id, Provisioner, Retention},
+    text::listed,
 };
 
 /// How often a patch is worked out again because others wrote first.

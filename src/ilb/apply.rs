@@ -8,13 +8,14 @@ use tracing::info;
 use super::{
     Action, Error, Plan, Step,
     gcloud::firewall_command,
-    step::{Write, is_googles_label},
+    inventory::Members,
+    write::{Write, with_googles_labels},
 };
 use crate::{
     address,
     compute::{
-        self, ComputeService, ErrorKind, Firewall, IpFamily, Labels, Link, Resource, ResourceName, Update,
-        if_found,
+        self, ComputeService, Endpoint, ErrorKind, Firewall, IpFamily, Labels, Link, Resource, ResourceName,
+        Update, if_found,
     },
 };
 
@@ -98,6 +99,9 @@ async fn run(cloud: &dyn ComputeService, step: &Step, ips: &Ips) -> Result<Optio
         Write::Reserve { address, may_use } => {
             return Ok(address::reserve(cloud, address, may_use).await?.ip);
         }
+        Write::Release { seen, deleted_rules } => {
+            return Ok(address::delete_if_unused(cloud, seen, deleted_rules).await.map(|()| None)?);
+        }
         Write::Insert(Resource::ForwardingRule(rule)) if rule.ip.is_none() => {
             let mut rule = rule.clone();
             rule.ip = Some(*ips.get(&rule.ip_version.unwrap_or(IpFamily::V4)).ok_or_else(no_ip)?);
@@ -105,13 +109,16 @@ async fn run(cloud: &dyn ComputeService, step: &Step, ips: &Ips) -> Result<Optio
         }
         Write::Insert(resource) => cloud.insert(resource).await.map(drop),
         Write::Patch(update) => cloud.update(link, update).await,
-        Write::Firewall(opening) => {
-            match (firewall.insert(opening.resolve(ips).ok_or_else(no_ip)?), step.action) {
+        Write::Firewall(pending) => {
+            match (firewall.insert(pending.resolve(ips).ok_or_else(no_ip)?), step.action) {
                 (firewall, Action::Create) => cloud.insert(&firewall.clone().into()).await.map(drop),
                 (firewall, _) => cloud.update(link, &Update::firewall(firewall)).await,
             }
         }
         Write::Label(labels) => set_labels(cloud, link, labels).await,
+        Write::Attach(vms) => cloud.update(link, &Update::attach(endpoints(vms))).await,
+        Write::Detach(vms) => cloud.update(link, &Update::detach(endpoints(vms))).await,
+        Write::DropGroups(groups) => drop_groups(cloud, link, groups).await,
         Write::Delete => if_found(cloud.delete(link).await).map(drop),
     };
     written.map(|()| None).map_err(|cause| match firewall {
@@ -129,8 +136,19 @@ async fn set_labels(cloud: &dyn ComputeService, link: &Link, wanted: &Labels) ->
         Resource::ForwardingRule(rule) => (rule.labels, rule.label_fingerprint),
         _ => return Err(compute::Error::new(ErrorKind::Other, "it cannot have labels")),
     };
-    let mut labels = found.clone();
-    labels.retain(|key, _| is_googles_label(key));
-    labels.extend(wanted.clone());
+    let labels = with_googles_labels(&found, wanted);
     if labels == found { Ok(()) } else { cloud.update(link, &Update::labels(labels, fingerprint)).await }
+}
+
+fn endpoints(vms: &Members) -> Vec<Endpoint> {
+    vms.iter().cloned().map(Endpoint::new).collect()
+}
+
+/// Draining takes a while, and an earlier step may have renewed the fingerprint, so the service is read again.
+async fn drop_groups(cloud: &dyn ComputeService, link: &Link, groups: &[Link]) -> compute::Result<()> {
+    let Resource::BackendService(mut service) = cloud.get(link).await? else {
+        return Err(compute::Error::new(ErrorKind::Other, "it has no backends"));
+    };
+    service.backends.retain(|backend| backend.group.as_ref().is_none_or(|group| !groups.contains(group)));
+    cloud.update(link, &Update::backend_service(&service)).await
 }

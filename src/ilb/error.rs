@@ -3,8 +3,10 @@
 use std::net::IpAddr;
 
 use crate::{
-    address::{self, Holder, listed},
-    compute::{self, ErrorKind, Link, ProjectId, ResourceName, User},
+    address::{self, Holder},
+    compute::{self, Link, ProjectId, ResourceName, User},
+    converge::{Recoverable, Recovery},
+    text::listed,
 };
 
 /// Why a load balancer could not be planned, applied or deleted.
@@ -50,7 +52,12 @@ pub enum Error {
     /// administrator can run `commands` instead.
     #[error("cannot write firewall rules in project {project}: {cause}; its network's administrator can run: {}", commands.join(" && "))]
     #[non_exhaustive]
-    FirewallDenied { project: ProjectId, commands: Vec<String>, cause: compute::Error },
+    FirewallDenied {
+        project: ProjectId,
+        commands: Vec<String>,
+        #[source]
+        cause: compute::Error,
+    },
 
     /// All else was deleted, but others are serving on our address.
     #[error("{} remains, because it is in use by {}", address.describe(), listed(users))]
@@ -65,7 +72,11 @@ pub enum Error {
     /// A call to the cloud failed. `step` says which, such as `create forwarding rule orders`.
     #[error("cannot {step}: {cause}")]
     #[non_exhaustive]
-    Cloud { step: String, cause: compute::Error },
+    Cloud {
+        step: String,
+        #[source]
+        cause: compute::Error,
+    },
 }
 
 impl Error {
@@ -73,6 +84,7 @@ impl Error {
     pub fn cloud_error(&self) -> Option<&compute::Error> {
         match self {
             Self::Cloud { cause, .. } | Self::FirewallDenied { cause, .. } => Some(cause),
+            Self::Address(error) => error.cloud_error(),
             _ => None,
         }
     }
@@ -88,21 +100,16 @@ impl Error {
     pub(super) fn unusable(resource: &Link, reason: impl ToString) -> Self {
         Self::Unusable { resource: resource.clone(), reason: reason.to_string() }
     }
+}
 
-    /// Whether another writer's operation, or an earlier one of ours, is probably still running.
-    pub(super) fn calls_for_waiting(&self) -> bool {
-        self.cloud_error().is_some_and(compute::Error::suggests_running_operation)
-    }
-
-    /// Whether a call may have failed because the cloud changed since it was read.
-    pub(super) fn calls_for_another_look(&self) -> bool {
-        use ErrorKind::*;
-        // Once all else is done, what is left for the administrator is the final state, not a step towards it.
-        matches!(self, Self::FirewallDenied { .. })
-            || self.cloud_error().is_some_and(|cause| {
-                cause.is_outcome_unknown()
-                    || matches!(cause.kind(), NotFound | IpInUse | InUse | ConditionNotMet)
-            })
+impl Recoverable for Error {
+    fn recovery(&self) -> Recovery {
+        match self {
+            Self::Cloud { cause, .. } => Recovery::after(cause),
+            // Once all else is done, what is left for the administrator is the final state, not a step towards it.
+            Self::FirewallDenied { .. } => Recovery::Replan,
+            _ => Recovery::None,
+        }
     }
 }
 

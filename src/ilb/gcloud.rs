@@ -1,7 +1,7 @@
 //! Spells a firewall write as a gcloud command, for an administrator who has the permission that we lack.
 
 use super::Action;
-use crate::{address::listed, compute::Firewall};
+use crate::{compute::Firewall, text::listed};
 
 pub(crate) fn firewall_command(action: Action, firewall: &Firewall) -> String {
     let link = &firewall.link;

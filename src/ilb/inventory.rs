@@ -5,14 +5,17 @@ use std::{
     net::IpAddr,
 };
 
-use super::{Error, RETAIN_LABEL, names::Names};
+use super::{Error, parts::Names, record::Record};
 use crate::{
-    address::{Holder, Identity, Marker, Memory, Standing},
+    address::Marker,
     compute::{
-        self, Address, AddressType, BackendService, EndpointGroup, Firewall, ForwardingRule, HealthCheck,
-        IpFamily, Kind, Link, ProjectId, Region, Resource, ResourceName, Subnetwork, Typed, User,
+        self, Address, AddressType, ForwardingRule, Kind, Link, ProjectId, Region, Resource, ResourceName,
+        Subnetwork, Typed,
     },
 };
+
+/// The VMs in an endpoint group.
+pub(crate) type Members = BTreeSet<ResourceName>;
 
 pub(crate) struct Inventory {
     pub region: Region,
@@ -20,12 +23,14 @@ pub(crate) struct Inventory {
     /// Every owner's parts, by the name of their balancer.
     parts: HashMap<ResourceName, Vec<(Link, Marker)>>,
     by_ip: HashMap<IpAddr, Vec<Link>>,
-    /// The health checks whose note names an address that is not their own.
+    /// By health check.
+    records: HashMap<Link, Record>,
+    /// The health checks whose record names an address that is not their own.
     borrowers: HashMap<ResourceName, Vec<Link>>,
     // What can fail for some balancers only is kept with its error, so that the others go on.
     pub unread: HashMap<Link, compute::Error>,
     pub unlisted_firewalls: HashMap<ProjectId, compute::Error>,
-    pub members: HashMap<Link, BTreeSet<ResourceName>>,
+    pub members: HashMap<Link, Members>,
 }
 
 impl Inventory {
@@ -35,6 +40,7 @@ impl Inventory {
             resources: HashMap::new(),
             parts: HashMap::new(),
             by_ip: HashMap::new(),
+            records: HashMap::new(),
             borrowers: HashMap::new(),
             unread: HashMap::new(),
             unlisted_firewalls: HashMap::new(),
@@ -52,8 +58,12 @@ impl Inventory {
             && marker.owner().is_some()
             && (Names { region: &self.region, balancer }).include(&resource)
         {
-            for address in &marker.memory.borrowed {
-                self.borrowers.entry(address.clone()).or_default().push(link.clone());
+            if *link.kind() == Kind::HealthCheck {
+                let record = Record::parse(resource.description());
+                for address in &record.borrowed {
+                    self.borrowers.entry(address.clone()).or_default().push(link.clone());
+                }
+                self.records.insert(link.clone(), record);
             }
             self.parts.entry(balancer.clone()).or_default().push((link.clone(), marker));
         }
@@ -92,7 +102,19 @@ impl Inventory {
 
     /// The addresses, or the forwarding rules, that have `ip`, in any VPC.
     pub(crate) fn with_ip<'a, T: Typed + 'a>(&'a self, ip: IpAddr) -> impl Iterator<Item = &'a T> {
-        self.by_ip.get(&ip).into_iter().flatten().filter_map(|link| self.get(link))
+        self.links_with_ip(ip).iter().filter_map(|link| self.get(link))
+    }
+
+    pub(super) fn links_with_ip(&self, ip: IpAddr) -> &[Link] {
+        self.by_ip.get(&ip).map_or(&[], Vec::as_slice)
+    }
+
+    pub(super) fn record(&self, check: &Link) -> Option<&Record> {
+        self.records.get(check)
+    }
+
+    pub(super) fn borrowers(&self, address: &ResourceName) -> &[Link] {
+        self.borrowers.get(address).map_or(&[], Vec::as_slice)
     }
 
     /// The reservation that protects an internal rule's IP.
@@ -123,158 +145,4 @@ impl Inventory {
     pub(crate) fn marked_as(&self, balancer: &ResourceName) -> &[(Link, Marker)] {
         self.parts.get(balancer).map_or(&[], Vec::as_slice)
     }
-
-    pub(crate) fn view<'a>(&'a self, identity: &'a Identity) -> View<'a> {
-        let ours = || self.marked_as(&identity.name).iter().filter(|(_, marker)| identity.matches(marker));
-        let mut parts: Vec<&Resource> = ours().filter_map(|(link, _)| self.resource(link)).collect();
-        let memory =
-            ours().find(|(link, _)| *link.kind() == Kind::HealthCheck).map(|(_, marker)| &marker.memory);
-
-        let mut hold = None;
-        if let Some(resource @ Resource::Address(address)) = self.resource(&identity.link(Kind::Address))
-            && identity.standing(address) == Standing::Ours
-        {
-            // One that Kubernetes' own manager left has no kind, and was made for the balancer.
-            let has_no_kind =
-                Marker::parse(&address.description).is_some_and(|marker| marker.kind().is_none());
-            match has_no_kind && is_internal(address) {
-                true => parts.push(resource),
-                false => hold = Some(&**address),
-            }
-        }
-        parts.sort_by_key(|part| part.link());
-        let names = Names { region: &self.region, balancer: &identity.name };
-        View { inventory: self, identity, names, parts, hold, memory }
-    }
-}
-
-/// An inventory, as one balancer sees it.
-pub(crate) struct View<'a> {
-    pub inventory: &'a Inventory,
-    pub identity: &'a Identity,
-    pub names: Names<'a>,
-    pub parts: Vec<&'a Resource>,
-    /// A bare hold of the balancer's own name, which it uses but does not own.
-    pub hold: Option<&'a Address>,
-    pub memory: Option<&'a Memory>,
-}
-
-/// The IP that a balancer has now, in one family.
-#[derive(Clone, Copy)]
-pub(crate) struct Current<'a> {
-    pub ip: IpAddr,
-    pub subnet: Option<&'a Link>,
-    /// `None` if the reservation under a forwarding rule has been deleted.
-    pub address: Option<&'a Address>,
-}
-
-impl<'a> View<'a> {
-    pub(crate) fn all<T: Typed + 'a>(&self) -> impl Iterator<Item = &'a T> {
-        self.parts.iter().copied().filter_map(T::of)
-    }
-
-    pub(crate) fn owns(&self, link: &Link) -> bool {
-        self.parts.iter().any(|part| part.link() == link)
-    }
-
-    /// Our part at `link`, if it exists. Someone else's resource there is an error.
-    pub(super) fn claim<T: Typed>(&self, link: &Link) -> Result<Option<&'a T>, Error> {
-        match self.inventory.resource(link) {
-            Some(found) if !self.owns(link) => {
-                let holder = Holder::of(Marker::parse(found.description()).as_ref());
-                Err(Error::NotOurs { resource: link.clone(), holder })
-            }
-            found => Ok(found.and_then(T::of)),
-        }
-    }
-
-    pub(super) fn marker(&self) -> Marker {
-        let Identity { owner, service, region, name, .. } = self.identity;
-        Marker::part(owner, service, region, name)
-    }
-
-    /// The forwarding rules know best; then the note on the health check; then whichever address is left.
-    pub(crate) fn current(&self, family: IpFamily) -> Option<Current<'a>> {
-        let noted = self.noted().find(|address| address.family() == family);
-        let served = self.all::<ForwardingRule>().filter_map(|rule| {
-            let ip = rule.ip.filter(|ip| IpFamily::of(*ip) == family)?;
-            Some(Current {
-                ip,
-                subnet: rule.subnetwork.as_ref(),
-                address: self.inventory.reservation_of(rule),
-            })
-        });
-        // Rules disagree only in an unfinished change of IP, and the note names the IP that was reported.
-        served.min_by_key(|served| noted.is_none_or(|noted| noted.ip != Some(served.ip))).or_else(|| {
-            let own = self.all::<Address>().filter(|own| own.family() == family && is_internal(own));
-            // One that the note leaves out, and that stays only for others, has been left.
-            let own = own.filter(|own| self.memory.is_none() || self.tenants(own).is_empty());
-            let address = noted.or(own.min_by_key(|own| (!is_retained(own), own.created)))?;
-            Some(Current { ip: address.ip?, subnet: address.subnetwork.as_ref(), address: Some(address) })
-        })
-    }
-
-    /// The addresses, own or borrowed, that the note on the health check names.
-    pub(crate) fn noted(&self) -> impl Iterator<Item = &'a Address> {
-        let find = |name| self.inventory.address(name);
-        let own = self.memory.into_iter().flat_map(|memory| &memory.own).filter_map(find);
-        let borrowed = self.memory.into_iter().flat_map(|memory| &memory.borrowed).filter_map(find);
-        own.filter(|address| self.owns(&address.link)).chain(borrowed).filter(|address| is_internal(address))
-    }
-
-    /// What relies on an address of ours, which must then stay: other people's forwarding rules, or the health
-    /// checks of balancers that are in an edit and have no rule.
-    pub(crate) fn tenants(&self, address: &Address) -> Vec<User> {
-        let is_theirs = |link: &&Link| !self.owns(link);
-        let mut tenants: Vec<&Link> =
-            address.users.iter().filter_map(User::as_rule).filter(is_theirs).collect();
-        if tenants.is_empty() {
-            tenants.extend(
-                self.inventory.borrowers.get(address.link.name()).into_iter().flatten().filter(is_theirs),
-            );
-        }
-        tenants.into_iter().cloned().map(User::Resource).collect()
-    }
-
-    pub(crate) fn is_current(&self, address: &Address) -> bool {
-        let current = self.current(address.family()).and_then(|current| current.address);
-        current.is_some_and(|current| current.link == address.link)
-    }
-
-    /// The projects where its firewall rules may be: its own, and the hosts of the networks that its parts name.
-    pub(crate) fn firewall_projects(&self) -> BTreeSet<ProjectId> {
-        let places = self.parts.iter().filter_map(|part| match part {
-            Resource::Address(address) => address.subnetwork.as_ref(),
-            Resource::ForwardingRule(rule) => rule.subnetwork.as_ref(),
-            Resource::BackendService(service) => service.network.as_ref(),
-            Resource::EndpointGroup(group) => group.network.as_ref(),
-            _ => None,
-        });
-        let noted = self.noted().filter_map(|address| address.subnetwork.as_ref());
-        places.chain(noted).map(Link::project).chain([self.identity.region.project()]).cloned().collect()
-    }
-
-    pub(super) fn check(&self) -> Option<&'a HealthCheck> {
-        self.all().next()
-    }
-
-    pub(super) fn services(&self) -> impl Iterator<Item = &'a BackendService> {
-        self.all()
-    }
-
-    pub(super) fn groups(&self) -> impl Iterator<Item = &'a EndpointGroup> {
-        self.all()
-    }
-
-    pub(super) fn firewalls(&self) -> impl Iterator<Item = &'a Firewall> {
-        self.all()
-    }
-}
-
-fn is_internal(address: &Address) -> bool {
-    address.effective_type() == AddressType::Internal
-}
-
-pub(crate) fn is_retained(address: &Address) -> bool {
-    address.labels.get(RETAIN_LABEL).is_some_and(|value| value == "true")
 }

@@ -1,198 +1,248 @@
-//! Reads what some goals need to know, listing each kind once however many there are.
+//! Reads what goals need to know. Listings find the parts; they may lag, so GETs say how the parts are.
 
-use std::collections::BTreeSet;
-
-use futures::{StreamExt, future::try_join_all, stream};
+use std::{collections::BTreeSet, net::IpAddr};
 
 use super::{
-    Backends, Error,
-    inventory::Inventory,
-    names::FAMILIES,
-    plan::{Aim, Goal, unplaced_instances},
+    Action, Admits, Backends, Error, Inventory, Observer, Plan, View,
+    desired::unplaced_instances,
+    goal::{Goal, Request},
+    parts::references,
 };
 use crate::{
-    address::name_stem,
     compute::{
-        Address, ComputeService, Filter, ForwardingRule, Kind, Link, ProjectId, Region, Resource,
-        ResourceName, User, if_found,
+        self, Address, ComputeService, ErrorKind, Filter, ForwardingRule, IpFamily, Kind, Link, ProjectId,
+        Region, Resource, User,
     },
+    converge::MAX_SMALL_BATCH,
 };
 
-/// Past this many balancers, listing everything is cheaper than naming each.
-const MOST_FILTERED: usize = 4;
-const READS_AT_ONCE: usize = 32;
+/// One listing of each kind, for any number of goals.
+pub(super) struct Listed {
+    pub inventory: Inventory,
+    /// Whether it has the whole region, and all else that planning needs.
+    pub is_complete: bool,
+}
 
-pub(super) async fn observe(
+pub(super) async fn list(
     cloud: &dyn ComputeService,
     region: &Region,
     goals: &[Goal<'_>],
-) -> Result<Inventory, Error> {
+) -> Result<Listed, Error> {
     let mut observer = Observer { cloud, inventory: Inventory::new(region.clone()) };
-    let narrow = if goals.len() <= MOST_FILTERED { goals } else { &[] };
-    let stems =
-        narrow.iter().fold(Filter::all(), |filter, goal| filter.prefix(name_stem(&goal.identity.name)));
-
-    let mut listings = vec![
-        (Kind::ForwardingRule, rule_filter(&observer.inventory, narrow)),
-        (Kind::BackendService, stems.clone()),
-        (Kind::HealthCheck, stems.clone()),
-        (Kind::EndpointGroup, stems.clone().names(group_names(narrow))),
-    ];
-    if group_names(goals).next().is_some() {
-        listings.push((Kind::InstanceGroup, Filter::all().names(group_names(narrow))));
+    if goals.is_empty() {
+        return Ok(Listed { inventory: observer.inventory, is_complete: true });
+    }
+    let is_complete = goals.len() > MAX_SMALL_BATCH;
+    let narrow = if is_complete { &[] } else { goals };
+    let marked = Filter::mentioning(narrow.iter().map(|goal| goal.identity.name.clone()));
+    let kinds = [Kind::ForwardingRule, Kind::BackendService, Kind::HealthCheck, Kind::EndpointGroup];
+    let mut listings: Vec<_> = kinds.into_iter().map(|kind| (kind, marked.clone())).collect();
+    if named_groups(goals).next().is_some() {
+        let named = Filter::all().names(named_groups(narrow).map(|group| group.name().clone()));
+        listings.extend((!is_complete).then(|| (Kind::EndpointGroup, named.clone())));
+        listings.push((Kind::InstanceGroup, named));
     }
     observer.list(listings).await?;
     // After the rules: an address is made before its rule, so a rule that is seen here has it too.
-    observer.list(vec![(Kind::Address, address_filter(&observer.inventory, narrow))]).await?;
+    observer.list(vec![(Kind::Address, marked.clone())]).await?;
 
-    let (mut links, mut groups, mut projects) = (BTreeSet::new(), Vec::new(), BTreeSet::new());
-    for goal in goals {
-        let view = observer.inventory.view(&goal.identity);
-
-        let subnet = goal.subnet(&view);
-        if !matches!(goal.aim, Aim::Backends { .. }) {
-            projects.extend(view.firewall_projects());
-            projects.extend(subnet.iter().map(|subnet| subnet.project().clone()));
-        }
-        links.extend(subnet);
-        if let Some(Backends::Instances(_)) = goal.backends() {
-            groups.extend(view.groups().map(|group| group.link.clone()));
-        }
-        let addresses = view.all::<Address>().chain(view.hold).chain(goal.named_addresses(view.inventory));
-        let current = FAMILIES.into_iter().filter_map(|family| view.current(family)?.address);
-        links.extend(
-            addresses.chain(current).flat_map(|address| &address.users).filter_map(User::as_rule).cloned(),
-        );
+    let projects =
+        goals.iter().flat_map(|goal| firewall_projects(goal, &observer.inventory.view(&goal.identity)));
+    let projects = projects.collect();
+    observer.list_firewalls(projects, &marked).await;
+    if is_complete {
+        read_surroundings(&mut observer, goals, None).await;
     }
-    observer.get(links).await;
-    observer.list_members(groups).await;
-    observer.list_firewalls(projects, &stems).await;
-
-    let vms = goals.iter().flat_map(|goal| unplaced_instances(goal, &observer.inventory));
-    let vms: BTreeSet<Link> = vms.collect();
-    observer.list_instances(vms).await;
-    Ok(observer.inventory)
+    Ok(Listed { inventory: observer.inventory, is_complete })
 }
 
-/// Adds the other balancers that borrow addresses, unless `goals` were so many that everything was listed.
-pub(super) async fn observe_borrowers(
+/// One goal's balancer as it is now: whatever the listings show of it, is expected of it, or is referred to by those.
+pub(super) async fn confirm(
     cloud: &dyn ComputeService,
-    inventory: Inventory,
-    goals: &[Goal<'_>],
+    goal: &Goal<'_>,
+    listed: &Listed,
 ) -> Result<Inventory, Error> {
-    let mut observer = Observer { cloud, inventory };
-    if goals.len() <= MOST_FILTERED {
-        observer.list(vec![(Kind::HealthCheck, Filter::with_marker_key("lbaddr/borrowed"))]).await?;
+    let mut observer = Observer { cloud, inventory: Inventory::new(goal.identity.region.clone()) };
+    observer.inventory.unlisted_firewalls.clone_from(&listed.inventory.unlisted_firewalls);
+    let identity = &goal.identity;
+    let named = goal.spec().into_iter().flat_map(|spec| &spec.addresses).chain([&identity.name]);
+    let mut links: BTreeSet<Link> = named.map(|name| identity.region.link(Kind::Address, name)).collect();
+    links.insert(observer.inventory.view(identity).names.health_check());
+    links.extend(listed.inventory.marked_as(&identity.name).iter().map(|(link, _)| link.clone()));
+    let (mut asked, mut asked_ips) = (BTreeSet::new(), BTreeSet::new());
+    while !links.is_empty() {
+        asked.extend(links.iter().cloned());
+        observer.require(links).await?;
+        let view = observer.inventory.view(identity);
+        let unasked = |links: Vec<Link>| links.into_iter().filter(|link| !asked.contains(link)).collect();
+        links = unasked(referred_to(&view));
+        if links.is_empty() {
+            let ips = &unreserved_ips(goal, &view) - &asked_ips;
+            links = unasked([holders(cloud, listed, &ips).await?, expected(goal, &view)].concat());
+            asked_ips.extend(ips);
+        }
     }
+    let groups =
+        named_groups(std::slice::from_ref(goal)).flat_map(|group| group.candidates(&goal.identity.region));
+    observer.copy(&listed.inventory, groups.flatten());
+    read_surroundings(&mut observer, std::slice::from_ref(goal), Some(&listed.inventory)).await;
     Ok(observer.inventory)
 }
 
-fn group_names(goals: &[Goal<'_>]) -> impl Iterator<Item = ResourceName> {
+/// Reads what only some plans need to know. Returns whether the plan must be made again.
+pub(super) async fn supplement(observer: &mut Observer<'_>, plan: &Plan) -> Result<bool, Error> {
+    // A group's name depends on its VMs, so only the plan tells which to ask for.
+    let creates = plan.steps.iter().filter(|step| step.action == Action::Create).map(|step| &step.resource);
+    let mut groups: Vec<Link> = creates.filter(|link| *link.kind() == Kind::EndpointGroup).cloned().collect();
+    observer.require(groups.iter().cloned().collect()).await?;
+    groups.retain(|group| observer.inventory.resource(group).is_some());
+    let released: Vec<_> = plan.deleted_addresses().map(|address| address.name().clone()).collect();
+    let is_outdated = !groups.is_empty() || !released.is_empty();
+    observer.list_members(groups).await;
+    if !released.is_empty() {
+        let mut listed =
+            Observer { cloud: observer.cloud, inventory: Inventory::new(observer.inventory.region.clone()) };
+        listed.list(vec![(Kind::HealthCheck, Filter::mentioning(released.clone()))]).await?;
+        observer
+            .require(released.iter().flat_map(|name| listed.inventory.borrowers(name)).cloned().collect())
+            .await?;
+    }
+    Ok(is_outdated)
+}
+
+/// A listing that differs from GETs is behind, and may lack a part that nothing refers to. A delete waits for it.
+pub(super) fn check_caught_up(goal: &Goal<'_>, listed: &Listed, confirmed: &Inventory) -> Result<(), Error> {
+    let parts = |inventory: &Inventory| -> BTreeSet<_> {
+        let marked = inventory.marked_as(&goal.identity.name).iter().map(|(link, _)| link);
+        marked
+            .map(|link| (link.clone(), inventory.resource(link).and_then(Resource::id).map(|id| id.0)))
+            .collect()
+    };
+    match parts(&listed.inventory).symmetric_difference(&parts(confirmed)).next() {
+        Some((link, _)) => {
+            let cause =
+                compute::Error::new(ErrorKind::NotReady, "the cloud's listings are behind; try again later");
+            Err(Error::cloud("confirm the state of", link, cause))
+        }
+        None => Ok(()),
+    }
+}
+
+fn named_groups<'a>(goals: &'a [Goal<'_>]) -> impl Iterator<Item = &'a super::Group> {
     let groups = goals.iter().filter_map(|goal| match goal.backends() {
         Some(Backends::Groups(groups)) => Some(groups),
         _ => None,
     });
-    groups.flatten().map(|group| group.name().clone())
+    groups.flatten()
 }
 
-fn rule_filter(inventory: &Inventory, goals: &[Goal<'_>]) -> Filter {
-    goals.iter().fold(Filter::all(), |filter, goal| {
-        let rules = inventory.view(&goal.identity).names.rules();
-        filter.names(rules.map(|rule| rule.name().clone())).ips(goal.named_ips())
-    })
+fn firewall_projects(goal: &Goal<'_>, view: &View<'_>) -> BTreeSet<ProjectId> {
+    if matches!(goal.request, Request::SetBackends { .. }) {
+        return BTreeSet::new();
+    }
+    let mut projects = view.firewall_projects();
+    projects.extend(goal.subnet(view).map(|subnet| subnet.project().clone()));
+    projects
 }
 
-fn address_filter(inventory: &Inventory, goals: &[Goal<'_>]) -> Filter {
-    goals.iter().fold(Filter::all(), |filter, goal| {
-        let view = inventory.view(&goal.identity);
-        let own = FAMILIES.into_iter().flat_map(|family| view.names.addresses(family));
-        let borrowed = view.memory.into_iter().flat_map(|memory| &memory.borrowed);
-        let named = goal.spec().into_iter().flat_map(|spec| &spec.addresses);
-        filter
-            .names(own.map(|link| link.name().clone()).chain(borrowed.chain(named).cloned()))
-            .ips(view.all::<ForwardingRule>().filter_map(|rule| rule.ip).chain(goal.named_ips()))
-    })
+/// The names that the goal would use, which a listing may lack or a stranger may have.
+fn expected(goal: &Goal<'_>, view: &View<'_>) -> Vec<Link> {
+    let names = view.names;
+    let Some(spec) = goal.spec() else { return Vec::new() };
+    let mut links: Vec<Link> =
+        spec.ports.protocols().map(|protocol| names.backend_service(protocol)).collect();
+    let mut families: BTreeSet<IpFamily> =
+        spec.families.iter().copied().chain(goal.named_ips().map(IpFamily::of)).collect();
+    families.extend(view.inventory.resources().filter_map(|resource| match resource {
+        Resource::Address(address) => Some(address.family()),
+        _ => None,
+    }));
+    families.extend((families.is_empty()).then_some(IpFamily::V4));
+    let has_firewalls = spec.manage_firewall || view.record.is_some_and(|record| !record.no_firewall);
+    let mut projects = firewall_projects(goal, view);
+    projects.retain(|project| has_firewalls && !view.inventory.unlisted_firewalls.contains_key(project));
+    for family in families {
+        links.extend(spec.ports.protocols().map(|protocol| names.rule(family, protocol)));
+        // A change of IP takes the first free name.
+        if view
+            .current(family)
+            .is_none_or(|current| may_move(goal, view, family, current.ip, current.address))
+        {
+            let taken = names.addresses(family).take_while(|link| view.inventory.resource(link).is_some());
+            links.extend(names.addresses(family).take(taken.count() + 1));
+        }
+        for project in &projects {
+            links.extend(
+                [Admits::Traffic, Admits::Probes].map(|admits| names.firewall(project, family, admits)),
+            );
+        }
+    }
+    links
 }
 
-/// Fills an inventory.
-pub(crate) struct Observer<'a> {
-    pub cloud: &'a dyn ComputeService,
-    pub inventory: Inventory,
+fn may_move(
+    goal: &Goal<'_>,
+    view: &View<'_>,
+    family: IpFamily,
+    ip: IpAddr,
+    address: Option<&Address>,
+) -> bool {
+    address.is_none_or(|address| address.subnetwork != goal.subnet(view))
+        || goal.named_ips().any(|named| IpFamily::of(named) == family && named != ip)
 }
 
-impl Observer<'_> {
-    pub(crate) async fn list(&mut self, listings: Vec<(Kind, Filter)>) -> Result<(), Error> {
-        let (cloud, region) = (self.cloud, &self.inventory.region);
-        let lists = listings.into_iter().map(|(kind, filter)| async move {
-            let step = || format!("list the {kind} of {region}");
-            cloud.list(&kind, region, &filter).await.map_err(|cause| Error::Cloud { step: step(), cause })
-        });
-        let lists = try_join_all(lists).await?;
-        self.add(lists.into_iter().flatten());
-        Ok(())
-    }
-
-    /// Reads those of `links` that no listing had.
-    pub(crate) async fn get(&mut self, mut links: BTreeSet<Link>) {
-        links.retain(|link| self.inventory.resource(link).is_none());
-        let cloud = self.cloud;
-        for (link, read) in each(links, |link| async move { if_found(cloud.get(&link).await) }).await {
-            match read {
-                Ok(found) => self.add(found),
-                Err(error) => drop(self.inventory.unread.insert(link, error)),
-            }
+fn referred_to(view: &View<'_>) -> Vec<Link> {
+    let region = &view.identity.region;
+    let recorded = view.record.into_iter().flat_map(|record| record.addresses());
+    let mut links: Vec<Link> = recorded.map(|name| region.link(Kind::Address, name)).collect();
+    let referred = view.parts.iter().flat_map(|part| references(part));
+    links.extend(referred.filter(|link| view.names.may_include(link)).cloned());
+    for resource in view.inventory.resources() {
+        if let Resource::Address(address) = resource {
+            links.extend(address.users.iter().filter_map(User::as_rule).cloned());
         }
     }
-
-    pub(crate) async fn list_firewalls(&mut self, projects: BTreeSet<ProjectId>, filter: &Filter) {
-        let (cloud, region) = (self.cloud, self.inventory.region.name());
-        let list = |project| async move {
-            cloud.list(&Kind::Firewall, &Region::new(project, region.clone()), filter).await
-        };
-        for (project, listed) in each(projects, list).await {
-            match listed {
-                Ok(firewalls) => self.add(firewalls),
-                Err(error) => drop(self.inventory.unlisted_firewalls.insert(project, error)),
-            }
-        }
-    }
-
-    async fn list_members(&mut self, groups: Vec<Link>) {
-        let cloud = self.cloud;
-        for (group, listed) in each(groups, |group| async move { cloud.list_endpoints(&group).await }).await {
-            match listed {
-                Ok(endpoints) => {
-                    let members = endpoints.into_iter().map(|endpoint| endpoint.instance);
-                    self.inventory.members.insert(group, members.collect());
-                }
-                Err(error) => drop(self.inventory.unread.insert(group, error)),
-            }
-        }
-    }
-
-    async fn list_instances(&mut self, vms: BTreeSet<Link>) {
-        if vms.is_empty() {
-            return;
-        }
-        let filter = Filter::all().names(vms.iter().map(|vm| vm.name().clone()));
-        match self.cloud.list(&Kind::Instance, &self.inventory.region, &filter).await {
-            Ok(found) => self.add(found.into_iter().filter(|vm| vms.contains(vm.link()))),
-            Err(error) => self.inventory.unread.extend(vms.into_iter().map(|vm| (vm, error.clone()))),
-        }
-    }
-
-    fn add(&mut self, resources: impl IntoIterator<Item = Resource>) {
-        resources.into_iter().for_each(|resource| self.inventory.add(resource));
-    }
+    links
 }
 
-/// Runs `read` for each key, a few at a time.
-pub(super) async fn each<K: Clone, F: Future>(
-    keys: impl IntoIterator<Item = K>,
-    read: impl Fn(K) -> F,
-) -> Vec<(K, F::Output)> {
-    let keys: Vec<K> = keys.into_iter().collect();
-    let reads: Vec<F> = keys.iter().cloned().map(read).collect();
-    let results: Vec<F::Output> = stream::iter(reads).buffered(READS_AT_ONCE).collect().await;
-    keys.into_iter().zip(results).collect()
+/// The IPs that the goal names or its rules have, and whose reservation has not been seen.
+fn unreserved_ips(goal: &Goal<'_>, view: &View<'_>) -> BTreeSet<IpAddr> {
+    let subnet = goal.subnet(view);
+    let is_unreserved =
+        |ip: &IpAddr| view.inventory.with_ip::<Address>(*ip).all(|address| address.subnetwork != subnet);
+    let bare = view.all::<ForwardingRule>().filter(|rule| view.inventory.reservation_of(rule).is_none());
+    goal.named_ips().filter(is_unreserved).chain(bare.filter_map(|rule| rule.ip)).collect()
+}
+
+/// The addresses and forwarding rules that are listed with these IPs.
+async fn holders(
+    cloud: &dyn ComputeService,
+    listed: &Listed,
+    ips: &BTreeSet<IpAddr>,
+) -> Result<Vec<Link>, Error> {
+    let mut observer = Observer { cloud, inventory: Inventory::new(listed.inventory.region.clone()) };
+    if !listed.is_complete && !ips.is_empty() {
+        let filter = Filter::all().ips(ips.iter().copied());
+        observer.list(vec![(Kind::Address, filter.clone()), (Kind::ForwardingRule, filter)]).await?;
+    }
+    let inventory = if listed.is_complete { &listed.inventory } else { &observer.inventory };
+    Ok(ips.iter().flat_map(|ip| inventory.links_with_ip(*ip)).cloned().collect())
+}
+
+/// Subnets, the members of our groups, and the VMs that are in none yet. What `earlier` has of the first and the last
+/// is not read again.
+async fn read_surroundings(observer: &mut Observer<'_>, goals: &[Goal<'_>], earlier: Option<&Inventory>) {
+    let (mut subnets, mut groups) = (BTreeSet::new(), Vec::new());
+    for goal in goals {
+        let view = observer.inventory.view(&goal.identity);
+        subnets.extend(goal.subnet(&view));
+        groups.extend(view.groups().filter(|_| !goal.is_delete()).map(|group| group.link.clone()));
+    }
+    earlier.into_iter().for_each(|earlier| observer.copy(earlier, subnets.iter().cloned()));
+    observer.get(subnets).await;
+    observer.list_members(groups).await;
+    let vms: BTreeSet<Link> =
+        goals.iter().flat_map(|goal| unplaced_instances(goal, &observer.inventory)).collect();
+    earlier.into_iter().for_each(|earlier| observer.copy(earlier, vms.iter().cloned()));
+    observer.list_instances(vms).await;
 }

@@ -1,30 +1,22 @@
-//! The entry point: observes, plans and applies, and looks again when the cloud changes under it.
+//! The entry point, and its settings.
 
-use std::{fmt, net::IpAddr, slice, sync::Arc};
+use std::{fmt, net::IpAddr, sync::Arc};
 
-use futures::{StreamExt, stream};
 use serde::Serialize;
-use tracing::info;
 
 use super::{
     Backends, Balancer, Error, Event, Id, Plan, Spec, VmHealth,
-    apply::apply,
-    inventory::Inventory,
-    observe::{observe, observe_borrowers},
-    plan::{self, Aim, Goal},
+    goal::{Goal, Request},
     status,
 };
 use crate::{
-    address::{Identity, Owner, Patience},
-    compute::{ComputeService, Kind, Link, Region, ResourceName, SubnetRef},
+    address::{Identity, Owner},
+    compute::{ComputeService, Region, ResourceName, SubnetRef},
 };
-
-/// How often one balancer is planned again, other than to wait for a running operation.
-const ROUNDS: usize = 5;
 
 /// Creates, changes and deletes the load balancers of one owner in one region.
 ///
-/// It remembers nothing: after an error, a crash or a dropped future, calling again finishes the job, and
+/// It keeps no state of its own: after an error, a crash or a dropped future, calling again finishes the job, and
 /// the IP has been reserved all along. Equal creates may race; any other change needs one writer per name.
 ///
 /// ```
@@ -46,13 +38,13 @@ const ROUNDS: usize = 5;
 /// ```
 #[derive(Clone)]
 pub struct Provisioner {
-    cloud: Arc<dyn ComputeService>,
-    region: Region,
+    pub(super) cloud: Arc<dyn ComputeService>,
+    pub(super) region: Region,
     owner: Owner,
     default_subnet: Option<SubnetRef>,
-    replace: bool,
-    concurrency: usize,
-    report: Arc<dyn Fn(Event<'_>) + Send + Sync>,
+    pub(super) replace: bool,
+    pub(super) concurrency: usize,
+    pub(super) report: Arc<dyn Fn(Event<'_>) + Send + Sync>,
 }
 
 /// A load balancer that matches its spec.
@@ -112,8 +104,8 @@ impl Provisioner {
     /// # Errors
     /// If the cloud cannot be read.
     pub async fn get(&self, id: &Id) -> Result<Option<Balancer>, Error> {
-        let goal = self.goal(id, Aim::Gone(Retention::ByLabel));
-        Ok(status::describe(&self.observe(slice::from_ref(&goal)).await?.view(&goal.identity)))
+        let goal = self.goal(id, Request::Delete(Retention::ByLabel));
+        Ok(status::describe(&self.observe(&goal).await?.view(&goal.identity)))
     }
 
     /// Asks the cloud how each of a load balancer's VMs answers its health check.
@@ -121,8 +113,8 @@ impl Provisioner {
     /// # Errors
     /// If the cloud cannot be read.
     pub async fn health(&self, id: &Id) -> Result<Vec<VmHealth>, Error> {
-        let goal = self.goal(id, Aim::Gone(Retention::ByLabel));
-        status::health(&*self.cloud, &self.observe(slice::from_ref(&goal)).await?.view(&goal.identity)).await
+        let goal = self.goal(id, Request::Delete(Retention::ByLabel));
+        status::health(&*self.cloud, &self.observe(&goal).await?.view(&goal.identity)).await
     }
 
     /// Says what [`ensure`](Self::ensure) would write, and writes nothing.
@@ -167,7 +159,7 @@ impl Provisioner {
         skip_missing: bool,
     ) -> Result<Applied, Error> {
         backends.check_size()?;
-        self.reach(&self.goal(id, Aim::Backends { backends, skip_missing })).await
+        self.reach(&self.goal(id, Request::SetBackends { backends, skip_missing })).await
     }
 
     /// Deletes whatever is left of a load balancer. One that is already gone counts as deleted.
@@ -175,100 +167,24 @@ impl Provisioner {
     /// # Errors
     /// If any part remains, or [`Error::NotOurs`] if the only load balancer of that name is someone else's.
     pub async fn delete(&self, id: &Id, retention: Retention) -> Result<Deleted, Error> {
-        self.reach(&self.goal(id, Aim::Gone(retention))).await.map(deleted)
+        self.reach(&self.goal(id, Request::Delete(retention))).await.map(deleted)
     }
 
     /// Deletes many load balancers, and returns a result for each, in order.
     pub async fn delete_all(&self, balancers: &[(Id, Retention)]) -> Vec<Result<Deleted, Error>> {
         let goals: Vec<_> =
-            balancers.iter().map(|(id, retention)| self.goal(id, Aim::Gone(*retention))).collect();
+            balancers.iter().map(|(id, retention)| self.goal(id, Request::Delete(*retention))).collect();
         self.reach_all(&goals).await.into_iter().map(|result| result.map(deleted)).collect()
     }
 
     fn goal_of<'a>(&'a self, spec: &'a Spec) -> Goal<'a> {
-        self.goal(&spec.id, Aim::Match { spec, default_subnet: self.default_subnet.as_ref() })
+        self.goal(&spec.id, Request::Ensure { spec, default_subnet: self.default_subnet.as_ref() })
     }
 
-    fn goal<'a>(&self, id: &Id, aim: Aim<'a>) -> Goal<'a> {
+    fn goal<'a>(&self, id: &Id, request: Request<'a>) -> Goal<'a> {
         let (name, service) = (id.name().clone(), id.service().clone());
         let (region, owner) = (self.region.clone(), self.owner.clone());
-        Goal { identity: Identity { region, name, service, owner, adopt_unmarked: false }, aim }
-    }
-
-    async fn observe(&self, goals: &[Goal<'_>]) -> Result<Inventory, Error> {
-        observe(&*self.cloud, &self.region, goals).await
-    }
-
-    async fn plan_goal(&self, goal: &Goal<'_>) -> Result<Plan, Error> {
-        self.plan_goals(slice::from_ref(goal)).await.swap_remove(0)
-    }
-
-    async fn plan_goals(&self, goals: &[Goal<'_>]) -> Vec<Result<Plan, Error>> {
-        let planned = async {
-            let inventory = self.observe(goals).await?;
-            let plans = plan::many(goals, &inventory);
-            if plans.iter().flatten().all(|plan| plan.deleted_addresses().next().is_none()) {
-                return Ok(plans);
-            }
-            Ok(plan::many(goals, &observe_borrowers(&*self.cloud, inventory, goals).await?))
-        };
-        if goals.is_empty() {
-            Vec::new()
-        } else {
-            planned.await.unwrap_or_else(|error| vec![Err(error); goals.len()])
-        }
-    }
-
-    async fn reach(&self, goal: &Goal<'_>) -> Result<Applied, Error> {
-        self.converge(goal, self.plan_goal(goal).await).await
-    }
-
-    async fn reach_all(&self, goals: &[Goal<'_>]) -> Vec<Result<Applied, Error>> {
-        let mut results = Vec::with_capacity(goals.len());
-        for wave in plan::waves(self.plan_goals(goals).await) {
-            let runs = stream::iter(wave).map(|(index, planned): (usize, Result<Plan, Error>)| async move {
-                (index, self.converge(&goals[index], planned).await)
-            });
-            results.extend(runs.buffer_unordered(self.concurrency).collect::<Vec<_>>().await);
-        }
-        results.sort_by_key(|(index, _)| *index);
-        results.into_iter().map(|(_, result)| result).collect()
-    }
-
-    async fn converge(&self, goal: &Goal<'_>, mut planned: Result<Plan, Error>) -> Result<Applied, Error> {
-        let name = &goal.identity.name;
-        let subject: Link = goal.identity.link(Kind::ForwardingRule);
-        let (mut patience, mut rounds, mut previous, mut changed) = (Patience::default(), 0, None, false);
-        loop {
-            let writes = planned.as_ref().is_ok_and(|plan| !plan.is_empty());
-            changed |= writes;
-            match self.carry_out(goal, planned).await {
-                // An insert of a crashed apply may have landed since the listing, so a delete checks its work.
-                Ok(_) if writes && matches!(goal.aim, Aim::Gone(_)) && rounds < ROUNDS => rounds += 1,
-                Ok(ips) => return Ok(Applied { name: name.clone(), ips, changed }),
-                Err(error) if error.calls_for_waiting() => {
-                    patience.wait_for(&subject).await.map_err(|_| error)?
-                }
-                Err(error)
-                    if error.calls_for_another_look()
-                        && rounds < ROUNDS
-                        && previous.as_ref() != Some(&error) =>
-                {
-                    info!(balancer = %name, %error, "looking again");
-                    (rounds, previous) = (rounds + 1, Some(error));
-                }
-                Err(error) => return Err(error),
-            }
-            planned = self.plan_goal(goal).await;
-        }
-    }
-
-    async fn carry_out(&self, goal: &Goal<'_>, planned: Result<Plan, Error>) -> Result<Vec<IpAddr>, Error> {
-        let plan = planned?;
-        if !self.replace && goal.spec().is_some() && !plan.gives_up.is_empty() {
-            return Err(Error::ReplaceNeeded { ips: plan.gives_up });
-        }
-        apply(&*self.cloud, &plan, &*self.report).await
+        Goal { identity: Identity { region, name, service, owner, adopt_unmarked: false }, request }
     }
 }
 

@@ -4,12 +4,7 @@ use std::{collections::BTreeSet, net::IpAddr};
 
 use serde::Serialize;
 
-use super::{
-    Error,
-    inventory::{View, is_retained},
-    names::FAMILIES,
-    observe::each,
-};
+use super::{Error, FAMILIES, View, is_retained, observer::each};
 use crate::compute::{
     Address, ComputeService, ForwardingRule, HealthState, IpProtocol, Link, PortRange, ResourceName,
 };

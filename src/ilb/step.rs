@@ -1,14 +1,11 @@
 //! A plan: the writes that bring one load balancer to its goal, and the order between them.
 
-use std::{collections::BTreeMap, fmt, net::IpAddr};
+use std::{fmt, net::IpAddr};
 
-use ipnet::IpNet;
 use serde::Serialize;
 
-use super::Error;
-use crate::compute::{
-    Address, Firewall, IPV6_PREFIX_LEN, IpFamily, Kind, Labels, Link, Resource, ResourceName, Update,
-};
+use super::{Error, plan::Claim, write::Write};
+use crate::compute::{Kind, Link, ResourceName};
 
 /// The writes that bring one load balancer to its goal.
 #[derive(Clone, Debug, Serialize)]
@@ -23,6 +20,10 @@ pub struct Plan {
     pub gives_up: Vec<IpAddr>,
     /// The writes. Each comes later in the list than those that it waits for.
     pub steps: Vec<Step>,
+    /// What the user should know about it.
+    pub warnings: Vec<Warning>,
+    #[serde(skip)]
+    pub(super) claims: Vec<Claim>,
     /// Why the goal is not reached even when every step is done.
     #[serde(skip)]
     pub(crate) shortfall: Option<Error>,
@@ -30,7 +31,15 @@ pub struct Plan {
 
 impl Plan {
     pub(super) fn new(name: ResourceName, steps: Vec<Step>) -> Self {
-        Self { name, ips: Vec::new(), gives_up: Vec::new(), steps, shortfall: None }
+        Self {
+            name,
+            ips: Vec::new(),
+            gives_up: Vec::new(),
+            steps,
+            warnings: Vec::new(),
+            claims: Vec::new(),
+            shortfall: None,
+        }
     }
 
     pub(super) fn deleted_addresses(&self) -> impl Iterator<Item = &Link> {
@@ -126,45 +135,13 @@ impl fmt::Display for FieldChange {
     }
 }
 
-#[derive(Clone, Debug)]
-pub(super) enum Write {
-    Reserve {
-        address: Box<Address>,
-        may_use: Vec<Link>,
-    },
-    /// A forwarding rule with no IP gets the one that was reserved for its family.
-    Insert(Resource),
-    Patch(Update),
-    /// Inserts or patches, as the step's action says.
-    Firewall(Box<Opening>),
-    /// Sets the labels, other than Google's own, unless the insert has kept them.
-    Label(Labels),
-    Delete,
-}
+/// Something that the user should know, and that does not stop an apply.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(transparent)]
+pub struct Warning(pub(super) String);
 
-/// A firewall rule whose destination may be an IP that the cloud has yet to pick.
-#[derive(Clone, Debug)]
-pub(super) struct Opening {
-    pub firewall: Firewall,
-    pub awaits: Option<IpFamily>,
-}
-
-impl Opening {
-    pub(super) fn resolve(&self, ips: &BTreeMap<IpFamily, IpAddr>) -> Option<Firewall> {
-        let mut firewall = self.firewall.clone();
-        if let Some(family) = self.awaits {
-            firewall.destination_ranges.push(range_of(*ips.get(&family)?));
-        }
-        Some(firewall)
+impl fmt::Display for Warning {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
     }
-}
-
-/// The range that a load balancer with this IP answers on.
-pub(super) fn range_of(ip: IpAddr) -> IpNet {
-    IpNet::new(ip, IPV6_PREFIX_LEN).unwrap_or_else(|_| ip.into())
-}
-
-/// Google's services put labels of their own on resources, and would put them back.
-pub(super) fn is_googles_label(key: &str) -> bool {
-    key.starts_with("goog-")
 }

@@ -243,6 +243,7 @@ async fn the_judge_catches_wrong_audits() {
         confused.groups[0].origin = Origin::User;
         assert!(matches!(judge.audit(&confused)[..], [Wrong::Misplaced(_), ..]));
         let mut alarmed = right.clone();
+        alarmed.findings[0].kind = FindingKind::Unprotected;
         alarmed.findings[0].resources.extend(links(&project.cloud));
         assert!(judge.audit(&alarmed).iter().any(|wrong| matches!(wrong, Wrong::FalseAlarm(_))));
     }

@@ -34,15 +34,15 @@ async fn requests_over_http_stay_within_their_budgets() {
 
     let given = on(&client, "given").ip(ip("10.128.0.50")).build().unwrap();
     given.hold().await.unwrap();
-    assert_eq!(spent(), (6, 1), "fresh, with an IP");
+    assert_eq!(spent(), (7, 1), "fresh, with an IP");
     given.hold().await.unwrap();
-    assert_eq!(spent(), (1, 0), "already held");
+    assert_eq!(spent(), (2, 0), "already held");
     given.release().await.unwrap();
-    assert_eq!(spent(), (3, 1), "release");
+    assert_eq!(spent(), (4, 1), "release");
     on(&client, "picked").build().unwrap().hold().await.unwrap();
-    assert_eq!(spent(), (5, 1), "fresh");
+    assert_eq!(spent(), (6, 1), "fresh");
     on(&client, "borrowed").ip(ip("10.128.0.60")).build().unwrap().hold().await.unwrap();
-    assert_eq!(spent(), (2, 0), "the user's address");
+    assert_eq!(spent(), (4, 0), "the user's address");
 
     let in_process: Arc<dyn AddressService> = Arc::new(cloud.clone());
     let fresh = hold_all(&numbered(&in_process, 1000), 100).await;

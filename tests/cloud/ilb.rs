@@ -185,7 +185,7 @@ async fn a_plan_shows_changed_fields_and_flags_interruptions() {
     assert!(plan.gives_up.is_empty() && plan.steps.iter().all(|step| !step.changes_ip));
 
     let emptied = provisioner(&cloud).build().plan(&Wish { instances: &[], ..ORDERS }.spec()).await.unwrap();
-    assert!(emptied.steps[0].interrupts_traffic && *emptied.steps[0].resource.kind() == Kind::BackendService);
+    assert!(emptied.steps.iter().any(|step| step.interrupts_traffic));
 }
 
 #[tokio::test]
@@ -193,7 +193,8 @@ async fn in_a_batch_one_failure_stops_no_other_and_clashes_are_found_by_reading(
     let first_pick: &str = ORDERS.apply(&FakeCloud::new()).await.to_string().leak();
     let cloud = FakeCloud::new();
     add_shared_address(&cloud, "vip", "10.128.0.60");
-    cloud.fail_when(|call| call.link == Some(sample::link(Kind::ForwardingRule, "unlucky")), Fault::Refuse);
+    let unlucky = Some(sample::link(Kind::ForwardingRule, "unlucky"));
+    cloud.fail_when(move |call| call.is_write() && call.link == unlucky, Fault::Refuse);
     let wishes = [
         (Wish { name: "picked", ..ORDERS }, None),
         (Wish { name: "unlucky", ..ORDERS }, Some("create forwarding rule unlucky")),

@@ -29,8 +29,9 @@ async fn chains_of_writes_for_create_port_edit_and_delete() {
         (hosted, [3, 2, 3]),
         (Wish { labels: &[("team", "ledger")], ..ORDERS }, [4, 3, 3]),
     ] {
-        // The second edit also moves the health check, which follows the lowest port.
-        for ports in [&["80", "443"][..], &["8080"]] {
+        // The second edit also moves the health check, which follows the lowest port: admit, probe, shut out.
+        let [create, _, delete] = expected;
+        for (ports, expected) in [(&["80", "443"][..], expected), (&["8080"], [create, 3, delete])] {
             let cloud = FakeCloud::new();
             cloud.add(sample::instance_group("workers")).unwrap();
             add_vm_in(&cloud, "shared-1", &add_shared_vpc(&cloud));
@@ -90,7 +91,7 @@ async fn checking_a_thousand_unchanged_balancers_takes_a_few_requests() {
 
     let emulator = cloud.serve_on_free_port().await.unwrap();
     let over_http = Provisioner::builder(Arc::new(emulator.client().unwrap()), cloud.region()).build();
-    for (specs, requests) in [(&specs[..], 15), (&specs[999..], 8)] {
+    for (specs, requests) in [(&specs[..], 15), (&specs[999..], 15)] {
         let results = without_writes(&cloud, over_http.ensure_all(specs)).await;
         assert!(results.iter().all(|result| result.as_ref().is_ok_and(|applied| !applied.changed)));
         assert_eq!(cloud.calls().len(), requests);

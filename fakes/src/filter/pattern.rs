@@ -79,6 +79,6 @@ impl Pattern {
 
 /// The one text that a regular expression matches, if it is that plain.
 fn literal(pattern: &str) -> Option<String> {
-    let is_plain = |character: char| character.is_ascii_alphanumeric() || "-_:/".contains(character);
+    let is_plain = |character: char| character.is_ascii_alphanumeric() || "-_:/\"".contains(character);
     pattern.split(r"\.").all(|part| part.chars().all(is_plain)).then(|| pattern.replace(r"\.", "."))
 }

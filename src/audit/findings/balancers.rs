@@ -2,10 +2,11 @@
 
 use super::{Examiner, Remedy, completeness::missing, remedy, spelled};
 use crate::{
-    address::{Owner, listed},
+    address::Owner,
     audit::{Finding, FindingKind, Origin, expected::Verdict},
     compute::{Address, Typed},
     ilb::{View, is_retained},
+    text::listed,
 };
 
 impl Examiner<'_> {
@@ -19,7 +20,7 @@ impl Examiner<'_> {
             view.all().filter_map(|own| self.left_by_change(view, own)).collect();
         // All that a delete or a sweep leaves on purpose.
         let stays =
-            |own: &Address| is_retained(own) || self.is_asked_for(own) || !view.tenants(own).is_empty();
+            |own: &Address| is_retained(own) || self.is_asked_for(own) || !view.dependents(own).is_empty();
         let is_remnant = view.parts.iter().all(|part| Address::of(part).is_some_and(stays));
         if is_remnant && !self.verdict(view).is_wanted() {
             findings.extend(view.all().filter_map(|retained| self.retained(view, retained)));
@@ -93,7 +94,7 @@ impl Examiner<'_> {
         let current = view.current(own.family())?;
         let is_borrowed = || {
             let mut outsiders = self.census.outsiders(&own.link, view);
-            !view.tenants(own).is_empty() || outsiders.any(|user| !own.users.contains(user))
+            !view.dependents(own).is_empty() || outsiders.any(|user| !own.users.contains(user))
         };
         if current.address.is_some_and(|current| current.link == own.link) || is_borrowed() {
             return None;

@@ -28,9 +28,9 @@ pub(super) fn missing(census: &Census<'_>, view: &View<'_>) -> Vec<String> {
         let idle = view.all::<EndpointGroup>().filter(|group| is_spare(&group.link));
         missing.extend(idle.map(|group| format!("backend service for {}", group.link.describe())));
     }
-    match view.memory {
+    match view.record {
         None => missing.push("health check".into()),
-        Some(memory) if !memory.no_firewall => missing.extend(missing_firewalls(view, &rules)),
+        Some(record) if !record.no_firewall => missing.extend(missing_firewalls(view, &rules)),
         Some(_) => {}
     }
     missing
@@ -40,7 +40,7 @@ pub(super) fn missing(census: &Census<'_>, view: &View<'_>) -> Vec<String> {
 fn has_family(census: &Census<'_>, view: &View<'_>, family: IpFamily) -> bool {
     let is_held =
         |own: &Address| own.family() == family && census.outsiders(&own.link, view).next().is_none();
-    view.noted().any(|noted| noted.family() == family)
+    view.recorded().any(|noted| noted.family() == family)
         || view.all::<Address>().any(is_held)
         || [Admits::Traffic, Admits::Probes].into_iter().any(|admits| has_firewall(view, family, admits))
 }

@@ -12,7 +12,7 @@ use super::{
     census::{Census, Hold},
 };
 use crate::{
-    address::{ServiceName, check_users},
+    address::{ServiceName, check_only_rules_use},
     compute::{Address, AddressStatus, Link, Purpose, Typed},
     ilb::is_retained,
 };
@@ -69,7 +69,7 @@ impl Examiner<'_> {
         };
         let remedy = match (first, self.census.inventory.address(&identity.name)) {
             (_, None) => remedy("move the new IP under its name", self.commands.hold(identity)),
-            (Some(first), _) if check_users(first, true).is_ok() => {
+            (Some(first), _) if check_only_rules_use(first, true).is_ok() => {
                 let advice = format!("repeat the change to finish it; or keep {}", spelled(first));
                 remedy(advice, self.commands.hold(identity))
             }

@@ -4,10 +4,11 @@ use std::{collections::BTreeMap, net::IpAddr};
 
 use super::{Examiner, Remedy, remedy};
 use crate::{
-    address::{derived_name, listed},
     audit::{Finding, FindingKind, Origin, census::reservation_of},
     compute::{ForwardingRule, Link, Resource, Scheme},
     ilb::View,
+    naming::derived_name,
+    text::listed,
 };
 
 /// An IP, and its subnet.

@@ -11,7 +11,7 @@ use super::{
     select::{Course, Target},
 };
 use crate::{
-    audit::census::link_of,
+    address::remaining_users,
     compute::{self, Address, ComputeService, ErrorKind, Firewall, Kind, Link, Typed, if_found},
     ilb::{Action, firewall_command, is_retained},
 };
@@ -95,15 +95,7 @@ impl Deleter<'_> {
         if is_retained(address) && !self.include_retained {
             return Ok(Some(Outcome::retained()));
         }
-        let mut users = Vec::new();
-        for user in &address.users {
-            // A rule that we deleted is either still listed by mistake, or has been made again.
-            let deleted = link_of(user).filter(|user| target.users.contains(user));
-            match deleted {
-                Some(rule) if if_found(self.cloud.get(rule).await)?.is_none() => {}
-                _ => users.push(user),
-            }
-        }
+        let users = remaining_users(self.cloud, address, &target.users).await?;
         Ok((!users.is_empty()).then(|| Outcome::used_by(users)))
     }
 

@@ -93,7 +93,7 @@ impl Outcome {
     }
 
     pub(super) fn used_by(users: impl IntoIterator<Item: ToString>) -> Self {
-        Self::spared(Reason::InUse, format!("it is used by {}", crate::address::listed(users)))
+        Self::spared(Reason::InUse, format!("it is used by {}", crate::text::listed(users)))
     }
 }
 

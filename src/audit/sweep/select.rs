@@ -15,18 +15,8 @@ use crate::{
         survey::firewalls_listed,
     },
     compute::{Address, BackendService, Kind, Link, ProjectId, Resource, Typed, User},
-    ilb::{Retention, View, is_retained, plan_teardown},
+    ilb::{KINDS, Retention, View, is_retained, plan_teardown},
 };
-
-/// Users come before what they use.
-const USERS_FIRST: [Kind; 6] = [
-    Kind::ForwardingRule,
-    Kind::Firewall,
-    Kind::BackendService,
-    Kind::EndpointGroup,
-    Kind::HealthCheck,
-    Kind::Address,
-];
 
 #[derive(Clone, Debug)]
 pub(super) struct Policy {
@@ -129,7 +119,7 @@ impl<'a> Selector<'a> {
     fn judge(&self, units: &[Unit<'a>]) -> HashMap<&'a Link, Outcome> {
         let as_a_whole: Vec<Option<Outcome>> = units.iter().map(|unit| self.spares_whole(unit)).collect();
         let mut outcomes = HashMap::new();
-        for kind in &USERS_FIRST {
+        for kind in &KINDS {
             for (unit, spared) in units.iter().zip(&as_a_whole) {
                 for part in unit.parts.iter().filter(|part| part.link().kind() == kind) {
                     let spared = spared.clone().or_else(|| self.spares_part(unit, part, &outcomes));
@@ -305,7 +295,7 @@ fn waves(view: &View<'_>, targets: &mut HashMap<&Link, Target>) -> Result<Vec<Ve
 
 /// Deleting the rest of a balancer would hide for good the firewall rules that a denied listing left out.
 fn check_firewalls_seen(view: &View<'_>) -> Result<(), Error> {
-    if view.memory.is_some_and(|memory| memory.no_firewall) {
+    if view.record.is_some_and(|record| record.no_firewall) {
         return Ok(());
     }
     // In a host project they never exist without a backend service.

@@ -9,8 +9,9 @@ use super::{
     provider::{Field, Fields, resource_type},
 };
 use crate::{
-    address::{Marker, listed},
+    address::Marker,
     compute::{Link, Resource, ResourceName, Scope},
+    text::listed,
 };
 
 /// The VMs of an endpoint group, each with its IP there.

@@ -5,51 +5,65 @@ use std::{
     net::IpAddr,
 };
 
-use super::{Goal, frontend::in_use, one, rules::overlap};
 use crate::{
-    compute::{Address, ForwardingRule, Link, Resource},
-    ilb::{Error, Plan, inventory::Inventory, step::Write},
+    compute::{ForwardingRule, Link, Resource},
+    ilb::{
+        Error, Inventory, Plan,
+        desired::{in_use, overlap},
+        goal::Goal,
+        write::Write,
+    },
 };
 
 type Planned = Result<Plan, Error>;
 
-/// Where two goals want the same name, IP or port, the earlier one gets it.
-pub(in crate::ilb) fn many(goals: &[Goal<'_>], inventory: &Inventory) -> Vec<Planned> {
-    let plans: Vec<Planned> = goals.iter().map(|goal| one(goal, inventory)).collect();
-    let doomed: HashSet<Link> = plans.iter().flatten().flat_map(Plan::deleted_addresses).cloned().collect();
+/// A forwarding rule that a plan makes on a known IP.
+#[derive(Clone, Debug)]
+pub(crate) struct Claim {
+    ip: IpAddr,
+    rule: ForwardingRule,
+    reservation: Option<Link>,
+    is_shared: bool,
+}
+
+pub(super) fn claims(plan: &Plan, inventory: &Inventory) -> Vec<Claim> {
+    let claims = plan.steps.iter().filter_map(|step| {
+        let Write::Insert(Resource::ForwardingRule(rule)) = &step.write else { return None };
+        let address = inventory.reservation_of(rule);
+        let (reservation, is_shared) =
+            (address.map(|a| a.link.clone()), address.is_some_and(|a| a.is_shared()));
+        Some(Claim { ip: rule.ip?, rule: (**rule).clone(), reservation, is_shared })
+    });
+    claims.collect()
+}
+
+/// Where two goals want the same name, IP or port, the earlier one gets it. Returns each later one's error.
+pub(in crate::ilb) fn check_conflicts(goals: &[Goal<'_>], plans: &[Planned]) -> Vec<Result<(), Error>> {
+    let doomed: HashSet<&Link> = plans.iter().flatten().flat_map(Plan::deleted_addresses).collect();
     let mut names = HashSet::new();
-    let mut claims: HashMap<(IpAddr, Option<Link>), Vec<ForwardingRule>> = HashMap::new();
-    let check = |(goal, plan): (&Goal<'_>, Planned)| {
+    let mut taken: HashMap<_, Vec<&ForwardingRule>> = HashMap::new();
+    let check = |(index, goal): (usize, &Goal<'_>)| {
         let name = &goal.identity.name;
         if !names.insert(name.clone()) {
             return Err(Error::invalid("name", format!("load balancer {name} is in the batch twice")));
         }
-        let plan = plan?;
-        for (ip, rule) in new_rules(&plan) {
-            let reservation = inventory.reservation_of(rule);
-            if let Some(address) = reservation.filter(|address| doomed.contains(&address.link)) {
-                return Err(Error::unusable(&address.link, "its own load balancer is giving it up"));
+        let claims = || plans[index].iter().flat_map(|plan| &plan.claims);
+        for Claim { ip, rule, reservation, is_shared } in claims() {
+            if let Some(address) = reservation.as_ref().filter(|address| doomed.contains(address)) {
+                return Err(Error::unusable(address, "its own load balancer is giving it up"));
             }
-            let mut earlier = claims.get(&(ip, rule.subnetwork.clone())).into_iter().flatten();
-            if !reservation.is_some_and(Address::is_shared) {
-                earlier.next().map_or(Ok(()), |other| Err(in_use(ip, &[other])))?;
+            let mut earlier = taken.get(&(ip, &rule.subnetwork)).into_iter().flatten();
+            if !is_shared {
+                earlier.next().map_or(Ok(()), |other| Err(in_use(*ip, &[other])))?;
             } else if let Some(other) = earlier.find(|other| overlap(rule, other)) {
-                return Err(Error::PortConflict { ip, rule: other.link.clone() });
+                return Err(Error::PortConflict { ip: *ip, rule: other.link.clone() });
             }
         }
-        for (ip, rule) in new_rules(&plan) {
-            claims.entry((ip, rule.subnetwork.clone())).or_default().push(rule.clone());
-        }
-        Ok(plan)
+        claims()
+            .for_each(|Claim { ip, rule, .. }| taken.entry((ip, &rule.subnetwork)).or_default().push(rule));
+        Ok(())
     };
-    goals.iter().zip(plans).map(check).collect()
-}
-
-fn new_rules(plan: &Plan) -> impl Iterator<Item = (IpAddr, &ForwardingRule)> {
-    plan.steps.iter().filter_map(|step| match &step.write {
-        Write::Insert(Resource::ForwardingRule(rule)) => Some((rule.ip?, &**rule)),
-        _ => None,
-    })
+    goals.iter().enumerate().map(check).collect()
 }
 
 /// Splits plans, with their positions, so that the cloud picks no IP before the given ones are reserved.

@@ -1,53 +1,38 @@
-//! The health check, which also carries the balancer's note of its addresses.
+//! The changes to the health check and its record.
 
-use super::frontend::Front;
+use super::change::{Changes, Purpose};
 use crate::{
-    address::Memory,
-    compute::{Address, HealthCheck, HealthCheckType, Probe},
-    ilb::{Spec, inventory::View, names::FAMILIES},
+    compute::{HealthCheck, Update},
+    ilb::{View, desired::DesiredCheck, record::Record, write::Write},
 };
 
-pub(super) fn health_check(view: &View<'_>, spec: &Spec, memory: Memory) -> HealthCheck {
-    let mut check = HealthCheck::new(view.names.health_check());
-    let mut marker = view.marker();
-    marker.memory = memory;
-    check.description = marker.description();
-    let probe = Some(Probe {
-        port: Some(spec.probe_port),
-        request_path: spec.probe_path.clone(),
-        ..Probe::default()
-    });
-    if spec.probe_path.is_some() {
-        (check.check_type, check.http_health_check) = (Some(HealthCheckType::Http), probe);
+pub(super) fn health_check(changes: &mut Changes, view: &View<'_>, desired: &DesiredCheck) {
+    let with_record = |check: &HealthCheck, record: &Record| {
+        let mut check = check.clone();
+        check.description = record.description(&view.marker());
+        check
+    };
+    let patch = |check: &HealthCheck| Write::Patch(Update::health_check(check));
+    let interim = with_record(&desired.check, &desired.interim_record);
+    if let Some(found) = view.check() {
+        let is_recorded = view.record.is_some_and(|record| record.guides_like(&desired.interim_record));
+        // A probe of another port waits for the firewall, and the record must not wait with it.
+        let recorded = match (found.effective_port() == interim.effective_port(), is_recorded) {
+            (true, _) => interim.clone(),
+            (false, true) => found.clone(),
+            (false, false) => with_record(found, &desired.interim_record),
+        };
+        changes.update(
+            if is_recorded { Purpose::UpdateCheck } else { Purpose::Record },
+            found,
+            &recorded,
+            patch,
+        );
+        if let Some(change) = changes.update(Purpose::MoveProbe, &recorded, &interim, patch) {
+            change.moves.probe = true;
+        }
     } else {
-        (check.check_type, check.tcp_health_check) = (Some(HealthCheckType::Tcp), probe);
+        changes.insert(Purpose::Record, None, &interim);
     }
-    check
-}
-
-pub(super) fn probed_port(check: &HealthCheck) -> Option<u16> {
-    check.http_health_check.as_ref().or(check.tcp_health_check.as_ref())?.port
-}
-
-/// The note while the plan runs: an address that the balancer leaves is named until it has left.
-pub(super) fn memory_during(view: &View<'_>, spec: &Spec, fronts: &[Front<'_>]) -> Memory {
-    let addresses = FAMILIES.into_iter().filter_map(|family| {
-        let reserved = view.current(family).and_then(|current| current.address);
-        let wanted =
-            || fronts.iter().find(|front| front.family == family).map(|front| (&front.address, front.is_own));
-        reserved.map(|address| (address, view.owns(&address.link))).or_else(wanted)
-    });
-    memory(spec, addresses)
-}
-
-pub(super) fn memory_after(spec: &Spec, fronts: &[Front<'_>]) -> Memory {
-    memory(spec, fronts.iter().map(|front| (&front.address, front.is_own)))
-}
-
-fn memory<'a>(spec: &Spec, addresses: impl Iterator<Item = (&'a Address, bool)>) -> Memory {
-    let mut memory = Memory { no_firewall: !spec.manage_firewall, ..Memory::default() };
-    for (address, is_own) in addresses {
-        if is_own { &mut memory.own } else { &mut memory.borrowed }.push(address.link.name().clone());
-    }
-    memory
+    changes.update(Purpose::FinishRecord, &interim, &with_record(&desired.check, &desired.record), patch);
 }

@@ -1,16 +1,14 @@
-//! The order in which a balancer is deleted.
+//! The changes that delete a balancer.
 
 use super::{
-    firewall::check_listed,
-    steps::{StepId, Steps},
+    change::{Changes, Purpose},
+    frontend::{delete_rule, release},
+    order,
 };
 use crate::{
     address::Holder,
-    compute::{Address, ForwardingRule},
-    ilb::{
-        Error, Plan, RETAIN_LABEL, Retention,
-        inventory::{View, is_retained},
-    },
+    compute::Resource,
+    ilb::{Error, Plan, RETAIN_LABEL, Retention, View, desired::check_firewalls_listed, is_retained},
 };
 
 pub(crate) fn plan(view: &View<'_>, retention: Retention) -> Result<Plan, Error> {
@@ -18,46 +16,44 @@ pub(crate) fn plan(view: &View<'_>, retention: Retention) -> Result<Plan, Error>
     if let (true, Some((link, marker))) = (view.parts.is_empty(), view.inventory.marked_as(name).first()) {
         return Err(Error::NotOurs { resource: link.clone(), holder: Holder::of(Some(marker)) });
     }
-    check_listed(view, &view.firewall_projects(), view.memory.is_some_and(|memory| !memory.no_firewall))?;
+    check_firewalls_listed(
+        view,
+        &view.firewall_projects(),
+        view.record.is_some_and(|record| !record.no_firewall),
+    )?;
 
-    let mut plan = Plan::new(name.clone(), Vec::new());
-    let mut steps = Steps::default();
-    let rules: Vec<StepId> = view.all::<ForwardingRule>().map(|rule| steps.cut(&rule.link, &[])).collect();
-    // A host project's firewall rules are found through the backend service, so they go before it.
-    let mut vacated = rules.clone();
-    for firewall in view.firewalls() {
-        let step = steps.cut(&firewall.link, &[]);
-        vacated.extend((firewall.link.project() != view.identity.region.project()).then_some(step));
+    let (mut plan, mut changes) = (Plan::new(name.clone(), Vec::new()), Changes::default());
+    for part in &view.parts {
+        let purpose = match part {
+            Resource::ForwardingRule(rule) => {
+                delete_rule(&mut changes, Purpose::ClearRule, rule);
+                continue;
+            }
+            Resource::Address(address) => {
+                let (is_current, users) = (view.is_current(address), view.dependents(address));
+                if is_current
+                    && (retention == Retention::Keep
+                        || retention == Retention::ByLabel && is_retained(address))
+                {
+                    let mut labels = address.labels.clone();
+                    labels.insert(RETAIN_LABEL.into(), "true".into());
+                    changes.label(Purpose::LabelAddress, &address.link, &address.labels, &labels);
+                    plan.ips.extend(address.ip);
+                } else if users.is_empty() {
+                    release(&mut changes, Purpose::RetireAddress, view, address);
+                    plan.gives_up.extend(address.ip.filter(|_| is_current));
+                } else {
+                    plan.shortfall = Some(Error::Remains { address: address.link.clone(), users });
+                }
+                continue;
+            }
+            Resource::Firewall(_) => Purpose::DisplaceFirewall,
+            Resource::BackendService(_) => Purpose::RetireService,
+            Resource::HealthCheck(_) => Purpose::RetireCheck,
+            _ => Purpose::RetireGroup,
+        };
+        changes.delete(purpose, *part);
     }
-    let mut unused: Vec<StepId> =
-        view.services().map(|service| steps.delete(&service.link, &vacated)).collect();
-    for group in view.groups() {
-        steps.delete(&group.link, &unused);
-    }
-
-    for address in view.all::<Address>() {
-        let is_current = view.is_current(address);
-        let users = view.tenants(address);
-        if is_current
-            && (retention == Retention::Keep || retention == Retention::ByLabel && is_retained(address))
-        {
-            let mut labels = address.labels.clone();
-            labels.insert(RETAIN_LABEL.into(), "true".into());
-            unused.extend(steps.label(&address.link, &address.labels, &labels, &[]));
-            plan.ips.extend(address.ip);
-        } else if users.is_empty() {
-            let step = steps.delete(&address.link, &rules);
-            steps.flag_ip_change(step, is_current);
-            unused.push(step);
-            plan.gives_up.extend(address.ip.filter(|_| is_current));
-        } else {
-            plan.shortfall = Some(Error::Remains { address: address.link.clone(), users });
-        }
-    }
-    // Last, because until now its note tells which address is the balancer's.
-    if let Some(check) = view.check() {
-        steps.delete(&check.link, &unused);
-    }
-    plan.steps = steps.0;
+    plan.steps = order::steps(changes);
     Ok(plan)
 }

@@ -1,0 +1,159 @@
+//! The address of each family. Which one it is, is the address module's decision.
+
+use std::{collections::BTreeSet, net::IpAddr};
+
+use crate::{
+    address::{Candidates, Choice, Holder, Marker, Requester, Target, Wanted, choose},
+    compute::{Address, AddressType, ForwardingRule, IpFamily, Kind, Labels, Link, Subnetwork},
+    ilb::{Error, FAMILIES, RETAIN_LABEL, Spec, View, view::Current, write::range_of},
+};
+
+/// One family that the balancer is to serve.
+pub(in crate::ilb) struct Frontend<'a> {
+    pub family: IpFamily,
+    pub current: Option<Current<'a>>,
+    /// As it exists, or as it is to be inserted.
+    pub address: Address,
+    pub is_new: bool,
+    pub is_own: bool,
+    /// What its labels should be, if it is our own.
+    pub labels: Labels,
+}
+
+impl Frontend<'_> {
+    /// The IP that it leaves, if it moves.
+    pub(in crate::ilb) fn leaves(&self) -> Option<IpAddr> {
+        self.current
+            .filter(|current| !is_at(&self.address, current.ip, current.subnet))
+            .map(|current| current.ip)
+    }
+}
+
+fn is_at(address: &Address, ip: IpAddr, subnet: Option<&Link>) -> bool {
+    address.ip == Some(ip) && address.subnetwork.as_ref() == subnet
+}
+
+/// Whether `rule` serves on `address`.
+pub(in crate::ilb) fn serves_on(rule: &ForwardingRule, address: &Address) -> bool {
+    rule.ip.is_some_and(|ip| is_at(address, ip, rule.subnetwork.as_ref()))
+}
+
+pub(super) fn frontends<'a>(
+    view: &View<'a>,
+    spec: &Spec,
+    subnet: &Subnetwork,
+) -> Result<Vec<Frontend<'a>>, Error> {
+    let named = named_addresses(view, spec)?;
+    let mut families = spec.families.clone();
+    if families.is_empty() {
+        families.extend(FAMILIES.into_iter().filter(|family| view.current(*family).is_some()));
+        families.extend(spec.ips.iter().chain(&spec.last_known_ips).copied().map(IpFamily::of));
+        families.extend(named.iter().map(|address| address.family()));
+    }
+    if families.is_empty() {
+        families.insert(view.hold.map_or(IpFamily::V4, Address::family));
+    }
+    let of_family = |family| {
+        let named = named.iter().copied().find(|address| address.family() == family);
+        frontend(view, spec, subnet, family, named)
+    };
+    families.into_iter().map(of_family).collect()
+}
+
+fn named_addresses<'a>(view: &View<'a>, spec: &Spec) -> Result<Vec<&'a Address>, Error> {
+    let mut families = BTreeSet::new();
+    let find = |name| {
+        let address: &Address = view.inventory.require(&view.identity.region.link(Kind::Address, name))?;
+        let family = address.family();
+        if !families.insert(family) {
+            return Err(Error::unusable(&address.link, format!("another {family} address is named too")));
+        }
+        if !spec.families.is_empty() && !spec.families.contains(&family) {
+            return Err(Error::unusable(
+                &address.link,
+                format!("it is {family}, which `ipFamilies` leaves out"),
+            ));
+        }
+        if Marker::parse(&address.description).is_some_and(|marker| marker.second_name_of.is_some()) {
+            return Err(Error::unusable(&address.link, "it is the passing second name of a hold"));
+        }
+        Ok(address)
+    };
+    spec.addresses.iter().map(find).collect()
+}
+
+fn frontend<'a>(
+    view: &View<'a>,
+    spec: &Spec,
+    subnet: &Subnetwork,
+    family: IpFamily,
+    named: Option<&'a Address>,
+) -> Result<Frontend<'a>, Error> {
+    let current = view.current(family);
+    let of_family = |ips: &BTreeSet<IpAddr>| ips.iter().copied().find(|ip| IpFamily::of(*ip) == family);
+    // Naming a subnet that cannot have the last known IP is asking for another.
+    let may_stay =
+        |ip: &IpAddr| spec.subnet.is_none() || subnet.internal_range(family).is_some_and(|r| r.contains(ip));
+    let kept = match current {
+        Some(current) => (current.subnet == Some(&subnet.link)).then_some(current.ip),
+        None => of_family(&spec.last_known_ips).filter(may_stay),
+    };
+    let ip = named.map_or(of_family(&spec.ips).or(kept), |address| address.ip);
+    let wanted = Wanted {
+        ip,
+        subnet: Some(subnet.link.clone()),
+        address_type: Some(AddressType::Internal),
+        family: Some(family),
+        ..Wanted::default()
+    };
+    let hold = view.hold.filter(|_| current.is_none() || ip.is_some());
+    let with_ip = ip.into_iter().flat_map(|ip| view.inventory.with_ip::<Address>(ip));
+    let candidates = Candidates {
+        named,
+        own: current.and_then(|current| current.address).into_iter().chain(view.all()).chain(hold).collect(),
+        with_ip: with_ip.filter(|address| !view.owns(&address.link)).collect(),
+        subnet: Some(subnet),
+        is_serving: view
+            .all::<ForwardingRule>()
+            .any(|rule| ip.is_some() && (rule.ip, &rule.subnetwork) == (ip, &wanted.subnet)),
+        ..Candidates::default()
+    };
+    let (address, is_new) = match choose(view.identity, Requester::Balancer, &wanted, &candidates)? {
+        Choice::Keep(address) | Choice::Borrow(address) => (address.clone(), false),
+        Choice::Promote(target) | Choice::Reserve(target) => {
+            (target.address(free_name(view, &target, current)?, &view.marker()), true)
+        }
+    };
+    let mut labels = spec.labels.clone();
+    labels.extend(spec.retain_address.then(|| (RETAIN_LABEL.into(), "true".into())));
+    Ok(Frontend { family, current, is_own: is_new || view.owns(&address.link), address, is_new, labels })
+}
+
+fn free_name(view: &View<'_>, target: &Target, current: Option<Current<'_>>) -> Result<Link, Error> {
+    for link in view.names.addresses(target.family) {
+        let Some(taken) = view.inventory.get::<Address>(&link) else { return Ok(link) };
+        if view.owns(&link) && is_abandoned(view, taken) {
+            return Ok(link);
+        }
+        // Only a change of IP may step around a name. A new balancer would hide a mistake by doing so.
+        if current.is_none() && !view.owns(&link) {
+            if view.hold.is_some_and(|hold| hold.link == link) {
+                target.as_wanted().validate(taken, true)?;
+            }
+            let holder = Holder::of(Marker::parse(&taken.description).as_ref());
+            return Err(Error::NotOurs { resource: link, holder });
+        }
+    }
+    let reason =
+        "unfinished changes of IP have taken all its names; apply once with the current IP to free them";
+    Err(Error::unusable(&view.identity.link(Kind::Address), reason))
+}
+
+/// Whether an address of ours can be deleted at once: nothing serves on it, lets it in or relies on it.
+pub(in crate::ilb) fn is_abandoned(view: &View<'_>, address: &Address) -> bool {
+    let is_let_in = |ip| view.firewalls().any(|firewall| firewall.destination_ranges.contains(&range_of(ip)));
+    !view.is_current(address)
+        && !view.all::<ForwardingRule>().any(|rule| serves_on(rule, address))
+        && !address.ip.is_some_and(is_let_in)
+        && view.dependents(address).is_empty()
+}

@@ -1,0 +1,113 @@
+//! The reads that fill an inventory.
+
+use std::collections::BTreeSet;
+
+use futures::{StreamExt, future::try_join_all, stream};
+
+use super::{Error, Inventory};
+use crate::compute::{ComputeService, ErrorKind, Filter, Kind, Link, ProjectId, Region, Resource, if_found};
+
+const READS_AT_ONCE: usize = 32;
+
+pub(crate) struct Observer<'a> {
+    pub cloud: &'a dyn ComputeService,
+    pub inventory: Inventory,
+}
+
+impl Observer<'_> {
+    pub(crate) async fn list(&mut self, listings: Vec<(Kind, Filter)>) -> Result<(), Error> {
+        let (cloud, region) = (self.cloud, &self.inventory.region);
+        let lists = listings.into_iter().map(|(kind, filter)| async move {
+            let step = || format!("list the {kind} of {region}");
+            cloud.list(&kind, region, &filter).await.map_err(|cause| Error::Cloud { step: step(), cause })
+        });
+        let lists = try_join_all(lists).await?;
+        self.add(lists.into_iter().flatten());
+        Ok(())
+    }
+
+    /// Reads those of `links` that no listing had.
+    pub(crate) async fn get(&mut self, mut links: BTreeSet<Link>) {
+        links.retain(|link| self.inventory.resource(link).is_none());
+        let cloud = self.cloud;
+        for (link, read) in each(links, |link| async move { if_found(cloud.get(&link).await) }).await {
+            match read {
+                Ok(found) => self.add(found),
+                Err(error) => drop(self.inventory.unread.insert(link, error)),
+            }
+        }
+    }
+
+    /// The same, where nothing can be planned without the answers.
+    pub(super) async fn require(&mut self, links: BTreeSet<Link>) -> Result<(), Error> {
+        self.get(links.clone()).await;
+        for link in links {
+            match self.inventory.unread.remove(&link) {
+                // Whether a plan can do without firewall rules is for the planner to say.
+                Some(cause) if *link.kind() == Kind::Firewall && cause.kind() == ErrorKind::Denied => {
+                    self.inventory.unlisted_firewalls.insert(link.project().clone(), cause);
+                }
+                Some(cause) => return Err(Error::cloud("read", &link, cause)),
+                None => {}
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn copy(&mut self, from: &Inventory, links: impl IntoIterator<Item = Link>) {
+        self.add(links.into_iter().filter_map(|link| from.resource(&link).cloned()));
+    }
+
+    pub(crate) async fn list_firewalls(&mut self, projects: BTreeSet<ProjectId>, filter: &Filter) {
+        let (cloud, region) = (self.cloud, self.inventory.region.name());
+        let list = |project| async move {
+            cloud.list(&Kind::Firewall, &Region::new(project, region.clone()), filter).await
+        };
+        for (project, listed) in each(projects, list).await {
+            match listed {
+                Ok(firewalls) => self.add(firewalls),
+                Err(error) => drop(self.inventory.unlisted_firewalls.insert(project, error)),
+            }
+        }
+    }
+
+    pub(super) async fn list_members(&mut self, groups: Vec<Link>) {
+        let cloud = self.cloud;
+        for (group, listed) in each(groups, |group| async move { cloud.list_endpoints(&group).await }).await {
+            match listed {
+                Ok(endpoints) => {
+                    let members = endpoints.into_iter().map(|endpoint| endpoint.instance);
+                    self.inventory.members.insert(group, members.collect());
+                }
+                Err(error) => drop(self.inventory.unread.insert(group, error)),
+            }
+        }
+    }
+
+    pub(super) async fn list_instances(&mut self, mut vms: BTreeSet<Link>) {
+        vms.retain(|vm| self.inventory.resource(vm).is_none());
+        if vms.is_empty() {
+            return;
+        }
+        let filter = Filter::all().names(vms.iter().map(|vm| vm.name().clone()));
+        match self.cloud.list(&Kind::Instance, &self.inventory.region, &filter).await {
+            Ok(found) => self.add(found.into_iter().filter(|vm| vms.contains(vm.link()))),
+            Err(error) => self.inventory.unread.extend(vms.into_iter().map(|vm| (vm, error.clone()))),
+        }
+    }
+
+    fn add(&mut self, resources: impl IntoIterator<Item = Resource>) {
+        resources.into_iter().for_each(|resource| self.inventory.add(resource));
+    }
+}
+
+/// Runs `read` for each key, a few at a time.
+pub(super) async fn each<K: Clone, F: Future>(
+    keys: impl IntoIterator<Item = K>,
+    read: impl Fn(K) -> F,
+) -> Vec<(K, F::Output)> {
+    let keys: Vec<K> = keys.into_iter().collect();
+    let reads: Vec<F> = keys.iter().cloned().map(read).collect();
+    let results: Vec<F::Output> = stream::iter(reads).buffered(READS_AT_ONCE).collect().await;
+    keys.into_iter().zip(results).collect()
+}

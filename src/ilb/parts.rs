@@ -1,0 +1,169 @@
+//! The table of a load balancer's parts: their roles, kinds and names, and what each refers to. The names are in
+//! users' clouds, so they never change.
+
+use super::Protocol;
+use crate::{
+    compute::{ForwardingRule, IpFamily, Kind, Link, ProjectId, Region, Resource, ResourceName, Scope},
+    naming::{derived_name, may_have_role, short_hash},
+};
+
+use self::{Admits::*, IpFamily::*, Protocol::*};
+
+pub(crate) const FAMILIES: [IpFamily; 2] = [V4, V6];
+
+/// The kinds of part, each before those that it uses.
+pub(crate) const KINDS: [Kind; 6] = [
+    Kind::ForwardingRule,
+    Kind::Firewall,
+    Kind::BackendService,
+    Kind::EndpointGroup,
+    Kind::HealthCheck,
+    Kind::Address,
+];
+
+/// What a firewall rule lets in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Admits {
+    Traffic,
+    Probes,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Part {
+    Address(IpFamily),
+    Rule(IpFamily, Protocol),
+    Service(Protocol),
+    HealthCheck,
+    Firewall(IpFamily, Admits),
+}
+
+/// Each part's roles, in order of preference. An empty role is the balancer's own name. Endpoint groups are named
+/// for their subnet instead.
+const ROLES: &[(Part, &[&str])] = &[
+    // A new IP needs a free name while the old one is reserved; a hold and an interrupted change may each have one.
+    (Part::Address(V4), &["", "ip-2", "ip-3", "ip-4"]),
+    (Part::Address(V6), &["ip6", "ip6-2", "ip6-3", "ip6-4"]),
+    (Part::Rule(V4, Tcp), &[""]),
+    (Part::Rule(V4, Udp), &["udp"]),
+    (Part::Rule(V6, Tcp), &["tcp6"]),
+    (Part::Rule(V6, Udp), &["udp6"]),
+    (Part::Service(Tcp), &["be-tcp"]),
+    (Part::Service(Udp), &["be-udp"]),
+    (Part::HealthCheck, &["hc"]),
+    (Part::Firewall(V4, Traffic), &["fw"]),
+    (Part::Firewall(V4, Probes), &["probes"]),
+    (Part::Firewall(V6, Traffic), &["fw6"]),
+    (Part::Firewall(V6, Probes), &["probes6"]),
+];
+
+impl Part {
+    fn kind(self) -> Kind {
+        match self {
+            Self::Address(_) => Kind::Address,
+            Self::Rule(..) => Kind::ForwardingRule,
+            Self::Service(_) => Kind::BackendService,
+            Self::HealthCheck => Kind::HealthCheck,
+            Self::Firewall(..) => Kind::Firewall,
+        }
+    }
+
+    fn roles(self) -> &'static [&'static str] {
+        ROLES.iter().find(|(part, _)| *part == self).map_or(&[], |(_, roles)| roles)
+    }
+}
+
+/// What a part refers to, which the cloud will not delete before it.
+pub(crate) fn references(part: &Resource) -> Vec<&Link> {
+    match part {
+        Resource::ForwardingRule(rule) => rule.backend_service.iter().collect(),
+        Resource::BackendService(service) => {
+            let groups = service.backends.iter().flat_map(|backend| &backend.group);
+            service.health_checks.iter().chain(groups).collect()
+        }
+        _ => Vec::new(),
+    }
+}
+
+pub(crate) fn family_of(rule: &ForwardingRule) -> IpFamily {
+    rule.ip.map(IpFamily::of).or(rule.ip_version).unwrap_or(V4)
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Names<'a> {
+    pub region: &'a Region,
+    pub balancer: &'a ResourceName,
+}
+
+impl Names<'_> {
+    fn name(self, role: &str) -> ResourceName {
+        if role.is_empty() { self.balancer.clone() } else { derived_name(self.region, self.balancer, role) }
+    }
+
+    fn links(self, part: Part) -> impl Iterator<Item = Link> {
+        part.roles().iter().map(move |role| self.region.link(part.kind(), &self.name(role)))
+    }
+
+    fn link(self, part: Part) -> Link {
+        self.region.link(part.kind(), &self.name(part.roles()[0]))
+    }
+
+    pub(super) fn addresses(self, family: IpFamily) -> impl Iterator<Item = Link> {
+        self.links(Part::Address(family))
+    }
+
+    pub(super) fn rule(self, family: IpFamily, protocol: Protocol) -> Link {
+        self.link(Part::Rule(family, protocol))
+    }
+
+    pub(super) fn rules(self) -> impl Iterator<Item = Link> {
+        ROLES
+            .iter()
+            .filter(|(part, _)| matches!(part, Part::Rule(..)))
+            .flat_map(move |(part, _)| self.links(*part))
+    }
+
+    pub(super) fn backend_service(self, protocol: Protocol) -> Link {
+        self.link(Part::Service(protocol))
+    }
+
+    pub(super) fn health_check(self) -> Link {
+        self.link(Part::HealthCheck)
+    }
+
+    pub(crate) fn firewall(self, project: &ProjectId, family: IpFamily, admits: Admits) -> Link {
+        let name = self.name(Part::Firewall(family, admits).roles()[0]);
+        Link::new(project.clone(), Scope::Global, Kind::Firewall, name)
+    }
+
+    /// An endpoint group takes the VMs of only one subnet.
+    pub(super) fn endpoint_group(self, zone: &Scope, subnet: &Link) -> Link {
+        let name = self.name(&format!("neg-{}", short_hash(&subnet.to_string(), 4)));
+        Link::new(self.region.project().clone(), zone.clone(), Kind::EndpointGroup, name)
+    }
+
+    /// Whether a resource that a part refers to is worth reading: it may be a part too.
+    pub(super) fn may_include(self, link: &Link) -> bool {
+        *link.kind() != Kind::InstanceGroup
+            && (*link.kind() != Kind::EndpointGroup || link.name().as_str().contains("-neg-"))
+    }
+
+    /// Whether the resource has one of these names. A copy of a part keeps the marker, but is the user's.
+    pub(crate) fn include(self, resource: &Resource) -> bool {
+        let link = resource.link();
+        let fits = |part: Part| match (resource, part) {
+            (Resource::Address(address), Part::Address(family)) => address.family() == family,
+            (Resource::Firewall(_), Part::Firewall(..)) => true,
+            _ => part.kind() == *link.kind() && *link == self.region.link(part.kind(), link.name()),
+        };
+        if let Resource::EndpointGroup(group) = resource {
+            return group
+                .subnetwork
+                .as_ref()
+                .is_some_and(|subnet| self.endpoint_group(link.scope(), subnet) == *link);
+        }
+        let mut roles = ROLES.iter().filter(|(part, _)| fits(*part)).flat_map(|(_, roles)| *roles);
+        roles.any(|role| {
+            (role.is_empty() || may_have_role(link.name(), role)) && self.name(role) == *link.name()
+        })
+    }
+}

@@ -1,0 +1,109 @@
+//! The changes to backend services, and to our endpoint groups and their members.
+
+use std::collections::BTreeMap;
+
+use super::{
+    change::{Changes, Purpose},
+    diff::{Verdict, diff},
+};
+use crate::{
+    compute::{Backend, BackendService, Kind, Link, Update},
+    ilb::{FieldChange, View, backends::MAX_VMS, desired::DesiredBackends, inventory::Members, write::Write},
+    text::listed,
+};
+
+pub(super) fn backends(changes: &mut Changes, view: &View<'_>, desired: &DesiredBackends) {
+    let mut wanted = BTreeMap::new();
+    for (link, (group, members)) in &desired.groups.own {
+        if !view.owns(link) {
+            changes.insert(Purpose::CreateGroup, None, group);
+        }
+        wanted.insert(link.clone(), members.clone());
+    }
+    for service in &desired.services {
+        match view.inventory.get::<BackendService>(&service.link) {
+            None => drop(changes.insert(Purpose::CreateService, None, service)),
+            Some(found) if diff(Some(found), service).verdict == Verdict::Replace => {
+                changes.delete(Purpose::DisplaceService, found);
+                changes.insert(Purpose::RecreateService, None, service);
+            }
+            Some(found) => {
+                let draining = update_service(changes, view, found, service);
+                wanted.extend(draining.into_iter().map(|group| (group, Members::new())));
+            }
+        }
+    }
+    members(changes, view, &wanted);
+    for found in view.services().filter(|found| desired.services.iter().all(|kept| kept.link != found.link)) {
+        changes.delete(Purpose::RetireService, found);
+    }
+    for found in view.groups().filter(|found| !desired.groups.own.contains_key(&found.link)) {
+        changes.delete(Purpose::RetireGroup, found);
+    }
+}
+
+/// A group that is dropped is never drained, so ours stay until they are empty. Returns those.
+fn update_service(
+    changes: &mut Changes,
+    view: &View<'_>,
+    found: &BackendService,
+    wanted: &BackendService,
+) -> Vec<Link> {
+    let groups = || wanted.backends.iter().flat_map(|backend| &backend.group);
+    // A service cannot have instance groups beside endpoint groups.
+    let can_stay = groups().all(|group| *group.kind() == Kind::EndpointGroup);
+    let drains = |backend: &&Backend| {
+        backend.group.as_ref().is_some_and(|group| {
+            can_stay
+                && view.owns(group)
+                && !view.members(group).is_empty()
+                && groups().all(|kept| kept != group)
+        })
+    };
+    let mut interim = wanted.clone();
+    interim.backends.extend(found.backends.iter().filter(drains).cloned());
+    let draining: Vec<Link> =
+        found.backends.iter().filter(drains).flat_map(|backend| backend.group.clone()).collect();
+    let patch = |service: &BackendService| Write::Patch(Update::backend_service(service));
+    if let Some(change) = changes.update(Purpose::UpdateService, found, &interim, patch) {
+        change.moves.targets = found.backends != interim.backends;
+        change.moves.probe = found.health_checks != wanted.health_checks;
+    }
+    changes.update(Purpose::DropGroups, &interim, wanted, |_| Write::DropGroups(draining.clone()));
+    draining
+}
+
+/// New VMs join before old ones leave, as far as there is room.
+fn members(changes: &mut Changes, view: &View<'_>, wanted: &BTreeMap<Link, Members>) {
+    let mut now: BTreeMap<&Link, Members> =
+        wanted.keys().map(|group| (group, view.members(group).clone())).collect();
+    let found: usize = now.values().map(Members::len).sum();
+    let coming: usize = wanted.iter().map(|(group, members)| members.difference(&now[group]).count()).sum();
+    let excess = (found + coming).saturating_sub(MAX_VMS);
+    // Half of the old VMs serve on until new ones have joined.
+    let early = excess.min(found / 2);
+    for (purpose, mut most) in [
+        (Purpose::MakeRoom, early),
+        (Purpose::Attach, coming.saturating_sub(excess - early)),
+        (Purpose::Detach, usize::MAX),
+        (Purpose::AttachRest, usize::MAX),
+    ] {
+        for (group, members) in &mut now {
+            let attaches = matches!(purpose, Purpose::Attach | Purpose::AttachRest);
+            let moved = if attaches {
+                wanted[*group].difference(members)
+            } else {
+                members.difference(&wanted[*group])
+            };
+            let moved: Members = moved.take(most).cloned().collect();
+            most -= moved.len();
+            if !moved.is_empty() {
+                let next = &*members ^ &moved;
+                let field = FieldChange { field: "instances", from: listed(&*members), to: listed(&next) };
+                let write = if attaches { Write::Attach(moved) } else { Write::Detach(moved) };
+                changes.push(purpose, group, vec![field], write).moves.targets = true;
+                *members = next;
+            }
+        }
+    }
+}

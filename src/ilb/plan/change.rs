@@ -1,0 +1,158 @@
+//! One difference, as the write that mends it. It does not know yet what it waits for.
+
+use super::diff::{Managed, Verdict, diff};
+use crate::{
+    compute::{IpFamily, Labels, Link, Resource},
+    ilb::{
+        FieldChange,
+        write::{Write, with_googles_labels},
+    },
+    text::listed,
+};
+
+/// What a change is for. A plan lists them in this order, and a change waits only for earlier ones.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Purpose {
+    /// Makes the health check, or changes its record to what holds while the plan runs.
+    Record,
+    UpdateCheck,
+    /// Deletes an address that an unfinished change left.
+    ClearAddress,
+    /// Deletes a rule that needs nothing to be ready.
+    ClearRule,
+    Reserve,
+    LabelAddress,
+    /// Admits both what was and what will be.
+    WidenFirewall,
+    CreateGroup,
+    /// Detaches VMs early, since old and new together are more than a backend service takes.
+    MakeRoom,
+    Attach,
+    CreateService,
+    /// These three delete what is in the way of something new.
+    DisplaceRule,
+    DisplaceFirewall,
+    DisplaceService,
+    RecreateService,
+    CreateFirewall,
+    MoveProbe,
+    UpdateService,
+    Detach,
+    /// Attaches the VMs for which there was no room before.
+    AttachRest,
+    DropGroups,
+    CreateRule,
+    UpdateRule,
+    LabelRule,
+    /// From here on, what is no longer wanted goes.
+    RetireRule,
+    NarrowFirewall,
+    RetireFirewall,
+    RetireService,
+    RetireGroup,
+    FinishRecord,
+    RetireAddress,
+    RetireCheck,
+}
+
+/// Which moves a change is a part of.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Moves {
+    pub ip: bool,
+    pub probe: bool,
+    /// The VMs that serve, or that the firewall applies to.
+    pub targets: bool,
+}
+
+pub(super) struct Change {
+    pub purpose: Purpose,
+    pub link: Link,
+    pub from: Option<Resource>,
+    pub to: Option<Resource>,
+    pub fields: Vec<FieldChange>,
+    pub write: Write,
+    pub family: Option<IpFamily>,
+    pub moves: Moves,
+    /// The new rules that cannot be made while this one exists.
+    pub blocks: Vec<Link>,
+}
+
+#[derive(Default)]
+pub(super) struct Changes(pub Vec<Change>);
+
+impl Changes {
+    pub(super) fn push(
+        &mut self,
+        purpose: Purpose,
+        link: &Link,
+        fields: Vec<FieldChange>,
+        write: Write,
+    ) -> &mut Change {
+        let (link, moves, blocks) = (link.clone(), Moves::default(), Vec::new());
+        self.0.push_mut(Change {
+            purpose,
+            link,
+            from: None,
+            to: None,
+            fields,
+            write,
+            family: None,
+            moves,
+            blocks,
+        })
+    }
+
+    /// `replaced` is only shown.
+    pub(super) fn insert<R>(&mut self, purpose: Purpose, replaced: Option<&R>, wanted: &R) -> &mut Change
+    where
+        R: Managed + Clone + Into<Resource>,
+    {
+        let resource: Resource = wanted.clone().into();
+        let fields = diff(replaced, wanted).fields;
+        let change = self.push(purpose, resource.link(), fields, Write::Insert(resource.clone()));
+        change.to = Some(resource);
+        change
+    }
+
+    /// Adds a change only if a field differs.
+    pub(super) fn update<R>(
+        &mut self,
+        purpose: Purpose,
+        found: &R,
+        wanted: &R,
+        write: impl Fn(&R) -> Write,
+    ) -> Option<&mut Change>
+    where
+        R: Managed + Clone + Into<Resource>,
+    {
+        let diff = Some(diff(Some(found), wanted)).filter(|diff| diff.verdict != Verdict::Same)?;
+        let resource: Resource = wanted.clone().into();
+        let change = self.push(purpose, resource.link(), diff.fields, write(wanted));
+        (change.from, change.to) = (Some(found.clone().into()), Some(resource));
+        Some(change)
+    }
+
+    pub(super) fn delete(&mut self, purpose: Purpose, found: &(impl Clone + Into<Resource>)) -> &mut Change {
+        let found: Resource = found.clone().into();
+        let change = self.push(purpose, found.link(), Vec::new(), Write::Delete);
+        change.from = Some(found);
+        change
+    }
+
+    pub(super) fn label(&mut self, purpose: Purpose, link: &Link, found: &Labels, wanted: &Labels) {
+        if with_googles_labels(found, wanted) != *found {
+            let googles = with_googles_labels(found, &Labels::new());
+            let text = |labels: &Labels| {
+                let managed =
+                    labels.iter().filter(|(key, _)| wanted.contains_key(*key) || !googles.contains_key(*key));
+                listed(managed.map(|(key, value)| format!("{key}={value}")))
+            };
+            let field = FieldChange { field: "labels", from: text(found), to: text(wanted) };
+            self.push(purpose, link, vec![field], Write::Label(wanted.clone()));
+        }
+    }
+
+    pub(super) fn any(&self, matches: impl Fn(&Change) -> bool) -> bool {
+        self.0.iter().any(matches)
+    }
+}

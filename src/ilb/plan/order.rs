@@ -1,0 +1,183 @@
+//! Changes to steps. Each rule says which changes wait for which, and why; whatever no rule orders runs at once.
+
+use super::change::{
+    Change, Changes,
+    Purpose::{self, *},
+};
+use crate::{
+    compute::{Kind, Link, Resource},
+    ilb::{Action, Step, parts::references, write::Write},
+};
+
+struct Rule {
+    #[cfg_attr(not(test), expect(dead_code, reason = "it is for readers, and for the test's message"))]
+    reason: &'static str,
+    first: &'static [Purpose],
+    then: &'static [Purpose],
+    when: fn(&Change, &Change) -> bool,
+}
+
+const fn rule(reason: &'static str, first: &'static [Purpose], then: &'static [Purpose]) -> Rule {
+    Rule { reason, first, then, when: |_, _| true }
+}
+
+impl Rule {
+    const fn when(self, when: fn(&Change, &Change) -> bool) -> Self {
+        Self { when, ..self }
+    }
+}
+
+const RULE_DELETES: &[Purpose] = &[ClearRule, DisplaceRule, RetireRule];
+/// What moves traffic. It starts only when all that it moves to is there, so that a gap is as short as can be.
+const CUTOVER: &[Purpose] = &[DisplaceRule, DisplaceFirewall, CreateRule, RetireRule];
+
+const RULES: &[Rule] = &[
+    rule(
+        "make a part before referring to it",
+        &[Record, CreateGroup],
+        &[CreateService, RecreateService, UpdateService],
+    )
+    .when(|part, user| part.from.is_none() && refers(&user.to, &part.link)),
+    rule("make a service again before its rules", &[RecreateService], &[CreateRule]),
+    rule("take a service's rules away before it", RULE_DELETES, &[RetireService]).when(lets_go),
+    rule("leave a network from the rule down", &[ClearRule, DisplaceRule], &[DisplaceService]).when(lets_go),
+    rule(
+        "let go of a part before deleting it",
+        &[DisplaceService, UpdateService, DropGroups],
+        &[RetireGroup],
+    )
+    .when(lets_go),
+    rule("delete a service before its groups and check", &[RetireService], &[RetireGroup, RetireCheck])
+        .when(lets_go),
+    //
+    rule("record the IP before no rule tells it", &[Record], CUTOVER),
+    rule("record the IP before deleting any other", &[Record], &[ClearAddress, RetireAddress]),
+    rule("record the IP before reserving a second", &[Record], &[Reserve]).when(|_, second| second.moves.ip),
+    rule("free a name or an IP before reserving it", &[ClearAddress, ClearRule], &[Reserve]),
+    rule("reserve an IP before admitting it", &[Reserve], &[WidenFirewall, CreateFirewall, NarrowFirewall]),
+    rule("have IPs and backends before the cutover", &[Reserve, CreateGroup, CreateService], CUTOVER),
+    rule("admit a new IP before moving to it", &[WidenFirewall], CUTOVER).when(|widen, _| widen.moves.ip),
+    rule("clear the way for a rule", &[DisplaceRule], &[CreateRule])
+        .when(|old, new| old.blocks.contains(&new.link)),
+    rule("serve on new rules before old ones go", &[CreateRule], &[RetireRule]),
+    //
+    rule("admit probes before probing", &[WidenFirewall, CreateFirewall], &[MoveProbe, UpdateService])
+        .when(|firewall, check| firewall.moves.probe && check.moves.probe),
+    rule(
+        "admit new backends before old ones leave",
+        &[WidenFirewall],
+        &[MakeRoom, UpdateService, Detach, NarrowFirewall],
+    )
+    .when(|widen, next| widen.moves.targets && next.moves.targets),
+    rule("stay within a service's limit of VMs", &[MakeRoom], &[Attach, CreateService]),
+    rule("take more VMs once others have left", &[Detach], &[AttachRest]),
+    rule("fill a group before a live service gets it", &[Attach], &[DisplaceService, UpdateService]),
+    rule(
+        "let new backends join before old ones leave",
+        &[Attach, CreateService, RecreateService, UpdateService],
+        &[Detach],
+    ),
+    rule("drain a group before it leaves its service", &[Detach], &[DropGroups]),
+    //
+    rule("keep a network's firewall while its rules serve", &[DisplaceRule], &[DisplaceFirewall]),
+    rule("keep a firewall rule while its rules serve", RULE_DELETES, &[NarrowFirewall, RetireFirewall])
+        .when(|rule, firewall| firewall.family.is_none_or(|family| rule.family == Some(family))),
+    rule(
+        "admit old probes until they have moved",
+        &[MoveProbe, UpdateService],
+        &[NarrowFirewall, RetireFirewall],
+    )
+    .when(|check, firewall| check.moves.probe && firewall.moves.probe),
+    rule(
+        "admit old backends until they have left",
+        &[Attach, UpdateService, Detach, AttachRest],
+        &[NarrowFirewall],
+    )
+    .when(|backends, narrow| backends.moves.targets && narrow.moves.targets),
+    rule(
+        "a host's firewall is found through a service",
+        &[CreateService, RecreateService],
+        &[CreateFirewall],
+    )
+    .when(is_hosted),
+    rule("so it goes before the service", &[DisplaceFirewall], &[DisplaceService, RetireService])
+        .when(is_hosted),
+    rule("and some service is always there", &[CreateService, RecreateService], &[RetireService]),
+    //
+    rule(
+        "record the new IP once all has moved to it",
+        &[Reserve, DisplaceRule, CreateRule, RetireRule],
+        &[FinishRecord],
+    ),
+    rule(
+        "give up an IP once all has left it",
+        &[Reserve, ClearRule, DisplaceRule, CreateRule, RetireRule, FinishRecord],
+        &[RetireAddress],
+    ),
+    rule(
+        "whoever gets the IP next must not find it let in",
+        &[NarrowFirewall, RetireFirewall],
+        &[RetireAddress],
+    ),
+    rule("nor let in by the network that it has left", &[DisplaceFirewall], &[RetireAddress])
+        .when(|old, _| old.moves.ip),
+    rule(
+        "keep the record while it tells anything",
+        &[LabelAddress, RetireService, RetireAddress],
+        &[RetireCheck],
+    ),
+];
+
+fn refers(user: &Option<Resource>, part: &Link) -> bool {
+    user.as_ref().is_some_and(|user| references(user).contains(&part))
+}
+
+fn lets_go(user: &Change, part: &Change) -> bool {
+    refers(&user.from, &part.link)
+}
+
+fn is_hosted(one: &Change, other: &Change) -> bool {
+    one.link.project() != other.link.project()
+}
+
+/// Whether `then`, which is later in the plan, waits for `first`.
+fn waits(first: &Change, then: &Change) -> bool {
+    let applies = |rule: &Rule| {
+        rule.first.contains(&first.purpose) && rule.then.contains(&then.purpose) && (rule.when)(first, then)
+    };
+    // The cloud runs one operation on a resource at a time.
+    first.link == then.link || RULES.iter().any(applies)
+}
+
+pub(super) fn steps(Changes(mut changes): Changes) -> Vec<Step> {
+    changes.sort_by_key(|change| change.purpose);
+    let step = |(position, change): (usize, &Change)| {
+        let action = match (&change.write, &change.from) {
+            (Write::Reserve { .. } | Write::Insert(_), _) | (Write::Firewall(_), None) => Action::Create,
+            (Write::Release { .. } | Write::Delete, _) => Action::Delete,
+            _ => Action::Update,
+        };
+        Step {
+            action,
+            resource: change.link.clone(),
+            changes: change.fields.clone(),
+            interrupts_traffic: super::cuts::interrupts(change),
+            changes_ip: change.moves.ip && *change.link.kind() != Kind::Firewall,
+            after: (0..position).filter(|earlier| waits(&changes[*earlier], change)).collect(),
+            write: change.write.clone(),
+        }
+    };
+    changes.iter().enumerate().map(step).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_rule_points_backwards_so_no_plan_has_a_cycle() {
+        for Rule { reason, first, then, .. } in RULES {
+            assert!(first.iter().max() < then.iter().min(), "{reason}");
+        }
+    }
+}

@@ -1,0 +1,168 @@
+//! An inventory, as one balancer sees it. No I/O.
+
+use std::{collections::BTreeSet, net::IpAddr};
+
+use super::{Error, Inventory, RETAIN_LABEL, inventory::Members, parts::Names, record::Record};
+use crate::{
+    address::{Holder, Identity, Marker, Standing, other_balancers},
+    compute::{
+        Address, AddressType, BackendService, EndpointGroup, Firewall, ForwardingRule, HealthCheck, IpFamily,
+        Kind, Link, ProjectId, Resource, Typed, User,
+    },
+};
+
+impl Inventory {
+    pub(crate) fn view<'a>(&'a self, identity: &'a Identity) -> View<'a> {
+        let ours = || self.marked_as(&identity.name).iter().filter(|(_, marker)| identity.matches(marker));
+        let mut parts: Vec<&Resource> = ours().filter_map(|(link, _)| self.resource(link)).collect();
+        let record = ours().find_map(|(link, _)| self.record(link));
+
+        let mut hold = None;
+        if let Some(resource @ Resource::Address(address)) = self.resource(&identity.link(Kind::Address))
+            && identity.standing(address) == Standing::Ours
+        {
+            // One that Kubernetes' own manager left has no kind, and was made for the balancer.
+            let has_no_kind =
+                Marker::parse(&address.description).is_some_and(|marker| marker.kind().is_none());
+            match has_no_kind && is_internal(address) {
+                true => parts.push(resource),
+                false => hold = Some(&**address),
+            }
+        }
+        parts.sort_by_key(|part| part.link());
+        let names = Names { region: &self.region, balancer: &identity.name };
+        View { inventory: self, identity, names, parts, hold, record }
+    }
+}
+
+pub(crate) struct View<'a> {
+    pub inventory: &'a Inventory,
+    pub identity: &'a Identity,
+    pub names: Names<'a>,
+    pub parts: Vec<&'a Resource>,
+    /// A bare hold of the balancer's own name, which it uses but does not own.
+    pub hold: Option<&'a Address>,
+    pub record: Option<&'a Record>,
+}
+
+/// The IP that a balancer has now, in one family.
+#[derive(Clone, Copy)]
+pub(crate) struct Current<'a> {
+    pub ip: IpAddr,
+    pub subnet: Option<&'a Link>,
+    /// `None` if the reservation under a forwarding rule has been deleted.
+    pub address: Option<&'a Address>,
+}
+
+impl<'a> View<'a> {
+    pub(crate) fn all<T: Typed + 'a>(&self) -> impl Iterator<Item = &'a T> {
+        self.parts.iter().copied().filter_map(T::of)
+    }
+
+    pub(crate) fn owns(&self, link: &Link) -> bool {
+        self.parts.iter().any(|part| part.link() == link)
+    }
+
+    /// Our part at `link`, if it exists. Someone else's resource there is an error.
+    pub(super) fn claim<T: Typed>(&self, link: &Link) -> Result<Option<&'a T>, Error> {
+        match self.inventory.resource(link) {
+            Some(found) if !self.owns(link) => {
+                let holder = Holder::of(Marker::parse(found.description()).as_ref());
+                Err(Error::NotOurs { resource: link.clone(), holder })
+            }
+            found => Ok(found.and_then(T::of)),
+        }
+    }
+
+    pub(super) fn marker(&self) -> Marker {
+        let Identity { owner, service, region, name, .. } = self.identity;
+        Marker::part(owner, service, region, name)
+    }
+
+    /// The forwarding rules know best; then the record on the health check; then whichever address is left.
+    pub(crate) fn current(&self, family: IpFamily) -> Option<Current<'a>> {
+        let recorded = self.recorded().find(|address| address.family() == family);
+        let served = self.all::<ForwardingRule>().filter_map(|rule| {
+            let ip = rule.ip.filter(|ip| IpFamily::of(*ip) == family)?;
+            Some(Current {
+                ip,
+                subnet: rule.subnetwork.as_ref(),
+                address: self.inventory.reservation_of(rule),
+            })
+        });
+        // Rules disagree only in an unfinished change of IP, and the record names the IP that was reported.
+        served.min_by_key(|served| recorded.is_none_or(|recorded| recorded.ip != Some(served.ip))).or_else(
+            || {
+                let own = self.all::<Address>().filter(|own| own.family() == family && is_internal(own));
+                // One that the record leaves out, and that stays only for others, has been left.
+                let own = own.filter(|own| self.record.is_none() || self.dependents(own).is_empty());
+                let address = recorded.or(own.min_by_key(|own| (!is_retained(own), own.created)))?;
+                Some(Current { ip: address.ip?, subnet: address.subnetwork.as_ref(), address: Some(address) })
+            },
+        )
+    }
+
+    /// The addresses, own or borrowed, that the record on the health check names.
+    pub(crate) fn recorded(&self) -> impl Iterator<Item = &'a Address> {
+        let find = |name| self.inventory.address(name);
+        let own = self.record.into_iter().flat_map(|record| &record.own).filter_map(find);
+        let borrowed = self.record.into_iter().flat_map(|record| &record.borrowed).filter_map(find);
+        own.filter(|address| self.owns(&address.link)).chain(borrowed).filter(|address| is_internal(address))
+    }
+
+    /// The other load balancers that rely on an address of ours, which must then stay.
+    pub(crate) fn dependents(&self, address: &Address) -> Vec<User> {
+        other_balancers(address, self.inventory.borrowers(address.link.name()), |link| self.owns(link))
+    }
+
+    pub(crate) fn is_current(&self, address: &Address) -> bool {
+        let current = self.current(address.family()).and_then(|current| current.address);
+        current.is_some_and(|current| current.link == address.link)
+    }
+
+    /// The projects where its firewall rules may be: its own, and the hosts of the networks that its parts name.
+    pub(crate) fn firewall_projects(&self) -> BTreeSet<ProjectId> {
+        let places = self.parts.iter().filter_map(|part| match part {
+            Resource::Address(address) => address.subnetwork.as_ref(),
+            Resource::ForwardingRule(rule) => rule.subnetwork.as_ref(),
+            Resource::BackendService(service) => service.network.as_ref(),
+            Resource::EndpointGroup(group) => group.network.as_ref(),
+            _ => None,
+        });
+        let recorded = self.recorded().filter_map(|address| address.subnetwork.as_ref());
+        places.chain(recorded).map(Link::project).chain([self.identity.region.project()]).cloned().collect()
+    }
+
+    pub(super) fn network(&self) -> Option<&'a Link> {
+        self.services().find_map(|service| service.network.as_ref())
+    }
+
+    pub(super) fn members(&self, group: &Link) -> &'a Members {
+        static NONE: Members = Members::new();
+        self.inventory.members.get(group).unwrap_or(&NONE)
+    }
+
+    pub(super) fn check(&self) -> Option<&'a HealthCheck> {
+        self.all().next()
+    }
+
+    pub(super) fn services(&self) -> impl Iterator<Item = &'a BackendService> {
+        self.all()
+    }
+
+    pub(super) fn groups(&self) -> impl Iterator<Item = &'a EndpointGroup> {
+        self.all()
+    }
+
+    pub(super) fn firewalls(&self) -> impl Iterator<Item = &'a Firewall> {
+        self.all()
+    }
+}
+
+fn is_internal(address: &Address) -> bool {
+    address.effective_type() == AddressType::Internal
+}
+
+pub(crate) fn is_retained(address: &Address) -> bool {
+    address.labels.get(RETAIN_LABEL).is_some_and(|value| value == "true")
+}

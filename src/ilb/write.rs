@@ -1,0 +1,65 @@
+//! What a step sends to the cloud.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+};
+
+use ipnet::IpNet;
+
+use crate::compute::{
+    Address, Firewall, IPV6_PREFIX_LEN, IpFamily, Labels, Link, Resource, ResourceName, Update,
+};
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) enum Write {
+    Reserve {
+        address: Box<Address>,
+        may_use: Vec<Link>,
+    },
+    /// Deletes an address, if it is still as it was seen and the rules that were on it are gone.
+    Release {
+        seen: Box<Address>,
+        deleted_rules: Vec<Link>,
+    },
+    /// A forwarding rule with no IP gets the one that was reserved for its family.
+    Insert(Resource),
+    Patch(Update),
+    /// Inserts or patches, as the step's action says.
+    Firewall(Box<PendingFirewall>),
+    /// Sets the labels, other than Google's own, unless the insert has kept them.
+    Label(Labels),
+    Attach(BTreeSet<ResourceName>),
+    Detach(BTreeSet<ResourceName>),
+    /// Takes groups out of a backend service as it is by then.
+    DropGroups(Vec<Link>),
+    Delete,
+}
+
+/// A firewall rule whose destination may be an IP that the cloud has yet to pick.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct PendingFirewall {
+    pub firewall: Firewall,
+    pub awaits: Option<IpFamily>,
+}
+
+impl PendingFirewall {
+    pub(super) fn resolve(&self, ips: &BTreeMap<IpFamily, IpAddr>) -> Option<Firewall> {
+        let mut firewall = self.firewall.clone();
+        if let Some(family) = self.awaits {
+            firewall.destination_ranges.push(range_of(*ips.get(&family)?));
+        }
+        Some(firewall)
+    }
+}
+
+/// The range that a load balancer with this IP answers on.
+pub(super) fn range_of(ip: IpAddr) -> IpNet {
+    IpNet::new(ip, IPV6_PREFIX_LEN).unwrap_or_else(|_| ip.into())
+}
+
+/// `wanted`, with the labels of Google's services, which would put them back.
+pub(super) fn with_googles_labels(found: &Labels, wanted: &Labels) -> Labels {
+    let googles = found.iter().filter(|(key, _)| key.starts_with("goog-"));
+    googles.chain(wanted).map(|(key, value)| (key.clone(), value.clone())).collect()
+}
