@@ -24,4 +24,5 @@ mod service_parity;
 mod settings;
 mod support;
 mod sweep;
+mod upgrade;
 mod usage;

@@ -7,6 +7,7 @@ mod proxy;
 mod resync;
 mod rig;
 mod services;
+mod upgrade;
 mod usage;
 
 use std::net::IpAddr;
