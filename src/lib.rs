@@ -7,6 +7,7 @@
 //! | Have whole load balancers made | [`ilb::Provisioner`] | |
 //! | Talk to Google | [`compute::Client`] | `google-auth` (default) for its credentials |
 //! | Find and remove leftovers | [`audit`] | |
+//! | Find what has an IP, and why it does not answer | [`diagnosis`] | |
 //! | Serve Kubernetes Services | `controller` | `controller` |
 //! | Allocate cluster IPs and ports | [`range`], [`store`] | `sqlite`, `etcd` |
 //! | Store Services, as an API server does | `cluster` | `cluster` |
@@ -26,6 +27,7 @@ pub mod compute;
 #[cfg(feature = "controller")]
 pub mod controller;
 mod converge;
+pub mod diagnosis;
 mod document;
 mod excerpt;
 pub mod ilb;

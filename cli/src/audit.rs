@@ -4,19 +4,19 @@ use std::{collections::HashSet, time::Duration};
 
 use clap::Args;
 use lbaddr::{
-    audit::{Auditor, Entry, Finding, Group, Origin, Report},
+    audit::{Auditor, Entry, Finding, Group, Report},
     compute::Kind,
 };
 
 use crate::{
     expected::ExpectedArgs,
     failure::{Outcome, pending_if},
+    inspector::{owner_and_service, shortened},
     options::Options,
     output,
 };
 
 const BAR_WIDTH: u64 = 20;
-const DESCRIPTION_WIDTH: usize = 60;
 
 #[derive(Args)]
 #[command(
@@ -81,23 +81,12 @@ fn rows(Group { origin, resources, .. }: &Group) -> impl Iterator<Item = [String
         is_address(entry) || !has_ips || (entry.ip.is_some() && !reserved.contains(&entry.ip))
     };
     resources.iter().filter(is_shown).map(move |entry| {
-        let (owner, service) = match origin {
-            Origin::Lbaddr { owner, service, .. } => (owner.to_string(), service.to_string()),
-            Origin::Kubernetes { service, .. } => ("(Kubernetes)".into(), shortened(service)),
-            _ => ("(user)".into(), String::new()),
-        };
+        let (owner, service) = owner_and_service(origin);
         let ip = entry.ip.map(|ip| ip.to_string()).unwrap_or_default();
         let description = entry.description.as_deref().map(shortened).unwrap_or_default();
         [owner, service, ip, entry.resource.describe(), age(entry.age), entry.used_by.join(", "), description]
             .map(|cell| if cell.is_empty() { "-".into() } else { cell })
     })
-}
-
-fn shortened(text: &str) -> String {
-    match text.char_indices().nth(DESCRIPTION_WIDTH) {
-        Some((end, _)) => format!("{}…", &text[..end]),
-        None => text.into(),
-    }
 }
 
 fn findings(heading: &str, findings: &[&Finding]) -> Vec<String> {

@@ -19,7 +19,7 @@ pub(crate) struct CloudOptions {
 
     /// The region [default: $CLOUDSDK_COMPUTE_REGION, gcloud's configuration]
     #[arg(long, global = true)]
-    region: Option<ResourceName>,
+    pub region: Option<ResourceName>,
 
     /// Compute Engine's URL [default: $CLOUDSDK_API_ENDPOINT_OVERRIDES_COMPUTE, Google's]
     #[arg(long, global = true, value_name = "URL")]

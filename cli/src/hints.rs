@@ -4,7 +4,7 @@ use lbaddr::{
     address::{self, Holder, Mismatch},
     audit,
     compute::{self, ErrorKind},
-    ilb,
+    diagnosis, ilb,
 };
 
 use crate::failure::Failure;
@@ -84,6 +84,22 @@ impl From<audit::Error> for Failure {
                 Self::failed(format!("{error}; nothing was changed")).hint(cloud_hint(cause))
             }
             _ => Self::failed(&error),
+        }
+    }
+}
+
+impl From<diagnosis::Error> for Failure {
+    fn from(error: diagnosis::Error) -> Self {
+        let failure = Self::failed(&error);
+        match &error {
+            diagnosis::Error::OtherFamily { .. } => {
+                Self::usage(&error).hint("give --from an IP of the other family")
+            }
+            diagnosis::Error::Cloud { cause, .. } if cause.kind() == ErrorKind::Incomplete => {
+                failure.hint("pass --region to look in only one")
+            }
+            diagnosis::Error::Cloud { cause, .. } => failure.hint(cloud_hint(cause)),
+            _ => failure,
         }
     }
 }

@@ -14,6 +14,7 @@ mod gcloud_config;
 mod hints;
 mod ilb;
 mod input;
+mod inspector;
 mod kubeconfig;
 mod options;
 mod output;
@@ -23,6 +24,7 @@ mod service;
 mod store;
 mod sweep;
 mod terminal;
+mod who;
 
 use std::process::ExitCode;
 
@@ -57,6 +59,8 @@ enum Command {
     /// Create, change and delete whole internal load balancers
     #[command(subcommand)]
     Ilb(ilb::Command),
+    /// Show what has an IP, and whose that is
+    Who(who::Who),
     /// Show whose every address is, what is wrong, and how full subnets are
     Audit(audit::Audit),
     /// Delete what one owner left behind
@@ -98,6 +102,7 @@ async fn run(command: Command, options: &Options) -> Outcome {
         Command::Release(command) => bounded(options, command.run(options)).await,
         Command::List => bounded(options, address::list(options)).await,
         Command::Ilb(command) => bounded(options, command.run(options)).await,
+        Command::Who(command) => bounded_with(options, "nothing was written", command.run(options)).await,
         Command::Audit(command) => bounded_with(options, "nothing was written", command.run(options)).await,
         Command::Sweep(command) => bounded(options, command.run(options)).await,
         Command::Range(command) => bounded_with(options, command.if_cut_off(), command.run(options)).await,

@@ -3,11 +3,7 @@
 use std::{fmt, sync::Arc};
 
 use super::{
-    Error, Expected, Report,
-    census::Census,
-    findings::{Commands, Examiner},
-    groups::groups,
-    survey::Survey,
+    Commands, Error, Expected, Report, census::Census, findings::Examiner, groups::groups, survey::Survey,
     usage,
 };
 use crate::compute::{BaseUrl, ComputeService, Region};

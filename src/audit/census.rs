@@ -11,7 +11,7 @@ use crate::{
     ilb::{Inventory, View, references},
 };
 
-pub(super) struct Census<'a> {
+pub(crate) struct Census<'a> {
     pub inventory: &'a Inventory,
     pub balancers: Vec<View<'a>>,
     /// By name.
@@ -21,11 +21,11 @@ pub(super) struct Census<'a> {
     /// Each part's position in `balancers`.
     part_of: HashMap<&'a Link, usize>,
     users: HashMap<Link, Vec<User>>,
-    now: Timestamp,
+    pub now: Timestamp,
 }
 
 /// A bare hold. It has an address under at least one of its two names.
-pub(super) struct Hold<'a> {
+pub(crate) struct Hold<'a> {
     pub identity: Identity,
     pub first: Option<&'a Resource>,
     pub second: Option<&'a Resource>,
@@ -39,8 +39,11 @@ impl<'a> Hold<'a> {
 
 impl<'a> Census<'a> {
     pub(super) fn new(survey: &'a Survey) -> Self {
-        let inventory = &survey.inventory;
-        let balancers: Vec<View<'a>> = survey.balancers.iter().map(|each| inventory.view(each)).collect();
+        Self { now: survey.at, ..Self::of(&survey.inventory, &survey.balancers) }
+    }
+
+    pub(crate) fn of(inventory: &'a Inventory, balancers: &'a [Identity]) -> Self {
+        let balancers: Vec<View<'a>> = balancers.iter().map(|each| inventory.view(each)).collect();
         let numbered = balancers.iter().enumerate();
         let part_of: HashMap<_, _> = numbered
             .flat_map(|(index, view)| view.parts.iter().map(move |part| (part.link(), index)))
@@ -63,7 +66,16 @@ impl<'a> Census<'a> {
             }
         }
         let users = users(inventory, &balancers);
-        Self { inventory, balancers, holds: paired(holds), others, part_of, users, now: survey.at }
+        Self { inventory, balancers, holds: paired(holds), others, part_of, users, now: Timestamp::now() }
+    }
+
+    /// Whose a part, an address or a forwarding rule is.
+    pub(crate) fn origin(&self, resource: &Resource) -> Origin {
+        match self.balancer_of(resource.link()) {
+            Some(balancer) => Origin::of(balancer.identity),
+            None => hold_of(self.inventory, resource)
+                .map_or_else(|| origin_of(resource), |hold| Origin::of(&hold)),
+        }
     }
 
     /// What refers to a resource or serves on it. For an address that includes the parts of a balancer that
@@ -93,11 +105,15 @@ impl<'a> Census<'a> {
         names
     }
 
-    /// The age of the youngest. It is unknown if that of any is, and zero if the cloud's clock is ahead.
+    /// The age of the youngest. It is unknown if that of any is.
     pub(super) fn age<'r>(&self, resources: impl IntoIterator<Item = &'r Resource>) -> Option<Duration> {
-        let age = |created| Duration::try_from(self.now.duration_since(created)).unwrap_or_default();
-        resources.into_iter().map(|resource| resource.created().map(age)).min()?
+        resources.into_iter().map(|resource| age_of(resource, self.now)).min()?
     }
+}
+
+/// Zero if the cloud's clock is ahead.
+pub(super) fn age_of(resource: &Resource, now: Timestamp) -> Option<Duration> {
+    Some(Duration::try_from(now.duration_since(resource.created()?)).unwrap_or_default())
 }
 
 pub(super) fn link_of(user: &User) -> Option<&Link> {
@@ -113,7 +129,7 @@ pub(super) fn ip_of(resource: &Resource) -> Option<std::net::IpAddr> {
 }
 
 /// The reservation under an internal rule, which may name a network in place of a subnet.
-pub(super) fn reservation_of<'a>(inventory: &'a Inventory, rule: &ForwardingRule) -> Option<&'a Address> {
+pub(crate) fn reservation_of<'a>(inventory: &'a Inventory, rule: &ForwardingRule) -> Option<&'a Address> {
     let lists_it = |address: &&Address| address.users.iter().any(|user| user.as_rule() == Some(&rule.link));
     inventory.reservation_of(rule).or_else(|| inventory.with_ip(rule.ip?).find(lists_it))
 }
@@ -150,7 +166,7 @@ fn paired(mut holds: Vec<Hold<'_>>) -> Vec<Hold<'_>> {
 
 /// The origin of what is neither a part nor a hold. A marker of ours on it is a copy, unless it is of a kind
 /// that only a later release knows.
-fn origin_of(resource: &Resource) -> Origin {
+pub(crate) fn origin_of(resource: &Resource) -> Origin {
     let origin =
         Marker::parse(resource.description()).and_then(|marker| match (marker.owner(), marker.kind()) {
             (None, _) => Some(Origin::Kubernetes { service: marker.service()?.into() }),

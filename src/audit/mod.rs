@@ -5,6 +5,7 @@
 
 mod auditor;
 mod census;
+mod commands;
 mod error;
 mod expected;
 mod findings;
@@ -21,3 +22,7 @@ pub use expected::Expected;
 pub use prune::{Prune, Pruned, Pruner};
 pub use report::{Entry, Finding, FindingKind, Group, Origin, QuotaUsage, Report, SubnetUsage};
 pub use sweep::{Item, Outcome, Reason, Selection, Sweep, Sweeper};
+
+pub(crate) use census::{Census, origin_of, reservation_of};
+pub(crate) use commands::{Commands, Remedy};
+pub(crate) use survey::{balancer_identities, places};

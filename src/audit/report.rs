@@ -63,7 +63,16 @@ pub enum Origin {
 }
 
 impl Origin {
-    pub(super) fn of(identity: &Identity) -> Self {
+    /// The service that it is for. The user's resources name none.
+    pub fn service(&self) -> Option<&str> {
+        match self {
+            Self::Lbaddr { service, .. } => Some(service.as_str()),
+            Self::Kubernetes { service } => Some(service),
+            Self::User => None,
+        }
+    }
+
+    pub(crate) fn of(identity: &Identity) -> Self {
         Self::Lbaddr { owner: identity.owner.clone(), service: identity.service.clone() }
     }
 }

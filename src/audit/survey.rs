@@ -44,7 +44,13 @@ impl Survey {
             unless_denied(firewalls_listed(&inventory, project), &mut denied)?;
         }
         projects.retain(|project| !inventory.unlisted_firewalls.contains_key(project));
-        Ok(Self { balancers: balancers(&inventory), inventory, firewall_projects: projects, denied, at })
+        Ok(Self {
+            balancers: balancer_identities(&inventory),
+            inventory,
+            firewall_projects: projects,
+            denied,
+            at,
+        })
     }
 
     /// Adds the project's own subnets, and those of host projects that it uses.
@@ -106,7 +112,7 @@ fn unless_denied<T>(read: Result<T, Error>, denied: &mut Vec<String>) -> Result<
 }
 
 /// The subnets or networks that a resource is in. In Shared VPC they name the host project.
-fn places(resource: &Resource) -> Vec<&Link> {
+pub(crate) fn places(resource: &Resource) -> Vec<&Link> {
     match resource {
         Resource::Address(address) => address.subnetwork.iter().collect(),
         Resource::ForwardingRule(rule) => rule.subnetwork.iter().collect(),
@@ -118,7 +124,7 @@ fn places(resource: &Resource) -> Vec<&Link> {
 }
 
 /// A marker whose owner or service lbaddr would have refused was written by someone else, and names no balancer.
-fn balancers(inventory: &Inventory) -> Vec<Identity> {
+pub(crate) fn balancer_identities(inventory: &Inventory) -> Vec<Identity> {
     let named: BTreeSet<_> =
         inventory.markers().map(|(name, marker)| (name, marker.owner(), marker.service())).collect();
     let identities = named.into_iter().filter_map(|(name, owner, service)| {

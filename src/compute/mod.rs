@@ -3,6 +3,7 @@
 mod client;
 mod error;
 mod filter;
+pub(crate) mod ingress;
 mod link;
 mod merge_patch;
 mod name;

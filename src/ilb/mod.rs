@@ -43,4 +43,5 @@ pub(crate) use inventory::Inventory;
 pub(crate) use observer::Observer;
 pub(crate) use parts::{Admits, FAMILIES, KINDS, family_of, references};
 pub(crate) use plan::plan_teardown;
+pub(crate) use status::describe;
 pub(crate) use view::{View, is_retained};

@@ -57,15 +57,19 @@ pub struct VmHealth {
     pub healthy: bool,
 }
 
-pub(super) fn describe(view: &View<'_>) -> Option<Balancer> {
-    let current: Vec<_> = FAMILIES.into_iter().filter_map(|family| view.current(family)).collect();
-    let frontends = view.all::<ForwardingRule>().filter_map(|rule| {
+impl Frontend {
+    pub(crate) fn of(rule: &ForwardingRule) -> Option<Self> {
         let mut ports = rule.ports.clone();
         ports.sort();
         let protocol = rule.protocol.clone().unwrap_or(IpProtocol::Tcp);
         let name = rule.link.name().clone();
-        Some(Frontend { name, ip: rule.ip?, protocol, ports, global_access: rule.allow_global_access })
-    });
+        Some(Self { name, ip: rule.ip?, protocol, ports, global_access: rule.allow_global_access })
+    }
+}
+
+pub(crate) fn describe(view: &View<'_>) -> Option<Balancer> {
+    let current: Vec<_> = FAMILIES.into_iter().filter_map(|family| view.current(family)).collect();
+    let frontends = view.all().filter_map(Frontend::of);
     (!view.parts.is_empty()).then(|| Balancer {
         name: view.identity.name.clone(),
         ips: current.iter().map(|current| current.ip).collect(),

@@ -4,6 +4,7 @@ mod apply;
 mod batch;
 mod delete;
 mod export;
+mod list;
 mod plan;
 mod provisioner;
 mod prune;
@@ -24,7 +25,9 @@ pub(crate) enum Command {
     Plan(plan::PlanArgs),
     /// Make the cloud match a file, and print each load balancer's IPs
     Apply(apply::ApplyArgs),
-    /// Show a load balancer's IPs, ports and the health of its backends
+    /// List the project's load balancers, whoever made them
+    List,
+    /// Follow connections through a load balancer, and say where they stop
     Status(status::StatusArgs),
     /// Delete whatever is left of a load balancer, or of each one in a file
     Delete(delete::DeleteArgs),
@@ -39,6 +42,7 @@ impl Command {
             Self::Schema => validate::schema(),
             Self::Plan(command) => command.run(options).await,
             Self::Apply(command) => command.run(options).await,
+            Self::List => list::run(options).await,
             Self::Status(command) => command.run(options).await,
             Self::Delete(command) => command.run(options).await,
             Self::Export(command) => command.run(options).await,

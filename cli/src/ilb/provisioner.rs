@@ -14,11 +14,6 @@ pub(super) fn id(name: ResourceName, service: Option<ServiceName>) -> Id {
     service.map_or_else(|| name.clone().into(), |service| Id::new(name.clone(), service))
 }
 
-/// The provisioner of the region that the flags name.
-pub(super) fn provisioner(options: &Options) -> Result<ProvisionerBuilder, Failure> {
-    Ok(Provisioners::new(options)?.of(&options.cloud.region()?))
-}
-
 /// Makes a provisioner for any region. They share one client, and so one rate limit.
 pub(super) struct Provisioners {
     pub client: Arc<Client>,

@@ -13,6 +13,7 @@ mod google_tools;
 mod hold;
 mod ilb;
 mod loopback;
+mod on_call;
 mod prune;
 mod range;
 mod range_etcd;

@@ -1,14 +1,11 @@
 //! Says what is wrong or idle, and what mends it. No I/O.
 
 mod balancers;
-mod commands;
 mod completeness;
 mod unprotected;
 
-pub(super) use commands::Commands;
-
 use super::{
-    Expected, Finding, FindingKind, Origin,
+    Commands, Expected, Finding, FindingKind, Origin, Remedy,
     census::{Census, Hold},
 };
 use crate::{
@@ -25,13 +22,8 @@ pub(super) struct Examiner<'a> {
     pub commands: Commands<'a>,
 }
 
-struct Remedy {
-    advice: String,
-    command: Option<String>,
-}
-
 fn remedy(advice: impl Into<String>, command: String) -> Remedy {
-    Remedy { advice: advice.into(), command: Some(command) }
+    Remedy::new(advice, command)
 }
 
 impl Examiner<'_> {

@@ -3,13 +3,29 @@
 use std::{net::IpAddr, path::Path};
 
 use crate::{
-    address::{Identity, Owner},
-    compute::{BaseUrl, Link, Region, ResourceName},
+    address::{Identity, Owner, ServiceName},
+    compute::{BaseUrl, Link, Region, ResourceName, Scope},
     ilb::shell_word,
 };
 
+/// What to do about a fault, and the command that does it.
+pub(crate) struct Remedy {
+    pub advice: String,
+    pub command: Option<String>,
+}
+
+impl Remedy {
+    pub(crate) fn new(advice: impl Into<String>, command: String) -> Self {
+        Self { advice: advice.into(), command: Some(command) }
+    }
+
+    pub(crate) fn advice(advice: impl Into<String>) -> Self {
+        Self { advice: advice.into(), command: None }
+    }
+}
+
 #[derive(Clone, Copy)]
-pub(in crate::audit) struct Commands<'a> {
+pub(crate) struct Commands<'a> {
     pub region: &'a Region,
     pub endpoint: Option<&'a BaseUrl>,
 }
@@ -19,6 +35,26 @@ impl Commands<'_> {
         let replace = if replace { " --replace" } else { "" };
         let file = flag("file", &file.to_string_lossy());
         self.lbaddr(format!("ilb apply{file}{replace}{}", flag("owner", owner.as_str())))
+    }
+
+    /// The user fills in `FILE`.
+    pub(crate) fn apply_unknown_file(self, owner: &Owner) -> String {
+        self.apply(Path::new("FILE"), owner, false)
+    }
+
+    /// Shows the events of the Service that a controller made this load balancer for, if one did.
+    pub(crate) fn describe_service(self, balancer: &ResourceName, service: &ServiceName) -> Option<String> {
+        let (namespace, name) =
+            service.as_str().split_once('/').filter(|_| balancer.as_str().starts_with("k8s-"))?;
+        Some(format!(
+            "kubectl describe{} {}",
+            flag("namespace", namespace),
+            shell_word(&format!("service/{name}"))
+        ))
+    }
+
+    pub(crate) fn who(self, ip: IpAddr) -> String {
+        self.lbaddr(format!("who {ip}"))
     }
 
     pub(super) fn sweep(self, file: &Path, owner: &Owner) -> String {
@@ -63,11 +99,28 @@ impl Commands<'_> {
 
     /// For an address that no command of ours would delete by itself.
     pub(super) fn delete_address(self, address: &Link) -> String {
+        self.gcloud("addresses delete", address, [])
+    }
+
+    /// `gcloud compute VERB` on one resource.
+    pub(crate) fn gcloud<'f>(
+        self,
+        verb: &str,
+        resource: &Link,
+        flags: impl IntoIterator<Item = (&'f str, String)>,
+    ) -> String {
         let variable = |url: &BaseUrl| {
             format!("CLOUDSDK_API_ENDPOINT_OVERRIDES_COMPUTE={} ", shell_word(&url.to_string()))
         };
         let endpoint = self.endpoint.map(variable).unwrap_or_default();
-        format!("{endpoint}gcloud compute addresses delete {}{}", address.name(), self.place())
+        let flags: String = flags.into_iter().map(|(name, value)| flag(name, &value)).collect();
+        let scope = match resource.scope() {
+            Scope::Global => String::new(),
+            Scope::Region(region) => flag("region", region.as_str()),
+            Scope::Zone(zone) => flag("zone", zone.as_str()),
+        };
+        let project = flag("project", resource.project().as_str());
+        format!("{endpoint}gcloud compute {verb} {}{flags}{project}{scope}", resource.name())
     }
 
     fn lbaddr(self, words: String) -> String {

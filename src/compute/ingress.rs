@@ -1,0 +1,286 @@
+//! What a VPC's firewall rules do with a packet on its way to a VM. No I/O.
+
+use std::{collections::BTreeSet, net::IpAddr};
+
+use ipnet::IpNet;
+
+use super::{Allowed, Direction, Firewall, IPV6_PREFIX_LEN, Instance, IpFamily, Link, PortRange, StackType};
+
+/// The protocols that a rule may spell by name or by number.
+const PROTOCOL_NUMBERS: [(&str, &str); 7] = [
+    ("icmp", "1"),
+    ("tcp", "6"),
+    ("udp", "17"),
+    ("esp", "50"),
+    ("ah", "51"),
+    ("ipip", "94"),
+    ("sctp", "132"),
+];
+
+/// The first packet of a connection.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Packet<'a> {
+    pub network: &'a Link,
+    pub source: Source<'a>,
+    pub destination: IpAddr,
+    /// As a firewall rule spells it, in either case.
+    pub protocol: &'a str,
+    pub port: u16,
+}
+
+/// The sender of a packet. Only a VM of the same VPC has tags or an account.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Source<'a> {
+    pub ip: IpAddr,
+    pub tags: &'a [String],
+    pub account: Option<&'a str>,
+}
+
+impl<'a> Source<'a> {
+    pub(crate) fn vm(ip: IpAddr, vm: &'a Instance) -> Self {
+        Self { ip, tags: &vm.tags.items, account: vm.service_accounts.first().map(|account| &*account.email) }
+    }
+}
+
+impl From<IpAddr> for Source<'_> {
+    fn from(ip: IpAddr) -> Self {
+        Self { ip, tags: &[], account: None }
+    }
+}
+
+/// Whether `rules` let the packet into `vm`. They may be of any network and direction.
+pub(crate) fn admits<'r>(
+    rules: impl IntoIterator<Item = &'r Firewall>,
+    packet: &Packet<'_>,
+    vm: &Instance,
+) -> bool {
+    deciding_rule(rules, packet, vm).is_some_and(|rule| !denies(rule))
+}
+
+/// The rule that admits or denies the packet. With none, it is denied.
+pub(crate) fn deciding_rule<'r>(
+    rules: impl IntoIterator<Item = &'r Firewall>,
+    packet: &Packet<'_>,
+    vm: &Instance,
+) -> Option<&'r Firewall> {
+    strongest(rules.into_iter().filter(|rule| matches(rule, packet, vm)))
+}
+
+/// Whether `vm` has an interface of this family in the network, without which no rule gets a packet to it.
+pub(crate) fn can_receive(vm: &Instance, network: &Link, family: IpFamily) -> bool {
+    let mut interfaces = vm.network_interfaces.iter().filter(|nic| nic.network.as_ref() == Some(network));
+    interfaces.any(|nic| match family {
+        IpFamily::V4 => nic.stack_type != Some(StackType::Ipv6Only),
+        IpFamily::V6 => matches!(nic.stack_type, Some(StackType::DualStack | StackType::Ipv6Only)),
+    })
+}
+
+/// The rule that keeps `sender` from sending the packet. With none, it may.
+pub(crate) fn egress_denial<'r>(
+    rules: impl IntoIterator<Item = &'r Firewall>,
+    packet: &Packet<'_>,
+    sender: &Instance,
+) -> Option<&'r Firewall> {
+    let Packet { network, source, destination, protocol, port } = *packet;
+    let has = |ranges: &[IpNet], ip| ranges.iter().any(|range| range.contains(&ip));
+    let matching = rules.into_iter().filter(|rule| {
+        (!rule.disabled && rule.direction == Direction::Egress && rule.network.as_ref() == Some(network))
+            && (has(&rule.destination_ranges, destination)
+                || rule.destination_ranges.is_empty() && destination.is_ipv4())
+            && (has(&rule.source_ranges, source.ip) || rule.source_ranges.is_empty())
+            && covers_port(rule, protocol, port)
+            && covers_vm(rule, sender)
+    });
+    strongest(matching).filter(|rule| denies(rule))
+}
+
+fn strongest<'r>(rules: impl Iterator<Item = &'r Firewall>) -> Option<&'r Firewall> {
+    rules.min_by_key(|rule| (rule.effective_priority(), !denies(rule), &rule.link))
+}
+
+pub(crate) fn matches(rule: &Firewall, packet: &Packet<'_>, vm: &Instance) -> bool {
+    !rule.disabled
+        && covers_destination(rule, packet.network, packet.destination)
+        && covers_port(rule, packet.protocol, packet.port)
+        && covers_source(rule, packet.source)
+        && covers_vm(rule, vm)
+}
+
+pub(crate) fn denies(rule: &Firewall) -> bool {
+    !rule.denied.is_empty()
+}
+
+pub(crate) fn covers_destination(rule: &Firewall, network: &Link, ip: IpAddr) -> bool {
+    rule.direction == Direction::Ingress
+        && rule.network.as_ref() == Some(network)
+        && rule.source_ranges.iter().all(|range| range.addr().is_ipv4() == ip.is_ipv4())
+        && (rule.destination_ranges.is_empty() || rule.destination_ranges.iter().any(|to| to.contains(&ip)))
+}
+
+pub(crate) fn covers_port(rule: &Firewall, protocol: &str, port: u16) -> bool {
+    entries(rule).any(|entry| {
+        covers_protocol(entry, protocol)
+            && (entry.ports.is_empty() || entry.ports.iter().any(|ports| ports.contains(port)))
+    })
+}
+
+pub(crate) fn covers_protocol(entry: &Allowed, protocol: &str) -> bool {
+    entry.protocol.eq_ignore_ascii_case("all")
+        || protocol_name(&entry.protocol).eq_ignore_ascii_case(protocol_name(protocol))
+}
+
+pub(crate) fn protocol_name(protocol: &str) -> &str {
+    PROTOCOL_NUMBERS.iter().find(|(_, number)| *number == protocol).map_or(protocol, |(name, _)| name)
+}
+
+pub(crate) fn covers_source(rule: &Firewall, source: Source<'_>) -> bool {
+    source_ranges(rule).any(|range| range.contains(&source.ip))
+        || source.tags.iter().any(|tag| rule.source_tags.contains(tag))
+        || rule.source_service_accounts.iter().any(|account| Some(account.as_str()) == source.account)
+}
+
+/// A rule that names no source of any kind is for all of IPv4.
+pub(crate) fn source_ranges(rule: &Firewall) -> impl Iterator<Item = IpNet> {
+    let names_none = rule.source_ranges.is_empty()
+        && rule.source_tags.is_empty()
+        && rule.source_service_accounts.is_empty();
+    rule.source_ranges.iter().copied().chain(names_none.then(IpNet::default))
+}
+
+pub(crate) fn covers_vm(rule: &Firewall, vm: &Instance) -> bool {
+    !has_targets(rule)
+        || vm.tags.items.iter().any(|tag| rule.target_tags.contains(tag))
+        || vm.service_accounts.iter().any(|account| rule.target_service_accounts.contains(&account.email))
+}
+
+pub(crate) fn has_targets(rule: &Firewall) -> bool {
+    !rule.target_tags.is_empty() || !rule.target_service_accounts.is_empty()
+}
+
+pub(crate) fn entries(rule: &Firewall) -> impl Iterator<Item = &Allowed> {
+    rule.allowed.iter().chain(&rule.denied)
+}
+
+/// Where Google's health checks of an internal passthrough load balancer come from.
+pub(crate) fn probe_ranges(family: IpFamily) -> impl Iterator<Item = IpNet> {
+    let ranges: &[&str] = match family {
+        IpFamily::V4 => &["35.191.0.0/16", "130.211.0.0/22"],
+        IpFamily::V6 => &["2600:2d00:1:b029::/64"],
+    };
+    ranges.iter().filter_map(|range| range.parse().ok())
+}
+
+/// Whether only health checks come from `range`. Those of external load balancers count: GKE admits them too.
+pub(crate) fn is_probe_range(range: IpNet) -> bool {
+    let external =
+        ["209.85.152.0/22", "209.85.204.0/22", "2600:1901:8001::/48"].into_iter().flat_map(str::parse);
+    probe_ranges(IpFamily::of(range.addr())).chain(external).any(|probes| probes.contains(&range))
+}
+
+/// The destination range that is only this IP of a load balancer.
+pub(crate) fn only(ip: IpAddr) -> IpNet {
+    IpNet::new(ip, IPV6_PREFIX_LEN).unwrap_or(ip.into())
+}
+
+/// One IP for each part of `range` that `rules` could treat differently, so that a few stand for all.
+pub(crate) fn sample_sources<'r>(
+    rules: impl IntoIterator<Item = &'r Firewall>,
+    range: IpNet,
+) -> BTreeSet<IpAddr> {
+    let past = |named: IpNet| match named.broadcast() {
+        IpAddr::V4(last) => IpAddr::V4(last.to_bits().saturating_add(1).into()),
+        IpAddr::V6(last) => IpAddr::V6(last.to_bits().saturating_add(1).into()),
+    };
+    let named = rules.into_iter().flat_map(|rule| &rule.source_ranges);
+    let starts = named.flat_map(|named| [named.network(), past(*named)]);
+    starts.filter(|start| range.contains(start)).chain([range.network()]).collect()
+}
+
+/// Cuts all ports into runs, each of which is wholly inside or outside each of `named`.
+pub(crate) fn port_runs(named: impl IntoIterator<Item = PortRange>) -> Vec<PortRange> {
+    let ends = named.into_iter().flat_map(|ports| [ports.first().saturating_sub(1), ports.last()]);
+    let ends: BTreeSet<u16> = ends.chain([0, u16::MAX]).collect();
+    ends.iter()
+        .zip(ends.iter().skip(1))
+        .filter_map(|(before, last)| PortRange::new(before + 1, *last))
+        .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    const NETWORK: &str = "projects/demo/global/networks/default";
+
+    fn rule(changes: Value) -> Firewall {
+        let mut rule = json!({
+            "selfLink": "projects/demo/global/firewalls/rule", "network": NETWORK,
+            "allowed": [{"IPProtocol": "tcp", "ports": ["79-81"]}],
+        });
+        rule.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
+        serde_json::from_value(rule).unwrap()
+    }
+
+    /// From a VM with the tag `web` to one with the tag `db`.
+    fn is_admitted(rules: &[Firewall]) -> bool {
+        let vm = |name: &str| -> Instance {
+            let link = format!("projects/demo/zones/us-central1-a/instances/{name}");
+            let vm =
+                json!({"selfLink": link, "tags": {"items": [name]}, "serviceAccounts": [{"email": name}]});
+            serde_json::from_value(vm).unwrap()
+        };
+        let (client, network) = (vm("web"), NETWORK.parse().unwrap());
+        let source = Source::vm("10.1.0.2".parse().unwrap(), &client);
+        let destination = "10.0.0.5".parse().unwrap();
+        admits(
+            rules,
+            &Packet { network: &network, source, destination, protocol: "TCP", port: 80 },
+            &vm("db"),
+        )
+    }
+
+    #[test]
+    fn a_rule_admits_only_what_all_its_fields_cover() {
+        for (changes, expected) in [
+            (json!({}), true),
+            (json!({"disabled": true}), false),
+            (json!({"direction": "EGRESS"}), false),
+            (json!({"network": "projects/demo/global/networks/lab"}), false),
+            (json!({"allowed": [{"IPProtocol": "6"}]}), true),
+            (json!({"allowed": [{"IPProtocol": "all"}]}), true),
+            (json!({"allowed": [{"IPProtocol": "udp"}, {"IPProtocol": "tcp", "ports": ["81"]}]}), false),
+            (json!({"destinationRanges": ["10.0.0.6"]}), false),
+            (json!({"sourceRanges": ["10.2.0.0/16"]}), false),
+            (json!({"sourceRanges": ["::/0"], "sourceTags": ["web"]}), false),
+            (json!({"sourceRanges": ["10.2.0.0/16"], "sourceTags": ["web"]}), true),
+            (json!({"sourceTags": ["db"]}), false),
+            (json!({"sourceServiceAccounts": ["web"], "targetServiceAccounts": ["db"]}), true),
+            (json!({"targetServiceAccounts": ["web"]}), false),
+            (json!({"targetTags": ["cache", "db"]}), true),
+            (json!({"targetTags": ["web"]}), false),
+        ] {
+            assert_eq!(is_admitted(&[rule(changes.clone())]), expected, "{changes}");
+        }
+    }
+
+    #[test]
+    fn the_lowest_priority_decides_and_a_denial_wins_a_tie() {
+        for (priority, expected) in [(999, false), (1000, false), (1001, true)] {
+            let denial = json!({"allowed": [], "denied": [{"IPProtocol": "tcp"}], "priority": priority});
+            assert_eq!(is_admitted(&[rule(json!({})), rule(denial)]), expected, "{priority}");
+        }
+    }
+
+    #[test]
+    fn samples_reach_each_side_of_every_edge() {
+        let rules = [rule(json!({"sourceRanges": ["10.1.0.0/16", "0.0.0.0/0", "192.168.0.0/16"]}))];
+        let sources = sample_sources(&rules, "10.0.0.0/8".parse().unwrap());
+        assert_eq!(format!("{sources:?}"), "{10.0.0.0, 10.1.0.0, 10.2.0.0}");
+
+        let runs = port_runs(["1", "80-90", "85", "65535"].map(|ports| ports.parse().unwrap()));
+        let runs: Vec<String> = runs.iter().map(ToString::to_string).collect();
+        assert_eq!(runs, ["1", "2-79", "80-84", "85", "86-90", "91-65534", "65535"]);
+    }
+}

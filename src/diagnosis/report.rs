@@ -1,0 +1,121 @@
+//! What following connections through a load balancer found.
+
+use std::{fmt, net::IpAddr};
+
+use serde::Serialize;
+
+use super::Summary;
+use crate::{
+    compute::{IpProtocol, Link, PortRange},
+    ilb::VmHealth,
+};
+
+/// One load balancer, and what becomes of connections to it.
+///
+/// Text in it may be other people's, with any content. Escape it before it reaches a terminal.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Diagnosis {
+    /// The load balancer, and whose it is.
+    #[serde(flatten)]
+    pub summary: Summary,
+    /// What the health check says of each VM. It lacks those whose health could not be read.
+    pub backends: Vec<VmHealth>,
+    /// Whether the health of every group was read.
+    pub health_known: bool,
+    /// The internal DNS names of its forwarding rules.
+    pub dns_names: Vec<String>,
+    /// The connections that were followed.
+    pub paths: Vec<Path>,
+    /// The first hop that stops traffic; or else the first that failed. `None` if nothing is wrong.
+    pub cause: Option<Check>,
+    /// What may bear on the answer but was not read, each as a phrase.
+    pub unseen: Vec<String>,
+}
+
+/// The way that connections to one IP take, for ports that all fare alike.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Path {
+    /// The IP. A load balancer of which little is left may have none.
+    pub ip: Option<IpAddr>,
+    /// The protocol.
+    pub protocol: IpProtocol,
+    /// The ports. Empty means that no port in particular is known to be wanted.
+    pub ports: Vec<PortRange>,
+    /// Each hop in order, up to one that leaves nothing further to look at.
+    pub hops: Vec<Check>,
+    /// The VMs that a new connection can reach, as far as was seen.
+    pub reaches: Vec<Link>,
+}
+
+/// What was found at one hop.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Check {
+    /// The hop.
+    pub hop: Hop,
+    /// Whether it is in order.
+    pub state: State,
+    /// Whether no connection gets past it. Some failures, such as a missing reservation, stop nothing yet.
+    pub stops_traffic: bool,
+    /// What was found, as a sentence.
+    pub detail: String,
+    /// For a failure, what to do.
+    pub advice: Option<String>,
+    /// The command that mends it, if there is one that cuts no traffic. It is quoted for a POSIX shell, and a
+    /// word in capitals is for the user to fill in.
+    pub command: Option<String>,
+}
+
+/// The steps of a connection's way, in order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub enum Hop {
+    /// An address reserves the IP.
+    Reservation,
+    /// A forwarding rule takes the protocol and port.
+    Rule,
+    /// No egress rule keeps the client, if it is a VM, from sending.
+    Egress,
+    /// The client is in the rule's region, or the rule has global access.
+    Region,
+    /// The rule's backend service has VMs.
+    Backends,
+    /// The firewall admits the probes to them.
+    Probes,
+    /// Some of them answer the probes.
+    Health,
+    /// The firewall admits the client to those that get traffic.
+    Clients,
+}
+
+impl fmt::Display for Hop {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&format!("{self:?}").to_lowercase())
+    }
+}
+
+/// Whether a hop is in order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub enum State {
+    /// It is.
+    Ok,
+    /// It works, and something about it may be on purpose or not.
+    Warning,
+    /// What it depends on could not be read.
+    Unknown,
+    /// It needs mending.
+    Failed,
+}
+
+impl Check {
+    pub(super) fn new(hop: Hop, state: State, detail: impl Into<String>) -> Self {
+        Self { hop, state, stops_traffic: false, detail: detail.into(), advice: None, command: None }
+    }
+}

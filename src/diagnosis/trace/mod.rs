@@ -1,0 +1,215 @@
+//! Follows connections through a load balancer, hop by hop. No I/O.
+
+mod backends;
+mod firewall;
+mod frontend;
+mod ports;
+mod remedy;
+
+use std::{cmp::Reverse, collections::BTreeSet, net::IpAddr};
+
+use super::{
+    Check, Diagnosis, Error, Path, Question, State, Summary, Target,
+    catalog::is_within,
+    reading::{Reading, services},
+};
+use crate::{
+    audit::Commands,
+    compute::{Direction, Firewall, ForwardingRule, IpFamily, IpProtocol, Link, PortRange, Typed, ingress},
+    text::listed,
+};
+
+const NEVER_SEEN: [&str; 3] = [
+    "firewall policies of the network, its folders or its organization",
+    "the client's routes",
+    "whether a server listens on the VMs",
+];
+
+/// Follows connections through one load balancer.
+pub(super) struct Tracer<'a> {
+    reading: &'a Reading<'a>,
+    summary: &'a Summary,
+    question: &'a Question,
+    commands: Commands<'a>,
+}
+
+/// One IP of the load balancer, and what applies to it.
+struct Vip<'a> {
+    ip: IpAddr,
+    network: Option<&'a Link>,
+    subnet: Option<&'a Link>,
+    /// Everyone's forwarding rules on it.
+    rules: Vec<&'a ForwardingRule>,
+    /// The firewall rules that could apply to it, by name. `None` if they could not be listed.
+    firewalls: Option<Vec<&'a Firewall>>,
+    /// The network's egress rules, if a client was named.
+    egress: Vec<&'a Firewall>,
+}
+
+/// Connections to a run of ports that no rule tells apart.
+struct Connection<'a> {
+    vip: &'a Vip<'a>,
+    protocol: IpProtocol,
+    ports: PortRange,
+    /// Whether anything says that these ports should answer, and not only that they are forwarded.
+    is_wanted: bool,
+}
+
+impl<'a> Tracer<'a> {
+    pub(super) fn diagnose_all(
+        reading: &Reading<'_>,
+        balancers: Vec<Summary>,
+        question: &Question,
+        commands: Commands<'_>,
+    ) -> Result<Vec<Diagnosis>, Error> {
+        let mut tracers: Vec<_> =
+            balancers.iter().map(|summary| Tracer { reading, summary, question, commands }).collect();
+        // Of those that share an IP, the port says which is meant.
+        if matches!(question.target, Target::Ip(_)) && tracers.iter().any(Tracer::takes_asked_port) {
+            tracers.retain(Tracer::takes_asked_port);
+        }
+        tracers.iter().map(Tracer::diagnose).collect()
+    }
+
+    fn diagnose(&self) -> Result<Diagnosis, Error> {
+        let vips = self.vips();
+        let mut paths: Vec<Path> = vips.iter().flat_map(|vip| self.paths(vip)).collect();
+        if vips.is_empty() {
+            if let Some(client) = self.question.client.filter(|_| !self.summary.ips().is_empty()) {
+                let balancer = self.summary.balancer.name.clone();
+                return Err(Error::OtherFamily { balancer, client: IpFamily::of(client) });
+            }
+            let (ports, reaches, hops) = (Vec::new(), Vec::new(), vec![self.no_ip()]);
+            paths.push(Path { ip: None, protocol: IpProtocol::Tcp, ports, hops, reaches });
+        }
+        let failures = paths.iter().flat_map(|path| &path.hops).filter(|check| check.state == State::Failed);
+        let services = services(&self.reading.inventory, self.summary);
+        let (backends, health_known) = self.health_of(&services);
+        let failed_reads = self.reading.failures.iter().map(ToString::to_string);
+        Ok(Diagnosis {
+            summary: self.summary.clone(),
+            backends,
+            health_known,
+            dns_names: self.own_rules().filter_map(|rule| rule.service_name.clone()).collect(),
+            cause: failures.min_by_key(|check| !check.stops_traffic).cloned(),
+            paths,
+            unseen: NEVER_SEEN.into_iter().map(String::from).chain(failed_reads).collect(),
+        })
+    }
+
+    fn own_rules(&self) -> impl Iterator<Item = &'a ForwardingRule> {
+        self.summary.rules(&self.reading.inventory)
+    }
+
+    fn owns(&self, link: &Link) -> bool {
+        self.summary.balancer.parts.contains(link)
+    }
+
+    /// The IPs that the question is about.
+    fn vips(&self) -> Vec<Vip<'a>> {
+        let is_asked = |ip: &IpAddr| {
+            !matches!(self.question.target, Target::Ip(asked) if !is_within(asked, *ip))
+                && self.question.client.is_none_or(|client| client.is_ipv4() == ip.is_ipv4())
+        };
+        self.summary.ips().into_iter().filter(is_asked).map(|ip| self.vip(ip)).collect()
+    }
+
+    fn vip(&self, ip: IpAddr) -> Vip<'a> {
+        let inventory = &self.reading.inventory;
+        let rule = self.own_rules().find(|rule| rule.ip == Some(ip));
+        let subnet = match rule {
+            Some(rule) => rule.subnetwork.as_ref(),
+            None => self.reservation_of(ip).and_then(|address| address.subnetwork.as_ref()),
+        };
+        let of_service = || services(inventory, self.summary).iter().find_map(|one| one.network.as_ref());
+        let network = rule.and_then(|rule| rule.network.as_ref()).or_else(of_service);
+        let firewalls = network.filter(|network| self.reading.firewall_projects.contains(network.project()));
+        let firewalls = firewalls.map(|network| {
+            let all = inventory.resources().filter_map(Firewall::of);
+            let mut rules: Vec<_> =
+                all.filter(|rule| ingress::covers_destination(rule, network, ip)).collect();
+            rules.sort_by_key(|rule| &rule.link);
+            rules
+        });
+        let rules = inventory.with_ip::<ForwardingRule>(ip).filter(|rule| rule.subnetwork.as_ref() == subnet);
+        let is_egress =
+            |rule: &&Firewall| self.question.client.is_some() && rule.direction == Direction::Egress;
+        let egress = inventory.resources().filter_map(Firewall::of).filter(is_egress).collect();
+        Vip { ip, network, subnet, rules: rules.collect(), firewalls, egress }
+    }
+
+    fn paths(&self, vip: &Vip<'_>) -> Vec<Path> {
+        let connections = self.connections(vip);
+        let followed = connections.iter().map(|connection| (connection, self.follow(connection)));
+        let (wanted, forwarded): (Vec<_>, Vec<_>) =
+            followed.partition(|(connection, _)| connection.is_wanted);
+        let mut kept: Vec<Path> = wanted.into_iter().map(|(_, path)| path).collect();
+
+        // Of the ports that a rule forwards along with all others, any that the firewall admits will do.
+        let rule_of = |connection: &Connection<'_>| connection.rule().map(|rule| rule.link.clone());
+        for rule in forwarded.iter().map(|(connection, _)| rule_of(connection)).collect::<BTreeSet<_>>() {
+            let of_rule = || forwarded.iter().filter(|(connection, _)| rule_of(connection) == rule);
+            let is_open = |path: &Path| !path.hops.iter().any(firewall::shuts_out_clients);
+            let before = kept.len();
+            kept.extend(of_rule().map(|(_, path)| path).filter(|path| is_open(path)).cloned());
+            if kept.len() == before {
+                let widest = of_rule().min_by_key(|(one, _)| {
+                    (one.protocol.clone(), Reverse(one.ports.last() - one.ports.first()))
+                });
+                kept.extend(widest.map(|(_, path)| Path { ports: Vec::new(), ..path.clone() }));
+            }
+        }
+        merged(kept)
+    }
+
+    fn follow(&self, connection: &Connection<'_>) -> Path {
+        let mut hops = vec![self.reservation(connection.vip), self.rule(connection)];
+        let mut reaches = Vec::new();
+        if let Some(rule) = connection.rule().filter(|rule| self.owns(&rule.link)) {
+            hops.extend(self.egress(connection));
+            hops.extend(self.region(connection.vip, rule));
+            reaches = self.through_service(connection, rule, &mut hops);
+        }
+        if hops.iter().any(|check| check.stops_traffic) {
+            reaches.clear();
+        }
+        let (ip, protocol) = (Some(connection.vip.ip), connection.protocol.clone());
+        Path { ip, protocol, ports: vec![connection.ports], hops, reaches }
+    }
+}
+
+/// Joins the paths that differ only in their ports.
+fn merged(paths: Vec<Path>) -> Vec<Path> {
+    let mut merged: Vec<Path> = Vec::new();
+    for path in paths {
+        let is_alike = |other: &&mut Path| {
+            (&other.protocol, &other.hops, &other.reaches) == (&path.protocol, &path.hops, &path.reaches)
+        };
+        match merged.iter_mut().find(is_alike) {
+            Some(alike) => alike.ports.extend(path.ports),
+            None => merged.push(path),
+        }
+    }
+    for path in &mut merged {
+        path.ports.sort_unstable();
+        path.ports.dedup_by(|next, run| {
+            let joined = PortRange::new(run.first(), next.last()).filter(|_| run.last() + 1 == next.first());
+            joined.map(|joined| *run = joined).is_some()
+        });
+    }
+    merged
+}
+
+impl Check {
+    fn stopping(self, stops_traffic: bool) -> Self {
+        Self { stops_traffic, ..self }
+    }
+}
+
+/// Names a few resources, and counts the rest.
+fn named<'l>(vms: impl IntoIterator<Item = &'l Link>) -> String {
+    const SHOWN: usize = 3;
+    let vms: Vec<&Link> = vms.into_iter().collect();
+    let shown = listed(vms.iter().take(SHOWN).map(|vm| vm.describe()));
+    if vms.len() > SHOWN { format!("{shown} and {} more", vms.len() - SHOWN) } else { shown }
+}

@@ -1,0 +1,82 @@
+//! What has an IP.
+
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+use jiff::Timestamp;
+use serde::Serialize;
+
+use super::{catalog::is_within, reading::interface_with};
+use crate::{
+    audit::{Census, Entry, Origin, origin_of},
+    compute::{Address, Link, Resource, Typed},
+};
+
+/// What has one IP. The same IP can be in use once in each VPC.
+///
+/// Text in it may be other people's, with any content. Escape it before it reaches a terminal.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct IpReport {
+    /// The IP.
+    pub ip: IpAddr,
+    /// The addresses, forwarding rules and VMs that have it.
+    pub holders: Vec<IpHolder>,
+    /// The subnets whose range it is in.
+    pub subnets: Vec<Link>,
+    /// Where it was looked for: each a project, or `PROJECT/REGION`.
+    pub searched: Vec<String>,
+    /// The reads that failed, each as a sentence. With any, an IP that has no holder may still be in use.
+    pub unseen: Vec<String>,
+}
+
+/// An address, a forwarding rule or a VM that has an IP.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct IpHolder {
+    /// The resource, its load balancer and its users.
+    #[serde(flatten)]
+    pub entry: Entry,
+    /// Who made it, and for what.
+    #[serde(flatten)]
+    pub origin: Origin,
+    /// The subnet of its IP. An external one has none.
+    pub subnet: Option<Link>,
+}
+
+impl IpHolder {
+    pub(super) fn in_region(census: &Census<'_>, resource: &Resource, ip: IpAddr) -> Self {
+        let origin = census.origin(resource);
+        Self { entry: census.entry(&origin, resource), origin, subnet: subnet_of(resource, ip) }
+    }
+
+    /// A VM, or a global address or forwarding rule, which is no part of a load balancer of ours.
+    pub(super) fn elsewhere(resource: &Resource, ip: IpAddr) -> Self {
+        let origin = origin_of(resource);
+        let users = Address::of(resource).into_iter().flat_map(|address| &address.users);
+        let used_by = users.map(ToString::to_string).collect();
+        let entry = Entry { ip: Some(ip), used_by, ..Entry::new(resource, &origin, Timestamp::now()) };
+        Self { entry, origin, subnet: subnet_of(resource, ip) }
+    }
+}
+
+fn subnet_of(resource: &Resource, ip: IpAddr) -> Option<Link> {
+    match resource {
+        Resource::Address(address) => address.subnetwork.clone(),
+        Resource::ForwardingRule(rule) => rule.subnetwork.clone(),
+        Resource::Instance(vm) => interface_with(vm, ip)?.subnetwork.clone(),
+        _ => None,
+    }
+}
+
+pub(super) fn has_ip(resource: &Resource, ip: IpAddr) -> bool {
+    match resource {
+        Resource::Address(address) => address.ip.is_some_and(|start| {
+            let block = address.prefix_length.and_then(|length| IpNet::new(start, length).ok());
+            is_within(ip, start) || block.is_some_and(|block| block.contains(&ip))
+        }),
+        Resource::ForwardingRule(rule) => rule.ip.is_some_and(|start| is_within(ip, start)),
+        Resource::Instance(vm) => interface_with(vm, ip).is_some(),
+        _ => false,
+    }
+}
