@@ -120,6 +120,15 @@ impl Update {
         })
     }
 
+    /// Like [`Self::firewall`], but no target accounts mean that it is to have none.
+    pub(crate) fn firewall_with_targets(firewall: &Firewall) -> Self {
+        let mut update = Self::firewall(firewall);
+        if let Body::Firewall { if_set, .. } = &mut update.0 {
+            if_set.insert("targetServiceAccounts".into(), json!(firewall.target_service_accounts));
+        }
+        update
+    }
+
     /// Makes a backend service that was read as `found` into `wanted`, on condition of `found`'s fingerprint.
     ///
     /// Start `wanted` as a clone of `found`: whatever it lacks goes back to its default.

@@ -112,7 +112,7 @@ async fn run(cloud: &dyn ComputeService, step: &Step, ips: &Ips) -> Result<Optio
         Write::Firewall(pending) => {
             match (firewall.insert(pending.resolve(ips).ok_or_else(no_ip)?), step.action) {
                 (firewall, Action::Create) => cloud.insert(&firewall.clone().into()).await.map(drop),
-                (firewall, _) => cloud.update(link, &Update::firewall(firewall)).await,
+                (firewall, _) => cloud.update(link, &Update::firewall_with_targets(firewall)).await,
             }
         }
         Write::Label(labels) => set_labels(cloud, link, labels).await,

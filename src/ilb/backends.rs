@@ -5,15 +5,18 @@ use std::{collections::BTreeSet, fmt, str::FromStr};
 use super::Error;
 use crate::compute::{Kind, Link, ParseError, PartialLink, ProjectId, Region, ResourceName, Scope};
 
-/// A backend service takes no more VMs than this without subsetting.
-pub(crate) const MAX_VMS: usize = 250;
-const MAX_GROUPS: usize = 50;
+pub(super) const MAX_GROUPS: usize = 50;
+
+/// How many VMs a backend service takes.
+pub(super) const fn max_vms(subsetting: bool) -> usize {
+    if subsetting { 2000 } else { 250 }
+}
 
 /// The VMs behind a load balancer.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Backends {
-    /// At most 250 VMs, for which the load balancer makes endpoint groups of its own.
+    /// At most 250 VMs, or 2,000 with subsetting, for which the load balancer makes endpoint groups of its own.
     Instances(BTreeSet<Vm>),
     /// At most 50 existing groups: all instance groups, or all `GCE_VM_IP` endpoint groups.
     Groups(BTreeSet<Group>),
@@ -30,9 +33,21 @@ impl Backends {
         Self::Groups(groups.into_iter().collect())
     }
 
-    pub(super) fn check_size(&self) -> Result<(), Error> {
+    pub(super) fn vms(&self) -> impl Iterator<Item = &Vm> {
+        if let Self::Instances(vms) = self { Some(vms) } else { None }.into_iter().flatten()
+    }
+
+    pub(super) fn named_groups(&self) -> impl Iterator<Item = &Group> {
+        if let Self::Groups(groups) = self { Some(groups) } else { None }.into_iter().flatten()
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.vms().next().is_none() && self.named_groups().next().is_none()
+    }
+
+    pub(super) fn check_size(&self, subsetting: bool) -> Result<(), Error> {
         let (count, limit, what) = match self {
-            Self::Instances(vms) => (vms.len(), MAX_VMS, "instances"),
+            Self::Instances(vms) => (vms.len(), max_vms(subsetting), "instances"),
             Self::Groups(groups) => (groups.len(), MAX_GROUPS, "groups"),
         };
         if count > limit {

@@ -2,14 +2,16 @@
 
 use std::collections::BTreeSet;
 
-use super::{Error, RETAIN_LABEL, Spec, SpecBuilder, ports::MAX_PORTS};
-use crate::{address::Wanted, compute::IpFamily};
+use super::{Error, RETAIN_LABEL, Spec, SpecBuilder, ports::MAX_PORTS, settings};
+use crate::{
+    address::Wanted,
+    compute::{IpFamily, SessionAffinity},
+};
 
 const MAX_SOURCE_RANGES: usize = 5000;
 const MAX_TARGET_TAGS: usize = 70;
 /// The API takes 64, and one is ours.
 const MAX_LABELS: usize = 63;
-const MAX_PATH_LEN: usize = 1024;
 
 pub(super) struct Mistake {
     /// The keys that it follows from, spelled like `healthCheck.port`. The first is the one to change.
@@ -19,19 +21,23 @@ pub(super) struct Mistake {
 
 impl Mistake {
     pub(super) fn into_error(self) -> Error {
-        Error::invalid(self.keys.first().and_then(|key| key.split('.').next()).unwrap_or("name"), self.reason)
+        let key = self.keys.first().unwrap_or(&"name");
+        match key.split_once('.') {
+            Some((field, inner)) => Error::invalid(field, format!("{inner}: {}", self.reason)),
+            None => Error::invalid(key, self.reason),
+        }
     }
 }
 
 #[derive(Default)]
-struct Mistakes(Vec<Mistake>);
+pub(super) struct Mistakes(Vec<Mistake>);
 
 impl Mistakes {
-    fn add(&mut self, keys: &[&'static str], reason: impl ToString) {
+    pub(super) fn add(&mut self, keys: &[&'static str], reason: impl ToString) {
         self.0.push(Mistake { keys: keys.to_vec(), reason: reason.to_string() });
     }
 
-    fn limit(&mut self, key: &'static str, count: usize, limit: usize) {
+    pub(super) fn limit(&mut self, key: &'static str, count: usize, limit: usize) {
         if count > limit {
             self.add(&[key], format!("{count} are listed; the limit is {limit}"));
         }
@@ -44,14 +50,13 @@ impl SpecBuilder {
         let Self { mut spec, probe_port } = self;
         let probe_port = probe_port.or(spec.ports.lowest_tcp());
         spec.probe_port = probe_port.unwrap_or_default();
+        spec.balancing.affinity.take_if(|affinity| *affinity == SessionAffinity::None);
 
         let mut mistakes = Mistakes::default();
         check_ports(&mut spec, &mut mistakes);
-        if let Err(Error::Invalid { reason, .. }) = spec.backends.check_size() {
-            mistakes.add(&["backends"], reason);
-        }
         check_ips(&spec, &mut mistakes);
-        check_probe(&spec, probe_port, &mut mistakes);
+        check_probe_port(&spec, probe_port, &mut mistakes);
+        settings::check(&spec, &mut mistakes);
         mistakes.limit("sourceRanges", spec.source_ranges.len(), MAX_SOURCE_RANGES);
         mistakes.limit("targetTags", spec.target_tags.len(), MAX_TARGET_TAGS);
         mistakes.limit("labels", spec.labels.len(), MAX_LABELS);
@@ -95,23 +100,13 @@ fn check_ips(spec: &Spec, mistakes: &mut Mistakes) {
     }
 }
 
-fn check_probe(spec: &Spec, port: Option<u16>, mistakes: &mut Mistakes) {
+fn check_probe_port(spec: &Spec, port: Option<u16>, mistakes: &mut Mistakes) {
     match port {
-        Some(0) => mistakes.add(&["healthCheck.port"], "the port must be from 1 to 65535"),
+        Some(0) => mistakes.add(&["healthCheck.port"], "it must be from 1 to 65535"),
         None if !spec.ports.0.is_empty() => {
             mistakes.add(&["healthCheck", "ports"], "no TCP port is listed, so give the port to probe");
         }
         _ => {}
-    }
-    if let Some(path) = &spec.probe_path
-        && !(path.starts_with('/')
-            && path.len() <= MAX_PATH_LEN
-            && path.bytes().all(|byte| byte.is_ascii_graphic()))
-    {
-        let rule = format!(
-            "the path must start with / and have at most {MAX_PATH_LEN} ASCII characters, with no blank"
-        );
-        mistakes.add(&["healthCheck.path"], rule);
     }
 }
 

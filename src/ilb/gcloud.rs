@@ -8,10 +8,10 @@ pub(crate) fn firewall_command(action: Action, firewall: &Firewall) -> String {
     let mut flags = vec![("project", link.project().to_string())];
     if action == Action::Create {
         flags.extend(firewall.network.iter().map(|network| ("network", network.name().to_string())));
-        // With our marker the rule is recognised as done, and deleted with its load balancer.
-        flags.push(("description", firewall.description.clone()));
     }
     if action != Action::Delete {
+        // With our marker the rule is recognised as done, and deleted with its load balancer.
+        flags.push(("description", firewall.description.clone()));
         let allowed = firewall.allowed.iter().flat_map(|allowed| match allowed.ports.as_slice() {
             [] => vec![allowed.protocol.clone()],
             ports => ports.iter().map(|port| format!("{}:{port}", allowed.protocol)).collect(),
@@ -23,6 +23,7 @@ pub(crate) fn firewall_command(action: Action, firewall: &Firewall) -> String {
             ("source-service-accounts", listed(&firewall.source_service_accounts)),
             ("destination-ranges", listed(&firewall.destination_ranges)),
             ("target-tags", listed(&firewall.target_tags)),
+            ("target-service-accounts", listed(&firewall.target_service_accounts)),
         ];
         let needed = lists.into_iter().filter(|(_, list)| action == Action::Update || !list.is_empty());
         flags.extend(needed.map(|(flag, list)| (flag, list.replace(' ', ""))));

@@ -24,12 +24,10 @@ impl<'a> Goal<'a> {
         if let Request::Ensure { spec, .. } = self.request { Some(spec) } else { None }
     }
 
-    pub(super) fn backends(&self) -> Option<&'a Backends> {
-        match self.request {
-            Request::Ensure { spec, .. } => Some(&spec.backends),
-            Request::SetBackends { backends, .. } => Some(backends),
-            Request::Delete(_) => None,
-        }
+    pub(super) fn backends(&self) -> impl Iterator<Item = &'a Backends> + use<'a> {
+        let given =
+            if let Request::SetBackends { backends, .. } = self.request { Some(backends) } else { None };
+        self.spec().into_iter().flat_map(Spec::all_backends).chain(given)
     }
 
     pub(super) fn is_delete(&self) -> bool {

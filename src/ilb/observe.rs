@@ -129,11 +129,7 @@ pub(super) fn check_caught_up(goal: &Goal<'_>, listed: &Listed, confirmed: &Inve
 }
 
 fn named_groups<'a>(goals: &'a [Goal<'_>]) -> impl Iterator<Item = &'a super::Group> {
-    let groups = goals.iter().filter_map(|goal| match goal.backends() {
-        Some(Backends::Groups(groups)) => Some(groups),
-        _ => None,
-    });
-    groups.flatten()
+    goals.iter().flat_map(Goal::backends).flat_map(Backends::named_groups)
 }
 
 fn firewall_projects(goal: &Goal<'_>, view: &View<'_>) -> BTreeSet<ProjectId> {

@@ -135,10 +135,12 @@ impl Names<'_> {
         Link::new(project.clone(), Scope::Global, Kind::Firewall, name)
     }
 
-    /// An endpoint group takes the VMs of only one subnet.
-    pub(super) fn endpoint_group(self, zone: &Scope, subnet: &Link) -> Link {
-        let name = self.name(&format!("neg-{}", short_hash(&subnet.to_string(), 4)));
-        Link::new(self.region.project().clone(), zone.clone(), Kind::EndpointGroup, name)
+    /// An endpoint group takes the VMs of only one subnet. The second is for where some of those are for failover.
+    pub(super) fn endpoint_groups(self, zone: &Scope, subnet: &Link) -> [Link; 2] {
+        ["", "-2"].map(|suffix| {
+            let name = self.name(&format!("neg-{}{suffix}", short_hash(&subnet.to_string(), 4)));
+            Link::new(self.region.project().clone(), zone.clone(), Kind::EndpointGroup, name)
+        })
     }
 
     /// Whether a resource that a part refers to is worth reading: it may be a part too.
@@ -159,7 +161,7 @@ impl Names<'_> {
             return group
                 .subnetwork
                 .as_ref()
-                .is_some_and(|subnet| self.endpoint_group(link.scope(), subnet) == *link);
+                .is_some_and(|subnet| self.endpoint_groups(link.scope(), subnet).contains(link));
         }
         let mut roles = ROLES.iter().filter(|(part, _)| fits(*part)).flat_map(|(_, roles)| *roles);
         roles.any(|role| {

@@ -158,7 +158,7 @@ impl Provisioner {
         backends: &Backends,
         skip_missing: bool,
     ) -> Result<Applied, Error> {
-        backends.check_size()?;
+        backends.check_size(true)?;
         self.reach(&self.goal(id, Request::SetBackends { backends, skip_missing })).await
     }
 

@@ -1,4 +1,7 @@
-//! What a load balancer records in the marker of its health check, a part whose description can change.
+//! What a load balancer records beside its markers: in its health check, a part whose description can change, its
+//! addresses; and in each part, the keys that have been set on it.
+
+use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
@@ -18,6 +21,9 @@ pub(crate) struct Record {
     /// Its delete then needs no permission to list firewall rules.
     #[serde(rename = "lbaddr/no-firewall", skip_serializing_if = "std::ops::Not::not")]
     pub no_firewall: bool,
+    /// See [`SetKeys`].
+    #[serde(rename = "lbaddr/settings", skip_serializing_if = "BTreeSet::is_empty")]
+    pub keys: BTreeSet<String>,
 }
 
 impl Record {
@@ -48,6 +54,37 @@ impl Record {
 
     /// Whether the two agree on all that other writes of a plan depend on.
     pub(super) fn guides_like(&self, other: &Self) -> bool {
-        *self == Self { no_firewall: self.no_firewall, ..other.clone() }
+        *self == Self { no_firewall: self.no_firewall, keys: self.keys.clone(), ..other.clone() }
+    }
+}
+
+/// Sets the fields of one part that are ours only while their key is given. One request writes both the fields and the
+/// record of their keys, so no failure can part them.
+pub(super) struct SetKeys {
+    before: BTreeSet<String>,
+    now: BTreeSet<String>,
+}
+
+impl SetKeys {
+    /// Starts from a part's description as it was found.
+    pub(super) fn of(description: &str) -> Self {
+        Self { before: Record::parse(description).keys, now: BTreeSet::new() }
+    }
+
+    /// Whether the field of `key` is ours to write: the key is given, or has just been taken out.
+    pub(super) fn manages(&mut self, key: &str, is_given: bool) -> bool {
+        self.now.extend(is_given.then(|| key.to_owned()));
+        is_given || self.before.contains(key)
+    }
+
+    /// A key that was taken out sets its field back to the default. One that the part never had leaves it as found.
+    pub(super) fn set<T: Default>(&mut self, key: &str, field: &mut T, given: Option<T>) {
+        if self.manages(key, given.is_some()) {
+            *field = given.unwrap_or_default();
+        }
+    }
+
+    pub(super) fn description(self, marker: &Marker) -> String {
+        Record { keys: self.now, ..Record::default() }.description(marker)
     }
 }

@@ -4,7 +4,11 @@ use std::{collections::BTreeSet, net::IpAddr};
 
 use ipnet::IpNet;
 
-use super::{Backends, Error, Port, ports::Ports};
+use super::{
+    Backends, Error, Port,
+    ports::Ports,
+    settings::{Balancing, FirewallSettings, ProbeSettings},
+};
 use crate::{
     address::ServiceName,
     compute::{IpFamily, Labels, ProjectId, Region, ResourceName, SubnetRef},
@@ -69,11 +73,12 @@ pub struct Spec {
     pub(super) last_known_ips: BTreeSet<IpAddr>,
     pub(super) families: BTreeSet<IpFamily>,
     pub(super) probe_port: u16,
-    pub(super) probe_path: Option<String>,
+    pub(super) probe: ProbeSettings,
+    pub(super) balancing: Balancing,
+    pub(super) firewall: FirewallSettings,
     pub(super) source_ranges: BTreeSet<IpNet>,
     pub(super) target_tags: BTreeSet<ResourceName>,
     pub(super) global_access: bool,
-    pub(super) client_ip_affinity: bool,
     pub(super) retain_address: bool,
     pub(super) manage_firewall: bool,
     pub(super) skip_missing_instances: bool,
@@ -99,11 +104,12 @@ impl Spec {
             last_known_ips: BTreeSet::new(),
             families: BTreeSet::new(),
             probe_port: 0,
-            probe_path: None,
+            probe: ProbeSettings::default(),
+            balancing: Balancing::default(),
+            firewall: FirewallSettings::default(),
             source_ranges: BTreeSet::new(),
             target_tags: BTreeSet::new(),
             global_access: false,
-            client_ip_affinity: false,
             retain_address: false,
             manage_firewall: true,
             skip_missing_instances: false,
@@ -139,6 +145,11 @@ impl Spec {
         self.region.iter().try_for_each(|named| elsewhere("region", named.as_str(), region.name().as_str()))
     }
 
+    /// The primary backends, and then those for failover.
+    pub(super) fn all_backends(&self) -> impl Iterator<Item = &Backends> {
+        [&self.backends].into_iter().chain(&self.balancing.failover)
+    }
+
     /// Whether its address is to outlive it.
     pub fn retains_address(&self) -> bool {
         self.retain_address
@@ -146,6 +157,9 @@ impl Spec {
 }
 
 /// The settings of a [`Spec`]. A subnet, IP or family that is not set stays as it is in the cloud.
+///
+/// So does the field of a setting that a load balancer has never had, such as its logging or the interval of its
+/// probes. Once set it is managed, and when it is left out again it goes back to its default.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct SpecBuilder {
@@ -196,19 +210,7 @@ impl SpecBuilder {
         self
     }
 
-    /// The port that is probed. The default is the lowest TCP port.
-    pub fn health_check_port(mut self, port: u16) -> Self {
-        self.probe_port = Some(port);
-        self
-    }
-
-    /// Probes with an HTTP GET of this path, instead of a bare connection.
-    pub fn health_check_path(mut self, path: impl Into<String>) -> Self {
-        self.spec.probe_path = Some(path.into());
-        self
-    }
-
-    /// Adds a range that the firewall admits. With none it admits everyone; with any, only those.
+    /// Adds a range that the firewall admits. With no source of any kind it admits everyone.
     pub fn source_range(mut self, range: IpNet) -> Self {
         self.spec.source_ranges.insert(range.trunc());
         self
@@ -223,12 +225,6 @@ impl SpecBuilder {
     /// Lets clients in other regions connect.
     pub fn global_access(mut self, allow: bool) -> Self {
         self.spec.global_access = allow;
-        self
-    }
-
-    /// Sends all of one client's connections to the same VM.
-    pub fn client_ip_affinity(mut self, sticky: bool) -> Self {
-        self.spec.client_ip_affinity = sticky;
         self
     }
 

@@ -6,7 +6,7 @@ use std::{
 };
 
 use lbaddr::{
-    compute::ResourceName,
+    compute::{HealthCheckType, Ratio, ResourceName, Spillover},
     ilb::{Backends, Port, Settings, Spec, SpecBuilder, SpecFile},
 };
 use proptest::{prelude::*, sample::select};
@@ -14,6 +14,13 @@ use regex::Regex;
 use serde_json::{Value, json};
 
 use crate::support::*;
+
+const FLAGS: &str = r#"[true, "off"]"#;
+const NOT_FLAGS: &str = r#"["maybe", 1]"#;
+const RATIOS: &str = r#"[0, 1, 0.1, " .333333333 ", 1e-7]"#;
+const NOT_RATIOS: &str = r#"[-0.1, 1.5, "10%", "NaN"]"#;
+const TIMES: &str = r#"[0, 2, "90", "2m", "1m 30s", "1H", "5 seconds"]"#;
+const NOT_TIMES: &str = r#"[-1, "soon", true]"#;
 
 /// Every key, with values that it takes and values of a form that it does not, in JSON.
 const VALUES: &[(&str, &str, &str)] = &[
@@ -35,12 +42,54 @@ const VALUES: &[(&str, &str, &str)] = &[
         r#"["vm-1"]"#,
     ),
     ("backends.groups", r#"[["us-central1-a/a", "zones/us-central1-a/instanceGroups/b"]]"#, r#"["pool"]"#),
+    ("backends.failover.instances", r#"[[], "us-central1-b/vm-2"]"#, r#"["vm-2"]"#),
+    ("backends.failover.groups", r#"["us-central1/standby"]"#, r#"["standby"]"#),
+    ("backends.failover.ratio", RATIOS, NOT_RATIOS),
+    ("backends.failover.dropTrafficIfUnhealthy", FLAGS, NOT_FLAGS),
+    ("backends.failover.drain", FLAGS, NOT_FLAGS),
+    (
+        "healthCheck.protocol",
+        r#"["tcp", "SSL", "Http", "https", "HTTP/2", "gRPC", "grpc-with-tls"]"#,
+        r#"["UDP"]"#,
+    ),
+    ("healthCheck.host", r#"["db.internal:80", 10]"#, "[]"),
+    ("healthCheck.request", r#"["PING\r\n", " a\n\n  b: #c \n", true]"#, "[]"),
+    ("healthCheck.response", r#"["+PONG", "\u0001~", 200]"#, "[]"),
+    ("healthCheck.proxyHeader", FLAGS, NOT_FLAGS),
+    ("healthCheck.grpcService", r#"["orders.v1.Orders"]"#, "[]"),
+    ("healthCheck.interval", TIMES, NOT_TIMES),
+    ("healthCheck.timeout", TIMES, NOT_TIMES),
+    ("healthCheck.healthyThreshold", r#"[1, "10"]"#, r#"[-1, 1.5, "two"]"#),
+    ("healthCheck.unhealthyThreshold", "[2, 3]", "[true]"),
+    ("healthCheck.logging", FLAGS, NOT_FLAGS),
+    ("sourceTags", r#"["web", []]"#, r#"["Web"]"#),
+    ("sourceServiceAccounts", r#"["1-compute@developer.gserviceaccount.com"]"#, r#"["web", "a b@c"]"#),
+    ("targetServiceAccounts", r#"[[], ["db@demo.iam.gserviceaccount.com"]]"#, r#"["db"]"#),
+    ("connectionTracking.mode", r#"["PerSession", "PER_CONNECTION"]"#, r#"["Session"]"#),
+    ("connectionTracking.persistOnUnhealthy", r#"["default", "Never", "ALWAYS_PERSIST"]"#, "[true]"),
+    ("connectionTracking.idleTimeout", TIMES, NOT_TIMES),
+    (
+        "zonalAffinity.mode",
+        r#"["Disabled", "stay-within-zone", "ZONAL_AFFINITY_SPILL_CROSS_ZONE"]"#,
+        r#"["Zone"]"#,
+    ),
+    ("zonalAffinity.ratio", RATIOS, NOT_RATIOS),
+    ("weighted", FLAGS, NOT_FLAGS),
+    ("subsetting", FLAGS, NOT_FLAGS),
+    ("drainingTimeout", TIMES, NOT_TIMES),
+    ("logging.enabled", FLAGS, NOT_FLAGS),
+    ("logging.sampleRate", RATIOS, NOT_RATIOS),
+    ("logging.optionalFields", r#"["ALL", [], ["serverGkeDetails.pod", "tls"]]"#, "[]"),
     ("healthCheck.port", r#"[80, "8080"]"#, r#"[0, "http", 70000]"#),
     ("healthCheck.path", r##"["/", "/a?b=c#d:e,[f]"]"##, "[]"),
     ("sourceRanges", r#"["10.1.2.3/8", ["fd20::/20", "10.0.0.1"]]"#, r#"["everyone", [""]]"#),
     ("targetTags", r#"["web", ["on", "y"]]"#, r#"["Web"]"#),
     ("globalAccess", r#"[true, "No"]"#, r#"["maybe", 1]"#),
-    ("sessionAffinity", r#"["None", "ClientIP", "client_ip"]"#, r#"["Cookie", true]"#),
+    (
+        "sessionAffinity",
+        r#"["None", "ClientIP", "client_ip_proto", "ClientIPPortProto", "ClientIPNoDestination"]"#,
+        r#"["Cookie", true]"#,
+    ),
     ("retainAddress", "[true, false]", r#"["keep"]"#),
     ("manageFirewall", r#"[true, "off"]"#, "[0]"),
     (
@@ -88,7 +137,7 @@ fn every_mistake_is_listed_once_with_its_line() {
 ";
     let expected = [
         "line 2: unknown key \"prots\"; did you mean `ports`?",
-        "line 3: backends: expected `key: value`, with the keys instances, groups",
+        "line 3: backends: expected `key: value`, with the keys instances, groups, failover",
         "line 4: unknown key \"path\"; did you mean `healthCheck: {path}`?",
         "line 6: sourceRanges: \"10.0.0.0/33\"",
         "line 7: sourceRanges: \"nowhere\"",
@@ -150,6 +199,18 @@ fn later_settings_replace_earlier_ones_key_by_key() {
 }
 
 #[test]
+fn a_later_protocol_or_mode_drops_the_earlier_keys_that_it_cannot_have() {
+    let later = Settings::parse(b"{healthCheck: {protocol: TCP}, zonalAffinity: Disabled}").unwrap();
+    let earlier =
+        web().health_check_path("/healthz").health_check_response("ok").zonal_spillover_ratio(Ratio::ONE);
+    let expected = web().health_check_protocol(HealthCheckType::Tcp).health_check_response("ok");
+    assert_eq!(
+        earlier.settings(&later).build().unwrap(),
+        expected.zonal_affinity(Spillover::Disabled).build().unwrap()
+    );
+}
+
+#[test]
 fn settings_refuse_the_keys_that_they_are_told_to() {
     let read = |text: &str| Settings::parse_without(text.as_bytes(), &["backends", "healthCheck.port", "ip"]);
     assert!(read("healthCheck: {path: /}\nipFamilies: IPv4").is_ok());
@@ -175,7 +236,7 @@ fn a_spec_is_written_without_its_defaults() {
 /// Specs of any keys whose values fit together.
 fn any_spec() -> impl Strategy<Value = Spec> {
     let key = select(VALUES).prop_flat_map(|(path, good, _)| (Just(path), select(values(good))));
-    prop::collection::vec(key, 0..40).prop_map(|drawn| {
+    prop::collection::vec(key, 0..60).prop_map(|drawn| {
         let read = |keys: &[(&str, Value)]| Spec::parse(entry(keys.to_vec()).to_string().as_bytes());
         let mut keys = Vec::new();
         for key in drawn {
@@ -277,6 +338,8 @@ fn the_schema_admits_what_the_parser_takes_and_no_other_form() {
     }
     for (file, is_good) in [
         (json!([entry([]), entry([("name", json!("b"))])]), true),
+        (entry([("logging", json!(true)), ("zonalAffinity", json!("StayWithinZone"))]), true),
+        (entry([("connectionTracking", json!(true))]), false),
         (entry([("colour", json!("red"))]), false),
         (entry([("healthCheck.colour", json!("red"))]), false),
         (json!({"name": "a", "ports": [80]}), false),

@@ -1,5 +1,7 @@
 //! Firewall rules for traffic and for probes, each limited to the balancer's IP.
 
+use std::collections::BTreeSet;
+
 use ipnet::IpNet;
 
 use super::Frontend;
@@ -7,6 +9,7 @@ use crate::{
     compute::{Allowed, ErrorKind, Firewall, IpFamily, Link, ProjectId},
     ilb::{
         Admits, Error, Spec, View,
+        record::SetKeys,
         write::{PendingFirewall, range_of},
     },
 };
@@ -33,12 +36,18 @@ pub(super) fn firewalls(
         for admits in [Admits::Traffic, Admits::Probes] {
             let mut firewall = Firewall::new(view.names.firewall(network.project(), *family, admits));
             firewall.source_ranges = sources(spec, *family, admits);
+            if admits == Admits::Traffic {
+                firewall.source_tags = texts(&spec.firewall.source_tags);
+                firewall.source_service_accounts = texts(&spec.firewall.source_accounts);
+            }
             // To the API no sources mean all, so a family that is given none gets no rule.
-            if firewall.source_ranges.is_empty() {
+            if firewall.source_ranges.is_empty() && !spec.firewall.has_sources() {
                 continue;
             }
-            view.claim::<Firewall>(&firewall.link)?;
-            firewall.description = view.marker().description();
+            let found = view.claim::<Firewall>(&firewall.link)?;
+            let mut keys = SetKeys::of(found.map_or("", |found| &found.description));
+            set_targets(&mut keys, &mut firewall, found, spec);
+            firewall.description = keys.description(&view.marker());
             firewall.network = Some(network.clone());
             firewall.allowed = match admits {
                 Admits::Traffic => {
@@ -47,7 +56,6 @@ pub(super) fn firewalls(
                 Admits::Probes => vec![Allowed::new("tcp", vec![spec.probe_port.into()])],
             };
             firewall.destination_ranges = address.ip.map(range_of).into_iter().collect();
-            firewall.target_tags = spec.target_tags.iter().map(ToString::to_string).collect();
             let rule = PendingFirewall { firewall, awaits: address.ip.is_none().then_some(*family) };
             firewalls.push(DesiredFirewall { family: *family, admits, rule });
         }
@@ -55,13 +63,29 @@ pub(super) fn firewalls(
     Ok(firewalls)
 }
 
+fn texts<T: ToString>(items: &BTreeSet<T>) -> Vec<String> {
+    items.iter().map(T::to_string).collect()
+}
+
+fn set_targets(keys: &mut SetKeys, firewall: &mut Firewall, found: Option<&Firewall>, spec: &Spec) {
+    firewall.target_tags = texts(&spec.target_tags);
+    // Accounts that were set by hand give way to tags, since the API does not take both.
+    if let Some(found) = found.filter(|_| firewall.target_tags.is_empty() && firewall.source_tags.is_empty())
+    {
+        firewall.target_service_accounts.clone_from(&found.target_service_accounts);
+    }
+    let accounts = spec.firewall.target_accounts.as_ref().map(texts);
+    keys.set("targetServiceAccounts", &mut firewall.target_service_accounts, accounts);
+}
+
 fn sources(spec: &Spec, family: IpFamily, admits: Admits) -> Vec<IpNet> {
     let ranges = |texts: &[&str]| texts.iter().filter_map(|text| text.parse().ok()).collect();
+    let admits_everyone = spec.source_ranges.is_empty() && !spec.firewall.has_sources();
     match (admits, family) {
         (Admits::Probes, IpFamily::V4) => ranges(&["35.191.0.0/16", "130.211.0.0/22"]),
         (Admits::Probes, IpFamily::V6) => ranges(&["2600:2d00:1:b029::/64"]),
-        (Admits::Traffic, IpFamily::V4) if spec.source_ranges.is_empty() => ranges(&["0.0.0.0/0"]),
-        (Admits::Traffic, IpFamily::V6) if spec.source_ranges.is_empty() => ranges(&["::/0"]),
+        (Admits::Traffic, IpFamily::V4) if admits_everyone => ranges(&["0.0.0.0/0"]),
+        (Admits::Traffic, IpFamily::V6) if admits_everyone => ranges(&["::/0"]),
         _ => {
             spec.source_ranges.iter().copied().filter(|range| IpFamily::of(range.addr()) == family).collect()
         }

@@ -4,14 +4,16 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::{
     address::{Marker, MarkerKind},
-    compute::{EndpointGroup, EndpointType, Instance, Kind, Link, Resource},
-    ilb::{Backends, Error, Group, Inventory, View, Vm, goal::Goal, inventory::Members},
+    compute::{BackendService, EndpointGroup, EndpointType, Instance, Kind, Link, Resource, ResourceName},
+    ilb::{Backends, Error, Inventory, View, goal::Goal, inventory::Members},
 };
 
 #[derive(Default)]
 pub(in crate::ilb) struct Groups {
     pub own: BTreeMap<Link, (EndpointGroup, Members)>,
     pub named: Vec<Link>,
+    /// Those of either kind that are for failover.
+    pub failover: BTreeSet<Link>,
 }
 
 impl Groups {
@@ -22,31 +24,84 @@ impl Groups {
 
 pub(super) fn groups(
     view: &View<'_>,
-    backends: &Backends,
+    primary: &Backends,
+    failover: Option<&Backends>,
+    network: &Link,
+    skip_missing: bool,
+) -> Result<Groups, Error> {
+    let vms = |backends: &Backends| {
+        backends.vms().map(|vm| vm.link(&view.identity.region)).collect::<Result<_, _>>()
+    };
+    let primary = (vms(primary)?, find_groups(view, primary, network)?);
+    let failover = match failover {
+        Some(failover) => (vms(failover)?, find_groups(view, failover, network)?),
+        None => Default::default(),
+    };
+    assemble(view, primary, failover, network, skip_missing)
+}
+
+/// The groups for `primary`, and the failover backends of `found` that are not among those.
+pub(super) fn beside_failover(
+    view: &View<'_>,
+    primary: &Backends,
+    found: &BackendService,
+    network: &Link,
+    skip_missing: bool,
+) -> Result<Groups, Error> {
+    let vms: BTreeSet<_> =
+        primary.vms().map(|vm| vm.link(&view.identity.region)).collect::<Result<_, _>>()?;
+    let named = find_groups(view, primary, network)?;
+    let kept =
+        found.backends.iter().filter(|backend| backend.failover).flat_map(|backend| backend.group.clone());
+    let (own, kept_named): (BTreeSet<_>, _) = kept.partition(|group| view.owns(group));
+    let kept_vms = own.iter().flat_map(|group| {
+        let vm = |name: &ResourceName| {
+            Link::new(group.project().clone(), group.scope().clone(), Kind::Instance, name.clone())
+        };
+        view.members(group).iter().map(vm)
+    });
+    let failover = (kept_vms.filter(|vm| !vms.contains(vm)).collect(), &kept_named - &named);
+    assemble(view, (vms, named), failover, network, skip_missing)
+}
+
+/// The VMs and the named groups of one role.
+type Role = (BTreeSet<Link>, BTreeSet<Link>);
+
+fn assemble(
+    view: &View<'_>,
+    primary: Role,
+    failover: Role,
     network: &Link,
     skip_missing: bool,
 ) -> Result<Groups, Error> {
     view.groups().try_for_each(|group| view.inventory.check_read(&group.link))?;
-    Ok(match backends {
-        Backends::Instances(vms) => {
-            Groups { own: place(view, vms, network, skip_missing)?, named: Vec::new() }
-        }
-        Backends::Groups(groups) => {
-            Groups { own: BTreeMap::new(), named: find_groups(view, groups, network)? }
-        }
-    })
+    if let Some(both) = primary.0.intersection(&failover.0).chain(primary.1.intersection(&failover.1)).next()
+    {
+        return Err(Error::invalid(
+            "backends",
+            format!("{} is both a primary and a failover backend", both.describe()),
+        ));
+    }
+    let mut groups = place(view, [&primary.0, &failover.0], network, skip_missing)?;
+    groups.named = primary.1.union(&failover.1).cloned().collect();
+    groups.failover.extend(failover.1);
+    if groups.links().map(Link::kind).collect::<BTreeSet<_>>().len() > 1 {
+        let reason =
+            "instance groups and endpoint groups cannot be mixed, and `instances` go in endpoint groups";
+        return Err(Error::invalid("backends", reason));
+    }
+    Ok(groups)
 }
 
 /// The VMs that planning must look up: those that are in no endpoint group of ours yet.
 pub(in crate::ilb) fn unplaced_instances(goal: &Goal<'_>, inventory: &Inventory) -> Vec<Link> {
-    let Some(Backends::Instances(vms)) = goal.backends() else { return Vec::new() };
     let view = inventory.view(&goal.identity);
     let network = match goal.subnet(&view) {
         Some(subnet) => inventory.network_of(&subnet).ok(),
         None => view.network(),
     };
     let Some(network) = network else { return Vec::new() };
-    let links = vms.iter().filter_map(|vm| vm.link(&inventory.region).ok());
+    let links = goal.backends().flat_map(Backends::vms).filter_map(|vm| vm.link(&inventory.region).ok());
     links.filter(|vm| group_holding(&view, network, vm).is_none()).collect()
 }
 
@@ -57,33 +112,46 @@ fn group_holding<'a>(view: &View<'a>, network: &Link, vm: &Link) -> Option<&'a E
     })
 }
 
-/// Sorts VMs into one group for each zone and subnet.
+/// Sorts the primary and the failover VMs into one group for each zone and subnet, or two where there are both.
 fn place(
     view: &View<'_>,
-    vms: &BTreeSet<Vm>,
+    roles: [&BTreeSet<Link>; 2],
     network: &Link,
     skip_missing: bool,
-) -> Result<BTreeMap<Link, (EndpointGroup, Members)>, Error> {
-    let mut places: BTreeMap<_, Members> = BTreeMap::new();
-    for vm in vms {
-        let vm = vm.link(&view.identity.region)?;
-        let subnet = match group_holding(view, network, &vm).and_then(|group| group.subnetwork.as_ref()) {
+) -> Result<Groups, Error> {
+    let mut places: BTreeMap<_, [Members; 2]> = BTreeMap::new();
+    for (role, vm) in roles.iter().enumerate().flat_map(|(role, vms)| vms.iter().map(move |vm| (role, vm))) {
+        let subnet = match group_holding(view, network, vm).and_then(|group| group.subnetwork.as_ref()) {
             Some(subnet) => subnet,
-            None => match view.inventory.require::<Instance>(&vm) {
+            None => match view.inventory.require::<Instance>(vm) {
                 Err(Error::Missing { .. }) if skip_missing => continue,
                 found => subnet_in(found?, network)?,
             },
         };
-        places.entry((vm.scope().clone(), subnet)).or_default().insert(vm.name().clone());
+        places.entry((vm.scope().clone(), subnet)).or_default()[role].insert(vm.name().clone());
     }
-    let mut groups = BTreeMap::new();
-    for ((zone, subnet), wanted) in places {
-        let mut group = EndpointGroup::new(view.names.endpoint_group(&zone, subnet));
-        group.description = view.marker().description();
-        group.network_endpoint_type = Some(EndpointType::GceVmIp);
-        (group.network, group.subnetwork) = (Some(network.clone()), Some(subnet.clone()));
-        view.claim::<EndpointGroup>(&group.link)?;
-        groups.insert(group.link.clone(), (group, wanted));
+    let mut groups = Groups::default();
+    for ((zone, subnet), [primary, failover]) in places {
+        let [mut first, mut second] = view.names.endpoint_groups(&zone, subnet);
+        // A group takes the role of its members, so that VMs change roles in one write, without moving.
+        let staying = |one, other| {
+            view.members(one).intersection(&primary).count()
+                + view.members(other).intersection(&failover).count()
+        };
+        if (staying(&second, &first), primary.is_empty()) > (staying(&first, &second), false) {
+            std::mem::swap(&mut first, &mut second);
+        }
+        groups.failover.extend((!failover.is_empty()).then(|| second.clone()));
+        for (link, wanted) in
+            [(first, primary), (second, failover)].into_iter().filter(|(_, vms)| !vms.is_empty())
+        {
+            view.claim::<EndpointGroup>(&link)?;
+            let mut group = EndpointGroup::new(link.clone());
+            group.description = view.marker().description();
+            group.network_endpoint_type = Some(EndpointType::GceVmIp);
+            (group.network, group.subnetwork) = (Some(network.clone()), Some(subnet.clone()));
+            groups.own.insert(link, (group, wanted));
+        }
     }
     Ok(groups)
 }
@@ -95,9 +163,9 @@ fn subnet_in<'a>(vm: &'a Instance, network: &Link) -> Result<&'a Link, Error> {
     subnet.ok_or_else(|| Error::unusable(&vm.link, format!("it is not in {}", network.describe())))
 }
 
-fn find_groups(view: &View<'_>, groups: &BTreeSet<Group>, network: &Link) -> Result<Vec<Link>, Error> {
+fn find_groups(view: &View<'_>, backends: &Backends, network: &Link) -> Result<BTreeSet<Link>, Error> {
     let mut links = BTreeSet::new();
-    for group in groups {
+    for group in backends.named_groups() {
         let candidates = group.candidates(&view.identity.region)?;
         let found: Vec<&Resource> =
             candidates.iter().filter_map(|link| view.inventory.resource(link)).collect();
@@ -112,11 +180,7 @@ fn find_groups(view: &View<'_>, groups: &BTreeSet<Group>, network: &Link) -> Res
             }
         };
     }
-    let is_endpoint_group = |link: &Link| *link.kind() == Kind::EndpointGroup;
-    if links.iter().any(is_endpoint_group) && !links.iter().all(is_endpoint_group) {
-        return Err(Error::invalid("backends", "instance groups and endpoint groups cannot be mixed"));
-    }
-    Ok(links.into_iter().collect())
+    Ok(links)
 }
 
 fn check_group<'a>(group: &'a Resource, network: &Link) -> Result<&'a Link, Error> {

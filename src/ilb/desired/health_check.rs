@@ -2,12 +2,16 @@
 
 use super::Frontend;
 use crate::{
-    compute::{HealthCheck, HealthCheckType, Probe},
-    ilb::{Error, FAMILIES, Spec, View, record::Record},
+    compute::{HealthCheck, Probe, ProxyHeader},
+    ilb::{
+        Error, FAMILIES, Spec, View,
+        record::{Record, SetKeys},
+        settings::{DEFAULT_PROBE_SECONDS, ProbeKind, ProbeSettings, seconds},
+    },
 };
 
 pub(in crate::ilb) struct DesiredCheck {
-    /// All but its description, which is the marker with one of the records.
+    /// Its description has only the keys that are set, and is yet to get one of the records.
     pub check: HealthCheck,
     /// While the plan runs: an address that the balancer leaves is named until it has left.
     pub interim_record: Record,
@@ -17,12 +21,11 @@ pub(in crate::ilb) struct DesiredCheck {
 pub(super) fn check(view: &View<'_>, spec: &Spec, frontends: &[Frontend<'_>]) -> Result<DesiredCheck, Error> {
     let link = view.names.health_check();
     let mut check = view.claim(&link)?.cloned().unwrap_or_else(|| HealthCheck::new(link));
-    let probe =
-        Probe { port: Some(spec.probe_port), request_path: spec.probe_path.clone(), ..Probe::default() };
-    check.set_probe(
-        if spec.probe_path.is_some() { HealthCheckType::Http } else { HealthCheckType::Tcp },
-        probe,
-    );
+    let mut keys = SetKeys::of(&check.description);
+    set_probe(&mut keys, &mut check, spec);
+    set_schedule(&mut keys, &mut check, &spec.probe)?;
+    keys.set("healthCheck.logging", &mut check.log_config.enable, spec.probe.logging);
+    check.description = keys.description(&view.marker());
 
     let mut record = Record { no_firewall: !spec.manage_firewall, ..Record::default() };
     let mut interim_record = record.clone();
@@ -39,4 +42,56 @@ pub(super) fn check(view: &View<'_>, spec: &Spec, frontends: &[Frontend<'_>]) ->
         }
     }
     Ok(DesiredCheck { check, interim_record, record })
+}
+
+fn set_probe(keys: &mut SetKeys, check: &mut HealthCheck, spec: &Spec) {
+    let (settings, kind) = (&spec.probe, spec.probe.kind());
+    let found = check.probe().cloned().unwrap_or_default();
+    // A reply that is expected of HTTP, or a port that is given by name, would fail the probe that we make.
+    let mut probe = match check.check_type.as_ref().map(ProbeKind::of) == Some(kind) && found.port.is_some() {
+        true => found,
+        false if kind == ProbeKind::Grpc => Probe::default(),
+        false => Probe { proxy_header: found.proxy_header, ..Probe::default() },
+    };
+    (probe.port, probe.request_path) = (Some(spec.probe_port), settings.path.clone());
+    keys.set("healthCheck.host", &mut probe.host, settings.host.clone().map(Some));
+    keys.set("healthCheck.request", &mut probe.request, settings.request.clone().map(|text| Some(text.0)));
+    keys.set("healthCheck.response", &mut probe.response, settings.response.clone().map(|text| Some(text.0)));
+    keys.set(
+        "healthCheck.grpcService",
+        &mut probe.grpc_service_name,
+        settings.grpc_service.clone().map(Some),
+    );
+    let header =
+        settings.proxy_header.map(|send| if send { ProxyHeader::ProxyV1 } else { ProxyHeader::None });
+    keys.set("healthCheck.proxyHeader", &mut probe.proxy_header, header);
+    check.set_probe(settings.protocol(), probe);
+}
+
+fn set_schedule(keys: &mut SetKeys, check: &mut HealthCheck, settings: &ProbeSettings) -> Result<(), Error> {
+    const TIMEOUT: &str = "healthCheck.timeout";
+    keys.set(
+        "healthCheck.healthyThreshold",
+        &mut check.healthy_threshold,
+        settings.healthy_threshold.map(Some),
+    );
+    keys.set(
+        "healthCheck.unhealthyThreshold",
+        &mut check.unhealthy_threshold,
+        settings.unhealthy_threshold.map(Some),
+    );
+    keys.set("healthCheck.interval", &mut check.check_interval_sec, settings.interval.map(seconds).map(Some));
+    keys.set(TIMEOUT, &mut check.timeout_sec, settings.timeout.map(seconds).map(Some));
+    let [interval, timeout] =
+        [check.check_interval_sec, check.timeout_sec].map(|sec| sec.unwrap_or(DEFAULT_PROBE_SECONDS));
+    if timeout > interval && settings.timeout.is_some() {
+        let reason = format!(
+            "timeout: {timeout}s is above the interval, which is {interval}s in the cloud; give both"
+        );
+        return Err(Error::invalid("healthCheck", reason));
+    }
+    if timeout > interval {
+        keys.set(TIMEOUT, &mut check.timeout_sec, Some(Some(interval)));
+    }
+    Ok(())
 }

@@ -12,8 +12,10 @@ pub(super) use firewalls::{DesiredFirewall, check_firewalls_listed};
 pub(super) use groups::{Groups, unplaced_instances};
 pub(super) use health_check::DesiredCheck;
 pub(super) use rules::{in_use, overlap};
+pub(super) use services::has_subsetting;
 
-use super::{Backends, Error, Spec, View};
+use self::services::FAILOVER_KEY;
+use super::{Backends, Error, Spec, View, record::Record};
 use crate::compute::{BackendService, ForwardingRule, Link, Subnetwork};
 
 pub(super) struct Desired<'a> {
@@ -36,7 +38,13 @@ pub(super) fn balancer<'a>(view: &View<'a>, spec: &Spec, subnet: &Link) -> Resul
     let subnet: &Subnetwork = view.inventory.require(subnet)?;
     let frontends = addresses::frontends(view, spec, subnet)?;
     let rules = rules::rules(view, spec, subnet, &frontends)?;
-    let groups = groups::groups(view, &spec.backends, network, spec.skip_missing_instances)?;
+    let groups = groups::groups(
+        view,
+        &spec.backends,
+        spec.balancing.failover.as_ref(),
+        network,
+        spec.skip_missing_instances,
+    )?;
     let services = services::services(view, spec, network, &groups)?;
     let firewalls = firewalls::firewalls(view, spec, network, &frontends)?;
     let check = health_check::check(view, spec, &frontends)?;
@@ -50,14 +58,22 @@ pub(super) fn balancer<'a>(view: &View<'a>, spec: &Spec, subnet: &Link) -> Resul
     })
 }
 
-/// The backend services as they are, with other backends.
+/// The backend services as they are, with other backends. Those that the failover key has named stay.
 pub(super) fn backends(
     view: &View<'_>,
     backends: &Backends,
     skip_missing: bool,
 ) -> Result<DesiredBackends, Error> {
     let network = view.network().ok_or_else(|| Error::NotFound { name: view.identity.name.clone() })?;
-    let groups = groups::groups(view, backends, network, skip_missing)?;
-    let services = view.services().map(|found| services::with_groups(found.clone(), &groups)).collect();
+    backends.check_size(view.services().all(has_subsetting))?;
+    let with_failover =
+        view.services().find(|found| Record::parse(&found.description).keys.contains(FAILOVER_KEY));
+    let groups = match with_failover {
+        Some(found) => groups::beside_failover(view, backends, found, network, skip_missing)?,
+        None => groups::groups(view, backends, None, network, skip_missing)?,
+    };
+    let services =
+        view.services().map(|found| services::with_groups(found.clone(), &groups, with_failover.is_some()));
+    let services = services.collect();
     Ok(DesiredBackends { groups, services })
 }

@@ -2,9 +2,19 @@
 
 use super::Groups;
 use crate::{
-    compute::{Backend, BackendService, Link, Scheme, SessionAffinity},
-    ilb::{Error, Spec, View},
+    compute::{
+        Backend, BackendService, FailoverPolicy, IpProtocol, Link, LocalityPolicy, LogConfig,
+        OptionalLogFields, Scheme, SessionAffinity, SubsettingPolicy,
+    },
+    ilb::{
+        Error, LogFields, Spec, View,
+        record::SetKeys,
+        settings::{Balancing, seconds},
+    },
 };
+
+pub(super) const FAILOVER_KEY: &str = "backends.failover";
+const TCP_DRAINING_SECONDS: u32 = 30;
 
 pub(super) fn services(
     view: &View<'_>,
@@ -12,27 +22,123 @@ pub(super) fn services(
     network: &Link,
     groups: &Groups,
 ) -> Result<Vec<BackendService>, Error> {
+    let settings = &spec.balancing;
     let service = |protocol| {
         let link = view.names.backend_service(protocol);
+        let found = view.claim::<BackendService>(&link)?;
         // Whatever we do not manage stays as it is found.
-        let mut service = view.claim(&link)?.cloned().unwrap_or_else(|| BackendService::new(link));
-        service.description = view.marker().description();
+        let mut service = found.cloned().unwrap_or_else(|| BackendService::new(link));
         service.load_balancing_scheme = Some(Scheme::Internal);
         service.protocol = Some(protocol.in_api());
         service.network = Some(network.clone());
         service.health_checks = vec![view.names.health_check()];
-        service.session_affinity =
-            Some(if spec.client_ip_affinity { SessionAffinity::ClientIp } else { SessionAffinity::None });
-        Ok(with_groups(service, groups))
+        service.session_affinity = Some(settings.affinity.clone().unwrap_or(SessionAffinity::None));
+
+        let mut keys = SetKeys::of(&service.description);
+        if keys.manages("drainingTimeout", settings.draining_timeout.is_some()) || found.is_none() {
+            let default = if service.protocol == Some(IpProtocol::Tcp) { TCP_DRAINING_SECONDS } else { 0 };
+            service.connection_draining.draining_timeout_sec =
+                settings.draining_timeout.map_or(default, seconds);
+        }
+        set_logging(&mut keys, &mut service.log_config, settings);
+        set_steering(&mut keys, &mut service, settings);
+        set_failover_policy(&mut keys, &mut service.failover_policy, settings);
+        let manages_failover = keys.manages(FAILOVER_KEY, settings.failover.is_some());
+        service.description = keys.description(&view.marker());
+        Ok(with_groups(service, groups, manages_failover))
     };
     spec.ports.protocols().map(service).collect()
 }
 
+fn set_logging(keys: &mut SetKeys, logging: &mut LogConfig, settings: &Balancing) {
+    let was_on = logging.enable;
+    keys.set("logging", &mut logging.enable, settings.logs());
+    if logging.enable != was_on {
+        // The API takes the other fields only while it is on, and may show a rate of 0 while it is off.
+        *logging = LogConfig { enable: logging.enable, ..LogConfig::default() };
+    }
+    if logging.enable {
+        keys.set("logging.sampleRate", &mut logging.sample_rate, settings.log_sample_rate.map(Some));
+        if keys.manages("logging.optionalFields", settings.log_fields.is_some()) {
+            (logging.optional_mode, logging.optional_fields) = match &settings.log_fields {
+                Some(LogFields::All) => (OptionalLogFields::IncludeAll, Vec::new()),
+                Some(LogFields::Listed(fields)) if !fields.is_empty() => {
+                    (OptionalLogFields::Custom, fields.iter().cloned().collect())
+                }
+                _ => Default::default(),
+            };
+        }
+    }
+}
+
+fn set_steering(keys: &mut SetKeys, service: &mut BackendService, settings: &Balancing) {
+    let tracking = &mut service.connection_tracking_policy;
+    keys.set("connectionTracking.mode", &mut tracking.tracking_mode, settings.tracking_mode.clone());
+    keys.set(
+        "connectionTracking.persistOnUnhealthy",
+        &mut tracking.persistence,
+        settings.persistence.clone(),
+    );
+    let idle_timeout = settings.idle_timeout.map(|timeout| Some(seconds(timeout)));
+    keys.set("connectionTracking.idleTimeout", &mut tracking.idle_timeout_sec, idle_timeout);
+
+    let zonal = &mut service.traffic_policy.zonal_affinity;
+    keys.set("zonalAffinity", &mut zonal.spillover, settings.zonal_affinity());
+    keys.set("zonalAffinity.ratio", &mut zonal.spillover_ratio, settings.spillover_ratio);
+
+    let policy = settings.weighted.map(|weighted| weighted.then_some(LocalityPolicy::WeightedRendezvous));
+    keys.set("weighted", &mut service.locality_lb_policy, policy);
+    let policy = settings
+        .subsetting
+        .map(|on| if on { SubsettingPolicy::ConsistentHash } else { SubsettingPolicy::None });
+    keys.set("subsetting", &mut service.subsetting.policy, policy);
+}
+
+fn set_failover_policy(keys: &mut SetKeys, policy: &mut FailoverPolicy, settings: &Balancing) {
+    let FailoverPolicy {
+        failover_ratio,
+        drop_traffic_if_unhealthy,
+        disable_connection_drain_on_failover,
+        ..
+    } = policy;
+    keys.set("backends.failover.ratio", failover_ratio, settings.failover_ratio);
+    keys.set(
+        "backends.failover.dropTrafficIfUnhealthy",
+        drop_traffic_if_unhealthy,
+        settings.drop_traffic_if_unhealthy,
+    );
+    keys.set(
+        "backends.failover.drain",
+        disable_connection_drain_on_failover,
+        settings.drain_on_failover.map(|drain| !drain),
+    );
+}
+
 /// A group that stays keeps its settings.
-pub(super) fn with_groups(mut service: BackendService, groups: &Groups) -> BackendService {
-    let found =
-        |group| service.backends.iter().find(|backend| backend.group.as_ref() == Some(group)).cloned();
-    let backends = groups.links().map(|group| found(group).unwrap_or_else(|| Backend::new(group.clone())));
-    service.backends = backends.collect();
+pub(super) fn with_groups(
+    mut service: BackendService,
+    groups: &Groups,
+    manages_failover: bool,
+) -> BackendService {
+    let backend = |group: &Link| {
+        let found = service.backends.iter().find(|backend| backend.group.as_ref() == Some(group));
+        let mut backend = found.cloned().unwrap_or_else(|| Backend::new(group.clone()));
+        if manages_failover {
+            backend.failover = groups.failover.contains(group);
+        }
+        backend
+    };
+    service.backends = groups.links().map(backend).collect();
+    // The API takes failover only with groups of both roles.
+    if service.backends.iter().all(|backend| backend.failover)
+        || service.backends.iter().all(|backend| !backend.failover)
+    {
+        service.backends.iter_mut().for_each(|backend| backend.failover = false);
+        service.failover_policy = FailoverPolicy::default();
+    }
     service
+}
+
+pub(in crate::ilb) fn has_subsetting(service: &BackendService) -> bool {
+    service.subsetting.policy != SubsettingPolicy::None
 }

@@ -62,6 +62,9 @@ impl<'a> Entry<'a> {
             }
             (None, Content::Map(pairs)) => self.read_section(key.path, pairs),
             (None, _) if value.is_blank() => {}
+            (None, Content::Text(_) | Content::Plain { .. }) if let Some(inner) = key.shorthand() => {
+                self.read_key(inner, line, value);
+            }
             (None, _) => {
                 let cause = format!("expected `key: value`, with the keys {}", names_under(key.path));
                 self.blame(key.path, value.line, &cause);
@@ -103,10 +106,14 @@ impl<'a> Entry<'a> {
     }
 
     pub(super) fn check_backends(&mut self, required: bool) {
-        if let Some(line) = self.line_of("backends").filter(|_| !self.is_faulty("backends"))
-            && let Some(cause) = self.draft.backends_mistake(required)
-        {
-            self.blame("backends", line, cause);
+        let mistakes = [
+            ("backends", self.draft.primary.mistake(required)),
+            ("backends.failover", self.draft.failover.mistake(false)),
+        ];
+        for (path, cause) in mistakes {
+            if let Some((line, cause)) = self.line_of(path).zip(cause).filter(|_| !self.is_faulty(path)) {
+                self.blame(path, line, cause);
+            }
         }
     }
 

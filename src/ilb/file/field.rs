@@ -8,7 +8,10 @@ use super::{
     scalar::Scalar,
     tree::{Content, Node},
 };
-use crate::{compute::Labels, ilb::check::check_label};
+use crate::{
+    compute::Labels,
+    ilb::{LogFields, check::check_label, settings::Payload},
+};
 
 /// Takes a mistake: its line and its cause.
 pub(super) type Report<'a> = &'a mut dyn FnMut(u64, String);
@@ -97,6 +100,48 @@ impl<T: Scalar + Ord> Field for Option<BTreeSet<T>> {
 
     fn schema(&self) -> Value {
         BTreeSet::<T>::new().schema()
+    }
+}
+
+impl Field for Option<Payload> {
+    fn read(&mut self, node: &Node, report: Report<'_>) {
+        match node.exact_text() {
+            Ok(_) if node.is_blank() => {}
+            Ok(text) => *self = Some(Payload(text.into())),
+            Err(cause) => report(node.line, cause),
+        }
+    }
+
+    fn write(&self) -> Value {
+        self.as_ref().map(|payload| payload.0.as_str()).into()
+    }
+
+    fn schema(&self) -> Value {
+        <String as Scalar>::schema()
+    }
+}
+
+/// `all`, or a list.
+impl Field for Option<LogFields> {
+    fn read(&mut self, node: &Node, report: Report<'_>) {
+        let mut fields = BTreeSet::<String>::new();
+        fields.read(node, report);
+        if !node.is_blank() {
+            let is_all = fields.len() == 1 && fields.iter().all(|field| field.eq_ignore_ascii_case("all"));
+            *self = Some(if is_all { LogFields::All } else { LogFields::Listed(fields) });
+        }
+    }
+
+    fn write(&self) -> Value {
+        match self {
+            None => Value::Null,
+            Some(LogFields::All) => "all".into(),
+            Some(LogFields::Listed(fields)) => fields.write(),
+        }
+    }
+
+    fn schema(&self) -> Value {
+        BTreeSet::<String>::new().schema()
     }
 }
 

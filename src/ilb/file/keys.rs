@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{field::Field, scalar::Affinity};
+use super::field::Field;
 use crate::{
     compute::ResourceName,
     ilb::{Backends, Group, Id, Spec, SpecBuilder, Vm},
@@ -37,15 +37,49 @@ pub(super) static KEYS: &[Key] = keys! {
     "ipFamilies" => spec.families, "IPv4, IPv6 or both.";
     "ports" => spec.ports.0, "The ports to serve, such as 80, 53/udp, 8000-8100, all and all/udp.";
     "backends", "Where the traffic goes: `instances` or `groups`.";
-    "backends.instances" => instances, "VMs, as ZONE/NAME or URLs.";
-    "backends.groups" => groups, "Existing instance groups or GCE_VM_IP endpoint groups, as ZONE/NAME, REGION/NAME or URLs.";
+    "backends.instances" => primary.instances, "VMs, as ZONE/NAME or URLs.";
+    "backends.groups" => primary.groups, "Existing instance groups or GCE_VM_IP endpoint groups, as ZONE/NAME, REGION/NAME or URLs.";
+    "backends.failover", "Backends that get traffic only when too few of the others are healthy.";
+    "backends.failover.instances" => failover.instances, "VMs to fail over to.";
+    "backends.failover.groups" => failover.groups, "Groups to fail over to.";
+    "backends.failover.ratio" => spec.balancing.failover_ratio, "Fails over when the healthy share of the primary VMs is below this. The default is when none is healthy.";
+    "backends.failover.dropTrafficIfUnhealthy" => spec.balancing.drop_traffic_if_unhealthy, "Drops new connections while no VM is healthy. By default the primary VMs get them.";
+    "backends.failover.drain" => spec.balancing.drain_on_failover, "Whether connections stay where they are for a while when traffic moves. The default is true.";
     "healthCheck", "How backends are probed.";
+    "healthCheck.protocol" => spec.probe.protocol, "The default is HTTP with a path or host, GRPC with a service, and else TCP.";
     "healthCheck.port" => probe_port, "The port to probe. The default is the lowest TCP port.";
-    "healthCheck.path" => spec.probe_path, "The path of an HTTP GET. Without it, the probe is a TCP connection.";
-    "sourceRanges" => spec.source_ranges, "CIDRs that the firewall admits. With none, it admits everyone.";
+    "healthCheck.path" => spec.probe.path, "The path of an HTTP, HTTPS or HTTP2 probe.";
+    "healthCheck.host" => spec.probe.host, "The Host header of an HTTP, HTTPS or HTTP2 probe.";
+    "healthCheck.request" => spec.probe.request, "What a TCP or SSL probe sends.";
+    "healthCheck.response" => spec.probe.response, "What the reply must have. It is not for gRPC.";
+    "healthCheck.proxyHeader" => spec.probe.proxy_header, "Starts each probe with a PROXY v1 header. It is not for gRPC.";
+    "healthCheck.grpcService" => spec.probe.grpc_service, "The service that a gRPC probe asks about.";
+    "healthCheck.interval" => spec.probe.interval, "The time between probes, from 1s to 5m. The default is 5s.";
+    "healthCheck.timeout" => spec.probe.timeout, "How long a probe may take, at most the interval. The default is 5s, or a shorter interval.";
+    "healthCheck.healthyThreshold" => spec.probe.healthy_threshold, "Successes in a row that make a VM healthy, from 1 to 10. The default is 2.";
+    "healthCheck.unhealthyThreshold" => spec.probe.unhealthy_threshold, "Failures in a row that make a VM unhealthy, from 1 to 10. The default is 2.";
+    "healthCheck.logging" => spec.probe.logging, "Logs each change of a VM's health.";
+    "sourceRanges" => spec.source_ranges, "CIDRs that the firewall admits. With no source of any kind, it admits everyone.";
+    "sourceTags" => spec.firewall.source_tags, "Network tags of VMs that the firewall admits.";
+    "sourceServiceAccounts" => spec.firewall.source_accounts, "Service accounts of VMs that the firewall admits. They exclude all tags.";
     "targetTags" => spec.target_tags, "Network tags of the VMs that the firewall rules apply to. The default is all VMs.";
+    "targetServiceAccounts" => spec.firewall.target_accounts, "Service accounts of the VMs that the firewall rules apply to. They exclude all tags.";
     "globalAccess" => spec.global_access, "Whether clients in other regions may connect.";
-    "sessionAffinity" => affinity, "Which connections go to the same VM.";
+    "sessionAffinity" => spec.balancing.affinity, "Which connections go to the same VM.";
+    "connectionTracking", "How the VM of a connection is remembered.";
+    "connectionTracking.mode" => spec.balancing.tracking_mode, "Tracks each connection, which is the default, or each session of the affinity.";
+    "connectionTracking.persistOnUnhealthy" => spec.balancing.persistence, "Whether a connection stays on a VM that turns unhealthy. By default TCP stays and UDP moves.";
+    "connectionTracking.idleTimeout" => spec.balancing.idle_timeout, "When an idle connection is forgotten. The default is 10m.";
+    "zonalAffinity", "Sends new connections to VMs in the client's zone.";
+    "zonalAffinity.mode" => spec.balancing.spillover, "Whether connections may leave the zone.";
+    "zonalAffinity.ratio" => spec.balancing.spillover_ratio, "They leave when the healthy share of the zone's VMs is below this. It implies SpillCrossZone.";
+    "weighted" => spec.balancing.weighted, "Spreads connections by the weights that VMs give in their replies to an HTTP probe.";
+    "subsetting" => spec.balancing.subsetting, "Each client reaches only some of the VMs, of which there can then be 2,000.";
+    "drainingTimeout" => spec.balancing.draining_timeout, "How long the connections of a VM last once it is taken out, up to 1h. The default is 30s for TCP, and 0 for UDP.";
+    "logging", "Logs connections.";
+    "logging.enabled" => spec.balancing.logging, "The default is true if either other key is given.";
+    "logging.sampleRate" => spec.balancing.log_sample_rate, "The share of connections that is logged. The default is 1.";
+    "logging.optionalFields" => spec.balancing.log_fields, "`all`, or a list of fields. The default is none.";
     "retainAddress" => spec.retain_address, "Whether the address outlives the load balancer.";
     "manageFirewall" => spec.manage_firewall, "Whether to have firewall rules for traffic and probes. The default is true.";
     "labels" => spec.labels, "Labels of the forwarding rules and of the addresses that lbaddr reserves.";
@@ -54,7 +88,15 @@ pub(super) static KEYS: &[Key] = keys! {
 /// The keys that every load balancer has.
 pub(super) const REQUIRED: [&str; 3] = ["name", "ports", "backends"];
 
+/// The keys whose value may stand for their section, as in `logging: true`.
+const SHORTHANDS: [&str; 3] = ["connectionTracking.mode", "zonalAffinity.mode", "logging.enabled"];
+
 impl Key {
+    /// The key under this one that a single value is taken for.
+    pub(super) fn shorthand(&self) -> Option<&'static Self> {
+        Self::under(self.path).find(|key| SHORTHANDS.contains(&key.path))
+    }
+
     /// The keys right under `section`, which is empty for the top.
     pub(super) fn under(section: &str) -> impl Iterator<Item = &'static Self> {
         KEYS.iter().filter(move |key| key.split().0 == section)
@@ -78,10 +120,43 @@ pub(super) fn is_within(path: &str, outer: &str) -> bool {
 pub(super) struct Draft {
     spec: Spec,
     name: Option<ResourceName>,
+    pub primary: BackendKeys,
+    pub failover: BackendKeys,
+    probe_port: Option<u16>,
+}
+
+#[derive(Default)]
+pub(super) struct BackendKeys {
     instances: Option<BTreeSet<Vm>>,
     groups: Option<BTreeSet<Group>>,
-    probe_port: Option<u16>,
-    affinity: Option<Affinity>,
+}
+
+impl BackendKeys {
+    fn of(backends: Option<&Backends>) -> Self {
+        match backends.cloned() {
+            None => Self::default(),
+            Some(Backends::Instances(vms)) => Self { instances: Some(vms), groups: None },
+            Some(Backends::Groups(groups)) => Self { instances: None, groups: Some(groups) },
+        }
+    }
+
+    pub(super) fn mistake(&self, required: bool) -> Option<&'static str> {
+        match (&self.instances, &self.groups) {
+            (None, None) if required => Some("give `instances` or `groups`"),
+            (Some(vms), Some(groups)) if !vms.is_empty() && !groups.is_empty() => {
+                Some("give `instances` or `groups`, not both")
+            }
+            _ => None,
+        }
+    }
+
+    fn into_backends(self) -> Option<Backends> {
+        match (self.instances, self.groups) {
+            (None, None) => None,
+            (_, Some(groups)) if !groups.is_empty() => Some(Backends::Groups(groups)),
+            (vms, _) => Some(Backends::Instances(vms.unwrap_or_default())),
+        }
+    }
 }
 
 /// An entry with no keys.
@@ -96,22 +171,23 @@ impl Draft {
     /// What the keys leave out stays as `builder` has it.
     pub(super) fn over(builder: SpecBuilder) -> Self {
         let SpecBuilder { spec, probe_port } = builder;
-        Self { spec, name: None, instances: None, groups: None, probe_port, affinity: None }
+        Self {
+            spec,
+            name: None,
+            primary: BackendKeys::default(),
+            failover: BackendKeys::default(),
+            probe_port,
+        }
     }
 
     /// The keys that say `spec`.
     pub(super) fn of(spec: &Spec) -> Self {
-        let (instances, groups) = match spec.backends.clone() {
-            Backends::Instances(vms) => (Some(vms), None),
-            Backends::Groups(groups) => (None, Some(groups)),
-        };
         Self {
             spec: spec.clone(),
             name: Some(spec.id.name().clone()),
-            instances,
-            groups,
+            primary: BackendKeys::of(Some(&spec.backends)),
+            failover: BackendKeys::of(spec.balancing.failover.as_ref()),
             probe_port: Some(spec.probe_port).filter(|port| Some(*port) != spec.ports.lowest_tcp()),
-            affinity: spec.client_ip_affinity.then_some(Affinity::ClientIp),
         }
     }
 
@@ -119,27 +195,11 @@ impl Draft {
         self.name.as_ref()
     }
 
-    /// What is wrong with the choice between instances and groups.
-    pub(super) fn backends_mistake(&self, required: bool) -> Option<&'static str> {
-        match (&self.instances, &self.groups) {
-            (None, None) if required => Some("give `instances` or `groups`"),
-            (Some(vms), Some(groups)) if !vms.is_empty() && !groups.is_empty() => {
-                Some("give `instances` or `groups`, not both")
-            }
-            _ => None,
-        }
-    }
-
     pub(super) fn into_builder(self) -> SpecBuilder {
-        let Self { mut spec, name, instances, groups, probe_port, affinity } = self;
+        let Self { mut spec, name, primary, failover, probe_port } = self;
         spec.id = name.map_or(spec.id, Id::from);
-        spec.backends = match (instances, groups) {
-            (None, None) => spec.backends,
-            (_, Some(groups)) if !groups.is_empty() => Backends::Groups(groups),
-            (vms, _) => Backends::Instances(vms.unwrap_or_default()),
-        };
-        spec.client_ip_affinity =
-            affinity.map_or(spec.client_ip_affinity, |affinity| affinity != Affinity::None);
+        spec.backends = primary.into_backends().unwrap_or(spec.backends);
+        spec.balancing.failover = failover.into_backends().or(spec.balancing.failover);
         SpecBuilder { spec, probe_port }
     }
 }

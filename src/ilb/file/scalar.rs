@@ -1,13 +1,17 @@
 //! The single values of a file: how each type is read, written and described to an editor.
 
-use std::{fmt::Display, net::IpAddr, str::FromStr};
+use std::{fmt::Display, net::IpAddr, str::FromStr, time::Duration};
 
 use ipnet::IpNet;
+use jiff::SignedDuration;
 use serde_json::{Value, json};
 
 use crate::{
-    compute::{IpFamily, ProjectId, ResourceName, SubnetRef, parse_cidr, parse_ip},
-    ilb::{Group, Port, Vm, ports::parse_number},
+    compute::{
+        ConnectionPersistence, HealthCheckType, IpFamily, ProjectId, Ratio, ResourceName, SessionAffinity,
+        Spillover, SubnetRef, TrackingMode, parse_cidr, parse_ip,
+    },
+    ilb::{AccountEmail, Group, Port, Vm, ports::parse_number},
 };
 
 pub(super) trait Scalar: Sized {
@@ -69,6 +73,7 @@ as_text! {
     SubnetRef: parsed::<Self>, r"[a-z][-a-z0-9]*|.*/subnetworks/[a-z][-a-z0-9]*";
     Vm: parsed::<Self>, r".+/[a-z][-a-z0-9]*";
     Group: parsed::<Self>, r".+/[a-z][-a-z0-9]*";
+    AccountEmail: parsed::<Self>, "[-._a-z0-9]+@[-._a-z0-9]+";
     IpAddr: parse_ip, "[.:0-9a-fA-F]+(/96)?";
     IpNet: parse_cidr, r"[.:0-9a-fA-F]+(/\+?[0-9]+)?";
 }
@@ -99,6 +104,59 @@ impl Scalar for u16 {
 
     fn schema() -> Value {
         json!({"anyOf": [{"type": "integer", "minimum": 1, "maximum": 65535}, matching("[1-9][0-9]{0,4}")]})
+    }
+}
+
+/// A count.
+impl Scalar for u32 {
+    fn parse(text: &str) -> Result<Self, String> {
+        text.parse().map_err(|_| format!("expected a whole number, not {}", quoted(text)))
+    }
+
+    fn write(&self) -> Value {
+        (*self).into()
+    }
+
+    fn schema() -> Value {
+        json!({"anyOf": [{"type": "integer", "minimum": 0}, matching(r"\+?[0-9]+")]})
+    }
+}
+
+impl Scalar for Ratio {
+    fn parse(text: &str) -> Result<Self, String> {
+        parsed(text)
+    }
+
+    fn write(&self) -> Value {
+        self.get().into()
+    }
+
+    fn schema() -> Value {
+        json!({"anyOf": [{"type": "number", "minimum": 0, "maximum": 1}, matching("[-+.0-9eE]+")]})
+    }
+}
+
+/// With units, or a bare number of seconds.
+impl Scalar for Duration {
+    fn parse(text: &str) -> Result<Self, String> {
+        let unit =
+            if text.ends_with(|last: char| last.is_ascii_digit()) && !text.contains(':') { "s" } else { "" };
+        let signed = format!("{}{unit}", text.to_ascii_lowercase()).parse::<SignedDuration>().ok();
+        let duration = signed.and_then(|signed| signed.try_into().ok());
+        duration.ok_or_else(|| format!("expected a time like 30s, 2m or 1h, not {}", quoted(text)))
+    }
+
+    fn write(&self) -> Value {
+        match self.as_secs() {
+            seconds if seconds == 0 || seconds % 60 != 0 => format!("{seconds}s"),
+            seconds if seconds % 3600 != 0 => format!("{}m", seconds / 60),
+            seconds => format!("{}h", seconds / 3600),
+        }
+        .into()
+    }
+
+    fn schema() -> Value {
+        json!({"anyOf": [{"type": "number", "minimum": 0}, matching(r"\+?([pP][tT])?[0-9][ ,.:0-9a-zA-Zµ]*")]})
     }
 }
 
@@ -142,7 +200,7 @@ impl Scalar for bool {
 }
 
 /// One of a few words. Case, `_` and `-` do not count, so the API's `CLIENT_IP` is `ClientIP`.
-pub(super) trait Choice: Copy + PartialEq + 'static {
+pub(super) trait Choice: Clone + PartialEq + 'static {
     /// Each value's name, and then the other names that it goes by.
     const NAMES: &[(Self, &[&str])];
 }
@@ -160,7 +218,7 @@ impl<T: Choice> Scalar for T {
     fn parse(text: &str) -> Result<Self, String> {
         let word = folded(text);
         let found = T::NAMES.iter().find(|(_, names)| names.iter().any(|name| folded(name) == word));
-        found.map(|(value, _)| *value).ok_or_else(|| {
+        found.map(|(value, _)| value.clone()).ok_or_else(|| {
             let mut names = first_names::<T>();
             let last = names.pop().unwrap_or_default();
             format!("expected {} or {last}, not {}", names.join(", "), quoted(text))
@@ -183,12 +241,45 @@ impl Choice for IpFamily {
     const NAMES: &[(Self, &[&str])] = &[(Self::V4, &["IPv4"]), (Self::V6, &["IPv6"])];
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Affinity {
-    None,
-    ClientIp,
+impl Choice for SessionAffinity {
+    const NAMES: &[(Self, &[&str])] = &[
+        (Self::None, &["None"]),
+        (Self::ClientIp, &["ClientIP"]),
+        (Self::ClientIpProto, &["ClientIPProto"]),
+        (Self::ClientIpPortProto, &["ClientIPPortProto"]),
+        (Self::ClientIpNoDestination, &["ClientIPNoDestination"]),
+    ];
 }
 
-impl Choice for Affinity {
-    const NAMES: &[(Self, &[&str])] = &[(Self::None, &["None"]), (Self::ClientIp, &["ClientIP"])];
+impl Choice for HealthCheckType {
+    const NAMES: &[(Self, &[&str])] = &[
+        (Self::Tcp, &["TCP"]),
+        (Self::Ssl, &["SSL", "TLS"]),
+        (Self::Http, &["HTTP"]),
+        (Self::Https, &["HTTPS"]),
+        (Self::Http2, &["HTTP2", "HTTP/2"]),
+        (Self::Grpc, &["GRPC"]),
+        (Self::GrpcWithTls, &["GRPC_WITH_TLS", "GRPC_TLS"]),
+    ];
+}
+
+impl Choice for TrackingMode {
+    const NAMES: &[(Self, &[&str])] =
+        &[(Self::PerConnection, &["PerConnection"]), (Self::PerSession, &["PerSession"])];
+}
+
+impl Choice for ConnectionPersistence {
+    const NAMES: &[(Self, &[&str])] = &[
+        (Self::DefaultForProtocol, &["Default", "DEFAULT_FOR_PROTOCOL"]),
+        (Self::Never, &["Never", "NEVER_PERSIST"]),
+        (Self::Always, &["Always", "ALWAYS_PERSIST"]),
+    ];
+}
+
+impl Choice for Spillover {
+    const NAMES: &[(Self, &[&str])] = &[
+        (Self::Disabled, &["Disabled", "ZONAL_AFFINITY_DISABLED"]),
+        (Self::StayWithinZone, &["StayWithinZone", "ZONAL_AFFINITY_STAY_WITHIN_ZONE"]),
+        (Self::SpillCrossZone, &["SpillCrossZone", "ZONAL_AFFINITY_SPILL_CROSS_ZONE"]),
+    ];
 }

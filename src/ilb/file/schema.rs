@@ -33,6 +33,9 @@ fn section(path: &str) -> Value {
         let value =
             key.field.map_or_else(|| section(key.path), |field| field(&mut Draft::default()).schema());
         let mut forms = vec![value];
+        forms.extend(
+            key.shorthand().and_then(|inner| inner.field).map(|field| field(&mut Draft::default()).schema()),
+        );
         if !REQUIRED.contains(&key.path) {
             forms.push(json!({"$ref": "#/definitions/leftOut"}));
         }

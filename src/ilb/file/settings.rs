@@ -3,9 +3,10 @@
 use super::{
     entry::Entry,
     keys::{Draft, Key, is_within},
+    scalar::Scalar,
     tree::{self, Content, Node},
 };
-use crate::{FileError, ilb::SpecBuilder};
+use crate::{FileError, compute::Spillover, ilb::SpecBuilder};
 
 /// Some keys of a load balancer file, such as a cluster's defaults, for [`SpecBuilder::settings`].
 ///
@@ -64,11 +65,28 @@ impl Settings {
     pub fn sets(&self, key: &str) -> bool {
         self.values.iter().any(|(set, _)| is_within(set.path, key))
     }
+
+    fn value<T: Scalar>(&self, key: &str) -> Option<T> {
+        let (_, node) = self.values.iter().find(|(set, _)| set.path == key)?;
+        node.text().and_then(T::parse).ok()
+    }
 }
 
 impl SpecBuilder {
     /// Sets each key that `settings` has, over what was set before. A list replaces a list, and labels add up.
-    pub fn settings(self, settings: &Settings) -> Self {
+    ///
+    /// A probe's protocol drops the earlier keys that it cannot have, and so does a mode of zonal affinity.
+    pub fn settings(mut self, settings: &Settings) -> Self {
+        let (probe, balancing) = (&mut self.spec.probe, &mut self.spec.balancing);
+        if let Some(protocol) = settings.value("healthCheck.protocol") {
+            probe.switch_to(protocol);
+        }
+        if settings
+            .value::<Spillover>("zonalAffinity.mode")
+            .is_some_and(|mode| mode != Spillover::SpillCrossZone)
+        {
+            balancing.spillover_ratio = None;
+        }
         let mut draft = Draft::over(self);
         for (key, value) in &settings.values {
             if let Some(field) = key.field {

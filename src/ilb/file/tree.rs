@@ -19,7 +19,6 @@ pub(super) struct Node {
 
 #[derive(Clone, Debug)]
 pub(super) enum Content {
-    /// Text without the blanks around it.
     Text(String),
     /// What YAML takes for a number or a boolean. `007` and `no` may well be meant as text.
     Plain {
@@ -40,8 +39,12 @@ pub(super) fn parse(file: &[u8]) -> Result<Vec<Node>, FileError> {
 }
 
 impl Node {
-    /// The text of a scalar. Null is empty.
+    /// The text of a scalar, without the blanks around it. Null is empty.
     pub(super) fn text(&self) -> Result<&str, String> {
+        self.exact_text().map(str::trim)
+    }
+
+    pub(super) fn exact_text(&self) -> Result<&str, String> {
         match &self.content {
             Content::Text(text) | Content::Plain { spelling: text, .. } => Ok(text),
             Content::Null => Ok(""),
@@ -110,7 +113,7 @@ impl<'de> Visitor<'de> for ContentVisitor {
     }
 
     fn visit_str<E>(self, text: &str) -> Result<Content, E> {
-        Ok(Content::Text(text.trim().into()))
+        Ok(Content::Text(text.into()))
     }
 
     fn visit_bool<E>(self, _: bool) -> Result<Content, E> {

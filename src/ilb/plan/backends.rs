@@ -8,9 +8,17 @@ use super::{
 };
 use crate::{
     compute::{Backend, BackendService, Kind, Link, Update},
-    ilb::{FieldChange, View, backends::MAX_VMS, desired::DesiredBackends, inventory::Members, write::Write},
+    ilb::{
+        FieldChange, View,
+        backends::max_vms,
+        desired::{DesiredBackends, has_subsetting},
+        inventory::Members,
+        write::Write,
+    },
     text::listed,
 };
+
+const MAX_ENDPOINTS_A_CALL: usize = 500;
 
 pub(super) fn backends(changes: &mut Changes, view: &View<'_>, desired: &DesiredBackends) {
     let mut wanted = BTreeMap::new();
@@ -33,7 +41,8 @@ pub(super) fn backends(changes: &mut Changes, view: &View<'_>, desired: &Desired
             }
         }
     }
-    members(changes, view, &wanted);
+    let limit = max_vms(view.services().chain(&desired.services).all(has_subsetting));
+    members(changes, view, &wanted, limit);
     for found in view.services().filter(|found| desired.services.iter().all(|kept| kept.link != found.link)) {
         changes.delete(Purpose::RetireService, found);
     }
@@ -64,7 +73,7 @@ fn update_service(
     interim.backends.extend(found.backends.iter().filter(drains).cloned());
     let draining: Vec<Link> =
         found.backends.iter().filter(drains).flat_map(|backend| backend.group.clone()).collect();
-    let patch = |service: &BackendService| Write::Patch(Update::backend_service(service));
+    let patch = |service: &BackendService| Write::Patch(Update::replace_backend_service(found, service));
     if let Some(change) = changes.update(Purpose::UpdateService, found, &interim, patch) {
         change.moves.targets = found.backends != interim.backends;
         change.moves.probe = found.health_checks != wanted.health_checks;
@@ -73,15 +82,16 @@ fn update_service(
     draining
 }
 
-/// New VMs join before old ones leave, as far as there is room.
-fn members(changes: &mut Changes, view: &View<'_>, wanted: &BTreeMap<Link, Members>) {
+/// New VMs join before old ones leave, as far as there is room. `limit` holds until the services are updated.
+fn members(changes: &mut Changes, view: &View<'_>, wanted: &BTreeMap<Link, Members>, limit: usize) {
     let mut now: BTreeMap<&Link, Members> =
         wanted.keys().map(|group| (group, view.members(group).clone())).collect();
     let found: usize = now.values().map(Members::len).sum();
     let coming: usize = wanted.iter().map(|(group, members)| members.difference(&now[group]).count()).sum();
-    let excess = (found + coming).saturating_sub(MAX_VMS);
+    let excess = (found + coming).saturating_sub(limit);
+    let leaving: usize = wanted.iter().map(|(group, members)| now[group].difference(members).count()).sum();
     // Half of the old VMs serve on until new ones have joined.
-    let early = excess.min(found / 2);
+    let early = excess.min(found - found.min(limit).div_ceil(2)).min(leaving);
     for (purpose, mut most) in [
         (Purpose::MakeRoom, early),
         (Purpose::Attach, coming.saturating_sub(excess - early)),
@@ -95,9 +105,10 @@ fn members(changes: &mut Changes, view: &View<'_>, wanted: &BTreeMap<Link, Membe
             } else {
                 members.difference(&wanted[*group])
             };
-            let moved: Members = moved.take(most).cloned().collect();
+            let moved: Vec<_> = moved.take(most).cloned().collect();
             most -= moved.len();
-            if !moved.is_empty() {
+            for moved in moved.chunks(MAX_ENDPOINTS_A_CALL) {
+                let moved: Members = moved.iter().cloned().collect();
                 let next = &*members ^ &moved;
                 let field = FieldChange { field: "instances", from: listed(&*members), to: listed(&next) };
                 let write = if attaches { Write::Attach(moved) } else { Write::Detach(moved) };

@@ -5,10 +5,16 @@ use std::{collections::BTreeSet, fmt::Display};
 
 use crate::{
     compute::{
-        Address, BackendService, EndpointGroup, ForwardingRule, HealthCheck, HealthCheckType, IpProtocol,
-        Link, PortRange, Scope, SessionAffinity,
+        Address, BackendService, EndpointGroup, ForwardingRule, HealthCheck, IpProtocol, Link,
+        LocalityPolicy, PortRange, Ratio, Scope, SessionAffinity,
     },
-    ilb::{FieldChange, record::Record, write::PendingFirewall},
+    ilb::{
+        FieldChange,
+        desired::has_subsetting,
+        record::Record,
+        settings::{DEFAULT_PROBE_SECONDS, ProbeKind},
+        write::PendingFirewall,
+    },
     text::listed,
 };
 
@@ -51,6 +57,20 @@ impl<'a, R> Diff<'a, R> {
         self.field(Verdict::Patch, field, get, show);
     }
 
+    /// A patched field that the plan of a new resource shows only if it is not `default`.
+    fn setting<T: PartialEq + Display>(&mut self, field: &'static str, default: T, get: impl Fn(&'a R) -> T) {
+        if self.found.is_some() || get(self.wanted) != default {
+            self.patched(field, get, |value| value.to_string());
+        }
+    }
+
+    /// The keys that a part records. A plan shows them only when nothing else explains the write, so this comes last.
+    fn keys(&mut self, description: impl Fn(&'a R) -> &'a str) {
+        if self.verdict == Verdict::Same {
+            self.patched("notedSettings", |part| Record::parse(description(part)).keys, listed);
+        }
+    }
+
     /// A field that only an insert can set.
     fn fixed<T: PartialEq>(
         &mut self,
@@ -80,6 +100,20 @@ impl<'a, R> Diff<'a, R> {
 
 fn set<T: Ord>(items: impl IntoIterator<Item = T>) -> BTreeSet<T> {
     items.into_iter().collect()
+}
+
+#[derive(PartialEq)]
+struct Seconds(u32);
+
+impl Display for Seconds {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}s", self.0)
+    }
+}
+
+/// Text that may have blanks and line ends. Empty is the same as none.
+fn quoted(text: &str) -> String {
+    if text.is_empty() { String::new() } else { format!("{text:?}") }
 }
 
 fn flag(is_set: bool) -> String {
@@ -141,6 +175,51 @@ impl Managed for BackendService {
             },
             listed,
         );
+        diff.patched(
+            "failover",
+            |service| {
+                set(service
+                    .backends
+                    .iter()
+                    .filter(|backend| backend.failover)
+                    .flat_map(|backend| &backend.group))
+            },
+            links(link),
+        );
+        diff.setting("failoverRatio", Ratio::ZERO, |service| service.failover_policy.failover_ratio);
+        diff.setting("dropTrafficIfUnhealthy", false, |service| {
+            service.failover_policy.drop_traffic_if_unhealthy
+        });
+        diff.setting("drainOnFailover", true, |service| {
+            !service.failover_policy.disable_connection_drain_on_failover
+        });
+        diff.setting("drainingTimeout", Seconds(0), |service| {
+            Seconds(service.connection_draining.draining_timeout_sec)
+        });
+        diff.setting("logging", false, |service| service.log_config.enable);
+        if diff.wanted.log_config.enable {
+            diff.setting("logSampleRate", Ratio::ONE, |service| {
+                service.log_config.sample_rate.unwrap_or(Ratio::ONE)
+            });
+            diff.setting("logFieldMode", Default::default(), |service| {
+                service.log_config.optional_mode.clone()
+            });
+            diff.patched("logFields", |service| set(&service.log_config.optional_fields), listed);
+        }
+        let tracking = |service: &Self| service.connection_tracking_policy.clone();
+        diff.setting("trackingMode", Default::default(), |service| tracking(service).tracking_mode);
+        diff.setting("persistOnUnhealthy", Default::default(), |service| tracking(service).persistence);
+        diff.setting("idleTimeout", Seconds(600), |service| {
+            Seconds(tracking(service).idle_timeout_sec.unwrap_or(600))
+        });
+        let zonal = |service: &Self| service.traffic_policy.zonal_affinity.clone();
+        diff.setting("zonalAffinity", Default::default(), |service| zonal(service).spillover);
+        diff.setting("zonalSpilloverRatio", Ratio::ZERO, |service| zonal(service).spillover_ratio);
+        diff.setting("weighted", false, |service| {
+            service.locality_lb_policy == Some(LocalityPolicy::WeightedRendezvous)
+        });
+        diff.setting("subsetting", false, has_subsetting);
+        diff.keys(|service| &service.description);
     }
 }
 
@@ -152,12 +231,8 @@ impl Managed for EndpointGroup {
 
 impl Managed for HealthCheck {
     fn compare(diff: &mut Diff<'_, Self>) {
-        let is_http = |check: &Self| check.check_type == Some(HealthCheckType::Http);
-        let probe = |check: &Self| {
-            if is_http(check) { &check.http_health_check } else { &check.tcp_health_check }
-                .clone()
-                .unwrap_or_default()
-        };
+        let is_http = |check: &Self| check.check_type.as_ref().map(ProbeKind::of) == Some(ProbeKind::Http);
+        let probe = |check: &Self| check.probe().cloned().unwrap_or_default();
         let record = |check: &Self| Record::parse(&check.description);
         diff.patched("type", |check| &check.check_type, listed);
         diff.patched("port", |check| probe(check).port, listed);
@@ -166,6 +241,17 @@ impl Managed for HealthCheck {
             |check| is_http(check).then(|| probe(check).request_path.unwrap_or("/".into())),
             listed,
         );
+        diff.patched("host", |check| probe(check).host.unwrap_or_default(), |host| host);
+        diff.patched("request", |check| probe(check).request.unwrap_or_default(), |text| quoted(&text));
+        diff.patched("response", |check| probe(check).response.unwrap_or_default(), |text| quoted(&text));
+        diff.patched("grpcService", |check| probe(check).grpc_service_name.unwrap_or_default(), |name| name);
+        diff.setting("proxyHeader", Default::default(), |check| probe(check).proxy_header);
+        let seconds = |seconds: Option<u32>| Seconds(seconds.unwrap_or(DEFAULT_PROBE_SECONDS));
+        diff.setting("interval", seconds(None), |check| seconds(check.check_interval_sec));
+        diff.setting("timeout", seconds(None), |check| seconds(check.timeout_sec));
+        diff.setting("healthyThreshold", 2, |check| check.healthy_threshold.unwrap_or(2));
+        diff.setting("unhealthyThreshold", 2, |check| check.unhealthy_threshold.unwrap_or(2));
+        diff.setting("logging", false, |check| check.log_config.enable);
         diff.patched(
             "notedAddresses",
             |check| (set(record(check).own), set(record(check).borrowed)),
@@ -175,6 +261,7 @@ impl Managed for HealthCheck {
             },
         );
         diff.patched("notedNoFirewall", |check| record(check).no_firewall, flag);
+        diff.keys(|check| &check.description);
     }
 }
 
@@ -199,7 +286,9 @@ impl Managed for PendingFirewall {
             },
         );
         diff.patched("targetTags", |rule| set(&rule.firewall.target_tags), listed);
+        diff.patched("targetServiceAccounts", |rule| set(&rule.firewall.target_service_accounts), listed);
         diff.patched("disabled", |rule| rule.firewall.disabled, flag);
+        diff.keys(|rule| &rule.firewall.description);
     }
 }
 

@@ -28,16 +28,14 @@ pub(super) fn firewalls(changes: &mut Changes, view: &View<'_>, desired: &Desire
                 .iter()
                 .any(|frontend| frontend.family == *family && frontend.leaves().is_some()),
             probe: probe_moves && *admits == Admits::Probes,
-            targets: found
-                .as_ref()
-                .is_some_and(|found| !same(&found.firewall.target_tags, &wanted.firewall.target_tags)),
+            targets: found.as_ref().is_some_and(|found| !same_targets(&found.firewall, &wanted.firewall)),
         };
         let loses_a_rule = changes.any(|change| {
             change.family == Some(*family)
                 && matches!((&change.from, &change.to), (Some(Resource::ForwardingRule(_)), None))
         });
         let gains_targets = |PendingFirewall { firewall, .. }: &PendingFirewall| {
-            !same(&union_or_all(&firewall.target_tags, &wanted.firewall.target_tags), &firewall.target_tags)
+            !same_targets(&widened(firewall, wanted, *admits).firewall, firewall)
         };
         let mut write = |purpose, from: Option<&PendingFirewall>, to: &PendingFirewall| {
             let diff = diff(from, to);
@@ -76,6 +74,17 @@ fn same<T: Ord>(one: &[T], other: &[T]) -> bool {
     BTreeSet::from_iter(one) == BTreeSet::from_iter(other)
 }
 
+fn same_sources(one: &Firewall, other: &Firewall) -> bool {
+    same(&one.source_ranges, &other.source_ranges)
+        && same(&one.source_tags, &other.source_tags)
+        && same(&one.source_service_accounts, &other.source_service_accounts)
+}
+
+fn same_targets(one: &Firewall, other: &Firewall) -> bool {
+    same(&one.target_tags, &other.target_tags)
+        && same(&one.target_service_accounts, &other.target_service_accounts)
+}
+
 fn union<T: Ord + Clone>(one: &[T], other: &[T]) -> Vec<T> {
     one.iter().chain(other).cloned().collect::<BTreeSet<_>>().into_iter().collect()
 }
@@ -88,9 +97,10 @@ fn union_or_all<T: Ord + Clone>(one: &[T], other: &[T]) -> Vec<T> {
 /// `wanted`, with the destinations and targets of `old` as well, and its ports unless that would open them to others.
 fn widened(old: &Firewall, wanted: &PendingFirewall, admits: Admits) -> PendingFirewall {
     let mut both = wanted.clone();
-    let Firewall { allowed, destination_ranges, source_ranges, target_tags, .. } = &mut both.firewall;
+    let Firewall { allowed, destination_ranges, target_tags, target_service_accounts, .. } =
+        &mut both.firewall;
     let keeps_ports = admits == Admits::Probes
-        || same(&old.source_ranges, source_ranges) && same(&old.target_tags, target_tags);
+        || same_sources(old, &wanted.firewall) && same_targets(old, &wanted.firewall);
     for old in old.allowed.iter().filter(|_| keeps_ports) {
         match allowed.iter_mut().find(|new| new.protocol == old.protocol) {
             Some(new) => new.ports = union_or_all(&new.ports, &old.ports),
@@ -99,5 +109,6 @@ fn widened(old: &Firewall, wanted: &PendingFirewall, admits: Admits) -> PendingF
     }
     *destination_ranges = union(destination_ranges, &old.destination_ranges);
     *target_tags = union_or_all(target_tags, &old.target_tags);
+    *target_service_accounts = union_or_all(target_service_accounts, &old.target_service_accounts);
     both
 }

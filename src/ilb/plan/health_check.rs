@@ -9,10 +9,12 @@ use crate::{
 pub(super) fn health_check(changes: &mut Changes, view: &View<'_>, desired: &DesiredCheck) {
     let with_record = |check: &HealthCheck, record: &Record| {
         let mut check = check.clone();
-        check.description = record.description(&view.marker());
+        let keys = Record::parse(&check.description).keys;
+        check.description = Record { keys, ..record.clone() }.description(&view.marker());
         check
     };
-    let patch = |check: &HealthCheck| Write::Patch(Update::health_check(check));
+    let patch =
+        |found: &HealthCheck, wanted: &HealthCheck| Write::Patch(Update::replace_health_check(found, wanted));
     let interim = with_record(&desired.check, &desired.interim_record);
     if let Some(found) = view.check() {
         let is_recorded = view.record.is_some_and(|record| record.guides_like(&desired.interim_record));
@@ -26,13 +28,17 @@ pub(super) fn health_check(changes: &mut Changes, view: &View<'_>, desired: &Des
             if is_recorded { Purpose::UpdateCheck } else { Purpose::Record },
             found,
             &recorded,
-            patch,
+            |to| patch(found, to),
         );
-        if let Some(change) = changes.update(Purpose::MoveProbe, &recorded, &interim, patch) {
+        if let Some(change) =
+            changes.update(Purpose::MoveProbe, &recorded, &interim, |to| patch(&recorded, to))
+        {
             change.moves.probe = true;
         }
     } else {
         changes.insert(Purpose::Record, None, &interim);
     }
-    changes.update(Purpose::FinishRecord, &interim, &with_record(&desired.check, &desired.record), patch);
+    changes.update(Purpose::FinishRecord, &interim, &with_record(&desired.check, &desired.record), |to| {
+        patch(&interim, to)
+    });
 }

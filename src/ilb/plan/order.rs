@@ -69,8 +69,8 @@ const RULES: &[Rule] = &[
         &[MakeRoom, UpdateService, Detach, NarrowFirewall],
     )
     .when(|widen, next| widen.moves.targets && next.moves.targets),
-    rule("stay within a service's limit of VMs", &[MakeRoom], &[Attach, CreateService]),
-    rule("take more VMs once others have left", &[Detach], &[AttachRest]),
+    rule("stay within a service's limit of VMs", &[MakeRoom], &[Attach, CreateService, UpdateService]),
+    rule("take more VMs once there is room", &[UpdateService, Detach], &[AttachRest]),
     rule("fill a group before a live service gets it", &[Attach], &[DisplaceService, UpdateService]),
     rule(
         "let new backends join before old ones leave",

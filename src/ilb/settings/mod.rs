@@ -1,0 +1,46 @@
+//! The settings of each kind of part: their values, their setters on the builder, and their checks.
+//!
+//! `None` is a key that is left out. [`SetKeys`](super::record::SetKeys) says what that does to its field.
+
+mod balancing;
+mod firewall;
+mod health_check;
+
+use std::{ops::RangeInclusive, time::Duration};
+
+pub(super) use balancing::Balancing;
+pub use balancing::LogFields;
+pub use firewall::AccountEmail;
+pub(super) use firewall::FirewallSettings;
+pub(super) use health_check::{DEFAULT_PROBE_SECONDS, Payload, ProbeKind, ProbeSettings};
+
+use super::{Spec, check::Mistakes};
+
+pub(super) fn check(spec: &Spec, mistakes: &mut Mistakes) {
+    health_check::check(spec, mistakes);
+    balancing::check(spec, mistakes);
+    firewall::check(spec, mistakes);
+}
+
+/// A checked duration, as the API takes it.
+pub(super) fn seconds(duration: Duration) -> u32 {
+    duration.as_secs().try_into().unwrap_or(u32::MAX)
+}
+
+fn check_seconds(
+    key: &'static str,
+    duration: Option<Duration>,
+    range: RangeInclusive<u64>,
+    mistakes: &mut Mistakes,
+) {
+    if duration.is_some_and(|duration| duration.subsec_nanos() > 0 || !range.contains(&duration.as_secs())) {
+        mistakes.add(&[key], format!("it must be whole seconds, from {} to {}", range.start(), range.end()));
+    }
+}
+
+/// The API's enums are open, so code can give a value that we cannot check or write.
+fn check_known(key: &'static str, is_other: bool, mistakes: &mut Mistakes) {
+    if is_other {
+        mistakes.add(&[key], "this release does not know that value");
+    }
+}
