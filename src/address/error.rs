@@ -75,6 +75,11 @@ pub enum Error {
     #[non_exhaustive]
     OutsideSubnet { ip: IpAddr, subnet: Link, range: IpNet },
 
+    /// The subnet is set aside, such as for proxies or Private Service Connect.
+    #[error("{} has the purpose {purpose}, and only a PRIVATE subnet can have such an address", subnet.describe())]
+    #[non_exhaustive]
+    SubnetPurpose { subnet: Link, purpose: compute::SubnetPurpose },
+
     /// The subnet has no range of this family and type.
     #[error("{} has no {} {family} range", subnet.describe(), address_type.as_str().to_lowercase())]
     #[non_exhaustive]

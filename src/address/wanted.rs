@@ -156,6 +156,9 @@ impl Target {
 
     /// Refuses a subnet that cannot give the target.
     pub(crate) fn check_range(&self, subnet: &Subnetwork) -> Result<(), Error> {
+        if let Some(purpose) = subnet.purpose.clone().filter(|_| !subnet.is_private()) {
+            return Err(Error::SubnetPurpose { subnet: subnet.link.clone(), purpose });
+        }
         let range = match self.address_type {
             AddressType::Internal => subnet.internal_range(self.family),
             _ => subnet.external_ipv6_prefix,

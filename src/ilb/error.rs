@@ -43,6 +43,11 @@ pub enum Error {
     #[non_exhaustive]
     PortConflict { ip: IpAddr, rule: Link },
 
+    /// A forwarding rule would be deleted, for good or to be made again, and routes or service attachments point at it.
+    #[error("{} cannot be deleted or made again: it is the target of {}", rule.describe(), listed(referrers.iter().map(Link::describe)))]
+    #[non_exhaustive]
+    Referenced { rule: Link, referrers: Vec<Link> },
+
     /// The spec would take the load balancer off `ips`, and the provisioner may not replace IPs.
     #[error("it would have to give up {}", listed(ips))]
     #[non_exhaustive]

@@ -30,6 +30,11 @@ impl<'a> Goal<'a> {
         self.spec().into_iter().flat_map(Spec::all_backends).chain(given)
     }
 
+    /// Whether its service has its own name. Someone reads the plans of those, so warnings are worth a request.
+    pub(super) fn is_of_a_file(&self) -> bool {
+        self.identity.service.as_str() == self.identity.name.as_str()
+    }
+
     pub(super) fn is_delete(&self) -> bool {
         matches!(self.request, Request::Delete(_))
     }

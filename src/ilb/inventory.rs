@@ -5,7 +5,7 @@ use std::{
     net::IpAddr,
 };
 
-use super::{Error, parts::Names, record::Record};
+use super::{Error, parts::Names, record::Record, referrers::Referrers};
 use crate::{
     address::Marker,
     compute::{
@@ -31,6 +31,9 @@ pub(crate) struct Inventory {
     pub unread: HashMap<Link, compute::Error>,
     pub unlisted_firewalls: HashMap<ProjectId, compute::Error>,
     pub members: HashMap<Link, Members>,
+    /// The VMs of the instance groups that were looked into.
+    pub(super) group_vms: HashMap<Link, Vec<Link>>,
+    pub(super) referrers: Referrers,
 }
 
 impl Inventory {
@@ -45,6 +48,8 @@ impl Inventory {
             unread: HashMap::new(),
             unlisted_firewalls: HashMap::new(),
             members: HashMap::new(),
+            group_vms: HashMap::new(),
+            referrers: Referrers::default(),
         }
     }
 

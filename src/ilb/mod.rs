@@ -21,6 +21,7 @@ mod ports;
 mod provisioner;
 mod reconcile;
 mod record;
+mod referrers;
 mod settings;
 mod spec;
 mod status;

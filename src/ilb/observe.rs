@@ -4,9 +4,10 @@ use std::{collections::BTreeSet, net::IpAddr};
 
 use super::{
     Action, Admits, Backends, Error, Inventory, Observer, Plan, View,
-    desired::unplaced_instances,
+    desired::{groups_to_look_into, instances_to_read},
     goal::{Goal, Request},
     parts::references,
+    referrers::sources_of,
 };
 use crate::{
     compute::{
@@ -50,6 +51,9 @@ pub(super) async fn list(
         goals.iter().flat_map(|goal| firewall_projects(goal, &observer.inventory.view(&goal.identity)));
     let projects = projects.collect();
     observer.list_firewalls(projects, &marked).await;
+    let sources =
+        goals.iter().flat_map(|goal| referrer_sources(goal, &observer.inventory, is_complete)).collect();
+    observer.list_referrers(sources).await;
     if is_complete {
         read_surroundings(&mut observer, goals, None).await;
     }
@@ -64,6 +68,7 @@ pub(super) async fn confirm(
 ) -> Result<Inventory, Error> {
     let mut observer = Observer { cloud, inventory: Inventory::new(goal.identity.region.clone()) };
     observer.inventory.unlisted_firewalls.clone_from(&listed.inventory.unlisted_firewalls);
+    observer.inventory.referrers.clone_from(&listed.inventory.referrers);
     let identity = &goal.identity;
     let named = goal.spec().into_iter().flat_map(|spec| &spec.addresses).chain([&identity.name]);
     let mut links: BTreeSet<Link> = named.map(|name| identity.region.link(Kind::Address, name)).collect();
@@ -97,7 +102,10 @@ pub(super) async fn supplement(observer: &mut Observer<'_>, plan: &Plan) -> Resu
     observer.require(groups.iter().cloned().collect()).await?;
     groups.retain(|group| observer.inventory.resource(group).is_some());
     let released: Vec<_> = plan.deleted_addresses().map(|address| address.name().clone()).collect();
-    let is_outdated = !groups.is_empty() || !released.is_empty();
+    let deletes = plan.steps.iter().filter(|step| step.action == Action::Delete);
+    let sources =
+        deletes.filter_map(|step| observer.inventory.get(&step.resource)).flat_map(sources_of).collect();
+    let is_outdated = observer.list_referrers(sources).await || !groups.is_empty() || !released.is_empty();
     observer.list_members(groups).await;
     if !released.is_empty() {
         let mut listed =
@@ -130,6 +138,17 @@ pub(super) fn check_caught_up(goal: &Goal<'_>, listed: &Listed, confirmed: &Inve
 
 fn named_groups<'a>(goals: &'a [Goal<'_>]) -> impl Iterator<Item = &'a super::Group> {
     goals.iter().flat_map(Goal::backends).flat_map(Backends::named_groups)
+}
+
+/// What is listed before any plan deletes a rule: routes, to warn a file's author of those that drop their traffic,
+/// and for a large batch all referrers at once.
+fn referrer_sources(goal: &Goal<'_>, inventory: &Inventory, is_complete: bool) -> Vec<(Kind, ProjectId)> {
+    let view = inventory.view(&goal.identity);
+    let routes = goal
+        .subnet(&view)
+        .filter(|_| goal.is_of_a_file())
+        .map(|subnet| (Kind::Route, subnet.project().clone()));
+    view.all::<ForwardingRule>().filter(|_| is_complete).flat_map(sources_of).chain(routes).collect()
 }
 
 fn firewall_projects(goal: &Goal<'_>, view: &View<'_>) -> BTreeSet<ProjectId> {
@@ -237,8 +256,10 @@ async fn read_surroundings(observer: &mut Observer<'_>, goals: &[Goal<'_>], earl
     earlier.into_iter().for_each(|earlier| observer.copy(earlier, subnets.iter().cloned()));
     observer.get(subnets).await;
     observer.list_members(groups).await;
+    let groups = goals.iter().flat_map(|goal| groups_to_look_into(goal, &observer.inventory)).collect();
+    observer.list_group_vms(groups).await;
     let vms: BTreeSet<Link> =
-        goals.iter().flat_map(|goal| unplaced_instances(goal, &observer.inventory)).collect();
+        goals.iter().flat_map(|goal| instances_to_read(goal, &observer.inventory)).collect();
     earlier.into_iter().for_each(|earlier| observer.copy(earlier, vms.iter().cloned()));
     observer.list_instances(vms).await;
 }

@@ -84,6 +84,18 @@ impl Observer<'_> {
         }
     }
 
+    pub(super) async fn list_group_vms(&mut self, groups: BTreeSet<Link>) {
+        let cloud = self.cloud;
+        for (group, listed) in each(groups, |group| async move { cloud.list_instances(&group).await }).await {
+            match listed {
+                Ok(vms) => drop(
+                    self.inventory.group_vms.insert(group, vms.into_iter().map(|vm| vm.instance).collect()),
+                ),
+                Err(error) => drop(self.inventory.unread.insert(group, error)),
+            }
+        }
+    }
+
     pub(super) async fn list_instances(&mut self, mut vms: BTreeSet<Link>) {
         vms.retain(|vm| self.inventory.resource(vm).is_none());
         if vms.is_empty() {

@@ -20,16 +20,16 @@ fn file(keys: &str) -> String {
 }
 
 #[track_caller]
-fn spec(keys: &str) -> Spec {
+pub(crate) fn spec(keys: &str) -> Spec {
     Spec::parse(file(keys).as_bytes()).unwrap().remove(0)
 }
 
-async fn try_apply(cloud: &FakeCloud, keys: &str) -> Result<Applied, Error> {
+pub(crate) async fn try_apply(cloud: &FakeCloud, keys: &str) -> Result<Applied, Error> {
     provisioner(cloud).build().ensure(&spec(keys)).await
 }
 
 /// Applies twice, and asserts that the second time writes nothing.
-async fn apply(cloud: &FakeCloud, keys: &str) -> Applied {
+pub(crate) async fn apply(cloud: &FakeCloud, keys: &str) -> Applied {
     let applied = try_apply(cloud, keys).await.unwrap();
     without_writes(cloud, try_apply(cloud, keys)).await.unwrap();
     applied

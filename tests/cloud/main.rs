@@ -19,6 +19,7 @@ mod ilb_file;
 mod ilb_file_tools;
 mod ilb_scenarios;
 mod ilb_settings;
+mod ilb_surroundings;
 mod promises;
 mod promises_fail;
 mod promises_traffic;

@@ -4,7 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::{
     address::{Marker, MarkerKind},
-    compute::{BackendService, EndpointGroup, EndpointType, Instance, Kind, Link, Resource, ResourceName},
+    compute::{
+        BackendService, EndpointGroup, EndpointType, Instance, InstanceGroup, IpFamily, Kind, Link, Resource,
+        ResourceName,
+    },
     ilb::{Backends, Error, Inventory, View, goal::Goal, inventory::Members},
 };
 
@@ -20,6 +23,19 @@ impl Groups {
     pub(super) fn links(&self) -> impl Iterator<Item = &Link> {
         self.own.keys().chain(&self.named)
     }
+
+    /// The VMs in them, as far as that is known.
+    pub(in crate::ilb) fn vms(&self, inventory: &Inventory) -> impl Iterator<Item = Link> {
+        let own = self
+            .own
+            .iter()
+            .flat_map(|(group, (_, members))| members.iter().map(|name| vm_beside(group, name)));
+        own.chain(self.named.iter().filter_map(|group| inventory.group_vms.get(group)).flatten().cloned())
+    }
+}
+
+fn vm_beside(group: &Link, name: &ResourceName) -> Link {
+    Link::new(group.project().clone(), group.scope().clone(), Kind::Instance, name.clone())
 }
 
 pub(super) fn groups(
@@ -54,12 +70,7 @@ pub(super) fn beside_failover(
     let kept =
         found.backends.iter().filter(|backend| backend.failover).flat_map(|backend| backend.group.clone());
     let (own, kept_named): (BTreeSet<_>, _) = kept.partition(|group| view.owns(group));
-    let kept_vms = own.iter().flat_map(|group| {
-        let vm = |name: &ResourceName| {
-            Link::new(group.project().clone(), group.scope().clone(), Kind::Instance, name.clone())
-        };
-        view.members(group).iter().map(vm)
-    });
+    let kept_vms = own.iter().flat_map(|group| view.members(group).iter().map(|name| vm_beside(group, name)));
     let failover = (kept_vms.filter(|vm| !vms.contains(vm)).collect(), &kept_named - &named);
     assemble(view, (vms, named), failover, network, skip_missing)
 }
@@ -93,16 +104,60 @@ fn assemble(
     Ok(groups)
 }
 
-/// The VMs that planning must look up: those that are in no endpoint group of ours yet.
-pub(in crate::ilb) fn unplaced_instances(goal: &Goal<'_>, inventory: &Inventory) -> Vec<Link> {
+/// The VMs that planning must look up: those that are in no endpoint group of ours yet, those of the groups that were
+/// looked into, and those that may lack IPv6.
+pub(in crate::ilb) fn instances_to_read(goal: &Goal<'_>, inventory: &Inventory) -> Vec<Link> {
     let view = inventory.view(&goal.identity);
-    let network = match goal.subnet(&view) {
-        Some(subnet) => inventory.network_of(&subnet).ok(),
-        None => view.network(),
-    };
-    let Some(network) = network else { return Vec::new() };
+    let Some(network) = network_of(goal, &view) else { return Vec::new() };
+    let reads_all = serves_ipv6(goal, &view) && (goal.is_of_a_file() || view.current(IpFamily::V6).is_none());
     let links = goal.backends().flat_map(Backends::vms).filter_map(|vm| vm.link(&inventory.region).ok());
-    links.filter(|vm| group_holding(&view, network, vm).is_none()).collect()
+    let in_groups = instance_groups(goal, inventory).filter_map(|group| inventory.group_vms.get(&group.link));
+    links
+        .filter(|vm| reads_all || group_holding(&view, network, vm).is_none())
+        .chain(in_groups.flatten().cloned())
+        .collect()
+}
+
+/// The instance groups whose VMs planning must know: those that join from another network, or get IPv6 traffic anew.
+pub(in crate::ilb) fn groups_to_look_into(goal: &Goal<'_>, inventory: &Inventory) -> Vec<Link> {
+    let view = inventory.view(&goal.identity);
+    let Some(network) = network_of(goal, &view) else { return Vec::new() };
+    let is_needed = |group: &&InstanceGroup| {
+        let joins = !is_backend(&view, network, &group.link);
+        let is_elsewhere = group.network.as_ref().is_some_and(|its_network| its_network != network);
+        joins && is_elsewhere || serves_ipv6(goal, &view) && (joins || view.current(IpFamily::V6).is_none())
+    };
+    instance_groups(goal, inventory).filter(is_needed).map(|group| group.link.clone()).collect()
+}
+
+fn instance_groups<'a>(goal: &Goal<'_>, inventory: &'a Inventory) -> impl Iterator<Item = &'a InstanceGroup> {
+    let named = goal.backends().flat_map(Backends::named_groups);
+    named
+        .flat_map(|group| group.candidates(&inventory.region))
+        .flatten()
+        .filter_map(|link| inventory.get(&link))
+}
+
+fn network_of<'a>(goal: &Goal<'_>, view: &View<'a>) -> Option<&'a Link> {
+    match goal.subnet(view) {
+        Some(subnet) => view.inventory.network_of(&subnet).ok(),
+        None => view.network(),
+    }
+}
+
+fn serves_ipv6(goal: &Goal<'_>, view: &View<'_>) -> bool {
+    goal.spec().is_some_and(|spec| {
+        let mut named = spec.addresses.iter().filter_map(|name| view.inventory.address(name));
+        spec.families.contains(&IpFamily::V6)
+            || spec.families.is_empty() && view.current(IpFamily::V6).is_some()
+            || spec.ips.iter().any(|ip| ip.is_ipv6())
+            || named.any(|address| address.family() == IpFamily::V6)
+    })
+}
+
+fn is_backend(view: &View<'_>, network: &Link, group: &Link) -> bool {
+    let services = view.services().filter(|service| service.network.as_ref() == Some(network));
+    services.flat_map(|service| &service.backends).any(|backend| backend.group.as_ref() == Some(group))
 }
 
 fn group_holding<'a>(view: &View<'a>, network: &Link, vm: &Link) -> Option<&'a EndpointGroup> {
@@ -170,7 +225,7 @@ fn find_groups(view: &View<'_>, backends: &Backends, network: &Link) -> Result<B
         let found: Vec<&Resource> =
             candidates.iter().filter_map(|link| view.inventory.resource(link)).collect();
         match (found.as_slice(), candidates.into_iter().next()) {
-            ([found], _) => links.insert(check_group(found, network)?.clone()),
+            ([found], _) => links.insert(check_group(view, found, network)?.clone()),
             ([], Some(resource)) => return Err(Error::Missing { resource }),
             _ => {
                 return Err(Error::invalid(
@@ -183,12 +238,14 @@ fn find_groups(view: &View<'_>, backends: &Backends, network: &Link) -> Result<B
     Ok(links)
 }
 
-fn check_group<'a>(group: &'a Resource, network: &Link) -> Result<&'a Link, Error> {
+fn check_group<'a>(view: &View<'_>, group: &'a Resource, network: &Link) -> Result<&'a Link, Error> {
     let (its_network, takes_vms) = match group {
         Resource::EndpointGroup(group) => {
             (&group.network, group.network_endpoint_type == Some(EndpointType::GceVmIp))
         }
-        Resource::InstanceGroup(group) => (&group.network, true),
+        Resource::InstanceGroup(group) => {
+            return check_interfaces(view, group, network).map(|()| &group.link);
+        }
         _ => (&None, false),
     };
     let reason =
@@ -202,4 +259,23 @@ fn check_group<'a>(group: &'a Resource, network: &Link) -> Result<&'a Link, Erro
             return Ok(group.link());
         };
     Err(Error::unusable(group.link(), reason))
+}
+
+/// A group is in the network of its VMs' first interface, but can serve in any that all of them have one in.
+fn check_interfaces(view: &View<'_>, group: &InstanceGroup, network: &Link) -> Result<(), Error> {
+    if group.network.as_ref().is_none_or(|its_network| its_network == network)
+        || is_backend(view, network, &group.link)
+    {
+        return Ok(());
+    }
+    view.inventory.check_read(&group.link)?;
+    for vm in view.inventory.group_vms.get(&group.link).into_iter().flatten() {
+        view.inventory.check_read(vm)?;
+        // A managed group lists a VM while it is being made again.
+        if view.inventory.get::<Instance>(vm).is_some_and(|vm| subnet_in(vm, network).is_err()) {
+            let reason = format!("its {} is not in {}", vm.describe(), network.describe());
+            return Err(Error::unusable(&group.link, reason));
+        }
+    }
+    Ok(())
 }

@@ -9,7 +9,7 @@ mod services;
 
 pub(super) use addresses::{Frontend, is_abandoned, serves_on};
 pub(super) use firewalls::{DesiredFirewall, check_firewalls_listed};
-pub(super) use groups::{Groups, unplaced_instances};
+pub(super) use groups::{Groups, groups_to_look_into, instances_to_read};
 pub(super) use health_check::DesiredCheck;
 pub(super) use rules::{in_use, overlap};
 pub(super) use services::has_subsetting;

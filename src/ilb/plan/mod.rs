@@ -9,6 +9,7 @@ mod diff;
 mod firewall;
 mod frontend;
 mod health_check;
+mod notices;
 mod order;
 mod teardown;
 
@@ -58,7 +59,10 @@ fn ensure(view: &View<'_>, spec: &Spec, subnet: &Link) -> Result<Plan, Error> {
             None => Some(view.current(family)?.ip),
         }
     });
+    let warnings =
+        notices::check_referrers(&changes, view)?.into_iter().chain(notices::warnings(view, &desired));
     let mut plan = Plan::new(view.identity.name.clone(), order::steps(changes));
+    plan.warnings.extend(warnings);
     plan.ips = desired.frontends.iter().filter_map(|frontend| frontend.address.ip).collect();
     plan.gives_up = gives_up.collect();
     plan.claims = batch::claims(&plan, view.inventory);

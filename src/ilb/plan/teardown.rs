@@ -54,6 +54,7 @@ pub(crate) fn plan(view: &View<'_>, retention: Retention) -> Result<Plan, Error>
         };
         changes.delete(purpose, *part);
     }
+    plan.warnings.extend(super::notices::check_referrers(&changes, view)?);
     plan.steps = order::steps(changes);
     Ok(plan)
 }

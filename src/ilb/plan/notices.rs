@@ -1,0 +1,89 @@
+//! What a plan is refused or warned for, because of what is around the balancer.
+
+use std::collections::BTreeSet;
+
+use super::change::Changes;
+use crate::{
+    compute::{Firewall, ForwardingRule, Instance, IpFamily, IpProtocol, Kind, StackType, Typed},
+    ilb::{
+        Admits, Error, View, Warning,
+        desired::{Desired, serves_on},
+    },
+    text::listed,
+};
+
+/// Refuses to delete a rule that a route or a service attachment points at. Warns if that could not be seen.
+pub(super) fn check_referrers(changes: &Changes, view: &View<'_>) -> Result<Option<Warning>, Error> {
+    let deleted =
+        changes.0.iter().filter(|change| change.to.is_none()).filter_map(|change| change.from.as_ref());
+    let mut unreadable = BTreeSet::new();
+    for rule in deleted.filter_map(ForwardingRule::of) {
+        let referrers: Vec<_> = view.inventory.referrers.of(rule).cloned().collect();
+        if !referrers.is_empty() {
+            return Err(Error::Referenced { rule: rule.link.clone(), referrers });
+        }
+        unreadable.extend(view.inventory.referrers.unreadable(rule)?);
+    }
+    let text = || {
+        format!("cannot list {}, so one of those may point at a rule that is deleted", listed(&unreadable))
+    };
+    Ok((!unreadable.is_empty()).then(|| Warning(text())))
+}
+
+pub(super) fn warnings(view: &View<'_>, desired: &Desired<'_>) -> impl Iterator<Item = Warning> {
+    let texts = [opens_to_everyone(view, desired), lacks_ipv6(view, desired)];
+    texts.into_iter().flatten().chain(dropped_routes(view, desired)).map(Warning)
+}
+
+/// An unset variable in a template leaves an empty list, which is easy to miss.
+fn opens_to_everyone(view: &View<'_>, desired: &Desired<'_>) -> Option<String> {
+    let is_open = |firewall: &Firewall| firewall.source_ranges.iter().any(|range| range.prefix_len() == 0);
+    let mut traffic = desired.firewalls.iter().filter(|wanted| wanted.admits == Admits::Traffic);
+    let found = traffic.find_map(|wanted| {
+        let found = view.inventory.get::<Firewall>(&wanted.rule.firewall.link)?;
+        (is_open(&wanted.rule.firewall) && !is_open(found)).then_some(found)
+    })?;
+    let ranges = found.source_ranges.iter().map(ToString::to_string);
+    let sources = ranges.chain(found.source_tags.iter().chain(&found.source_service_accounts).cloned());
+    let (count, first) = (sources.clone().count(), listed(sources.take(5)));
+    Some(format!(
+        "everyone is now admitted, where only {first}{} was",
+        if count > 5 { " and more" } else { "" }
+    ))
+}
+
+fn lacks_ipv6(view: &View<'_>, desired: &Desired<'_>) -> Option<String> {
+    desired.frontends.iter().find(|frontend| frontend.family == IpFamily::V6)?;
+    let has_ipv6 = |vm: &&Instance| {
+        let mut here = vm
+            .network_interfaces
+            .iter()
+            .filter(|interface| interface.network.as_ref() == Some(desired.network));
+        here.any(|interface| interface.stack_type.as_ref().is_some_and(|stack| *stack != StackType::Ipv4Only))
+    };
+    let vms =
+        desired.backends.groups.vms(view.inventory).filter_map(|vm| view.inventory.get::<Instance>(&vm));
+    let names = listed(vms.filter(|vm| !has_ipv6(vm)).map(|vm| vm.link.describe()));
+    (!names.is_empty()).then(|| format!("IPv6 traffic cannot reach a VM that has only IPv4: {names}"))
+}
+
+/// The cloud takes such a route, and drops its packets without a word.
+fn dropped_routes(view: &View<'_>, desired: &Desired<'_>) -> BTreeSet<String> {
+    let mut texts = BTreeSet::new();
+    for rule in &desired.rules {
+        let is_shared = desired
+            .frontends
+            .iter()
+            .any(|frontend| serves_on(rule, &frontend.address) && frontend.address.is_shared());
+        let cause = match rule.protocol {
+            _ if is_shared => "the address is shared; it needs a new one, with `sharedAddress: false`",
+            Some(IpProtocol::L3Default) => "the rule is for all protocols; leave out `allProtocols`",
+            _ => continue,
+        };
+        let routes = view.inventory.referrers.of(rule).filter(|referrer| *referrer.kind() == Kind::Route);
+        texts.extend(
+            routes.map(|route| format!("the traffic of {} is dropped, because {cause}", route.describe())),
+        );
+    }
+    texts
+}
