@@ -94,7 +94,10 @@ fn check(cloud: &FakeCloud) -> HealthCheck {
 
 /// The parts that have settings, as the API has them.
 fn parts(cloud: &FakeCloud) -> Value {
-    json!({"service": service(cloud), "check": check(cloud), "firewall": firewall(cloud)})
+    let mut service = service(cloud);
+    // The API spells out this default once the policy has been touched.
+    service.connection_tracking_policy.idle_timeout_sec.take_if(|seconds| *seconds == 600);
+    json!({"service": service, "check": check(cloud), "firewall": firewall(cloud)})
 }
 
 /// Has every part forget its keys, as if its fields had been set by hand.

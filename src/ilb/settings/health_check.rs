@@ -198,25 +198,25 @@ pub(super) fn check(spec: &Spec, mistakes: &mut Mistakes) {
 }
 
 fn check_fields(probe: &ProbeSettings, mistakes: &mut Mistakes) {
-    let is_word = |text: &str| text.bytes().all(|byte| byte.is_ascii_graphic());
-    let is_path = |text: &str| text.starts_with('/') && is_word(text);
-    let header = probe.proxy_header.filter(|send| *send).map(|_| "PROXY".to_owned());
-    let [request, response] = [&probe.request, &probe.response].map(|payload| Some(payload.clone()?.0));
-    let fields: [(_, _, &dyn Fn(&str) -> bool, _); 6] = [
-        ("healthCheck.path", &probe.path, &is_path, "start with /, and have no blank and "),
-        ("healthCheck.host", &probe.host, &is_word, "have no blank and "),
-        ("healthCheck.request", &request, &str::is_ascii, "have "),
-        ("healthCheck.response", &response, &str::is_ascii, "have "),
-        ("healthCheck.grpcService", &probe.grpc_service, &is_word, "have no blank and "),
-        ("healthCheck.proxyHeader", &header, &|_| true, ""),
-    ];
-    for (key, text, fits, rule) in fields {
+    let header = probe.proxy_header.filter(|send| *send).map(|_| "PROXY");
+    for (key, text, may_have_blanks) in [
+        ("healthCheck.path", probe.path.as_deref(), false),
+        ("healthCheck.host", probe.host.as_deref(), false),
+        ("healthCheck.request", probe.request.as_ref().map(|text| text.0.as_str()), true),
+        ("healthCheck.response", probe.response.as_ref().map(|text| text.0.as_str()), true),
+        ("healthCheck.grpcService", probe.grpc_service.as_deref(), false),
+        ("healthCheck.proxyHeader", header, false),
+    ] {
         let Some(text) = text else { continue };
+        let fits = |byte: u8| if may_have_blanks { byte.is_ascii() } else { byte.is_ascii_graphic() };
         if probe.kind().foreign_keys().contains(&key) {
             let reason = format!("a probe of protocol {} cannot have it", probe.protocol());
             mistakes.add(&[key, "healthCheck.protocol"], reason);
-        } else if text.is_empty() || text.len() > MAX_TEXT_LEN || !fits(text) {
-            mistakes.add(&[key], format!("it must {rule}1 to {MAX_TEXT_LEN} ASCII characters"));
+        } else if key == "healthCheck.path" && !text.starts_with('/') {
+            mistakes.add(&[key], "it must start with /");
+        } else if text.is_empty() || text.len() > MAX_TEXT_LEN || !text.bytes().all(fits) {
+            let blanks = if may_have_blanks { "" } else { ", with no blank" };
+            mistakes.add(&[key], format!("it must have 1 to {MAX_TEXT_LEN} ASCII characters{blanks}"));
         }
     }
 }
