@@ -10,7 +10,7 @@ use std::{
 };
 
 use clap::Args;
-use lbaddr_fakes::{Emulator, FakeCloud};
+use lbaddr_fakes::{Emulator, FakeCloud, Quirk};
 
 use crate::{
     child::Signals,
@@ -29,6 +29,14 @@ pub(crate) struct EmulatorArgs {
     #[arg(long, default_value = "200ms", value_name = "DURATION", value_parser = humantime::parse_duration)]
     operation_delay: Duration,
 
+    /// Let a VM that leaves a group take its whole draining timeout
+    #[arg(long)]
+    real_draining: bool,
+
+    /// Behave the other way where the real cloud may do either, such as LaggingListings (repeatable)
+    #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = parse_quirk)]
+    quirk: Vec<Quirk>,
+
     /// Run this against the emulator, and exit with its status
     #[arg(last = true)]
     command: Vec<OsString>,
@@ -45,6 +53,10 @@ fn parse_listen(text: &str) -> Result<SocketAddr, &'static str> {
     }
 }
 
+fn parse_quirk(name: &str) -> Result<Quirk, String> {
+    name.trim().parse::<Quirk>().map_err(|error| error.message().to_owned())
+}
+
 pub(crate) async fn run(args: EmulatorArgs, options: &Options) -> Outcome {
     // Before anything is printed or started, so that a signal in answer to that is not fatal.
     let mut signals =
@@ -52,6 +64,8 @@ pub(crate) async fn run(args: EmulatorArgs, options: &Options) -> Outcome {
     let cloud = FakeCloud::new();
     cloud.set_operation_delay(args.operation_delay);
     cloud.set_recording(false);
+    cloud.set_real_draining(args.real_draining);
+    args.quirk.iter().for_each(|quirk| cloud.set_quirk(*quirk, true));
     let address = args.listen.unwrap_or((Ipv4Addr::LOCALHOST, 0).into());
     let emulator = cloud.serve(address).await.map_err(|error| {
         Failure::failed(format!("cannot listen on {address}: {error}"))

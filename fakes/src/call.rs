@@ -3,12 +3,13 @@
 use std::fmt;
 
 use lbaddr::compute::{Kind, Link, ProjectId, Scope};
+use serde::Deserialize;
 use tokio::time::Instant;
 
 use crate::Fault;
 
 /// What a call asks for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize)]
 #[non_exhaustive]
 pub enum Verb {
     /// Reads a resource, an Operation, or a region with its quotas.

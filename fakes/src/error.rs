@@ -23,6 +23,11 @@ impl ApiError {
         Self { status, reason: reason.into(), message: message.into(), waits_for: None }
     }
 
+    /// The message, without status and reason.
+    pub fn message(&self) -> &str {
+        &self.message
+    }
+
     pub(crate) fn invalid(message: impl Into<String>) -> Self {
         Self::new(400, "invalid", message)
     }

@@ -1,7 +1,13 @@
 //! Switches for what the real cloud may do either way.
 
+use std::str::FromStr;
+
+use serde::{Deserialize, de::IntoDeserializer};
+
+use crate::ApiError;
+
 /// A behaviour that Google does not document, or that varies. All but `L3DefaultOnIpv6` are off at first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[non_exhaustive]
 pub enum Quirk {
     /// Deleting an address that is in use is refused. Otherwise its IP stays on its user, as an ephemeral one.
@@ -50,6 +56,16 @@ pub enum Quirk {
     RefuseL3DefaultOnIpv6,
     /// A backend service with no `localityLbPolicy` reads back with `GCP_RENDEZVOUS`.
     ShowDefaultLocalityPolicy,
+}
+
+/// Reads the name of a variant.
+impl FromStr for Quirk {
+    type Err = ApiError;
+
+    fn from_str(name: &str) -> Result<Self, ApiError> {
+        Self::deserialize(name.into_deserializer())
+            .map_err(|error: serde::de::value::Error| ApiError::invalid(error.to_string()))
+    }
 }
 
 #[derive(Clone, Copy, Default)]

@@ -63,6 +63,7 @@ fn is_default(field: &str, value: &Value) -> bool {
         "checkIntervalSec" | "timeoutSec" => value == 5,
         "healthyThreshold" | "unhealthyThreshold" => value == 2,
         "idleTimeoutSec" => value == 600,
+        "localityLbPolicy" => value == "GCP_RENDEZVOUS",
         "priority" => value == 1000,
         "requestPath" => value == "/",
         "sampleRate" => value == 1.0,

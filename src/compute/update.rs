@@ -131,25 +131,25 @@ impl Update {
 
     /// Makes a backend service that was read as `found` into `wanted`, on condition of `found`'s fingerprint.
     ///
-    /// Start `wanted` as a clone of `found`: whatever it lacks goes back to its default.
+    /// Start `wanted` as a clone of `found`: a typed field that it lacks goes back to its default.
     pub fn replace_backend_service(found: &BackendService, wanted: &BackendService) -> Self {
-        let mut body = replacement(found, wanted);
+        let mut body = replacement(found, &BackendService { other: found.other.clone(), ..wanted.clone() });
         body.insert("fingerprint".into(), json!(found.fingerprint));
         Self(Body::Replace(body))
     }
 
     /// Makes a health check that was read as `found` into `wanted`, which may have another type.
     ///
-    /// Start `wanted` as a clone of `found`: whatever it lacks goes back to its default.
+    /// Start `wanted` as a clone of `found`: a typed field that it lacks goes back to its default.
     pub fn replace_health_check(found: &HealthCheck, wanted: &HealthCheck) -> Self {
-        Self(Body::Replace(replacement(found, wanted)))
+        Self(Body::Replace(replacement(found, &HealthCheck { other: found.other.clone(), ..wanted.clone() })))
     }
 
     /// Makes a firewall rule that was read as `found` into `wanted`.
     ///
-    /// Start `wanted` as a clone of `found`: whatever it lacks goes back to its default.
+    /// Start `wanted` as a clone of `found`: a typed field that it lacks goes back to its default.
     pub fn replace_firewall(found: &Firewall, wanted: &Firewall) -> Self {
-        Self(Body::Replace(replacement(found, wanted)))
+        Self(Body::Replace(replacement(found, &Firewall { other: found.other.clone(), ..wanted.clone() })))
     }
 
     /// Replaces the labels of an address or a forwarding rule, on condition of their fingerprint.

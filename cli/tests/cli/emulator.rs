@@ -61,7 +61,7 @@ fn read_subnet(address: &str) -> String {
 #[test]
 fn without_a_command_it_prints_exports_and_serves_until_it_is_stopped() {
     for signal in [Signal::INT, Signal::TERM] {
-        let emulator = Running::start(&[], 11);
+        let emulator = Running::start(&[], 12);
         let exports =
             emulator.lines.iter().map(|line| line.strip_prefix("export ").unwrap().split_once('=').unwrap());
         let variables: HashMap<_, _> =
@@ -94,6 +94,14 @@ fn a_command_gets_the_variables_and_this_binary_and_gives_its_status() {
 }
 
 #[test]
+fn a_quirk_changes_the_cloud() {
+    let emulator = Running::start(&["--quirk", "EmptyItems,BetaLinks", "--", "sh", "-c", "echo $GCE_METADATA_HOST; exec cat"], 1);
+    assert!(read_subnet(&emulator.lines[0]).contains("/compute/beta/"));
+    emulator.signal(Signal::TERM);
+    emulator.status();
+}
+
+#[test]
 fn sigterm_reaches_the_command_and_its_death_shows_in_the_status() {
     let emulator = Running::start(&["--", "sh", "-c", "echo started; exec cat"], 1);
     emulator.signal(Signal::TERM);
@@ -119,6 +127,7 @@ fn what_cannot_work_is_refused_with_its_cause() {
     emulator(&["--listen", "0.0.0.0:0", "--", "true"]).fails(2, &["0.0.0.0:0", "only on loopback"]);
     emulator(&["--listen", "somewhere"]).fails(2, &["somewhere", "127.0.0.1:8080"]);
     emulator(&["--operation-delay", "soon"]).fails(2, &["soon"]);
+    emulator(&["--quirk", "Odd"]).fails(2, &["Odd", "LaggingListings"]);
     emulator(&["--", "no-such-program"]).fails(2, &["cannot run \"no-such-program\""]);
     let taken = TcpListener::bind("127.0.0.1:0").unwrap();
     let port = taken.local_addr().unwrap().port().to_string();

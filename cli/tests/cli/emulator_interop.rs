@@ -1,11 +1,12 @@
 //! Google's own clients accept the fake cloud.
 
-use lbaddr::compute::{Address, Backend, Endpoint, Kind, Resource, Update};
-use lbaddr_fakes::{FakeCloud, sample};
+use lbaddr::compute::{Address, Backend, Endpoint, Instance, Kind, Resource, Update};
+use lbaddr_fakes::{FakeCloud, Hop, sample};
 
 use crate::{
     cloud::ServedCloud,
     google_tools::{Gcloud, Tofu},
+    tutorial,
 };
 
 #[test]
@@ -112,4 +113,57 @@ fn opentofu_applies_plans_nothing_and_destroys() {
     assert!(tofu.run("plan -detailed-exitcode").ok().contains("No changes"));
     tofu.run("destroy -auto-approve").ok();
     assert_eq!(served.cloud.all::<Address>(), []);
+}
+
+#[test]
+#[ignore = "needs gcloud; run scripts/interop"]
+fn gcloud_builds_the_balancer_of_the_tutorials_and_changes_it() {
+    let served = ServedCloud::start();
+    let gcloud = Gcloud::new(&served);
+    let outcome = |port| tutorial::trace(&served.cloud, port).to_string();
+    tutorial::build_with_gcloud(&gcloud);
+    assert_eq!([80, 8008].map(outcome), ["reaches vm-a, vm-c"; 2]);
+    assert_eq!(tutorial::trace(&served.cloud, 81).stop(), Some(Hop::Rule));
+
+    let (region, zone) = ("--region us-central1", "--zone us-central1-a");
+    let members = gcloud.compute(&format!(
+        "instance-groups unmanaged list-instances ig-a {zone} --format value(instance,status)"
+    ));
+    assert_eq!(members.ok(), "vm-a\tRUNNING");
+    gcloud.compute(&format!("instances remove-tags vm-a {zone} --tags probed")).ok();
+    assert_eq!(outcome(80), "reaches vm-c");
+    gcloud
+        .compute(&format!(
+            "backend-services update be-ilb {region} --enable-logging --logging-sample-rate 0.1"
+        ))
+        .ok();
+    gcloud
+        .compute(&format!(
+            "backend-services update be-ilb {region} --no-enable-logging --connection-draining-timeout 20"
+        ))
+        .ok();
+    gcloud.compute(&format!("instance-groups unmanaged remove-instances ig-a {zone} --instances vm-a")).ok();
+    assert_eq!(served.cloud.departures()[0].drained_for.as_secs(), 20);
+
+    let hop = "--next-hop-ilb fr-ilb --next-hop-ilb-region us-central1";
+    gcloud
+        .compute(&format!("routes create hop --network lb-network --destination-range 0.0.0.0/1 {hop}"))
+        .ok();
+    gcloud.compute(&format!("forwarding-rules delete fr-ilb {region}")).fails(1, &["routes/hop"]);
+    gcloud.compute(&format!("instances create plain {zone}")).ok();
+    let plain: Instance = served.cloud.find(&sample::link(Kind::Instance, "plain")).unwrap();
+    assert_eq!(plain.network_interfaces[0].subnetwork, Some(sample::subnet_link("default")));
+}
+
+#[test]
+#[ignore = "needs OpenTofu; run scripts/interop"]
+fn opentofu_builds_the_balancer_of_the_tutorials_plans_nothing_and_destroys_it() {
+    let served = ServedCloud::start();
+    let before = served.cloud.all::<Resource>();
+    let tofu = Tofu::new(&served, &[tutorial::FOUNDATION, tutorial::BALANCER].concat());
+    tofu.run("apply -auto-approve").ok();
+    assert_eq!(tutorial::trace(&served.cloud, 8008).to_string(), "reaches vm-a, vm-c");
+    assert!(tofu.run("plan -detailed-exitcode").ok().contains("No changes"));
+    tofu.run("destroy -auto-approve").ok();
+    assert_eq!(served.cloud.all::<Resource>(), before);
 }

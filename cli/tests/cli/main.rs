@@ -26,4 +26,5 @@ mod settings;
 mod support;
 mod sweep;
 mod upgrade;
+mod tutorial;
 mod usage;

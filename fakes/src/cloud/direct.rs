@@ -16,7 +16,7 @@ use crate::{
 
 /// Direct access. It keeps the cloud's rules, but is not logged, meets no fault or denial, and takes no time.
 impl FakeCloud {
-    fn write_directly(&self, write: &Write) -> Result<Change> {
+    pub(crate) fn write_directly(&self, write: &Write) -> Result<Change> {
         let mut state = self.state();
         let change = state.write_at_once(write)?;
         self.announce(state, &change);

@@ -3,18 +3,13 @@
 use std::net::IpAddr;
 
 use lbaddr::compute::{
-    AddressStatus, Allowed, Backend, ComputeService, Endpoint, ErrorKind, Filter, ForwardingRule,
+    AddressStatus, Allowed, Backend, ComputeService, Endpoint, ErrorKind, ForwardingRule,
     HealthCheckType, IpProtocol, Kind, Labels, Link, Purpose, Resource, SessionAffinity, Subnetwork, Update,
     User,
 };
 
-use super::{Run, addresses, refused};
-use crate::{ResourceType, sample};
-
-struct Checks<'a, S: ?Sized> {
-    run: &'a Run,
-    service: &'a S,
-}
+use super::{Run, addresses, checks::Checks, refused};
+use crate::sample;
 
 pub(super) async fn check(run: &Run, service: &(impl ComputeService + ?Sized), vm: &Link) {
     let checks = Checks { run, service };
@@ -40,27 +35,6 @@ pub(super) async fn check(run: &Run, service: &(impl ComputeService + ?Sized), v
 }
 
 impl<S: ComputeService + ?Sized> Checks<'_, S> {
-    async fn read<T: ResourceType>(&self, link: &Link) -> T {
-        let resource = self.service.get(link).await.unwrap_or_else(|error| panic!("reading {link}: {error}"));
-        T::of(&resource).unwrap_or_else(|| panic!("{link} reads as {resource:?}")).clone()
-    }
-
-    /// Inserts a resource, and checks that it is read and listed.
-    async fn create<T: ResourceType>(&self, resource: T) -> T {
-        let resource: Resource = resource.into();
-        let link = resource.link();
-        self.service.insert(&resource).await.unwrap_or_else(|error| panic!("creating {link}: {error}"));
-        let region = lbaddr::compute::Region::new(link.project().clone(), self.run.region.name().clone());
-        let filter = Filter::all().prefix(self.run.prefix.clone());
-        let listed = self.service.list(link.kind(), &region, &filter).await.expect("listing");
-        assert_eq!(listed.iter().filter(|each| each.link() == link).count(), 1, "{link} must be listed once");
-        self.read(link).await
-    }
-
-    async fn update(&self, link: &Link, update: Update) {
-        self.service.update(link, &update).await.unwrap_or_else(|error| panic!("updating {link}: {error}"));
-    }
-
     async fn health_check(&self) -> Link {
         let mut check = sample::health_check("any");
         check.link = self.run.link(Kind::HealthCheck, "check");

@@ -15,6 +15,8 @@
 
 mod addresses;
 mod balancers;
+mod checks;
+mod settings;
 
 use std::{
     fmt::Debug,
@@ -63,6 +65,15 @@ impl Suite {
     pub async fn check_balancers(&self, service: &(impl ComputeService + ?Sized), vm: &Link) {
         let run = Run::new(self);
         run.then_clean_up(balancers::check(&run, service, vm), async |link| service.delete(link).await).await;
+    }
+
+    /// Checks settings and their replacement, and the methods of `ComputeService` that have a default.
+    ///
+    /// # Panics
+    /// As [`Self::check_addresses`].
+    pub async fn check_settings(&self, service: &(impl ComputeService + ?Sized), vm: &Link) {
+        let run = Run::new(self);
+        run.then_clean_up(settings::check(&run, service, vm), async |link| service.delete(link).await).await;
     }
 }
 

@@ -10,7 +10,7 @@ use axum::{
 use futures::future::try_join_all;
 use tower::ServiceExt;
 
-use super::handler::broken_connection;
+use super::reply::broken_connection;
 
 const MAX_PARTS: usize = 1000;
 /// A reply is JSON on one line, so it cannot hold a line that starts with this.

@@ -1,20 +1,21 @@
 //! Answers one HTTP request.
 
-use std::{collections::HashMap, io, sync::Arc, time::Duration};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use axum::{
-    body::{self, Bytes},
+    body::Bytes,
     extract::{self, Path},
-    http::{HeaderMap, Method, StatusCode, header::CONTENT_TYPE},
+    http::{HeaderMap, Method, StatusCode},
     response::{IntoResponse, Response},
 };
 use lbaddr::compute::Link;
 use serde_json::{Value, json};
 
 use super::{
-    Server, listing, operation,
+    Server, boot, listing, operation,
     parameters::Parameters,
     places,
+    reply::{broken_connection, json_response, refusal},
     route::{self, Route},
 };
 use crate::{
@@ -46,7 +47,7 @@ pub(super) async fn api(
     headers: HeaderMap,
     body: Bytes,
 ) -> Response {
-    if !matches!(version.as_str(), "v1" | "beta") {
+    if !matches!(version.as_str(), "v1" | "beta" | "alpha") {
         return elsewhere().await;
     }
     let request = match route::route(&method, &path) {
@@ -78,20 +79,8 @@ impl Request {
         request
     }
 
-    /// What a write does, and to what. An insert names its target in the body.
     fn target(&self) -> Result<(Link, Action)> {
-        match &self.route {
-            Route::Write(link, action) => Ok((link.clone(), *action)),
-            Route::Insert(scope) => {
-                let name = self.body.as_ref().map_err(Clone::clone)?.get("name").and_then(Value::as_str);
-                let name = route::name("resource.name", name.unwrap_or_default())?;
-                Ok((
-                    Link::new(self.call.project.clone(), scope.clone(), self.call.kind.clone(), name),
-                    Action::Insert,
-                ))
-            }
-            _ => Err(ApiError::invalid("The request is not a write.")),
-        }
+        route::target(&self.call, &self.route, self.body.as_ref().map_err(Clone::clone)?)
     }
 
     async fn answer(&self, cloud: &FakeCloud) -> Response {
@@ -129,6 +118,7 @@ impl Request {
             Route::Project => places::project(world, &call.project),
             Route::Places => places::list(world, &call.project, call.kind.as_str()),
             Route::Place(scope) => places::place(world, &call.project, scope),
+            Route::Boot(part) => boot::get(world, part)?,
             Route::List => listing::list(&state, call, parameters)?,
             Route::Get(link) => listing::resource(world, world.get(link)?),
             Route::Endpoints(group) => listing::endpoints(world, group, &self.body.clone()?, parameters)?,
@@ -151,28 +141,6 @@ impl Request {
             }
         }))
     }
-}
-
-fn json_response(status: StatusCode, body: &Value) -> Response {
-    (status, [(CONTENT_TYPE, "application/json; charset=UTF-8")], body.to_string()).into_response()
-}
-
-fn refusal(error: &ApiError) -> Response {
-    let ApiError { status, reason, message, .. } = error;
-    let domain = if matches!(reason.as_str(), "quotaExceeded" | "rateLimitExceeded") {
-        "usageLimits"
-    } else {
-        "global"
-    };
-    let errors = [json!({ "domain": domain, "reason": reason, "message": message })];
-    let body = json!({ "error": { "code": status, "message": message, "errors": errors } });
-    json_response(StatusCode::from_u16(*status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR), &body)
-}
-
-/// A body that fails makes the server close the connection.
-pub(super) fn broken_connection() -> Response {
-    let failure = futures::future::err::<Bytes, _>(io::Error::from(io::ErrorKind::ConnectionAborted));
-    Response::new(body::Body::from_stream(futures::stream::once(failure)))
 }
 
 fn respell_links(value: &mut Value) {

@@ -1,12 +1,15 @@
 //! Serves the fake as Compute Engine's REST API.
 
 mod batch;
+mod boot;
+mod control;
 mod fields;
 mod handler;
 mod listing;
 mod operation;
 mod parameters;
 mod places;
+mod reply;
 mod route;
 
 use std::{
@@ -20,6 +23,7 @@ use axum::{
     serve::ListenerExt,
 };
 use lbaddr::compute::{BaseUrl, Client, RateLimit};
+use serde_json::Value;
 use tokio::{net::TcpSocket, sync::watch};
 
 use crate::{FakeCloud, sample};
@@ -86,11 +90,29 @@ impl FakeCloud {
             .fallback(handler::elsewhere)
             .with_state(server.clone());
         let router = api.clone().route("/batch/compute/{version}", post(batch::serve).with_state(api));
+        let router = router.nest("/emulator", control::router(self.clone()));
         let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));
         let serving =
             axum::serve(listener, router).with_graceful_shutdown(async move { server.stopped().await });
         tokio::spawn(serving.into_future());
         Ok(Emulator { address, endpoint, _running: sender })
+    }
+
+    /// Makes the write that a REST request asks for, with any field of the API. `path` starts at `projects/`.
+    ///
+    /// ```
+    /// use lbaddr_fakes::{FakeCloud, sample};
+    ///
+    /// let cloud = FakeCloud::new();
+    /// let firewall = cloud.add(sample::firewall("web"))?.link.to_string();
+    /// cloud.write_json("PATCH", &firewall, &serde_json::json!({ "logConfig": { "enable": true } }))?;
+    /// # Ok::<(), lbaddr::compute::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// Whatever the request or its Operation would fail with.
+    pub fn write_json(&self, method: &str, path: &str, body: &Value) -> lbaddr::compute::Result<()> {
+        self.write_directly(&route::direct_write(method, path, body)?).map(drop)
     }
 
     /// Serves this cloud on a free port of 127.0.0.1.
@@ -121,7 +143,8 @@ impl Emulator {
         Client::builder().endpoint(self.endpoint()).rate_limit(RateLimit::unlimited()).build()
     }
 
-    /// The environment variables that point lbaddr, gcloud and OpenTofu at this server.
+    /// The environment variables that point lbaddr, gcloud and OpenTofu at this server, and
+    /// `LBADDR_EMULATOR`, the URL of its controls.
     pub fn env(&self) -> Vec<(&'static str, String)> {
         let region = sample::region();
         let settings = [
@@ -136,6 +159,7 @@ impl Emulator {
         // Both tools ask the metadata server even when they have a token. Here they get a 404.
         let metadata = ["GCE_METADATA_HOST", "GCE_METADATA_ROOT", "GCE_METADATA_IP"];
         let pairs = settings.into_iter().flat_map(|(names, value)| names.map(|name| (name, value.clone())));
-        pairs.chain(metadata.map(|name| (name, self.address.to_string()))).collect()
+        let controls = ("LBADDR_EMULATOR", format!("http://{}/emulator", self.address));
+        pairs.chain(metadata.map(|name| (name, self.address.to_string()))).chain([controls]).collect()
     }
 }

@@ -4,11 +4,13 @@ use std::str::FromStr;
 
 use axum::http::Method;
 use lbaddr::compute::{Kind, Link, ParseError, ProjectId, Scope};
+use serde_json::Value;
 
+use super::boot;
 use crate::{
-    Call, Verb,
+    Call, Origin, Verb,
     error::{ApiError, Result},
-    model::{Action, lives_in},
+    model::{Action, Document, Write, lives_in},
 };
 
 pub(super) const OPERATIONS: &str = "operations";
@@ -18,6 +20,8 @@ pub(super) enum Route {
     /// The regions or the zones.
     Places,
     Place(Scope),
+    /// An image, a disk or a type, which a client reads as it makes a VM.
+    Boot(boot::Part),
     List,
     Get(Link),
     Insert(Scope),
@@ -46,6 +50,13 @@ pub(super) fn route(method: &Method, path: &str) -> Result<(Call, Route)> {
     let call = |verb, kind: &str| Call::within(verb, kind.into(), project.clone(), scope.clone());
     let is_served = |kind: &str| kind == OPERATIONS || !matches!(Kind::from(kind), Kind::Other(_));
     let is_here = |kind: &str, scope| kind == OPERATIONS || lives_in(&kind.into(), scope);
+    if let Some(part) = scope
+        .as_ref()
+        .filter(|_| method == Method::GET)
+        .and_then(|scope| boot::Part::at(&project, scope, rest))
+    {
+        return Ok((call(Verb::Get, rest[0]), Route::Boot(part)));
+    }
     Ok(match (method.as_str(), &scope, rest) {
         ("GET", None, []) => (call(Verb::Get, "projects"), Route::Project),
         ("GET", None, [places @ ("regions" | "zones")]) => (call(Verb::List, places), Route::Places),
@@ -63,8 +74,36 @@ pub(super) fn route(method: &Method, path: &str) -> Result<(Call, Route)> {
             let (verb, route) = on_resource(method, link.clone(), below).ok_or_else(unsupported)?;
             (Call::on(verb, &link), route)
         }
-        _ => return Err(unsupported()),
+        (_, Some(scope), [kind, ..]) if is_here(kind, scope) => return Err(unsupported()),
+        _ => {
+            let message =
+                format!("The resource 'projects/{path}' was not found. The fake cloud has none of its kind.");
+            return Err(ApiError::new(404, "notFound", message));
+        }
     })
+}
+
+/// What a write does, and to what. An insert names its target in the body.
+pub(super) fn target(call: &Call, route: &Route, body: &Document) -> Result<(Link, Action)> {
+    match route {
+        Route::Write(link, action) => Ok((link.clone(), *action)),
+        Route::Insert(scope) => {
+            let name = name("resource.name", body.get("name").and_then(Value::as_str).unwrap_or_default())?;
+            Ok((Link::new(call.project.clone(), scope.clone(), call.kind.clone(), name), Action::Insert))
+        }
+        _ => Err(ApiError::invalid("The request is not a write.")),
+    }
+}
+
+/// The write that a request stands for. `path` starts at `projects/`.
+pub(super) fn direct_write(method: &str, path: &str, body: &Value) -> Result<Write> {
+    let method =
+        method.parse().map_err(|_| ApiError::invalid(format!("{method:?} is not an HTTP method.")))?;
+    let (call, route) =
+        route(&method, path.strip_prefix("projects/").ok_or_else(|| ApiError::not_found(path))?)?;
+    let body = body.as_object().cloned().unwrap_or_default();
+    let (link, action) = target(&call, &route, &body)?;
+    Ok(Write { link, action, body, origin: Origin::Direct })
 }
 
 fn on_resource(method: &str, link: Link, below: &[&str]) -> Option<(Verb, Route)> {

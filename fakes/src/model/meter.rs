@@ -14,7 +14,7 @@ macro_rules! metrics {
         }
 
         impl Metric {
-            pub(super) const ALL: &[Self] = &[$(Self::$variant),*];
+            pub(crate) const ALL: &[Self] = &[$(Self::$variant),*];
 
             /// The metric as the API spells it.
             pub fn as_str(self) -> &'static str {
@@ -33,7 +33,7 @@ metrics! {
     ExternalIpv6Ranges = "STATIC_EXTERNAL_IPV6_ADDRESS_RANGES",
     /// Backend services in a region.
     BackendServices = "REGIONAL_INTERNAL_LB_BACKEND_SERVICES",
-    /// Endpoint groups in a region.
+    /// Endpoint groups in a region. The project shows it too, with the limit that was last set.
     EndpointGroups = "NETWORK_ENDPOINT_GROUPS",
     /// Instance groups in a region.
     InstanceGroups = "INSTANCE_GROUPS",

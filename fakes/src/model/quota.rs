@@ -1,6 +1,6 @@
 //! Limits on the number of resources.
 
-use lbaddr::compute::{ProjectId, Region, Resource, ResourceName};
+use lbaddr::compute::{Kind, ProjectId, Region, Resource, ResourceName};
 use serde_json::{Value, json};
 
 use super::{
@@ -15,8 +15,12 @@ const DEFAULT_LIMIT: u32 = 100_000;
 impl World {
     pub(crate) fn set_limit(&mut self, region: &Region, metric: Metric, limit: u32) {
         self.limits.insert(Meter::new(metric, region.project(), Some(region.name().clone())), limit);
-        if metric == Metric::ForwardingRules {
-            self.set_limit(region, Metric::InternalForwardingRules, limit);
+        match metric {
+            Metric::ForwardingRules => self.set_limit(region, Metric::InternalForwardingRules, limit),
+            Metric::EndpointGroups => {
+                self.limits.extend([(Meter::new(metric, region.project(), None), limit)])
+            }
+            _ => {}
         }
     }
 
@@ -43,6 +47,14 @@ impl World {
         let is_shown = |metric: &&Metric| {
             metric.is_regional() == region.is_some() && **metric != Metric::InternalForwardingRules
         };
-        Metric::ALL.iter().filter(is_shown).map(quota).collect()
+        let mut quotas: Vec<Value> = Metric::ALL.iter().filter(is_shown).map(quota).collect();
+        // Google documents this one for each region, and shows it for the project.
+        if region.is_none() {
+            let usage = self.store.finished_in::<Resource>(project, &Kind::EndpointGroup).count();
+            let mut groups = quota(&Metric::EndpointGroups);
+            groups["usage"] = (usage as f64).into();
+            quotas.push(groups);
+        }
+        quotas.into()
     }
 }

@@ -12,6 +12,7 @@ use lbaddr::compute::{
     ResourceName, Scheme, Subnetwork,
 };
 
+pub(crate) use self::connection::protocol_number;
 pub use self::{
     connection::{Connection, Source},
     report::{Hop, Member, Trace, Verdict},

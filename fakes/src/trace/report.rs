@@ -66,7 +66,6 @@ impl Verdict {
 
 /// Where a connection stops, in the order in which it meets them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
-#[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub enum Hop {
     /// No internal forwarding rule matches the IP, protocol and port.

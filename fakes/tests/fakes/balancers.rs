@@ -1,12 +1,12 @@
 //! The refusals of balancer resources, beyond the conformance suite.
 
 use lbaddr::compute::{
-    Backend, BackendService, ComputeService, Endpoint, ErrorKind::*, HealthState, Kind, Link, Update,
+    Backend, BackendService, ComputeService, Endpoint, ErrorKind::*, HealthState, Kind, Link, SubsettingPolicy, Update,
 };
 use lbaddr_fakes::{FakeCloud, Quirk, sample};
 use serde_json::{Value, json};
 
-use crate::support::{REGION, Rest, fails, in_project};
+use crate::support::{REGION, Rest, fails, in_project, refuses};
 
 const INVALID: &str = "sync 400 invalid";
 
@@ -19,18 +19,6 @@ fn service_on(cloud: &FakeCloud, groups: &[&Link]) -> lbaddr::compute::Result<Ba
     let mut service = sample::backend_service("service", "check");
     service.backends = groups.iter().map(|group| Backend::new((*group).clone())).collect();
     cloud.add(service)
-}
-
-/// Each change to `valid` must be refused for the field that it names, and `valid` itself then accepted.
-async fn refuses(rest: &Rest, request: &str, valid: Value, changes: &[(&str, Value)]) {
-    for (field, change) in changes {
-        let mut body = valid.clone();
-        body.as_object_mut().unwrap().extend(change.as_object().unwrap().clone());
-        let (status, reply) = rest.send(request, body).await;
-        let message = reply["error"]["message"].as_str().unwrap_or_default();
-        assert!(status == 400 && message.contains(&format!("{field}':")), "{change} gave {reply}");
-    }
-    assert_eq!(rest.outcome(request, valid).await, "done");
 }
 
 #[tokio::test]
@@ -125,8 +113,15 @@ async fn a_backend_service_is_refused_for_its_backends_and_its_fixed_fields() {
         "name": "all", "loadBalancingScheme": "INTERNAL", "IPProtocol": "L3_DEFAULT", "allPorts": true,
         "ipVersion": "IPV6", "subnetwork": sample::subnet_link("default"), "backendService": service["selfLink"],
     });
-    for (offered, outcome) in [(false, INVALID), (true, "done")] {
-        rest.cloud.set_quirk(Quirk::L3DefaultOnIpv6, offered);
+    assert_eq!(rest.outcome(&format!("POST {REGION}/forwardingRules"), every_protocol.clone()).await, "done");
+    for (quirk, on, outcome) in [
+        (Quirk::L3DefaultOnIpv6, false, INVALID),
+        (Quirk::RefuseL3DefaultOnIpv6, false, "done"),
+        (Quirk::RefuseL3DefaultOnIpv6, true, INVALID),
+        (Quirk::L3DefaultOnIpv6, true, "done"),
+    ] {
+        rest.cloud.remove(&sample::link(Kind::ForwardingRule, "all")).ok();
+        rest.cloud.set_quirk(quirk, on);
         assert_eq!(
             rest.outcome(&format!("POST {REGION}/forwardingRules"), every_protocol.clone()).await,
             outcome
@@ -134,7 +129,7 @@ async fn a_backend_service_is_refused_for_its_backends_and_its_fixed_fields() {
     }
     assert_eq!(
         rest.get(&format!("{REGION}/forwardingRules/all")).await["IPAddress"],
-        "fd20:0:0:1:0:1:0:0/96"
+        "fd20:0:0:1:0:3:0:0/96"
     );
 }
 
@@ -207,17 +202,23 @@ fn an_endpoint_is_a_vm_in_the_zone_and_subnet_of_its_group() {
 }
 
 #[test]
-fn a_backend_service_takes_250_vms() {
+fn a_backend_service_takes_250_vms_or_with_subsetting_2000() {
     let cloud = FakeCloud::new();
-    let vms: Vec<String> = (0..250).map(|index| format!("node-{index}")).collect();
+    let vms: Vec<String> = (0..2000).map(|index| format!("node-{index}")).collect();
     vms.iter().for_each(|vm| drop(cloud.add(sample::vm(vm, None)).unwrap()));
     let [large, small] = ["large", "small"].map(|name| cloud.add(sample::endpoint_group(name)).unwrap().link);
-    cloud.edit(&large, &Update::attach(members(&vms))).unwrap();
+    cloud.edit(&large, &Update::attach(members(&vms[..250]))).unwrap();
     cloud.edit(&small, &Update::attach(members(["vm-1"]))).unwrap();
 
     fails(service_on(&cloud, &[&large, &small]), Invalid, "250");
-    service_on(&cloud, &[&large]).unwrap();
+    let found = service_on(&cloud, &[&large]).unwrap();
     fails(cloud.edit(&large, &Update::attach(members(["vm-1"]))), Invalid, "250");
+
+    let mut subset = found.clone();
+    subset.subsetting.policy = SubsettingPolicy::ConsistentHash;
+    cloud.edit(&found.link, &Update::replace_backend_service(&found, &subset)).unwrap();
+    vms[250..].chunks(500).for_each(|vms| cloud.edit(&large, &Update::attach(members(vms))).unwrap());
+    fails(cloud.edit(&large, &Update::attach(members(["vm-1"]))), Invalid, "2000");
 }
 
 #[tokio::test]

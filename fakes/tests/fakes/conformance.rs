@@ -14,6 +14,7 @@ async fn conforms(cloud: &FakeCloud, service: &impl ComputeService) {
     let before = cloud.all::<Resource>();
     suite().check_addresses(service).await;
     suite().check_balancers(service, &sample::link(Kind::Instance, "us-central1-b/vm-2")).await;
+    suite().check_settings(service, &sample::link(Kind::Instance, "vm-1")).await;
     assert_eq!(cloud.all::<Resource>(), before);
 }
 
@@ -26,7 +27,7 @@ fn odd_cloud() -> FakeCloud {
     {
         cloud.set_quirk(quirk, true);
     }
-    for quirk in [RefuseDeleteInUse, SparsePages, EmptyItems, DoneAtOnce, BetaLinks, ForgetRequestIds] {
+    for quirk in [ShowDefaultLocalityPolicy, RefuseDeleteInUse, SparsePages, EmptyItems, DoneAtOnce, BetaLinks, ForgetRequestIds] {
         cloud.set_quirk(quirk, true);
     }
     cloud

@@ -50,7 +50,11 @@ async fn each_error_has_its_path_status_and_reason() {
         (&format!("POST {REGION}/addresses/dns/setLabels"), json!({}), "sync 412 conditionNotMet"),
         (&delete_used, Value::Null, "sync 400 resourceInUseByAnotherResource"),
         ("DELETE demo/global/firewalls/any", Value::Null, "sync 403 forbidden"),
-        ("GET demo/zones/us-central1-a/disks", Value::Null, "sync 400 badRequest"),
+        ("GET demo/zones/us-central1-a/disks", Value::Null, "sync 404 notFound"),
+        (&format!("GET {REGION}/targetPools/web"), Value::Null, "sync 404 notFound"),
+        ("DELETE demo/global/httpHealthChecks/web", Value::Null, "sync 404 notFound"),
+        ("GET demo/global/backendServices/web", Value::Null, "sync 404 notFound"),
+        (&format!("POST {REGION}/addresses/dns/move"), json!({}), "sync 400 badRequest"),
     ] {
         assert_eq!(rest.outcome(request, body.clone()).await, expected, "{request} {body}");
     }

@@ -83,3 +83,16 @@ impl Rest {
         }
     }
 }
+
+/// Each change to `valid` must be refused for the field that it names, and `valid` itself then accepted.
+pub(crate) async fn refuses(rest: &Rest, request: &str, valid: Value, changes: &[(&str, Value)]) {
+    for (field, change) in changes {
+        let mut body = valid.clone();
+        body.as_object_mut().unwrap().extend(change.as_object().unwrap().clone());
+        let (status, reply) = rest.send(request, body).await;
+        let message = reply["error"]["message"].as_str().unwrap_or_default();
+        assert!(status == 400 && message.contains(&format!("{field}':")), "{change} gave {reply}");
+    }
+    assert_eq!(rest.outcome(request, valid).await, "done");
+}
+

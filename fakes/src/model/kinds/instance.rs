@@ -11,6 +11,7 @@ use crate::{
         context::Context,
         pool::{Pool, Subnet},
         record::fingerprint,
+        url,
     },
 };
 
@@ -41,6 +42,15 @@ pub(super) fn check(context: &mut Context, body: &mut Body) -> Result<()> {
     body.set("tags", check_tags(tags)?);
     let accounts = body.objects("serviceAccounts")?.len();
     body.ensure(accounts <= 1, "serviceAccounts", "A VM has at most one service account.")?;
+    let mut disks = body.objects("disks")?;
+    if let Some(boot) = disks.first_mut() {
+        let vm = context.link;
+        boot.set_default(
+            "source",
+            url(format_args!("projects/{}/{}/disks/{}", vm.project(), vm.scope(), vm.name())),
+        );
+    }
+    body.set("disks", disks);
     body.set("status", "RUNNING");
     Ok(())
 }

@@ -2,6 +2,7 @@
 
 mod credentials;
 mod listing;
+mod replacements;
 mod retries;
 mod script;
 mod writes;
