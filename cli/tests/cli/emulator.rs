@@ -95,7 +95,10 @@ fn a_command_gets_the_variables_and_this_binary_and_gives_its_status() {
 
 #[test]
 fn a_quirk_changes_the_cloud() {
-    let emulator = Running::start(&["--quirk", "EmptyItems,BetaLinks", "--", "sh", "-c", "echo $GCE_METADATA_HOST; exec cat"], 1);
+    let emulator = Running::start(
+        &["--quirk", "EmptyItems,BetaLinks", "--", "sh", "-c", "echo $GCE_METADATA_HOST; exec cat"],
+        1,
+    );
     assert!(read_subnet(&emulator.lines[0]).contains("/compute/beta/"));
     emulator.signal(Signal::TERM);
     emulator.status();

@@ -3,9 +3,8 @@
 use std::net::IpAddr;
 
 use lbaddr::compute::{
-    AddressStatus, Allowed, Backend, ComputeService, Endpoint, ErrorKind, ForwardingRule,
-    HealthCheckType, IpProtocol, Kind, Labels, Link, Purpose, Resource, SessionAffinity, Subnetwork, Update,
-    User,
+    AddressStatus, Allowed, Backend, ComputeService, Endpoint, ErrorKind, ForwardingRule, HealthCheckType,
+    IpProtocol, Kind, Labels, Link, Purpose, Resource, SessionAffinity, Subnetwork, Update, User,
 };
 
 use super::{Run, addresses, checks::Checks, refused};

@@ -31,5 +31,4 @@ impl<S: ComputeService + ?Sized> Checks<'_, S> {
     pub(super) async fn update(&self, link: &Link, update: Update) {
         self.service.update(link, &update).await.unwrap_or_else(|error| panic!("updating {link}: {error}"));
     }
-
 }

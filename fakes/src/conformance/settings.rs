@@ -1,8 +1,8 @@
 //! What a `ComputeService` must do for settings, instance groups and whole projects.
 
 use lbaddr::compute::{
-    Backend, BackendService, ComputeService, ErrorKind, Filter, Firewall, HealthCheck, HealthCheckType, Kind, Link,
-    Probe, Subnetwork, Update,
+    Backend, BackendService, ComputeService, ErrorKind, Filter, Firewall, HealthCheck, HealthCheckType, Kind,
+    Link, Probe, Subnetwork, Update,
 };
 
 use super::{Run, checks::Checks, refused};
@@ -20,7 +20,8 @@ pub(super) async fn check(run: &Run, service: &(impl ComputeService + ?Sized), v
     checks.replace_firewall(&network).await;
 
     let ours = Filter::all().prefix(run.prefix.clone());
-    let everywhere = service.list_in_project(&Kind::HealthCheck, run.region.project(), &ours).await.expect("listing");
+    let everywhere =
+        service.list_in_project(&Kind::HealthCheck, run.region.project(), &ours).await.expect("listing");
     assert!(everywhere.iter().any(|check| *check.link() == health_check), "{health_check} must be listed");
     let reachable = service.list_reachable(&Kind::InstanceGroup, &run.region, &ours).await.expect("listing");
     assert!(reachable.resources.iter().any(|each| *each.link() == group), "{group} must be listed");
@@ -46,14 +47,18 @@ impl<S: ComputeService + ?Sized> Checks<'_, S> {
         wanted.timeout_sec = None;
         self.update(&found.link, Update::replace_health_check(&found, &wanted)).await;
         let check: HealthCheck = self.read(&found.link).await;
-        assert_eq!((check.effective_port(), check.check_interval_sec, check.https_health_check), (Some(80), Some(5), None));
+        assert_eq!(
+            (check.effective_port(), check.check_interval_sec, check.https_health_check),
+            (Some(80), Some(5), None)
+        );
         check.link
     }
 
     async fn replace_backend_service(&self, health_check: &Link, group: &Link) {
         let mut service = sample::backend_service("any", "any");
         service.link = self.run.link(Kind::BackendService, "service");
-        (service.health_checks, service.backends) = (vec![health_check.clone()], vec![Backend::new(group.clone())]);
+        (service.health_checks, service.backends) =
+            (vec![health_check.clone()], vec![Backend::new(group.clone())]);
         service.connection_draining.draining_timeout_sec = 30;
         let found = self.create(service).await;
 
@@ -62,7 +67,11 @@ impl<S: ComputeService + ?Sized> Checks<'_, S> {
         (wanted.log_config.enable, wanted.log_config.sample_rate) = (true, Some(sample::parsed("0.1")));
         let update = Update::replace_backend_service(&found, &wanted);
         self.update(&found.link, update.clone()).await;
-        refused(self.service.update(&found.link, &update).await, ErrorKind::ConditionNotMet, "a stale fingerprint");
+        refused(
+            self.service.update(&found.link, &update).await,
+            ErrorKind::ConditionNotMet,
+            "a stale fingerprint",
+        );
         let service: BackendService = self.read(&found.link).await;
         wanted.fingerprint.clone_from(&service.fingerprint);
         assert_eq!(service, wanted);

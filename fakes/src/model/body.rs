@@ -16,7 +16,8 @@ pub(crate) struct Body {
 }
 
 impl Body {
-    pub(crate) fn new(fields: Document) -> Self {
+    pub(crate) fn new(mut fields: Document) -> Self {
+        fields.values_mut().for_each(drop_nulls);
         Self::at("resource".into(), fields)
     }
 
@@ -170,6 +171,18 @@ impl Body {
 impl From<Body> for Value {
     fn from(body: Body) -> Self {
         Self::Object(body.fields)
+    }
+}
+
+/// For the objects that no check looks into.
+fn drop_nulls(value: &mut Value) {
+    match value {
+        Value::Object(fields) => fields.retain(|_, value| {
+            drop_nulls(value);
+            !value.is_null()
+        }),
+        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
+        _ => {}
     }
 }
 

@@ -1,7 +1,8 @@
 //! The refusals of balancer resources, beyond the conformance suite.
 
 use lbaddr::compute::{
-    Backend, BackendService, ComputeService, Endpoint, ErrorKind::*, HealthState, Kind, Link, SubsettingPolicy, Update,
+    Backend, BackendService, ComputeService, Endpoint, ErrorKind::*, HealthState, Kind, Link,
+    SubsettingPolicy, Update,
 };
 use lbaddr_fakes::{FakeCloud, Quirk, sample};
 use serde_json::{Value, json};

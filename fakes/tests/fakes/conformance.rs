@@ -27,7 +27,15 @@ fn odd_cloud() -> FakeCloud {
     {
         cloud.set_quirk(quirk, true);
     }
-    for quirk in [ShowDefaultLocalityPolicy, RefuseDeleteInUse, SparsePages, EmptyItems, DoneAtOnce, BetaLinks, ForgetRequestIds] {
+    for quirk in [
+        ShowDefaultLocalityPolicy,
+        RefuseDeleteInUse,
+        SparsePages,
+        EmptyItems,
+        DoneAtOnce,
+        BetaLinks,
+        ForgetRequestIds,
+    ] {
         cloud.set_quirk(quirk, true);
     }
     cloud

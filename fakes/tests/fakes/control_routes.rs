@@ -2,7 +2,10 @@
 
 use serde_json::{Value, json};
 
-use crate::{support::{REGION, Rest}, trace::{VIP, balancer}};
+use crate::{
+    support::{REGION, Rest},
+    trace::{VIP, balancer},
+};
 
 impl Rest {
     fn control_url(&self, route: &str) -> String {
@@ -27,7 +30,10 @@ async fn a_fault_meets_the_calls_that_it_names_once_or_until_it_is_cleared() {
     let rest = Rest::start().await;
     let once = json!({ "fault": "FailOperation", "verb": "Insert", "kind": "addresses", "name": "b" });
     rest.control("faults", once).await.unwrap();
-    assert_eq!([rest.reserve("a").await, rest.reserve("b").await, rest.reserve("b").await], ["done", "op 503 INTERNAL_ERROR", "done"]);
+    assert_eq!(
+        [rest.reserve("a").await, rest.reserve("b").await, rest.reserve("b").await],
+        ["done", "op 503 INTERNAL_ERROR", "done"]
+    );
 
     rest.control("faults", json!({ "fault": "Throttle", "always": true })).await.unwrap();
     assert_eq!([rest.reserve("c").await, rest.reserve("c").await], ["sync 403 rateLimitExceeded"; 2]);
@@ -38,7 +44,9 @@ async fn a_fault_meets_the_calls_that_it_names_once_or_until_it_is_cleared() {
 #[tokio::test]
 async fn quotas_and_quirks_can_be_set() {
     let rest = Rest::start().await;
-    rest.control("quotas", json!({ "metric": "STATIC_ADDRESSES", "limit": 0, "region": "demo/us-central1" })).await.unwrap();
+    rest.control("quotas", json!({ "metric": "STATIC_ADDRESSES", "limit": 0, "region": "demo/us-central1" }))
+        .await
+        .unwrap();
     assert_eq!(rest.reserve("a").await, "sync 403 quotaExceeded");
     rest.control("quirks", json!({ "quirk": "QuotaInOperation", "on": true })).await.unwrap();
     assert_eq!(rest.reserve("a").await, "op 403 QUOTA_EXCEEDED");
@@ -48,9 +56,13 @@ async fn quotas_and_quirks_can_be_set() {
 async fn a_trace_follows_the_health_that_was_set() {
     let rest = Rest::serving(balancer()).await;
     rest.control("health", json!({ "vm": "us-central1-b/vm-2", "healthy": false })).await.unwrap();
-    let trace = rest.control("trace", json!({ "from": "us-central1-a/vm-1", "ip": VIP, "port": 80 })).await.unwrap();
+    let trace =
+        rest.control("trace", json!({ "from": "us-central1-a/vm-1", "ip": VIP, "port": 80 })).await.unwrap();
     assert_eq!((&trace["summary"], &trace["served"]), (&json!("reaches vm-1, vm-3"), &json!(true)));
-    assert_eq!(trace["members"][1]["client"], json!({ "allowed": true, "rule": "projects/demo/global/firewalls/web" }));
+    assert_eq!(
+        trace["members"][1]["client"],
+        json!({ "allowed": true, "rule": "projects/demo/global/firewalls/web" })
+    );
     for (request, stop) in [
         (json!({ "from": "10.0.0.9", "ip": VIP, "port": 80, "protocol": "UDP" }), "Rule"),
         (json!({ "from": "10.0.0.9", "ip": VIP, "port": 80, "region": "europe-west1" }), "Region"),

@@ -1,13 +1,16 @@
 //! Instance groups, and the VMs in them.
 
 use lbaddr::compute::{
-    Backend, BackendService, ComputeService, ErrorKind::*, GroupMember, Instance, InstanceGroup, InstanceStatus, Kind,
-    Link, Result,
+    Backend, BackendService, ComputeService, ErrorKind::*, GroupMember, Instance, InstanceGroup,
+    InstanceStatus, Kind, Link, Result,
 };
 use lbaddr_fakes::{Connection, FakeCloud, sample};
 use serde_json::json;
 
-use crate::{support::{Rest, fails, ip}, trace::{VMS, balancer, vm}};
+use crate::{
+    support::{Rest, fails, ip},
+    trace::{VMS, balancer, vm},
+};
 
 const ZONE: &str = "demo/zones/us-central1-a";
 
@@ -25,7 +28,9 @@ async fn vms_are_added_listed_and_removed() {
     rest.cloud.set_running(&stopped, false).unwrap();
     assert_eq!(rest.outcome(&format!("POST {ZONE}/instanceGroups"), json!({ "name": "vms" })).await, "done");
     let call = |method: &str| format!("POST {ZONE}/instanceGroups/vms/{method}");
-    let change = async |method, name| rest.outcome(&call(method), json!({ "instances": [{ "instance": vm(name) }] })).await;
+    let change = async |method, name| {
+        rest.outcome(&call(method), json!({ "instances": [{ "instance": vm(name) }] })).await
+    };
     for (method, name, outcome) in [
         ("removeInstances", "vm-1", "sync 400 memberNotFound"),
         ("addInstances", "vm-1", "done"),
@@ -38,7 +43,10 @@ async fn vms_are_added_listed_and_removed() {
     }
     let group: InstanceGroup = rest.cloud.find(&sample::link(Kind::InstanceGroup, "vms")).unwrap();
     assert_eq!((group.size, group.subnetwork), (2, Some(sample::subnet_link("default"))));
-    let members = [GroupMember::new(stopped, InstanceStatus::Terminated), GroupMember::new(vm("vm-1"), InstanceStatus::Running)];
+    let members = [
+        GroupMember::new(stopped, InstanceStatus::Terminated),
+        GroupMember::new(vm("vm-1"), InstanceStatus::Running),
+    ];
     assert_eq!(rest.emulator.client().unwrap().list_instances(&group.link).await.unwrap(), members);
     let (_, running) = rest.send(&call("listInstances"), json!({ "instanceState": "RUNNING" })).await;
     assert_eq!(running["items"], json!([{ "instance": vm("vm-1"), "status": "RUNNING" }]));
@@ -72,11 +80,13 @@ async fn a_vm_needs_no_subnet_in_the_default_network_and_its_tags_need_their_fin
 #[test]
 fn a_vm_is_in_one_load_balanced_group_at_most() {
     let cloud = balancer();
-    let [first, second] = ["first", "second"].map(|name| cloud.add(sample::instance_group(name)).unwrap().link);
+    let [first, second] =
+        ["first", "second"].map(|name| cloud.add(sample::instance_group(name)).unwrap().link);
     let join = |group| cloud.add_to_instance_group(group, &vm("vm-1"));
     join(&first).and(join(&second)).unwrap();
     cloud.add(service("one", &first)).and(cloud.add(service("two", &first))).unwrap();
-    let is_refused = |result: Result<()>| result.unwrap_err().to_string().contains("at most one load-balanced");
+    let is_refused =
+        |result: Result<()>| result.unwrap_err().to_string().contains("at most one load-balanced");
     assert!(is_refused(cloud.add(service("three", &second)).map(drop)));
     cloud.remove_from_instance_group(&second, &vm("vm-1")).unwrap();
     cloud.add(service("three", &second)).unwrap();
@@ -117,7 +127,11 @@ fn a_group_may_reach_the_network_through_a_later_interface() {
     [&appliance, &plain].iter().for_each(|vm| cloud.add_to_instance_group(&group, vm).unwrap());
 
     cloud.add(service("unnamed", &group)).unwrap();
-    fails(cloud.add(sample::forwarding_rule("unnamed", "unnamed", None)), Invalid, "network of its backend service");
+    fails(
+        cloud.add(sample::forwarding_rule("unnamed", "unnamed", None)),
+        Invalid,
+        "network of its backend service",
+    );
     let mut named = service("named", &group);
     named.network = Some(sample::link(Kind::Network, "default"));
     fails(cloud.add(named.clone()), Invalid, "network of the backend service");

@@ -6,7 +6,10 @@ use lbaddr::compute::{Address, AddressService, ComputeService, ErrorKind::*, Fil
 use lbaddr_fakes::{FakeCloud, Metric, Quirk, sample};
 use tokio::time::sleep;
 
-use crate::{support::{Rest, fails, ip, zone}, trace::balancer};
+use crate::{
+    support::{Rest, fails, ip, zone},
+    trace::balancer,
+};
 
 #[tokio::test(start_paused = true)]
 async fn a_lagging_listing_is_three_seconds_behind_and_a_get_is_not() {
@@ -40,12 +43,20 @@ async fn a_missed_zone_is_named_and_a_missed_region_fails() {
         cloud.set_unreachable(zone("us-central1-b"), true);
         let listing = service.list_reachable(&Kind::Instance, &region, &all).await.unwrap();
         assert_eq!((listing.resources.len(), listing.unreachable), (2, [zone("us-central1-b")].into()));
-        fails(service.list_in_project(&Kind::Instance, region.project(), &all).await, Incomplete, "us-central1-b");
+        fails(
+            service.list_in_project(&Kind::Instance, region.project(), &all).await,
+            Incomplete,
+            "us-central1-b",
+        );
         cloud.set_unreachable(zone("us-central1-b"), false);
 
         let whole = Scope::Region(region.name().clone());
         cloud.set_unreachable(whole.clone(), true);
-        fails(service.list_reachable(&Kind::InstanceGroup, &region, &all).await, Incomplete, "regions/us-central1");
+        fails(
+            service.list_reachable(&Kind::InstanceGroup, &region, &all).await,
+            Incomplete,
+            "regions/us-central1",
+        );
         cloud.set_unreachable(whole, false);
         assert_eq!(service.list_in_project(&Kind::Instance, region.project(), &all).await.unwrap().len(), 3);
     }
@@ -55,12 +66,20 @@ async fn a_missed_zone_is_named_and_a_missed_region_fails() {
 async fn a_project_shows_its_quotas_but_not_that_of_internal_rules() {
     let Rest { cloud, emulator, .. } = Rest::serving(balancer()).await;
     let region = cloud.region();
-    for (metric, limit) in [(Metric::HealthChecks, 50), (Metric::EndpointGroups, 100), (Metric::InternalForwardingRules, 1)] {
+    for (metric, limit) in
+        [(Metric::HealthChecks, 50), (Metric::EndpointGroups, 100), (Metric::InternalForwardingRules, 1)]
+    {
         cloud.set_quota(&region, metric, limit);
     }
     let quotas = emulator.client().unwrap().project_quotas(region.project()).await.unwrap();
-    let shown: Vec<String> = quotas.iter().map(|quota| format!("{} {}/{}", quota.metric, quota.usage, quota.limit)).collect();
-    for expected in ["HEALTH_CHECKS 1/50", "FIREWALLS 2/100000", "NETWORK_ENDPOINT_GROUPS 3/100", "FORWARDING_RULES 0/100000"] {
+    let shown: Vec<String> =
+        quotas.iter().map(|quota| format!("{} {}/{}", quota.metric, quota.usage, quota.limit)).collect();
+    for expected in [
+        "HEALTH_CHECKS 1/50",
+        "FIREWALLS 2/100000",
+        "NETWORK_ENDPOINT_GROUPS 3/100",
+        "FORWARDING_RULES 0/100000",
+    ] {
         assert!(shown.contains(&expected.to_owned()), "{shown:?}");
     }
     assert!(!shown.concat().contains("PER_NETWORK"));

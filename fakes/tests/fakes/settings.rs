@@ -28,35 +28,59 @@ async fn a_backend_service_is_refused_for_its_policies_and_gets_their_defaults()
         ("drainingTimeoutSec", json!({ "connectionDraining": { "drainingTimeoutSec": 3601 } })),
         ("sampleRate", json!({ "logConfig": { "sampleRate": 0.5 } })),
         ("sampleRate", json!({ "logConfig": { "enable": true, "sampleRate": 1.5 } })),
-        ("optionalFields", json!({ "logConfig": { "enable": true, "optionalFields": ["serverGkeDetails"] } })),
+        (
+            "optionalFields",
+            json!({ "logConfig": { "enable": true, "optionalFields": ["serverGkeDetails"] } }),
+        ),
         ("sessionAffinity", json!({ "sessionAffinity": "HTTP_COOKIE" })),
         ("idleTimeoutSec", json!({ "sessionAffinity": "NONE" })),
         ("idleTimeoutSec", tracking(json!({ "idleTimeoutSec": 601 }))),
         ("idleTimeoutSec", tracking(json!({ "idleTimeoutSec": 59 }))),
-        ("UnhealthyBackends", tracking(json!({ "trackingMode": "PER_SESSION", "connectionPersistenceOnUnhealthyBackends": "ALWAYS_PERSIST" }))),
+        (
+            "UnhealthyBackends",
+            tracking(
+                json!({ "trackingMode": "PER_SESSION", "connectionPersistenceOnUnhealthyBackends": "ALWAYS_PERSIST" }),
+            ),
+        ),
         ("backends", json!({ "backends": [backend(1, true)] })),
         ("failoverPolicy", json!({ "backends": [backend(0, false)] })),
         ("failoverRatio", json!({ "failoverPolicy": { "failoverRatio": 2 } })),
         ("sessionAffinity", json!({ "subsetting": subset })),
-        ("spillover", json!({ "subsetting": subset, "sessionAffinity": null, "connectionTrackingPolicy": null })),
-        ("spilloverRatio", json!({ "networkPassThroughLbTrafficPolicy": zonal(json!({ "spilloverRatio": -1 })) })),
+        (
+            "spillover",
+            json!({ "subsetting": subset, "sessionAffinity": null, "connectionTrackingPolicy": null }),
+        ),
+        (
+            "spilloverRatio",
+            json!({ "networkPassThroughLbTrafficPolicy": zonal(json!({ "spilloverRatio": -1 })) }),
+        ),
         ("localityLbPolicy", json!({ "localityLbPolicy": "ROUND_ROBIN" })),
     ];
     rest.cloud.set_quirk(Quirk::ShowDefaultLocalityPolicy, true);
     refuses(&rest, &format!("POST {REGION}/backendServices"), valid, &changes).await;
     let service = rest.get(&format!("{REGION}/backendServices/db")).await;
-    assert_eq!(service["logConfig"], json!({ "enable": true, "sampleRate": 1.0, "optionalMode": "EXCLUDE_ALL_OPTIONAL" }));
-    assert_eq!(service["backends"][0], json!({ "group": group_of(&vm(VMS[0])), "failover": false, "balancingMode": "CONNECTION" }));
+    assert_eq!(
+        service["logConfig"],
+        json!({ "enable": true, "sampleRate": 1.0, "optionalMode": "EXCLUDE_ALL_OPTIONAL" })
+    );
+    assert_eq!(
+        service["backends"][0],
+        json!({ "group": group_of(&vm(VMS[0])), "failover": false, "balancingMode": "CONNECTION" })
+    );
     assert_eq!(service["localityLbPolicy"], "GCP_RENDEZVOUS");
 }
 
 #[tokio::test]
 async fn each_type_of_probe_has_its_own_fields_and_a_patch_keeps_the_old_one() {
     let rest = Rest::start().await;
-    let of_type = |name: &str, block: &str, probe: Value| json!({ "type": name, "sslHealthCheck": null, block: probe });
+    let of_type =
+        |name: &str, block: &str, probe: Value| json!({ "type": name, "sslHealthCheck": null, block: probe });
     let changes = [
         ("port", of_type("GRPC", "grpcHealthCheck", json!({}))),
-        ("proxyHeader", of_type("GRPC_WITH_TLS", "grpcTlsHealthCheck", json!({ "port": 1, "proxyHeader": "NONE" }))),
+        (
+            "proxyHeader",
+            of_type("GRPC_WITH_TLS", "grpcTlsHealthCheck", json!({ "port": 1, "proxyHeader": "NONE" })),
+        ),
         ("request", of_type("HTTP2", "http2HealthCheck", json!({ "request": "PING" }))),
         ("host", json!({ "sslHealthCheck": { "host": "db" } })),
         ("response", json!({ "sslHealthCheck": { "response": "ç" } })),
@@ -66,7 +90,10 @@ async fn each_type_of_probe_has_its_own_fields_and_a_patch_keeps_the_old_one() {
     refuses(&rest, &format!("POST {REGION}/healthChecks"), valid, &changes).await;
 
     let patch = format!("PATCH {REGION}/healthChecks/db");
-    assert_eq!(rest.outcome(&patch, json!({ "type": "HTTPS", "httpsHealthCheck": {} })).await, "sync 400 invalid");
+    assert_eq!(
+        rest.outcome(&patch, json!({ "type": "HTTPS", "httpsHealthCheck": {} })).await,
+        "sync 400 invalid"
+    );
     assert_eq!(rest.outcome(&patch, of_type("HTTPS", "httpsHealthCheck", json!({}))).await, "done");
     assert_eq!(rest.get(&format!("{REGION}/healthChecks/db")).await["httpsHealthCheck"]["port"], 443);
 }
@@ -82,7 +109,8 @@ async fn a_firewall_rule_has_tags_or_service_accounts_within_their_limits() {
         ("sourceServiceAccounts", json!({ "sourceServiceAccounts": accounts(1), "direction": "EGRESS" })),
         ("sourceTags", json!({ "sourceTags": vec!["app"; 31] })),
     ];
-    let valid = json!({ "name": "db", "denied": [{ "IPProtocol": "all" }], "targetServiceAccounts": accounts(10) });
+    let valid =
+        json!({ "name": "db", "denied": [{ "IPProtocol": "all" }], "targetServiceAccounts": accounts(10) });
     refuses(&rest, "POST demo/global/firewalls", valid, &changes).await;
 }
 
@@ -95,7 +123,11 @@ fn a_service_label_gives_a_dns_name_and_cannot_change() {
     rule.service_label = Some("pg".into());
     let rule = cloud.add(rule).unwrap();
     assert_eq!(rule.service_name.unwrap(), "pg.db.il4.us-central1.lb.demo.internal");
-    fails(cloud.write_json("PATCH", &rule.link.to_string(), &json!({ "serviceLabel": "new" })), Invalid, "cannot be changed");
+    fails(
+        cloud.write_json("PATCH", &rule.link.to_string(), &json!({ "serviceLabel": "new" })),
+        Invalid,
+        "cannot be changed",
+    );
     cloud.edit(&rule.link, &Update::global_access(true)).unwrap();
 }
 
@@ -107,14 +139,23 @@ fn only_a_private_subnet_has_addresses_rules_and_vms() {
     fails(cloud.add(subnet.clone()), Invalid, "purpose");
     subnet.purpose = Some(SubnetPurpose::RegionalManagedProxy);
     let subnet = Some(cloud.add(subnet).unwrap().link);
-    let (mut address, mut rule, mut vm) = (sample::internal_address("db", None), sample::forwarding_rule("db", "web", None), sample::vm("db", None));
-    (address.subnetwork, rule.subnetwork, vm.network_interfaces[0].subnetwork) = (subnet.clone(), subnet.clone(), subnet);
+    let (mut address, mut rule, mut vm) = (
+        sample::internal_address("db", None),
+        sample::forwarding_rule("db", "web", None),
+        sample::vm("db", None),
+    );
+    (address.subnetwork, rule.subnetwork, vm.network_interfaces[0].subnetwork) =
+        (subnet.clone(), subnet.clone(), subnet);
     for resource in [lbaddr::compute::Resource::from(address), rule.into(), vm.into()] {
         fails(cloud.add(resource), Invalid, "purpose=PRIVATE");
     }
 }
 
-fn add_all_ports(cloud: &FakeCloud, name: &str, protocol: IpProtocol) -> lbaddr::compute::Result<lbaddr::compute::Link> {
+fn add_all_ports(
+    cloud: &FakeCloud,
+    name: &str,
+    protocol: IpProtocol,
+) -> lbaddr::compute::Result<lbaddr::compute::Link> {
     let mut rule = sample::forwarding_rule(name, "web", Some(VIP));
     (rule.protocol, rule.ports, rule.all_ports) = (Some(protocol), Vec::new(), true);
     cloud.add(rule).map(|rule| rule.link)
@@ -135,7 +176,11 @@ fn on_a_shared_ip_all_ports_exclude_their_protocol_and_one_l3_default_rule_may_j
 #[test]
 fn a_route_keeps_the_rule_that_it_names_by_url_but_not_by_ip() {
     let (cloud, rule) = (balancer(), sample::link(Kind::ForwardingRule, "web"));
-    fails(cloud.add(sample::route("none", NextHop::Rule(sample::link(Kind::ForwardingRule, "none")))), NotFound, "none");
+    fails(
+        cloud.add(sample::route("none", NextHop::Rule(sample::link(Kind::ForwardingRule, "none")))),
+        NotFound,
+        "none",
+    );
     let by_ip = cloud.add(sample::route("by-ip", NextHop::Ip(ip(VIP)))).unwrap();
     assert_eq!((by_ip.next_hop_ilb, by_ip.priority), (Some(NextHop::Ip(ip(VIP))), Some(1000)));
     let by_url = cloud.add(sample::route("by-url", NextHop::Rule(rule.clone()))).unwrap().link;

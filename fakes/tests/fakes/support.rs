@@ -95,4 +95,3 @@ pub(crate) async fn refuses(rest: &Rest, request: &str, valid: Value, changes: &
     }
     assert_eq!(rest.outcome(request, valid).await, "done");
 }
-

@@ -2,11 +2,16 @@
 
 use std::time::Duration;
 
-use lbaddr::compute::{BackendService, Client, ComputeService, Firewall, HealthCheck, HealthCheckType, Kind, Link, Probe, Update};
+use lbaddr::compute::{
+    BackendService, Client, ComputeService, Firewall, HealthCheck, HealthCheckType, Kind, Link, Probe, Update,
+};
 use lbaddr_fakes::{FakeCloud, Fault, sample};
 use serde_json::{Value, json};
 
-use crate::{support::Rest, trace::{VMS, balancer, group_of, vm}};
+use crate::{
+    support::Rest,
+    trace::{VMS, balancer, group_of, vm},
+};
 
 /// A balancer with values that someone set by hand, some of which the library has no type for.
 fn edited_by_hand() -> FakeCloud {
@@ -14,17 +19,26 @@ fn edited_by_hand() -> FakeCloud {
     let service: BackendService = cloud.find(&sample::link(Kind::BackendService, "web")).unwrap();
     let backends = [(0, false), (1, true)].map(|(index, failover)| json!({ "group": group_of(&vm(VMS[index])), "failover": failover, "novel": "backend" }));
     for (kind, patch) in [
-        (Kind::BackendService, json!({
-            "fingerprint": service.fingerprint, "backends": backends, "novel": { "deep": [1] }, "timeoutSec": 99,
-            "logConfig": { "enable": true, "sampleRate": 0.25, "novel": "block" },
-            "failoverPolicy": { "failoverRatio": 0.1, "dropTrafficIfUnhealthy": true },
-        })),
-        (Kind::HealthCheck, json!({
-            "type": "HTTPS", "tcpHealthCheck": null, "httpsHealthCheck": { "host": "db" }, "novel": 1, "checkIntervalSec": 9,
-        })),
-        (Kind::Firewall, json!({
-            "description": "old", "priority": 7, "targetServiceAccounts": ["a@demo.example"], "logConfig": { "enable": true },
-        })),
+        (
+            Kind::BackendService,
+            json!({
+                "fingerprint": service.fingerprint, "backends": backends, "novel": { "deep": [1] }, "timeoutSec": 99,
+                "logConfig": { "enable": true, "sampleRate": 0.25, "novel": "block" },
+                "failoverPolicy": { "failoverRatio": 0.1, "dropTrafficIfUnhealthy": true },
+            }),
+        ),
+        (
+            Kind::HealthCheck,
+            json!({
+                "type": "HTTPS", "tcpHealthCheck": null, "httpsHealthCheck": { "host": "db" }, "novel": 1, "checkIntervalSec": 9,
+            }),
+        ),
+        (
+            Kind::Firewall,
+            json!({
+                "description": "old", "priority": 7, "targetServiceAccounts": ["a@demo.example"], "logConfig": { "enable": true },
+            }),
+        ),
     ] {
         cloud.write_json("PATCH", &sample::link(kind, "web").to_string(), &patch).unwrap();
     }
@@ -35,7 +49,8 @@ fn edited_by_hand() -> FakeCloud {
 fn replacements(cloud: &FakeCloud) -> [(Link, Update); 3] {
     let service: BackendService = cloud.find(&sample::link(Kind::BackendService, "web")).unwrap();
     let mut new_service = service.clone();
-    (new_service.log_config.sample_rate, new_service.failover_policy.drop_traffic_if_unhealthy) = (None, false);
+    (new_service.log_config.sample_rate, new_service.failover_policy.drop_traffic_if_unhealthy) =
+        (None, false);
     let check: HealthCheck = cloud.find(&sample::link(Kind::HealthCheck, "web")).unwrap();
     let mut probe = Probe::default();
     probe.port = Some(80);
@@ -43,7 +58,8 @@ fn replacements(cloud: &FakeCloud) -> [(Link, Update); 3] {
     new_check.set_probe(HealthCheckType::Http, probe);
     let firewall: Firewall = cloud.find(&sample::link(Kind::Firewall, "web")).unwrap();
     let mut new_firewall = firewall.clone();
-    (new_firewall.description, new_firewall.priority, new_firewall.target_service_accounts) = Default::default();
+    (new_firewall.description, new_firewall.priority, new_firewall.target_service_accounts) =
+        Default::default();
     [
         (service.link.clone(), Update::replace_backend_service(&service, &new_service)),
         (check.link.clone(), Update::replace_health_check(&check, &new_check)),
@@ -93,11 +109,16 @@ async fn a_replacement_means_the_same_as_put_and_as_patch_and_keeps_what_it_does
 #[tokio::test]
 async fn a_replacement_is_settled_by_reading() {
     let Rest { cloud, emulator, .. } = Rest::serving(edited_by_hand()).await;
-    let client = Client::builder().endpoint(emulator.endpoint()).retry_deadline(Duration::ZERO).build().unwrap();
+    let client =
+        Client::builder().endpoint(emulator.endpoint()).retry_deadline(Duration::ZERO).build().unwrap();
     for (link, update) in replacements(&cloud) {
         for (fault, expected) in [(Fault::Refuse, Err(true)), (Fault::LoseReply, Ok(()))] {
             cloud.fail_call(0, fault);
-            assert_eq!(client.update(&link, &update).await.map_err(|error| error.is_outcome_unknown()), expected, "{link}");
+            assert_eq!(
+                client.update(&link, &update).await.map_err(|error| error.is_outcome_unknown()),
+                expected,
+                "{link}"
+            );
         }
     }
 }
