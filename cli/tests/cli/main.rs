@@ -25,6 +25,6 @@ mod service_parity;
 mod settings;
 mod support;
 mod sweep;
-mod upgrade;
 mod tutorial;
+mod upgrade;
 mod usage;
