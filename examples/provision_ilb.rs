@@ -1,15 +1,22 @@
-//! Creates a load balancer, edits a port while the cloud fails once, and deletes it. The IP never changes.
+//! Creates a load balancer, adds a port while the cloud fails once, and deletes it. The old ports never stop.
 //!
 //! With no arguments this runs on the embedded fake cloud. `PROJECT REGION FILE` runs it on Google Cloud, with
 //! Application Default Credentials: it applies the file, and deletes its load balancers once you confirm.
 
-use std::{error::Error, io, process::ExitCode, sync::Arc, time::Duration};
+use std::{
+    error::Error,
+    io,
+    net::IpAddr,
+    process::ExitCode,
+    sync::{Arc, mpsc},
+    time::Duration,
+};
 
 use lbaddr::{
     compute::{Client, ComputeService, Kind, Region},
     ilb::{Event, Provisioner, Retention, Spec},
 };
-use lbaddr_fakes::{FakeCloud, Fault, Verb};
+use lbaddr_fakes::{Connection, FakeCloud, Fault, Verb};
 
 type Result<T = ()> = std::result::Result<T, Box<dyn Error>>;
 
@@ -44,19 +51,29 @@ async fn on_the_fake_cloud() -> Result {
     let ip = provisioner.ensure(&spec).await?.ips[0];
     println!("Serving on {ip}\n");
 
-    println!("Changing port 443 to 8443, while the cloud fails once");
-    let edited = Spec::parse(ORDERS.replace("443", "8443").as_bytes())?.remove(0);
+    // After each change that the cloud makes, it traces a connection to the old port.
+    let client: IpAddr = "10.128.0.200".parse()?;
+    let trace = move |cloud: &FakeCloud, port| cloud.trace(&Connection::tcp(client, ip, port));
+    let (sender, traces) = mpsc::channel();
+    cloud.after_change(move |cloud, change| drop(sender.send((change.link().describe(), trace(cloud, 80)))));
+
+    println!("Adding port 8443, while the cloud fails once");
+    let edited = Spec::parse(ORDERS.replace("443", "443, 8443").as_bytes())?.remove(0);
     cloud.fail_once(|call| call.is(Verb::Insert, Kind::ForwardingRule), Fault::Refuse);
     let error = provisioner.ensure(&edited).await.err().ok_or("the edit should have failed")?;
-    println!("Failed: {error}");
-    let holder = cloud.holders(ip).pop().ok_or("the IP was lost")?;
-    println!("The forwarding rule is gone, but {} still holds {ip}\n", holder.describe());
-
-    println!("Applying again");
+    println!("Failed: {error}\n\nApplying again");
     if provisioner.ensure(&edited).await?.ips != [ip] {
         return Err("the IP changed".into());
     }
-    println!("Serving on {ip}: the IP stayed\n");
+    cloud.clear_hooks();
+
+    println!("\nThe fake cloud's trace of port 80, after each change");
+    for (changed, trace) in traces.try_iter() {
+        println!("  {changed}: {trace}");
+        trace.is_served().then_some(()).ok_or("port 80 was cut")?;
+    }
+    trace(&cloud, 8443).is_served().then_some(()).ok_or("port 8443 is not served")?;
+    println!("Port 80 was served throughout, and port 8443 is served on {ip} too: the IP stayed\n");
 
     println!("Deleting");
     provisioner.delete(spec.id(), Retention::ByLabel).await?;

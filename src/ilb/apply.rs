@@ -1,23 +1,24 @@
 //! Carries out a plan, starting each step as soon as those that it waits for have succeeded.
+//!
+//! A gap is the time from deleting a forwarding rule to having its successor. Few are open at once, their requests go
+//! first, and a stop waits for them.
 
-use std::{collections::BTreeMap, net::IpAddr};
+use std::{collections::BTreeSet, net::IpAddr};
 
-use futures::{StreamExt, stream::FuturesUnordered};
+use futures::{FutureExt, StreamExt, future::OptionFuture, stream::FuturesUnordered};
+use tokio::sync::{OwnedSemaphorePermit, SemaphorePermit};
 use tracing::info;
 
 use super::{
-    Action, Error, Plan, Step,
-    gcloud::firewall_command,
-    inventory::Members,
-    write::{Write, with_googles_labels},
+    Error, Plan, Provisioner, Step,
+    send::{Ips, send},
+    step::GapRole,
+    write::Write,
 };
-use crate::{
-    address,
-    compute::{
-        self, ComputeService, Endpoint, ErrorKind, Firewall, IpFamily, Labels, Link, Resource, ResourceName,
-        Update, if_found,
-    },
-};
+use crate::compute::{IpFamily, Link, Priority, ResourceName};
+
+/// A gap takes four requests, so this many fit in the default rate limit's burst.
+pub(super) const MAX_OPEN_GAPS: usize = 8;
 
 /// Progress of an apply or a delete.
 #[derive(Clone, Copy, Debug)]
@@ -37,40 +38,122 @@ pub enum Event<'a> {
     },
 }
 
-type Ips = BTreeMap<IpFamily, IpAddr>;
+/// The work on one balancer, which may take several plans.
+pub(super) struct Applier<'a> {
+    provisioner: &'a Provisioner,
+    /// Its place among the balancers of a batch that are written at once.
+    turn: Option<OwnedSemaphorePermit>,
+    /// The rules that it has deleted to make them again.
+    missing: BTreeSet<Link>,
+    gaps: Option<SemaphorePermit<'a>>,
+}
 
-/// Returns the balancer's IPs. After a failure, whatever does not depend on it is still done.
-pub(super) async fn apply(
-    cloud: &dyn ComputeService,
-    plan: &Plan,
-    report: &(dyn Fn(Event<'_>) + Send + Sync),
-) -> Result<Vec<IpAddr>, Error> {
-    report(Event::Planned(plan));
-    let mut ips: Ips = plan.ips.iter().map(|ip| (IpFamily::of(*ip), *ip)).collect();
-    let mut waiting: Vec<usize> = (0..plan.steps.len()).collect();
-    let mut succeeded = vec![false; plan.steps.len()];
-    let mut running = FuturesUnordered::new();
-    let mut failure = None;
-    loop {
-        for index in
-            waiting.extract_if(.., |index| plan.steps[*index].after.iter().all(|first| succeeded[*first]))
-        {
-            let known = ips.clone();
-            running.push(async move { (index, run(cloud, &plan.steps[index], &known).await) });
-        }
-        let Some((index, result)) = running.next().await else { break };
-        let (step, error) = (&plan.steps[index], result.as_ref().err());
-        info!(balancer = %plan.name, error = error.map(tracing::field::display), "{step}");
-        report(Event::Finished { balancer: &plan.name, step, error });
-        match result {
-            Ok(reserved) => {
-                succeeded[index] = true;
-                ips.extend(reserved.map(|ip| (IpFamily::of(ip), ip)));
+impl<'a> Applier<'a> {
+    pub(super) fn new(provisioner: &'a Provisioner, turn: Option<OwnedSemaphorePermit>) -> Self {
+        Self { provisioner, turn, missing: BTreeSet::new(), gaps: None }
+    }
+
+    pub(super) fn is_down(&self) -> bool {
+        !self.missing.is_empty()
+    }
+
+    /// Returns the balancer's IPs. After a failure, whatever does not depend on it is still done.
+    pub(super) async fn apply(&mut self, plan: &Plan) -> Result<Vec<IpAddr>, Error> {
+        let Provisioner { cloud, report, shutdown, open_gaps, .. } = self.provisioner;
+        report(Event::Planned(plan));
+        let steps = &plan.steps;
+        let with_role = |role| (0..steps.len()).filter(move |index| steps[*index].gap == role);
+        let mut ips: Ips = plan.ips.iter().map(|ip| (IpFamily::of(*ip), *ip)).collect();
+        let mut waiting: Vec<usize> = (0..steps.len()).collect();
+        let mut succeeded = vec![false; steps.len()];
+        let (mut running, mut failure) = (FuturesUnordered::new(), None);
+        let gap_count = with_role(GapRole::Opens).count().min(MAX_OPEN_GAPS) as u32;
+        let mut room = std::pin::pin!(shutdown.unless_requested(open_gaps.acquire_many(gap_count)).fuse());
+        loop {
+            if with_role(GapRole::Closes).all(|index| succeeded[index]) {
+                self.close_gaps();
             }
-            Err(error) => failure = Some(combine(failure, error)),
+            let is_ready = |index: &usize| steps[*index].after.iter().all(|first| succeeded[*first]);
+            let needs_room = self.gaps.is_none()
+                && !shutdown.is_requested()
+                && waiting.iter().any(|index| steps[*index].gap == GapRole::Opens && is_ready(index));
+            let (has_room, was_down) = (self.gaps.is_some(), self.is_down());
+            let may_start = |index: &mut usize| {
+                let gap = steps[*index].gap;
+                is_ready(index)
+                    && (gap != GapRole::Opens || has_room)
+                    && (!shutdown.is_requested() || was_down && gap != GapRole::None)
+            };
+            for index in waiting.extract_if(.., may_start).collect::<Vec<_>>() {
+                let (step, known) = (&steps[index], ips.clone());
+                self.starts(step);
+                let restores = self.is_down() && step.gap != GapRole::None;
+                running.push(async move {
+                    let sent = send(&**cloud, step, &known);
+                    let result = match &step.write {
+                        _ if restores => Some(Priority::Outage.scope(sent).await),
+                        // It may have to be undone.
+                        Write::Reserve { .. } => Some(sent.await),
+                        _ => shutdown.unless_requested(sent).await,
+                    };
+                    (index, result)
+                });
+            }
+            let (index, result) = tokio::select! {
+                biased;
+                Some(ended) = running.next() => ended,
+                Some(permit) = OptionFuture::from(needs_room.then_some(&mut room)) => {
+                    self.gaps = permit.and_then(Result::ok);
+                    continue;
+                }
+                else => break,
+            };
+            let Some(result) = result else { continue };
+            let (step, error) = (&steps[index], result.as_ref().err());
+            info!(balancer = %plan.name, error = error.map(tracing::field::display), "{step}");
+            report(Event::Finished { balancer: &plan.name, step, error });
+            match result {
+                Ok(reserved) => {
+                    succeeded[index] = true;
+                    ips.extend(reserved.map(|ip| (IpFamily::of(ip), ip)));
+                }
+                Err(error) => {
+                    self.failed(step, &error);
+                    failure = Some(combine(failure, error));
+                }
+            }
+        }
+        // Waiting to try again holds up no other balancer's gap.
+        self.gaps = None;
+        let stopped = succeeded.contains(&false).then(|| Error::Stopped { name: plan.name.clone() });
+        failure
+            .or(stopped)
+            .or_else(|| plan.shortfall.clone())
+            .map_or_else(|| Ok(ips.into_values().collect()), Err)
+    }
+
+    fn starts(&mut self, step: &Step) {
+        if step.gap == GapRole::Opens {
+            self.missing.insert(step.resource.clone());
+            self.provisioner.shutdown.missing().insert(step.resource.clone());
+        }
+        // Draining takes long and sends next to nothing.
+        self.turn.take_if(|_| matches!(step.write, Write::Detach(_)));
+    }
+
+    fn failed(&mut self, step: &Step, error: &Error) {
+        if step.gap == GapRole::Opens && !error.cloud_error().is_some_and(|cause| cause.is_outcome_unknown())
+        {
+            self.missing.remove(&step.resource);
+            self.provisioner.shutdown.missing().remove(&step.resource);
         }
     }
-    failure.or_else(|| plan.shortfall.clone()).map_or_else(|| Ok(ips.into_values().collect()), Err)
+
+    fn close_gaps(&mut self) {
+        let closed = std::mem::take(&mut self.missing);
+        self.provisioner.shutdown.missing().retain(|rule| !closed.contains(rule));
+        self.gaps = None;
+    }
 }
 
 /// The first failure is reported, except that denied firewall writes are gathered and come last.
@@ -86,69 +169,4 @@ fn combine(earlier: Option<Error>, error: Error) -> Error {
         (None | Some(Error::FirewallDenied { .. }), error) => error,
         (Some(earlier), _) => earlier,
     }
-}
-
-/// Returns the IP, if the step reserved one.
-async fn run(cloud: &dyn ComputeService, step: &Step, ips: &Ips) -> Result<Option<IpAddr>, Error> {
-    let link = &step.resource;
-    let failed = |cause| Error::cloud(step.action.verb(), link, cause);
-    // Sent without its IP, a rule would take an ephemeral one, and a firewall would open every IP.
-    let no_ip = || failed(compute::Error::new(ErrorKind::Other, "its IP has not been reserved"));
-    let mut firewall = (*link.kind() == compute::Kind::Firewall).then(|| Firewall::new(link.clone()));
-    let written = match &step.write {
-        Write::Reserve { address, may_use } => {
-            return Ok(address::reserve(cloud, address, may_use).await?.ip);
-        }
-        Write::Release { seen, deleted_rules } => {
-            return Ok(address::delete_if_unused(cloud, seen, deleted_rules).await.map(|()| None)?);
-        }
-        Write::Insert(Resource::ForwardingRule(rule)) if rule.ip.is_none() => {
-            let mut rule = rule.clone();
-            rule.ip = Some(*ips.get(&rule.ip_version.unwrap_or(IpFamily::V4)).ok_or_else(no_ip)?);
-            cloud.insert(&Resource::ForwardingRule(rule)).await.map(drop)
-        }
-        Write::Insert(resource) => cloud.insert(resource).await.map(drop),
-        Write::Patch(update) => cloud.update(link, update).await,
-        Write::Firewall(pending) => {
-            match (firewall.insert(pending.resolve(ips).ok_or_else(no_ip)?), step.action) {
-                (firewall, Action::Create) => cloud.insert(&firewall.clone().into()).await.map(drop),
-                (firewall, _) => cloud.update(link, &Update::firewall_with_targets(firewall)).await,
-            }
-        }
-        Write::Label(labels) => set_labels(cloud, link, labels).await,
-        Write::Attach(vms) => cloud.update(link, &Update::attach(endpoints(vms))).await,
-        Write::Detach(vms) => cloud.update(link, &Update::detach(endpoints(vms))).await,
-        Write::DropGroups(groups) => drop_groups(cloud, link, groups).await,
-        Write::Delete => if_found(cloud.delete(link).await).map(drop),
-    };
-    written.map(|()| None).map_err(|cause| match firewall {
-        Some(firewall) if cause.kind() == ErrorKind::Denied => {
-            let commands = vec![firewall_command(step.action, &firewall)];
-            Error::FirewallDenied { project: link.project().clone(), commands, cause }
-        }
-        _ => failed(cause),
-    })
-}
-
-async fn set_labels(cloud: &dyn ComputeService, link: &Link, wanted: &Labels) -> compute::Result<()> {
-    let (found, fingerprint) = match cloud.get(link).await? {
-        Resource::Address(address) => (address.labels, address.label_fingerprint),
-        Resource::ForwardingRule(rule) => (rule.labels, rule.label_fingerprint),
-        _ => return Err(compute::Error::new(ErrorKind::Other, "it cannot have labels")),
-    };
-    let labels = with_googles_labels(&found, wanted);
-    if labels == found { Ok(()) } else { cloud.update(link, &Update::labels(labels, fingerprint)).await }
-}
-
-fn endpoints(vms: &Members) -> Vec<Endpoint> {
-    vms.iter().cloned().map(Endpoint::new).collect()
-}
-
-/// Draining takes a while, and an earlier step may have renewed the fingerprint, so the service is read again.
-async fn drop_groups(cloud: &dyn ComputeService, link: &Link, groups: &[Link]) -> compute::Result<()> {
-    let Resource::BackendService(mut service) = cloud.get(link).await? else {
-        return Err(compute::Error::new(ErrorKind::Other, "it has no backends"));
-    };
-    service.backends.retain(|backend| backend.group.as_ref().is_none_or(|group| !groups.contains(group)));
-    cloud.update(link, &Update::backend_service(&service)).await
 }

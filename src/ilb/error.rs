@@ -2,6 +2,7 @@
 
 use std::net::IpAddr;
 
+use super::Cut;
 use crate::{
     address::{self, Holder},
     compute::{self, Link, ProjectId, ResourceName, User},
@@ -82,6 +83,16 @@ pub enum Error {
         #[source]
         cause: compute::Error,
     },
+
+    /// The plan would cut traffic that the spec still wants, and the provisioner may not interrupt any.
+    #[error("it would interrupt traffic that is still wanted: {}", cuts.iter().map(ToString::to_string).collect::<Vec<_>>().join("; "))]
+    #[non_exhaustive]
+    WouldInterrupt { cuts: Vec<Cut> },
+
+    /// A [`Shutdown`](super::Shutdown) was requested before the work was done.
+    #[error("stopped before load balancer {name} was done; run it again to finish")]
+    #[non_exhaustive]
+    Stopped { name: ResourceName },
 }
 
 impl Error {

@@ -1,11 +1,11 @@
 //! What was read from the cloud, indexed so that finding one balancer's parts takes no search. No I/O.
 
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::{BTreeSet, HashMap, HashSet},
     net::IpAddr,
 };
 
-use super::{Error, parts::Names, record::Record, referrers::Referrers};
+use super::{Error, admission::Admission, parts::Names, record::Record, referrers::Referrers};
 use crate::{
     address::Marker,
     compute::{
@@ -30,6 +30,9 @@ pub(crate) struct Inventory {
     // What can fail for some balancers only is kept with its error, so that the others go on.
     pub unread: HashMap<Link, compute::Error>,
     pub unlisted_firewalls: HashMap<ProjectId, compute::Error>,
+    pub admission: Admission,
+    /// What a GET did not find.
+    pub absent: HashSet<Link>,
     pub members: HashMap<Link, Members>,
     /// The VMs of the instance groups that were looked into.
     pub(super) group_vms: HashMap<Link, Vec<Link>>,
@@ -47,6 +50,8 @@ impl Inventory {
             borrowers: HashMap::new(),
             unread: HashMap::new(),
             unlisted_firewalls: HashMap::new(),
+            admission: Admission::default(),
+            absent: HashSet::new(),
             members: HashMap::new(),
             group_vms: HashMap::new(),
             referrers: Referrers::default(),

@@ -3,6 +3,7 @@
 //! Describe one with a [`Spec`], in code or in a file, and give it to a [`Provisioner`]. That reads the
 //! cloud, works out a [`Plan`] with no further I/O, and carries it out.
 
+mod admission;
 mod apply;
 mod backends;
 mod check;
@@ -17,12 +18,15 @@ mod observe;
 mod observer;
 mod parts;
 mod plan;
+mod port_set;
 mod ports;
 mod provisioner;
 mod reconcile;
 mod record;
 mod referrers;
+mod send;
 mod settings;
+mod shutdown;
 mod spec;
 mod status;
 mod step;
@@ -34,12 +38,13 @@ pub use backends::{Backends, Group, Vm};
 pub use error::Error;
 pub use export::Terraform;
 pub use file::{Settings, SpecFile};
-pub use ports::{Port, Protocol};
+pub use ports::{Forwarding, Port, Protocol};
 pub use provisioner::{Applied, Deleted, Provisioner, ProvisionerBuilder, Retention};
 pub use settings::{AccountEmail, LogFields};
+pub use shutdown::Shutdown;
 pub use spec::{Id, RETAIN_LABEL, Spec, SpecBuilder};
 pub use status::{Balancer, Frontend, VmHealth};
-pub use step::{Action, FieldChange, Plan, Step, Warning};
+pub use step::{Action, Cut, FieldChange, Plan, Step, Warning};
 
 pub(crate) use gcloud::{firewall_command, shell_word};
 pub(crate) use inventory::Inventory;

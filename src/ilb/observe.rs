@@ -4,6 +4,7 @@ use std::{collections::BTreeSet, net::IpAddr};
 
 use super::{
     Action, Admits, Backends, Error, Inventory, Observer, Plan, View,
+    admission::Query,
     desired::{groups_to_look_into, instances_to_read},
     goal::{Goal, Request},
     parts::references,
@@ -96,17 +97,28 @@ pub(super) async fn confirm(
 
 /// Reads what only some plans need to know. Returns whether the plan must be made again.
 pub(super) async fn supplement(observer: &mut Observer<'_>, plan: &Plan) -> Result<bool, Error> {
-    // A group's name depends on its VMs, so only the plan tells which to ask for.
+    // The names of groups and of further rules depend on much else, so only the plan tells which to ask for.
     let creates = plan.steps.iter().filter(|step| step.action == Action::Create).map(|step| &step.resource);
-    let mut groups: Vec<Link> = creates.filter(|link| *link.kind() == Kind::EndpointGroup).cloned().collect();
-    observer.require(groups.iter().cloned().collect()).await?;
-    groups.retain(|group| observer.inventory.resource(group).is_some());
+    let is_unasked = |link: &&Link| {
+        matches!(link.kind(), Kind::EndpointGroup | Kind::ForwardingRule)
+            && observer.inventory.resource(link).is_none()
+            && !observer.inventory.absent.contains(*link)
+    };
+    let mut found: Vec<Link> = creates.filter(is_unasked).cloned().collect();
+    observer.require(found.iter().cloned().collect()).await?;
+    found.retain(|link| observer.inventory.resource(link).is_some());
+    observer.inventory.admission = plan.query.read(observer.cloud, &observer.inventory.region).await;
     let released: Vec<_> = plan.deleted_addresses().map(|address| address.name().clone()).collect();
     let deletes = plan.steps.iter().filter(|step| step.action == Action::Delete);
     let sources =
         deletes.filter_map(|step| observer.inventory.get(&step.resource)).flat_map(sources_of).collect();
-    let is_outdated = observer.list_referrers(sources).await || !groups.is_empty() || !released.is_empty();
-    observer.list_members(groups).await;
+    let is_outdated = observer.list_referrers(sources).await
+        || !found.is_empty()
+        || !released.is_empty()
+        || plan.query != Query::default();
+    observer
+        .list_members(found.into_iter().filter(|link| *link.kind() == Kind::EndpointGroup).collect())
+        .await;
     if !released.is_empty() {
         let mut listed =
             Observer { cloud: observer.cloud, inventory: Inventory::new(observer.inventory.region.clone()) };

@@ -32,7 +32,8 @@ impl Observer<'_> {
         let cloud = self.cloud;
         for (link, read) in each(links, |link| async move { if_found(cloud.get(&link).await) }).await {
             match read {
-                Ok(found) => self.add(found),
+                Ok(Some(found)) => self.inventory.add(found),
+                Ok(None) => drop(self.inventory.absent.insert(link)),
                 Err(error) => drop(self.inventory.unread.insert(link, error)),
             }
         }

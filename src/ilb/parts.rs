@@ -43,8 +43,15 @@ const ROLES: &[(Part, &[&str])] = &[
     // A new IP needs a free name while the old one is reserved; a hold and an interrupted change may each have one.
     (Part::Address(V4), &["", "ip-2", "ip-3", "ip-4"]),
     (Part::Address(V6), &["ip6", "ip6-2", "ip6-3", "ip6-4"]),
-    (Part::Rule(V4, Tcp), &[""]),
-    (Part::Rule(V4, Udp), &["udp"]),
+    // Only a shared address, which is IPv4, takes further rules.
+    (
+        Part::Rule(V4, Tcp),
+        &["", "tcp-2", "tcp-3", "tcp-4", "tcp-5", "tcp-6", "tcp-7", "tcp-8", "tcp-9", "tcp-10"],
+    ),
+    (
+        Part::Rule(V4, Udp),
+        &["udp", "udp-2", "udp-3", "udp-4", "udp-5", "udp-6", "udp-7", "udp-8", "udp-9", "udp-10"],
+    ),
     (Part::Rule(V6, Tcp), &["tcp6"]),
     (Part::Rule(V6, Udp), &["udp6"]),
     (Part::Service(Tcp), &["be-tcp"]),
@@ -113,6 +120,10 @@ impl Names<'_> {
 
     pub(super) fn rule(self, family: IpFamily, protocol: Protocol) -> Link {
         self.link(Part::Rule(family, protocol))
+    }
+
+    pub(super) fn rules_of(self, family: IpFamily, protocol: Protocol) -> impl Iterator<Item = Link> {
+        self.links(Part::Rule(family, protocol))
     }
 
     pub(super) fn rules(self) -> impl Iterator<Item = Link> {

@@ -156,14 +156,22 @@ impl Ports {
         ports.map(|port| port.range()).collect::<Option<_>>().unwrap_or_default()
     }
 
-    /// The same one by one, for forwarding rules, which take no range. Empty means all, or more than `most`.
-    pub(super) fn each(&self, protocol: Protocol, most: usize) -> Vec<PortRange> {
-        let numbers = self.of(protocol).into_iter().flat_map(|range| range.first()..=range.last());
-        let each: Vec<_> = numbers.take(most + 1).map(PortRange::from).collect();
-        if each.len() <= most { each } else { Vec::new() }
-    }
-
     pub(super) fn lowest_tcp(&self) -> Option<u16> {
         self.0.iter().filter(|port| port.protocol == Protocol::Tcp).find_map(|port| Some(port.ends?.0))
     }
+}
+
+/// How ports are spread over forwarding rules, whose ports cannot change.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Forwarding {
+    /// One rule for each protocol, with just its ports, or all if they are more than five. An edit of the ports makes
+    /// the rule again, which interrupts traffic.
+    #[default]
+    Exact,
+    /// A new port gets a further rule on the same IP. A dropped port is closed at the firewall, and its rule goes
+    /// when none of its ports is wanted.
+    Additive,
+    /// One rule for all ports of each protocol. The firewall admits those listed.
+    All,
 }

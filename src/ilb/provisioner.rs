@@ -3,9 +3,11 @@
 use std::{fmt, net::IpAddr, sync::Arc};
 
 use serde::Serialize;
+use tokio::sync::Semaphore;
 
 use super::{
-    Backends, Balancer, Error, Event, Id, Plan, Spec, VmHealth,
+    Backends, Balancer, Error, Event, Id, Plan, Shutdown, Spec, VmHealth,
+    apply::MAX_OPEN_GAPS,
     goal::{Goal, Request},
     status,
 };
@@ -43,7 +45,10 @@ pub struct Provisioner {
     owner: Owner,
     default_subnet: Option<SubnetRef>,
     pub(super) replace: bool,
+    pub(super) allow_interruption: bool,
     pub(super) concurrency: usize,
+    pub(super) shutdown: Shutdown,
+    pub(super) open_gaps: Arc<Semaphore>,
     pub(super) report: Arc<dyn Fn(Event<'_>) + Send + Sync>,
 }
 
@@ -94,7 +99,10 @@ impl Provisioner {
             owner,
             default_subnet: None,
             replace: true,
+            allow_interruption: true,
             concurrency: 32,
+            shutdown: Shutdown::new(),
+            open_gaps: Arc::new(Semaphore::new(MAX_OPEN_GAPS)),
             report,
         })
     }
@@ -122,7 +130,7 @@ impl Provisioner {
     /// # Errors
     /// If the cloud cannot be read, or the spec cannot be met.
     pub async fn plan(&self, spec: &Spec) -> Result<Plan, Error> {
-        self.plan_goal(&self.goal_of(spec)).await
+        self.permitted(self.plan_goal(&self.goal_of(spec)).await?)
     }
 
     /// Plans many load balancers from one listing of each kind, and returns a result for each, in order.
@@ -226,9 +234,22 @@ impl ProvisionerBuilder {
         self
     }
 
+    /// Whether a plan may cut traffic that its spec still wants. The default is yes; with no, planning and applying
+    /// fail with [`Error::WouldInterrupt`], before any write of that plan.
+    pub fn allow_interruption(mut self, allow: bool) -> Self {
+        self.0.allow_interruption = allow;
+        self
+    }
+
+    /// Lets `shutdown` stop the work without leaving a forwarding rule deleted.
+    pub fn shutdown(mut self, shutdown: Shutdown) -> Self {
+        self.0.shutdown = shutdown;
+        self
+    }
+
     /// How many load balancers of a batch are written at once. The default is 32.
     pub fn concurrency(mut self, concurrency: usize) -> Self {
-        self.0.concurrency = concurrency.max(1);
+        self.0.concurrency = concurrency.clamp(1, Semaphore::MAX_PERMITS);
         self
     }
 

@@ -1,19 +1,21 @@
 //! Brings goals about, one or many at a time: observes, plans and applies.
 
-use std::slice;
+use std::{slice, sync::Arc};
 
 use futures::{StreamExt, stream};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::{
     Applied, Error, Inventory, Observer, Plan, Provisioner,
-    apply::apply,
+    admission::Query,
+    apply::Applier,
     goal::Goal,
     observe::{self, Listed},
     observer::each,
     plan,
 };
 use crate::{
-    compute::{self, ErrorKind},
+    compute::{self, ErrorKind, Priority},
     converge::{Reconcile, converge},
 };
 
@@ -29,45 +31,69 @@ impl Provisioner {
     }
 
     pub(super) async fn plan_goals(&self, goals: &[Goal<'_>]) -> Vec<Planned> {
-        let plans = match self.list(goals).await {
-            Ok(listed) => self.first_plans(goals, &listed).await,
-            Err(error) => return vec![Err(error); goals.len()],
-        };
-        let conflicts = plan::check_conflicts(goals, &plans);
-        conflicts.into_iter().zip(plans).map(|(conflict, plan)| conflict.and(plan)).collect()
-    }
-
-    pub(super) async fn reach(&self, goal: &Goal<'_>) -> Result<Applied, Error> {
-        self.converge(goal, self.plan_goal(goal).await).await
-    }
-
-    pub(super) async fn reach_all(&self, goals: &[Goal<'_>]) -> Vec<Result<Applied, Error>> {
         let listed = &match self.list(goals).await {
             Ok(listed) => listed,
             Err(error) => return vec![Err(error); goals.len()],
         };
-        let plans = self.first_plans(goals, listed).await;
-        let conflicts = &plan::check_conflicts(goals, &plans);
+        let mut plans = self.first_plans(goals, listed).await;
+        // What a plan cuts cannot be told from listings alone.
+        let is_inexact = |plan: &Plan| listed.is_complete && plan.query != Query::default();
+        let inexact: Vec<_> =
+            (0..goals.len()).filter(|index| plans[*index].as_ref().is_ok_and(is_inexact)).collect();
+        for (index, plan) in each(inexact, |index| self.confirmed_plan(&goals[index], listed)).await {
+            plans[index] = plan;
+        }
+        let conflicts = plan::check_conflicts(goals, &plans);
+        conflicts.into_iter().zip(plans).map(|(conflict, plan)| self.permitted(conflict.and(plan)?)).collect()
+    }
+
+    pub(super) async fn reach(&self, goal: &Goal<'_>) -> Result<Applied, Error> {
+        self.converge(goal, self.unless_stopped(goal, self.plan_goal(goal)).await, None).await
+    }
+
+    pub(super) async fn reach_all(&self, goals: &[Goal<'_>]) -> Vec<Result<Applied, Error>> {
+        let planning = async {
+            let listed = self.list(goals).await?;
+            Ok((self.first_plans(goals, &listed).await, listed))
+        };
+        let (plans, listed) = match self.shutdown.unless_requested(planning).await {
+            Some(Ok(planned)) => planned,
+            Some(Err(error)) => return vec![Err(error); goals.len()],
+            None => return goals.iter().map(|goal| Err(stopped(goal))).collect(),
+        };
+        let (conflicts, listed) = (&plan::check_conflicts(goals, &plans), &listed);
+        let turns = &Arc::new(Semaphore::new(self.concurrency));
         let mut results = Vec::with_capacity(goals.len());
         for wave in plan::waves(plans) {
             let starts_at_once = if results.is_empty() && !listed.is_complete { self.concurrency } else { 0 };
-            let run = |(turn, (index, planned)): (usize, (usize, Planned))| async move {
-                let goal = &goals[index];
-                // A plan that rests on a listing, or has waited for its turn, is too old to write by.
-                let stands =
-                    turn < starts_at_once || !goal.is_delete() && planned.as_ref().is_ok_and(Plan::is_empty);
-                let result = match &conflicts[index] {
-                    Err(conflict) => Err(conflict.clone()),
-                    Ok(()) if stands => self.converge(goal, planned).await,
-                    Ok(()) => self.converge(goal, self.confirmed_plan(goal, listed).await).await,
-                };
-                (index, result)
+            let run = |((position, (index, planned)), turn): ((usize, (usize, Planned)), _)| {
+                async move {
+                    let goal = &goals[index];
+                    // A plan that rests on a listing, or has waited for its turn, is too old to write by.
+                    let stands = position < starts_at_once
+                        || !goal.is_delete() && planned.as_ref().is_ok_and(Plan::is_empty);
+                    let planned = match &conflicts[index] {
+                        Err(conflict) => Err(conflict.clone()),
+                        Ok(()) if stands => planned,
+                        Ok(()) => self.unless_stopped(goal, self.confirmed_plan(goal, listed)).await,
+                    };
+                    (index, self.converge(goal, planned, turn).await)
+                }
             };
-            let runs = stream::iter(wave).enumerate().map(run);
-            results.extend(runs.buffer_unordered(self.concurrency).collect::<Vec<_>>().await);
+            let turns = stream::repeat(turns).then(|turns| turns.clone().acquire_owned()).map(Result::ok);
+            let runs = stream::iter(wave).enumerate().zip(turns).map(run);
+            results.extend(runs.buffer_unordered(usize::MAX).collect::<Vec<_>>().await);
         }
         results.sort_by_key(|(index, _)| *index);
         results.into_iter().map(|(_, result)| result).collect()
+    }
+
+    pub(super) fn permitted(&self, plan: Plan) -> Planned {
+        if self.allow_interruption { Ok(plan) } else { plan.check_uninterrupted().map(|()| plan) }
+    }
+
+    async fn unless_stopped(&self, goal: &Goal<'_>, planning: impl Future<Output = Planned>) -> Planned {
+        self.shutdown.unless_requested(planning).await.unwrap_or_else(|| Err(stopped(goal)))
     }
 
     async fn list(&self, goals: &[Goal<'_>]) -> Result<Listed, Error> {
@@ -96,15 +122,26 @@ impl Provisioner {
         }
     }
 
-    async fn converge(&self, goal: &Goal<'_>, planned: Planned) -> Result<Applied, Error> {
-        converge(Run { provisioner: self, goal, changed: false }, planned).await
+    async fn converge(
+        &self,
+        goal: &Goal<'_>,
+        planned: Planned,
+        turn: Option<OwnedSemaphorePermit>,
+    ) -> Result<Applied, Error> {
+        converge(Run { provisioner: self, goal, applier: Applier::new(self, turn), changed: false }, planned)
+            .await
     }
+}
+
+fn stopped(goal: &Goal<'_>) -> Error {
+    Error::Stopped { name: goal.identity.name.clone() }
 }
 
 /// The work on one goal.
 struct Run<'a> {
     provisioner: &'a Provisioner,
     goal: &'a Goal<'a>,
+    applier: Applier<'a>,
     changed: bool,
 }
 
@@ -114,7 +151,11 @@ impl Reconcile for Run<'_> {
     type Error = Error;
 
     async fn plan(&mut self, _: Option<&Plan>) -> Planned {
-        self.provisioner.plan_goal(self.goal).await
+        let planning = self.provisioner.plan_goal(self.goal);
+        match self.applier.is_down() {
+            true => Priority::Outage.scope(planning).await,
+            false => self.provisioner.unless_stopped(self.goal, planning).await,
+        }
     }
 
     async fn apply(&mut self, plan: &Plan) -> Result<Option<Applied>, Error> {
@@ -122,8 +163,11 @@ impl Reconcile for Run<'_> {
         if !provisioner.replace && goal.spec().is_some() && !plan.gives_up.is_empty() {
             return Err(Error::ReplaceNeeded { ips: plan.gives_up.clone() });
         }
+        if !provisioner.allow_interruption {
+            plan.check_uninterrupted()?;
+        }
         self.changed |= !plan.is_empty();
-        let ips = apply(&*provisioner.cloud, plan, &*provisioner.report).await?;
+        let ips = self.applier.apply(plan).await?;
         // An insert of a crashed apply may have landed since the listing, so a delete checks its work.
         let is_done = plan.is_empty() || !goal.is_delete();
         Ok(is_done.then(|| Applied { name: plan.name.clone(), ips, changed: self.changed }))

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, net::IpAddr};
 use ipnet::IpNet;
 
 use super::{
-    Backends, Error, Port,
+    Backends, Error, Forwarding, Port,
     ports::Ports,
     settings::{Balancing, FirewallSettings, ProbeSettings},
 };
@@ -66,6 +66,7 @@ pub struct Spec {
     pub(super) project: Option<ProjectId>,
     pub(super) region: Option<ResourceName>,
     pub(super) ports: Ports,
+    pub(super) forwarding: Forwarding,
     pub(super) backends: Backends,
     pub(super) subnet: Option<SubnetRef>,
     pub(crate) ips: BTreeSet<IpAddr>,
@@ -97,6 +98,7 @@ impl Spec {
             project: None,
             region: None,
             ports: Ports(ports.into_iter().collect()),
+            forwarding: Forwarding::Exact,
             backends,
             subnet: None,
             ips: BTreeSet::new(),
@@ -201,6 +203,12 @@ impl SpecBuilder {
     /// Adds an IP that was published earlier, to be taken again if the cloud has lost all trace of it.
     pub fn last_known_ip(mut self, ip: IpAddr) -> Self {
         self.spec.last_known_ips.insert(ip);
+        self
+    }
+
+    /// How the ports are spread over forwarding rules. With the default, an edit of the ports interrupts traffic.
+    pub fn forwarding(mut self, forwarding: Forwarding) -> Self {
+        self.spec.forwarding = forwarding;
         self
     }
 

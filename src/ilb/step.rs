@@ -4,7 +4,7 @@ use std::{fmt, net::IpAddr};
 
 use serde::Serialize;
 
-use super::{Error, plan::Claim, write::Write};
+use super::{Error, admission::Query, plan::Claim, write::Write};
 use crate::compute::{Kind, Link, ResourceName};
 
 /// The writes that bring one load balancer to its goal.
@@ -24,6 +24,9 @@ pub struct Plan {
     pub warnings: Vec<Warning>,
     #[serde(skip)]
     pub(super) claims: Vec<Claim>,
+    /// What must be read for its flags to be exact.
+    #[serde(skip)]
+    pub(super) query: Query,
     /// Why the goal is not reached even when every step is done.
     #[serde(skip)]
     pub(crate) shortfall: Option<Error>,
@@ -38,6 +41,7 @@ impl Plan {
             steps,
             warnings: Vec::new(),
             claims: Vec::new(),
+            query: Query::default(),
             shortfall: None,
         }
     }
@@ -45,6 +49,15 @@ impl Plan {
     pub(super) fn deleted_addresses(&self) -> impl Iterator<Item = &Link> {
         let deletes = self.steps.iter().filter(|step| step.action == Action::Delete);
         deletes.map(|step| &step.resource).filter(|link| *link.kind() == Kind::Address)
+    }
+
+    /// Refuses a plan that cuts anything that is still wanted.
+    pub(super) fn check_uninterrupted(&self) -> Result<(), Error> {
+        let mut cuts: Vec<Cut> = Vec::new();
+        for cut in self.steps.iter().flat_map(|step| &step.cuts).filter(|cut| cut.still_wanted) {
+            cuts.extend((!cuts.contains(cut)).then(|| cut.clone()));
+        }
+        if cuts.is_empty() { Ok(()) } else { Err(Error::WouldInterrupt { cuts }) }
     }
 
     /// Whether there is nothing to write.
@@ -75,12 +88,58 @@ pub struct Step {
     pub changes: Vec<FieldChange>,
     /// Whether some traffic stops, for a moment or for good.
     pub interrupts_traffic: bool,
+    /// What stops, if anything does.
+    pub cuts: Vec<Cut>,
     /// Whether it is a part of moving the load balancer off an IP.
     pub changes_ip: bool,
     /// The positions, in the plan, of the steps that must succeed first.
     pub after: Vec<usize>,
     #[serde(skip)]
     pub(super) write: Write,
+    #[serde(skip)]
+    pub(super) gap: GapRole,
+}
+
+/// A step's part in the time for which a forwarding rule is deleted and its successor is not there yet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum GapRole {
+    None,
+    /// It deletes a rule, and a new one waits for that.
+    Opens,
+    /// A new rule waits for it.
+    Prepares,
+    /// It makes a rule.
+    Closes,
+}
+
+/// Connections that a step ends.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Cut {
+    /// Whether the new spec wants them. If so the cut is a side effect; if not, it was asked for.
+    pub still_wanted: bool,
+    /// Which they are, for people.
+    pub description: String,
+    /// How to do without a cut that is a side effect.
+    pub remedy: Option<&'static str>,
+}
+
+impl Cut {
+    pub(super) fn asked(description: impl Into<String>) -> Self {
+        Self { still_wanted: false, description: description.into(), remedy: None }
+    }
+
+    pub(super) fn side_effect(description: impl Into<String>, remedy: &'static str) -> Self {
+        Self { still_wanted: true, description: description.into(), remedy: Some(remedy) }
+    }
+}
+
+impl fmt::Display for Cut {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.description)?;
+        self.remedy.iter().try_for_each(|remedy| write!(f, " ({remedy})"))
+    }
 }
 
 /// Prints as `create address orders`.

@@ -82,6 +82,7 @@ const VALUES: &[(&str, &str, &str)] = &[
     ("logging.optionalFields", r#"["ALL", [], ["serverGkeDetails.pod", "tls"]]"#, "[]"),
     ("healthCheck.port", r#"[80, "8080"]"#, r#"[0, "http", 70000]"#),
     ("healthCheck.path", r##"["/", "/a?b=c#d:e,[f]"]"##, "[]"),
+    ("forwarding", r#"["exact", " Additive ", "ALL"]"#, r#"["append", 5]"#),
     ("sourceRanges", r#"["10.1.2.3/8", ["fd20::/20", "10.0.0.1"]]"#, r#"["everyone", [""]]"#),
     ("targetTags", r#"["web", ["on", "y"]]"#, r#"["Web"]"#),
     ("globalAccess", r#"[true, "No"]"#, r#"["maybe", 1]"#),

@@ -6,7 +6,7 @@ use ipnet::IpNet;
 
 use super::Frontend;
 use crate::{
-    compute::{Allowed, ErrorKind, Firewall, IpFamily, Link, ProjectId},
+    compute::{Allowed, ErrorKind, Firewall, IpFamily, Link, ProjectId, ingress::probe_ranges},
     ilb::{
         Admits, Error, Spec, View,
         record::SetKeys,
@@ -82,8 +82,7 @@ fn sources(spec: &Spec, family: IpFamily, admits: Admits) -> Vec<IpNet> {
     let ranges = |texts: &[&str]| texts.iter().filter_map(|text| text.parse().ok()).collect();
     let admits_everyone = spec.source_ranges.is_empty() && !spec.firewall.has_sources();
     match (admits, family) {
-        (Admits::Probes, IpFamily::V4) => ranges(&["35.191.0.0/16", "130.211.0.0/22"]),
-        (Admits::Probes, IpFamily::V6) => ranges(&["2600:2d00:1:b029::/64"]),
+        (Admits::Probes, _) => probe_ranges(family).collect(),
         (Admits::Traffic, IpFamily::V4) if admits_everyone => ranges(&["0.0.0.0/0"]),
         (Admits::Traffic, IpFamily::V6) if admits_everyone => ranges(&["::/0"]),
         _ => {

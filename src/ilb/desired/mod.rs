@@ -4,6 +4,7 @@ mod addresses;
 mod firewalls;
 mod groups;
 mod health_check;
+mod layout;
 mod rules;
 mod services;
 
@@ -11,7 +12,7 @@ pub(super) use addresses::{Frontend, is_abandoned, serves_on};
 pub(super) use firewalls::{DesiredFirewall, check_firewalls_listed};
 pub(super) use groups::{Groups, groups_to_look_into, instances_to_read};
 pub(super) use health_check::DesiredCheck;
-pub(super) use rules::{in_use, overlap};
+pub(super) use rules::{MAX_RULES_ON_SHARED_IP, in_use, overlap, protocol_of, rules_on};
 pub(super) use services::has_subsetting;
 
 use self::services::FAILOVER_KEY;

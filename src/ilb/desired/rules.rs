@@ -1,18 +1,22 @@
-//! Forwarding rules: one for each family and protocol.
+//! Forwarding rules.
 
 use std::net::IpAddr;
 
-use super::{Frontend, serves_on};
+use super::{
+    Frontend,
+    layout::{Demand, Layout, lay_out},
+    serves_on,
+};
 use crate::{
     address::{self, Mismatch},
     compute::{
-        Address, ForwardingRule, IpFamily, IpProtocol, NetworkTier, Purpose, Scheme, Subnetwork, User,
+        Address, ForwardingRule, IpFamily, IpProtocol, Link, NetworkTier, PortRange, Purpose, Scheme,
+        Subnetwork, User,
     },
-    ilb::{Error, Spec, View},
+    ilb::{Error, Forwarding, Protocol, Spec, View, port_set::PortSet},
 };
 
-const MAX_RULE_PORTS: usize = 5;
-const MAX_RULES_ON_SHARED_IP: usize = 10;
+pub(in crate::ilb) const MAX_RULES_ON_SHARED_IP: usize = 10;
 
 pub(super) fn rules(
     view: &View<'_>,
@@ -22,48 +26,132 @@ pub(super) fn rules(
 ) -> Result<Vec<ForwardingRule>, Error> {
     let mut rules = Vec::new();
     for frontend in frontends {
+        let (own, others) = rules_on(view, &frontend.address);
+        let demand = |protocol: Protocol| {
+            let has_it = |rule: &&ForwardingRule| protocol_of(rule) == protocol.in_api();
+            Demand {
+                protocol,
+                wanted: PortSet::of(&spec.ports.of(protocol)),
+                live: own.iter().copied().filter(has_it).collect(),
+                has_neighbour: others.iter().any(has_it),
+            }
+        };
+        let demands: Vec<_> = spec.ports.protocols().map(demand).collect();
+        check_promotable(spec, frontend, &demands, own.len())?;
+        let is_shared = frontend.address.is_shared();
+        let room = if is_shared { MAX_RULES_ON_SHARED_IP.saturating_sub(others.len()) } else { 1 };
         let first = rules.len();
-        for protocol in spec.ports.protocols() {
-            let mut rule = ForwardingRule::new(view.names.rule(frontend.family, protocol));
-            view.claim::<ForwardingRule>(&rule.link)?;
-            rule.description = view.marker().description();
-            rule.ip = frontend.address.ip;
-            rule.ip_version = (frontend.family == IpFamily::V6).then_some(IpFamily::V6);
-            rule.protocol = Some(protocol.in_api());
-            rule.ports = spec.ports.each(protocol, MAX_RULE_PORTS);
-            rule.all_ports = rule.ports.is_empty();
-            rule.load_balancing_scheme = Some(Scheme::Internal);
-            rule.backend_service = Some(view.names.backend_service(protocol));
-            rule.network = subnet.network.clone();
-            rule.subnetwork = Some(subnet.link.clone());
-            rule.network_tier = Some(NetworkTier::Premium);
-            rule.allow_global_access = spec.global_access;
-            rule.labels = spec.labels.clone();
-            rules.push(rule);
+        for layout in lay_out(spec.forwarding, &demands, room, is_shared) {
+            for (link, ports) in named(view, spec.forwarding, frontend, &layout, &own)? {
+                rules.push(rule(view, spec, subnet, frontend, layout.protocol, link, ports));
+            }
         }
         check_room(view, frontend, &rules[first..])?;
     }
     Ok(rules)
 }
 
+fn rule(
+    view: &View<'_>,
+    spec: &Spec,
+    subnet: &Subnetwork,
+    frontend: &Frontend<'_>,
+    protocol: Protocol,
+    link: Link,
+    ports: Vec<PortRange>,
+) -> ForwardingRule {
+    let mut rule = ForwardingRule::new(link);
+    rule.description = view.marker().description();
+    rule.ip = frontend.address.ip;
+    rule.ip_version = (frontend.family == IpFamily::V6).then_some(IpFamily::V6);
+    rule.protocol = Some(protocol.in_api());
+    (rule.all_ports, rule.ports) = (ports.is_empty(), ports);
+    rule.load_balancing_scheme = Some(Scheme::Internal);
+    rule.backend_service = Some(view.names.backend_service(protocol));
+    rule.network = subnet.network.clone();
+    rule.subnetwork = Some(subnet.link.clone());
+    rule.network_tier = Some(NetworkTier::Premium);
+    rule.allow_global_access = spec.global_access;
+    rule.labels = spec.labels.clone();
+    rule
+}
+
+/// Our rules on an address, and others'.
+pub(in crate::ilb) fn rules_on<'a>(
+    view: &View<'a>,
+    address: &Address,
+) -> (Vec<&'a ForwardingRule>, Vec<&'a ForwardingRule>) {
+    let on_ip = address.ip.into_iter().flat_map(|ip| view.inventory.with_ip::<ForwardingRule>(ip));
+    let mut rules: Vec<_> = on_ip.filter(|rule| serves_on(rule, address)).collect();
+    rules.sort_by_key(|rule| &rule.link);
+    rules.into_iter().partition(|rule| view.owns(&rule.link))
+}
+
+/// Gives each rule its name. A further rule takes that of a live one only if that must go first anyway.
+fn named(
+    view: &View<'_>,
+    forwarding: Forwarding,
+    frontend: &Frontend<'_>,
+    layout: &Layout<'_>,
+    live: &[&ForwardingRule],
+) -> Result<Vec<(Link, Vec<PortRange>)>, Error> {
+    let mut named: Vec<_> = layout.kept.iter().map(|rule| (rule.link.clone(), rule.ports.clone())).collect();
+    for ports in &layout.new {
+        let must_wait = |link: &Link| {
+            let holder = live.iter().find(|rule| rule.link == *link);
+            holder.is_some_and(|rule| {
+                forwarding == Forwarding::Additive
+                    && PortSet::of(&rule.ports).and(&PortSet::of(ports)).is_empty()
+            })
+        };
+        let free = view
+            .names
+            .rules_of(frontend.family, layout.protocol)
+            .filter(|link| named.iter().all(|(taken, _)| taken != link));
+        let Some(link) = free.min_by_key(must_wait) else {
+            let reason = format!(
+                "it takes at most {MAX_RULES_ON_SHARED_IP} forwarding rules, and these ports need more"
+            );
+            return Err(Error::unusable(&frontend.address.link, reason));
+        };
+        view.claim::<ForwardingRule>(&link)?;
+        named.push((link, ports.clone()));
+    }
+    Ok(named)
+}
+
+/// An IP whose reservation was deleted can be reserved again only under one rule.
+fn check_promotable(
+    spec: &Spec,
+    frontend: &Frontend<'_>,
+    demands: &[Demand<'_>],
+    live: usize,
+) -> Result<(), Error> {
+    let serving = demands.iter().map(|demand| demand.serving().len()).sum::<usize>();
+    let advice = match demands.len() {
+        _ if !frontend.is_new || live < 2 => return Ok(()),
+        2.. => "leave out one protocol to keep the IP, or ask for another IP to keep both",
+        _ if spec.forwarding == Forwarding::Additive && serving > 1 => {
+            "set `forwarding: all` to keep the IP, at the cost of one interruption, or ask for another IP"
+        }
+        _ => return Ok(()),
+    };
+    let reason = format!("it was deleted, and an IP that two rules use cannot be reserved again; {advice}");
+    Err(Error::unusable(&frontend.address.link, reason))
+}
+
 /// Refuses rules that the address could not take.
 fn check_room(view: &View<'_>, frontend: &Frontend<'_>, rules: &[ForwardingRule]) -> Result<(), Error> {
     let address = &frontend.address;
-    let live: Vec<_> = view.all::<ForwardingRule>().filter(|rule| serves_on(rule, address)).collect();
-    if frontend.is_new && live.len() > 1 && rules.len() > 1 {
-        let reason = "it was deleted, and an IP that two rules use cannot be reserved again; \
-                      leave out one protocol to keep the IP, or ask for another IP to keep both";
-        return Err(Error::unusable(&address.link, reason));
-    }
     if rules.len() > 1 && !address.is_shared() {
         return Err(needs_sharing(address));
     }
-    let is_live =
-        |rule: &ForwardingRule| live.iter().any(|live| live.link == rule.link && same_ports(live, rule));
+    let (own, others) = rules_on(view, address);
+    let is_live = |rule: &ForwardingRule| {
+        own.iter().any(|live| live.link == rule.link && PortSet::of(&live.ports) == PortSet::of(&rule.ports))
+    };
     let Some(ip) = address.ip.filter(|_| !rules.iter().all(is_live)) else { return Ok(()) };
     address.users.iter().filter_map(User::as_rule).try_for_each(|rule| view.inventory.check_read(rule))?;
-    let on_ip = view.inventory.with_ip::<ForwardingRule>(ip);
-    let others: Vec<_> = on_ip.filter(|rule| serves_on(rule, address) && !view.owns(&rule.link)).collect();
     let is_full =
         frontend.is_new || !address.is_shared() || others.len() + rules.len() > MAX_RULES_ON_SHARED_IP;
     if is_full && !others.is_empty() {
@@ -73,10 +161,6 @@ fn check_room(view: &View<'_>, frontend: &Frontend<'_>, rules: &[ForwardingRule]
         Some(other) => Err(Error::PortConflict { ip, rule: other.link.clone() }),
         None => Ok(()),
     }
-}
-
-fn same_ports(one: &ForwardingRule, other: &ForwardingRule) -> bool {
-    one.ports.len() == other.ports.len() && one.ports.iter().all(|port| other.ports.contains(port))
 }
 
 fn needs_sharing(address: &Address) -> Error {
@@ -91,11 +175,14 @@ fn needs_sharing(address: &Address) -> Error {
     address::Error::Mismatch { address: address.link.clone(), mismatch }.into()
 }
 
+pub(in crate::ilb) fn protocol_of(rule: &ForwardingRule) -> IpProtocol {
+    rule.protocol.clone().unwrap_or(IpProtocol::Tcp)
+}
+
 /// Whether two rules on one IP would get the same packets.
 pub(in crate::ilb) fn overlap(one: &ForwardingRule, other: &ForwardingRule) -> bool {
-    let protocol = |rule: &ForwardingRule| rule.protocol.clone().unwrap_or(IpProtocol::Tcp);
-    let any_shared = one.ports.iter().any(|port| other.ports.iter().any(|theirs| port.overlaps(*theirs)));
-    protocol(one) == protocol(other) && (one.ports.is_empty() || other.ports.is_empty() || any_shared)
+    protocol_of(one) == protocol_of(other)
+        && !PortSet::of(&one.ports).and(&PortSet::of(&other.ports)).is_empty()
 }
 
 /// Refuses an IP that others are using, as if an insert had found that out.

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     compute::Labels,
-    ilb::{LogFields, check::check_label, settings::Payload},
+    ilb::{Forwarding, LogFields, check::check_label, settings::Payload},
 };
 
 /// Takes a mistake: its line and its cause.
@@ -46,21 +46,28 @@ impl<T: Scalar> Field for Option<T> {
     }
 }
 
-impl Field for bool {
-    fn read(&mut self, node: &Node, report: Report<'_>) {
-        let mut value = None;
-        value.read(node, report);
-        *self = value.unwrap_or(*self);
-    }
+/// A value that has its default when its key is left out.
+macro_rules! with_default {
+    ($($type:ty),*) => {$(
+        impl Field for $type {
+            fn read(&mut self, node: &Node, report: Report<'_>) {
+                let mut value = None;
+                value.read(node, report);
+                *self = value.unwrap_or(*self);
+            }
 
-    fn write(&self) -> Value {
-        Scalar::write(self)
-    }
+            fn write(&self) -> Value {
+                Scalar::write(self)
+            }
 
-    fn schema(&self) -> Value {
-        <Self as Scalar>::schema()
-    }
+            fn schema(&self) -> Value {
+                <Self as Scalar>::schema()
+            }
+        }
+    )*};
 }
+
+with_default!(bool, Forwarding);
 
 /// A list, or one value where a list is expected.
 impl<T: Scalar + Ord> Field for BTreeSet<T> {

@@ -36,6 +36,7 @@ pub(super) static KEYS: &[Key] = keys! {
     "address" => spec.addresses, "The name of an existing reservation to serve on, or one per family.";
     "ipFamilies" => spec.families, "IPv4, IPv6 or both.";
     "ports" => spec.ports.0, "The ports to serve, such as 80, 53/udp, 8000-8100, all and all/udp.";
+    "forwarding" => spec.forwarding, "How ports are spread over forwarding rules. With `additive` or `all`, an edit of the ports cuts no other port.";
     "backends", "Where the traffic goes: `instances` or `groups`.";
     "backends.instances" => primary.instances, "VMs, as ZONE/NAME or URLs.";
     "backends.groups" => primary.groups, "Existing instance groups or GCE_VM_IP endpoint groups, as ZONE/NAME, REGION/NAME or URLs.";

@@ -11,7 +11,7 @@ use crate::{
         ConnectionPersistence, HealthCheckType, IpFamily, ProjectId, Ratio, ResourceName, SessionAffinity,
         Spillover, SubnetRef, TrackingMode, parse_cidr, parse_ip,
     },
-    ilb::{AccountEmail, Group, Port, Vm, ports::parse_number},
+    ilb::{AccountEmail, Forwarding, Group, Port, Vm, ports::parse_number},
 };
 
 pub(super) trait Scalar: Sized {
@@ -235,6 +235,11 @@ impl<T: Choice> Scalar for T {
         let all: Vec<String> = T::NAMES.iter().flat_map(|(_, names)| *names).map(spellings).collect();
         json!({"anyOf": [{"enum": first_names::<T>()}, matching(&format!("[-_]*({})", all.join("|")))]})
     }
+}
+
+impl Choice for Forwarding {
+    const NAMES: &[(Self, &[&str])] =
+        &[(Self::Exact, &["exact"]), (Self::Additive, &["additive"]), (Self::All, &["all"])];
 }
 
 impl Choice for IpFamily {

@@ -4,7 +4,7 @@ use super::diff::{Managed, Verdict, diff};
 use crate::{
     compute::{IpFamily, Labels, Link, Resource},
     ilb::{
-        FieldChange,
+        Cut, FieldChange,
         write::{Write, with_googles_labels},
     },
     text::listed,
@@ -75,6 +75,7 @@ pub(super) struct Change {
     pub moves: Moves,
     /// The new rules that cannot be made while this one exists.
     pub blocks: Vec<Link>,
+    pub cuts: Vec<Cut>,
 }
 
 #[derive(Default)]
@@ -99,6 +100,7 @@ impl Changes {
             family: None,
             moves,
             blocks,
+            cuts: Vec::new(),
         })
     }
 

@@ -8,7 +8,7 @@ use crate::{
     compute::{Address, ForwardingRule, Labels, Update},
     ilb::{
         View,
-        desired::{Desired, is_abandoned, overlap, serves_on},
+        desired::{Desired, MAX_RULES_ON_SHARED_IP, is_abandoned, overlap, rules_on, serves_on},
         family_of,
         write::Write,
     },
@@ -61,18 +61,23 @@ pub(super) fn rules(changes: &mut Changes, view: &View<'_>, desired: &Desired<'_
             }
         }
     }
-    for rule in old {
+    for rule in old.iter().copied() {
         let frontend = desired.frontends.iter().find(|frontend| serves_on(rule, &frontend.address));
-        let is_unshared = frontend.is_some_and(|frontend| !frontend.address.is_shared());
+        let (own, others) = frontend.map(|frontend| rules_on(view, &frontend.address)).unwrap_or_default();
+        let coming = new.iter().filter(|new| new.ip == rule.ip).count();
+        let is_full = frontend.is_some_and(|frontend| {
+            !frontend.address.is_shared() || own.len() + others.len() + coming > MAX_RULES_ON_SHARED_IP
+        });
         let blocks = |new: &&&ForwardingRule| {
             new.link == rule.link
-                || frontend.is_some() && new.ip == rule.ip && (is_unshared || overlap(new, rule))
+                || frontend.is_some() && new.ip == rule.ip && (is_full || overlap(new, rule))
         };
         let blocks: Vec<_> = new.iter().filter(blocks).map(|new| new.link.clone()).collect();
         // An IP can be promoted only under one rule.
-        let is_surplus = frontend.is_some_and(|frontend| frontend.is_new)
-            && view.all::<ForwardingRule>().filter(|other| other.ip == rule.ip).count() > 1
-            && desired.rules.iter().all(|wanted| wanted.link != rule.link);
+        let last = own.iter().max_by_key(|own| {
+            (!old.contains(own), desired.rules.iter().any(|wanted| wanted.link == own.link))
+        });
+        let is_surplus = frontend.is_some_and(|frontend| frontend.is_new) && last != Some(&rule);
         let changes_subnet = desired.rules.iter().all(|wanted| wanted.subnetwork != rule.subnetwork);
         let purpose = match (is_surplus, changes_subnet || !blocks.is_empty()) {
             (true, _) => Purpose::ClearRule,

@@ -36,7 +36,9 @@ pub(super) fn plan(goal: &Goal<'_>, inventory: &Inventory) -> Result<Plan, Error
         }
         Request::SetBackends { backends, skip_missing } => {
             let mut changes = Changes::default();
-            backends::backends(&mut changes, view, &desired::backends(view, backends, skip_missing)?);
+            let desired = desired::backends(view, backends, skip_missing)?;
+            backends::backends(&mut changes, view, &desired);
+            cuts::assess_backends(&mut changes, view, &desired);
             let ips = FAMILIES.into_iter().filter_map(|family| Some(view.current(family)?.ip)).collect();
             Ok(Plan { ips, ..Plan::new(view.identity.name.clone(), order::steps(changes)) })
         }
@@ -52,6 +54,7 @@ fn ensure(view: &View<'_>, spec: &Spec, subnet: &Link) -> Result<Plan, Error> {
     backends::backends(&mut changes, view, &desired.backends);
     health_check::health_check(&mut changes, view, &desired.check);
     firewall::firewalls(&mut changes, view, &desired);
+    let (query, of_cuts) = cuts::assess(&mut changes, view, spec, &desired);
 
     let gives_up = FAMILIES.into_iter().filter_map(|family| {
         match desired.frontends.iter().find(|frontend| frontend.family == family) {
@@ -62,7 +65,8 @@ fn ensure(view: &View<'_>, spec: &Spec, subnet: &Link) -> Result<Plan, Error> {
     let warnings =
         notices::check_referrers(&changes, view)?.into_iter().chain(notices::warnings(view, &desired));
     let mut plan = Plan::new(view.identity.name.clone(), order::steps(changes));
-    plan.warnings.extend(warnings);
+    plan.warnings.extend(warnings.chain(of_cuts));
+    plan.query = query;
     plan.ips = desired.frontends.iter().filter_map(|frontend| frontend.address.ip).collect();
     plan.gives_up = gives_up.collect();
     plan.claims = batch::claims(&plan, view.inventory);

@@ -6,7 +6,7 @@ use super::change::{
 };
 use crate::{
     compute::{Kind, Link, Resource},
-    ilb::{Action, Step, parts::references, write::Write},
+    ilb::{Action, Step, parts::references, step::GapRole, write::Write},
 };
 
 struct Rule {
@@ -161,13 +161,23 @@ pub(super) fn steps(Changes(mut changes): Changes) -> Vec<Step> {
             action,
             resource: change.link.clone(),
             changes: change.fields.clone(),
-            interrupts_traffic: super::cuts::interrupts(change),
+            interrupts_traffic: !change.cuts.is_empty(),
+            cuts: change.cuts.clone(),
             changes_ip: change.moves.ip && *change.link.kind() != Kind::Firewall,
             after: (0..position).filter(|earlier| waits(&changes[*earlier], change)).collect(),
             write: change.write.clone(),
+            gap: if change.purpose == CreateRule { GapRole::Closes } else { GapRole::None },
         }
     };
-    changes.iter().enumerate().map(step).collect()
+    let mut steps: Vec<Step> = changes.iter().enumerate().map(step).collect();
+    for position in (0..steps.len()).rev() {
+        let (earlier, [step, ..]) = steps.split_at_mut(position) else { continue };
+        for first in step.after.iter().filter(|_| step.gap != GapRole::None) {
+            let deletes_a_rule = RULE_DELETES.contains(&changes[*first].purpose);
+            earlier[*first].gap = if deletes_a_rule { GapRole::Opens } else { GapRole::Prepares };
+        }
+    }
+    steps
 }
 
 #[cfg(test)]

@@ -2,6 +2,7 @@
 
 use super::{
     change::{Changes, Purpose},
+    cuts,
     frontend::{delete_rule, release},
     order,
 };
@@ -55,6 +56,7 @@ pub(crate) fn plan(view: &View<'_>, retention: Retention) -> Result<Plan, Error>
         changes.delete(purpose, *part);
     }
     plan.warnings.extend(super::notices::check_referrers(&changes, view)?);
+    cuts::assess_teardown(&mut changes);
     plan.steps = order::steps(changes);
     Ok(plan)
 }

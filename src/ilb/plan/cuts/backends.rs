@@ -1,0 +1,76 @@
+//! What is cut when backends leave.
+
+use crate::{
+    compute::{BackendService, EndpointGroup, InstanceGroup, IpProtocol, Link, Resource},
+    ilb::{
+        Cut, View,
+        desired::DesiredBackends,
+        plan::change::{Change, Purpose},
+        write::Write,
+    },
+    text::listed,
+};
+
+fn groups(service: &BackendService) -> impl Iterator<Item = &Link> {
+    service.backends.iter().flat_map(|backend| &backend.group)
+}
+
+/// The groups that a change drops from a service while they may have VMs.
+fn dropped<'c>(change: &'c Change, view: &View<'_>) -> Vec<&'c Link> {
+    let (Some(Resource::BackendService(from)), Some(Resource::BackendService(to))) =
+        (&change.from, &change.to)
+    else {
+        return Vec::new();
+    };
+    let is_empty = |group: &Link| {
+        change.purpose == Purpose::DropGroups || view.owns(group) && view.members(group).is_empty()
+    };
+    groups(from).filter(|group| groups(to).all(|kept| kept != *group) && !is_empty(group)).collect()
+}
+
+pub(super) fn removes_any(change: &Change, view: &View<'_>) -> bool {
+    matches!(change.write, Write::Detach(_)) || !dropped(change, view).is_empty()
+}
+
+pub(super) fn cuts(change: &Change, view: &View<'_>, desired: &DesiredBackends) -> Vec<Cut> {
+    let mut cuts = Vec::new();
+    if let Write::Detach(vms) = &change.write {
+        // A group in several services gets the longest of their times. UDP has no connections to end.
+        let found = view.services().filter(|service| groups(service).any(|group| *group == change.link));
+        let services: Vec<&BackendService> = match change.purpose {
+            Purpose::MakeRoom => found.collect(),
+            _ => desired.services.iter().filter(|wanted| view.owns(&wanted.link)).collect(),
+        };
+        if services.iter().all(|service| service.connection_draining.draining_timeout_sec == 0)
+            && services.iter().any(|service| service.protocol != Some(IpProtocol::Udp))
+        {
+            cuts.push(Cut::asked(format!(
+                "connections to {} end at once, as `drainingTimeout` is 0",
+                listed(vms)
+            )));
+        }
+    }
+    let dropped = dropped(change, view);
+    if !dropped.is_empty() {
+        let dropped = listed(dropped.into_iter().map(Link::describe));
+        cuts.push(Cut::asked(format!(
+            "connections to {dropped} end at once, as a dropped group is never drained"
+        )));
+    }
+    let size = |group| {
+        let inventory = view.inventory;
+        inventory
+            .get::<InstanceGroup>(group)
+            .map(|group| group.size)
+            .or(inventory.get::<EndpointGroup>(group).map(|group| group.size))
+    };
+    let is_empty = desired.groups.own.values().all(|(_, members)| members.is_empty())
+        && desired.groups.named.iter().all(|group| size(group) == Some(0));
+    if is_empty && removes_any(change, view) {
+        cuts.push(match desired.groups.named.is_empty() {
+            true => Cut::asked("no backend is left"),
+            false => Cut::side_effect("no backend is left, as the groups are empty", "add VMs to them first"),
+        });
+    }
+    cuts
+}

@@ -1,0 +1,233 @@
+//! What is cut at the firewall.
+
+use std::collections::BTreeSet;
+
+use ipnet::IpNet;
+
+use super::Assessor;
+use crate::{
+    compute::{
+        Allowed, Firewall, HealthCheck, Instance, IpFamily, Typed,
+        ingress::{
+            can_receive, covers_destination, covers_protocol, covers_vm, denies, has_targets, probe_ranges,
+            protocol_name, source_ranges,
+        },
+    },
+    excerpt::first_few,
+    ilb::{
+        Admits, Cut, Warning,
+        desired::Frontend,
+        plan::change::{Change, Purpose},
+        port_set::PortSet,
+    },
+    text::listed,
+};
+
+fn ports(rule: &Firewall, protocol: &str) -> PortSet {
+    let entries = rule
+        .allowed
+        .iter()
+        .chain(&rule.denied)
+        .filter(|entry| !rule.disabled && covers_protocol(entry, protocol));
+    PortSet::union(entries.map(|entry| PortSet::of(&entry.ports)))
+}
+
+fn protocols(rule: &Firewall) -> BTreeSet<&str> {
+    let named = rule.allowed.iter().map(|entry| protocol_name(&entry.protocol));
+    named.chain(["tcp", "udp"]).collect()
+}
+
+/// The sources of `from` that `to` does not have.
+fn lost_sources(from: &Firewall, to: &Firewall) -> Vec<String> {
+    let kept = IpNet::aggregate(&source_ranges(to).collect());
+    let is_everyone = kept.iter().any(|range| range.prefix_len() == 0);
+    let ranges = source_ranges(from).filter(|range| !kept.iter().any(|kept| kept.contains(range)));
+    let tags = from.source_tags.iter().filter(|tag| !to.source_tags.contains(tag));
+    let accounts =
+        from.source_service_accounts.iter().filter(|account| !to.source_service_accounts.contains(account));
+    ranges
+        .map(|range| range.to_string())
+        .chain(tags.chain(accounts).filter(|_| !is_everyone).cloned())
+        .collect()
+}
+
+/// Whether `to` applies to every VM that `from` does, whatever VMs there are.
+fn keeps_targets(from: &Firewall, to: &Firewall) -> bool {
+    !has_targets(to)
+        || has_targets(from)
+            && from.target_tags.iter().all(|tag| to.target_tags.contains(tag))
+            && from.target_service_accounts.iter().all(|account| to.target_service_accounts.contains(account))
+}
+
+impl<'a> Assessor<'a> {
+    /// The VMs that stay or join, if they are known.
+    fn backends(&mut self) -> Option<&'a [Instance]> {
+        let groups = &self.desired.backends.groups;
+        self.query.backends = groups.vms(self.view.inventory).chain(groups.named.iter().cloned()).collect();
+        if self.query.backends.is_empty() {
+            Some(&[])
+        } else {
+            self.view.inventory.admission.backends.as_deref()
+        }
+    }
+
+    /// The network's rules for the frontend's IP that are not ours, if they are known.
+    fn others(&mut self, frontend: &Frontend<'_>) -> Option<Vec<&'a Firewall>> {
+        self.query.firewalls_of = Some(self.desired.network.project().clone());
+        let (rules, ip) = (self.view.inventory.admission.firewalls.as_ref()?, frontend.address.ip?);
+        let applies = |rule: &&Firewall| {
+            !self.view.owns(&rule.link) && covers_destination(rule, self.desired.network, ip)
+        };
+        Some(rules.iter().filter(applies).collect())
+    }
+
+    /// Whether other people's rules are known to admit all that `ours` does.
+    fn others_admit(&mut self, frontend: &Frontend<'_>, ours: &Firewall) -> bool {
+        let (Some(others), backends) = (self.others(frontend), self.backends()) else { return false };
+        let has_backends = |other: &Firewall| {
+            let covers = |vms: &[Instance]| vms.iter().all(|vm| covers_vm(other, vm) || !covers_vm(ours, vm));
+            keeps_targets(ours, other) || backends.is_some_and(covers)
+        };
+        protocols(ours).into_iter().all(|protocol| {
+            let admitted = others.iter().filter(|other| {
+                !denies(other) && lost_sources(ours, other).is_empty() && has_backends(other)
+            });
+            let admitted = admitted.map(|other| {
+                let stronger = others
+                    .iter()
+                    .filter(|deny| denies(deny) && deny.effective_priority() <= other.effective_priority());
+                ports(other, protocol).without(&PortSet::union(stronger.map(|deny| ports(deny, protocol))))
+            });
+            ports(ours, protocol).without(&PortSet::union(admitted)).is_empty()
+        })
+    }
+
+    fn frontend(&self, family: IpFamily) -> Option<&'a Frontend<'a>> {
+        self.desired.frontends.iter().find(|frontend| frontend.family == family)
+    }
+
+    pub(super) fn firewall_changed(&mut self, change: &Change, from: &Firewall, to: &Firewall) -> Vec<Cut> {
+        let mut cuts = Vec::from_iter(self.backends_left_out(from, to));
+        let mut desired = self.desired.firewalls.iter();
+        let Some(family) = desired
+            .find(|wanted| wanted.rule.firewall.link == to.link && wanted.admits == Admits::Traffic)
+            .map(|wanted| wanted.family)
+        else {
+            return cuts;
+        };
+        for protocol in protocols(from) {
+            let mut closed = ports(from, protocol).without(&ports(to, protocol));
+            if change.purpose == Purpose::NarrowFirewall {
+                // By then the old forwarding rules are gone.
+                closed = closed.and(&self.forwarded(Some(family), protocol));
+            }
+            if !closed.is_empty() {
+                cuts.push(Cut::asked(format!(
+                    "new connections to {closed} of {} are refused",
+                    protocol.to_uppercase()
+                )));
+                self.warn_if_still_reachable(family, protocol, &closed);
+            }
+        }
+        let lost = lost_sources(from, to);
+        if !lost.is_empty() && !from.disabled {
+            cuts.push(Cut::asked(format!("some or all clients of {} are shut out", first_few(lost.iter()))));
+        }
+        cuts
+    }
+
+    fn backends_left_out(&mut self, from: &Firewall, to: &Firewall) -> Option<Cut> {
+        const REMEDY: &str = "correct the targets, or tag the VMs first";
+        if from.disabled || keeps_targets(from, to) {
+            return None;
+        }
+        let Some(backends) = self.backends() else {
+            return Some(Cut::side_effect(
+                "the new targets may leave out a backend; the VMs could not be read",
+                REMEDY,
+            ));
+        };
+        let left_out = backends.iter().filter(|vm| covers_vm(from, vm) && !covers_vm(to, vm));
+        let left_out: Vec<_> = left_out.map(|vm| vm.link.describe()).collect();
+        (!left_out.is_empty()).then(|| {
+            Cut::side_effect(format!("the new targets leave out {}", first_few(left_out.iter())), REMEDY)
+        })
+    }
+
+    fn warn_if_still_reachable(&mut self, family: IpFamily, protocol: &str, closed: &PortSet) {
+        let others = self.frontend(family).and_then(|frontend| self.others(frontend)).unwrap_or_default();
+        let admitting: Vec<_> = others
+            .iter()
+            .filter(|other| !denies(other) && !ports(other, protocol).and(closed).is_empty())
+            .collect();
+        if !admitting.is_empty() {
+            let reachable = PortSet::union(admitting.iter().map(|other| ports(other, protocol))).and(closed);
+            let names = listed(admitting.iter().map(|other| other.link.name()));
+            let protocol = protocol.to_uppercase();
+            self.warnings.push(Warning(format!(
+                "{reachable} of {protocol} stays reachable through firewall rule {names}"
+            )));
+        }
+    }
+
+    pub(super) fn firewall_deleted(&mut self, change: &Change, firewall: &Firewall) -> Vec<Cut> {
+        let family = source_ranges(firewall).next().map_or(IpFamily::V4, |range| IpFamily::of(range.addr()));
+        let stays = |frontend: &&Frontend<'_>| {
+            change.purpose == Purpose::RetireFirewall && frontend.leaves().is_none()
+        };
+        match self.frontend(family).filter(stays).filter(|_| !self.spec.manage_firewall && !firewall.disabled)
+        {
+            Some(frontend) if !self.others_admit(frontend, firewall) => vec![Cut::side_effect(
+                "no other firewall rule is known to admit all that it does",
+                "make a firewall rule of your own first",
+            )],
+            _ => vec![Cut::asked("what only it admits is shut out")],
+        }
+    }
+
+    /// With no firewall rule of ours, nothing lets in the probes of a new port.
+    pub(super) fn probe_moved(&mut self, change: &Change) -> Option<Cut> {
+        let port = self.desired.check.check.effective_port()?;
+        let was = change.from.as_ref().and_then(HealthCheck::of).and_then(HealthCheck::effective_port);
+        let desired = self.desired;
+        let mut serving = desired
+            .frontends
+            .iter()
+            .filter(|frontend| frontend.current.is_some() && frontend.leaves().is_none());
+        let is_shut_out = !self.spec.manage_firewall
+            && was != Some(port)
+            && serving.any(|frontend| {
+                let mut probes = Firewall::new(change.link.clone());
+                probes.source_ranges = probe_ranges(frontend.family).take(1).collect();
+                probes.allowed = vec![Allowed::new("tcp", vec![port.into()])];
+                !self.others_admit(frontend, &probes)
+            });
+        let what = format!("no firewall rule is known to admit probes of port {port}");
+        is_shut_out.then(|| Cut::side_effect(what, "admit them in a firewall rule of your own first"))
+    }
+
+    /// When backends leave, those that stay or join must be ones that the traffic can get to.
+    pub(super) fn no_backend_admitted(&mut self) -> Option<Cut> {
+        let desired = self.desired;
+        let targeted =
+            desired.firewalls.iter().map(|wanted| &wanted.rule.firewall).find(|rule| has_targets(rule));
+        let has_ipv6 = self.frontend(IpFamily::V6).is_some();
+        if targeted.is_none() && !has_ipv6 {
+            return None;
+        }
+        let backends = self.backends().filter(|backends| !backends.is_empty())?;
+        let admitted = || backends.iter().filter(|vm| targeted.is_none_or(|rule| covers_vm(rule, vm)));
+        let names: Vec<_> = backends.iter().map(|vm| vm.link.describe()).collect();
+        if admitted().next().is_none() {
+            let what = format!(
+                "the firewall's targets leave out every backend that is left: {}",
+                first_few(names.iter())
+            );
+            Some(Cut::side_effect(what, "correct the targets, or tag the VMs first"))
+        } else if has_ipv6 && !admitted().any(|vm| can_receive(vm, desired.network, IpFamily::V6)) {
+            Some(Cut::side_effect("no backend that is left has IPv6", "give the VMs IPv6 first"))
+        } else {
+            None
+        }
+    }
+}

@@ -1,0 +1,165 @@
+//! Which connections each change ends, and whether the spec still wants them.
+
+mod backends;
+mod firewall;
+
+use super::change::{Change, Changes, Purpose};
+use crate::{
+    compute::{ForwardingRule, IpFamily, IpProtocol, Resource},
+    ilb::{
+        Cut, Forwarding, Protocol, Spec, View, Warning,
+        admission::Query,
+        desired::{Desired, DesiredBackends, MAX_RULES_ON_SHARED_IP, protocol_of, rules_on, serves_on},
+        family_of,
+        port_set::PortSet,
+    },
+};
+
+/// A plan warns when an address has no more room for rules than this.
+const FEW_RULES_LEFT: usize = 2;
+
+struct Assessor<'a> {
+    view: &'a View<'a>,
+    spec: &'a Spec,
+    desired: &'a Desired<'a>,
+    /// What must be read for the flags to be exact.
+    query: Query,
+    warnings: Vec<Warning>,
+}
+
+/// Flags the changes that bring a balancer to its spec.
+pub(super) fn assess(
+    changes: &mut Changes,
+    view: &View<'_>,
+    spec: &Spec,
+    desired: &Desired<'_>,
+) -> (Query, Vec<Warning>) {
+    assess_backends(changes, view, &desired.backends);
+    let mut assessor = Assessor { view, spec, desired, query: Query::default(), warnings: Vec::new() };
+    for change in &mut changes.0 {
+        let mut cuts = match (&change.from, &change.to) {
+            (Some(Resource::ForwardingRule(rule)), None) => assessor.rule_deleted(change, rule),
+            (Some(Resource::ForwardingRule(from)), Some(Resource::ForwardingRule(to))) => {
+                let is_ended = from.allow_global_access && !to.allow_global_access;
+                Vec::from_iter(is_ended.then(|| Cut::asked("clients in other regions are shut out")))
+            }
+            (Some(Resource::Firewall(from)), Some(Resource::Firewall(to))) => {
+                assessor.firewall_changed(change, from, to)
+            }
+            (Some(Resource::Firewall(firewall)), None) => assessor.firewall_deleted(change, firewall),
+            _ if change.moves.probe => Vec::from_iter(assessor.probe_moved(change)),
+            _ => Vec::new(),
+        };
+        cuts.extend(backends::removes_any(change, view).then(|| assessor.no_backend_admitted()).flatten());
+        change.cuts.extend(cuts);
+    }
+    assessor.warn_of_spare_ports();
+    assessor.warn_of_few_rules_left(changes);
+    (assessor.query, assessor.warnings)
+}
+
+pub(super) fn assess_backends(changes: &mut Changes, view: &View<'_>, desired: &DesiredBackends) {
+    changes.0.iter_mut().for_each(|change| change.cuts.extend(backends::cuts(change, view, desired)));
+}
+
+/// A delete is asked to end everything.
+pub(super) fn assess_teardown(changes: &mut Changes) {
+    for change in &mut changes.0 {
+        change.cuts.extend(match &change.from {
+            Some(Resource::ForwardingRule(rule)) => {
+                Some(no_longer_forwarded(rule, &PortSet::of(&rule.ports)))
+            }
+            Some(Resource::Firewall(_)) => Some(Cut::asked("what it admits is shut out")),
+            _ => None,
+        });
+    }
+}
+
+fn no_longer_forwarded(rule: &ForwardingRule, ports: &PortSet) -> Cut {
+    let ip = rule.ip.map_or_else(|| "its IP".into(), |ip| ip.to_string());
+    Cut::asked(format!("{ip} stops serving {ports} of {}", protocol_of(rule)))
+}
+
+/// Whether the rule takes packets of a protocol, as a firewall rule spells it.
+fn carries(rule: &ForwardingRule, protocol: &str) -> bool {
+    protocol_of(rule) == IpProtocol::L3Default || protocol_of(rule).as_str().eq_ignore_ascii_case(protocol)
+}
+
+impl Assessor<'_> {
+    fn wanted(&self, protocol: Protocol) -> PortSet {
+        let is_wanted = self.spec.ports.protocols().any(|wanted| wanted == protocol);
+        if is_wanted { PortSet::of(&self.spec.ports.of(protocol)) } else { PortSet::default() }
+    }
+
+    /// The ports that the rules will forward.
+    fn forwarded(&self, family: Option<IpFamily>, protocol: &str) -> PortSet {
+        let rules =
+            self.desired.rules.iter().filter(|rule| family.is_none_or(|family| family_of(rule) == family));
+        PortSet::union(rules.filter(|rule| carries(rule, protocol)).map(|rule| PortSet::of(&rule.ports)))
+    }
+
+    fn rule_deleted(&self, change: &Change, rule: &ForwardingRule) -> Vec<Cut> {
+        let ports = PortSet::of(&rule.ports);
+        let Some(frontend) =
+            self.desired.frontends.iter().find(|frontend| serves_on(rule, &frontend.address))
+        else {
+            return vec![no_longer_forwarded(rule, &ports)];
+        };
+        let wants_all = self.spec.ports.protocols().any(|protocol| self.spec.ports.of(protocol).is_empty());
+        let remedy = match self.spec.forwarding {
+            Forwarding::Exact | Forwarding::All
+                if frontend.address.is_shared() && !wants_all || rule.ports.is_empty() =>
+            {
+                "set `forwarding: additive`"
+            }
+            _ => "there is no way round it on this address, so apply it at a quiet time",
+        };
+        let (mut cuts, mut dropped) = (Vec::new(), ports.clone());
+        for protocol in Protocol::ALL.into_iter().filter(|protocol| carries(rule, protocol.as_str())) {
+            let wanted = ports.and(&self.wanted(protocol));
+            dropped = dropped.without(&wanted);
+            // A rule that is retired goes only once the new ones serve.
+            if !wanted.is_empty() && change.purpose != Purpose::RetireRule {
+                let what =
+                    format!("{wanted} of {} goes unserved until a rule is made again", protocol.in_api());
+                cuts.push(Cut::side_effect(what, remedy));
+            }
+        }
+        // Of all ports, the firewall's step tells which were served.
+        if !dropped.is_empty() && (cuts.is_empty() || !rule.ports.is_empty()) {
+            cuts.push(no_longer_forwarded(rule, &dropped));
+        }
+        cuts
+    }
+
+    fn warn_of_spare_ports(&mut self) {
+        for protocol in self.spec.ports.protocols().filter(|_| !self.spec.manage_firewall) {
+            let spare = self.forwarded(None, protocol.as_str()).without(&self.wanted(protocol));
+            self.warnings.extend((!spare.is_empty()).then(|| {
+                Warning(format!(
+                    "the rules also forward {spare} of {}, and with `manageFirewall: false` only your own firewall rules close them",
+                    protocol.in_api()
+                ))
+            }));
+        }
+    }
+
+    fn warn_of_few_rules_left(&mut self, changes: &Changes) {
+        for frontend in self.desired.frontends.iter().filter(|frontend| frontend.address.is_shared()) {
+            let own: Vec<_> =
+                self.desired.rules.iter().filter(|rule| family_of(rule) == frontend.family).collect();
+            let used = own.len() + rules_on(self.view, &frontend.address).1.len();
+            if self.spec.forwarding == Forwarding::Additive
+                && used + FEW_RULES_LEFT >= MAX_RULES_ON_SHARED_IP
+                && own.iter().any(|rule| !rule.ports.is_empty())
+                && changes.any(|change| change.purpose == Purpose::CreateRule)
+            {
+                self.warnings.push(Warning(format!(
+                    "{} will have {used} of its {MAX_RULES_ON_SHARED_IP} forwarding rules; when they run out, adding a port \
+                     interrupts traffic once",
+                    frontend.address.link.describe()
+                )));
+            }
+        }
+    }
+}

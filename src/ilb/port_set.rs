@@ -1,0 +1,98 @@
+//! Sets of port numbers.
+
+use std::fmt;
+
+use crate::{compute::PortRange, text::listed};
+
+/// Sorted runs, none touching another.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(super) struct PortSet(Vec<(u16, u16)>);
+
+impl PortSet {
+    /// As the API reads a list of ports: empty means all.
+    pub(super) fn of(ranges: &[PortRange]) -> Self {
+        match ranges {
+            [] => Self(vec![(1, u16::MAX)]),
+            ranges => Self::joined(ranges.iter().map(|range| (range.first(), range.last())).collect()),
+        }
+    }
+
+    pub(super) fn union(sets: impl IntoIterator<Item = Self>) -> Self {
+        Self::joined(sets.into_iter().flat_map(|set| set.0).collect())
+    }
+
+    fn joined(mut runs: Vec<(u16, u16)>) -> Self {
+        runs.sort_unstable();
+        runs.dedup_by(|next, run| {
+            let touches = next.0 <= run.1.saturating_add(1);
+            run.1 = if touches { run.1.max(next.1) } else { run.1 };
+            touches
+        });
+        Self(runs)
+    }
+
+    pub(super) fn and(&self, other: &Self) -> Self {
+        let pairs = self
+            .0
+            .iter()
+            .flat_map(|one| other.0.iter().map(|other| (one.0.max(other.0), one.1.min(other.1))));
+        Self(pairs.filter(|(first, last)| first <= last).collect())
+    }
+
+    pub(super) fn without(&self, other: &Self) -> Self {
+        let starts = [Some(0)].into_iter().chain(other.0.iter().map(|run| run.1.checked_add(1)));
+        let ends = other.0.iter().map(|run| run.0.checked_sub(1)).chain([Some(u16::MAX)]);
+        self.and(&Self(starts.zip(ends).filter_map(|(start, end)| start.zip(end)).collect()))
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub(super) fn ports(&self) -> impl Iterator<Item = u16> {
+        self.0.iter().flat_map(|(first, last)| *first..=*last)
+    }
+}
+
+/// Prints as `port 80`, `ports 80, 8000-8100` or `all ports`.
+impl fmt::Display for PortSet {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const SHOWN: usize = 8;
+        let run = |(first, last): &(u16, u16)| {
+            if first == last { first.to_string() } else { format!("{first}-{last}") }
+        };
+        match self.0.as_slice() {
+            [(1, u16::MAX)] => f.write_str("all ports"),
+            [(first, last)] if first == last => write!(f, "port {first}"),
+            runs => {
+                let more = if runs.len() > SHOWN { " and more" } else { "" };
+                write!(f, "ports {}{more}", listed(runs.iter().take(SHOWN).map(run)))
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn sets() -> impl Strategy<Value = PortSet> {
+        let run = (prop_oneof![0..20u16, 65_520..=u16::MAX], 0..5u16)
+            .prop_map(|(first, more)| (first, first.saturating_add(more)));
+        prop::collection::vec(run, 0..5).prop_map(PortSet::joined)
+    }
+
+    proptest! {
+        #[test]
+        fn it_agrees_with_a_plain_set(one in sets(), other in sets()) {
+            let plain = |set: &PortSet| set.ports().collect::<BTreeSet<_>>();
+            prop_assert_eq!(plain(&one.and(&other)), &plain(&one) & &plain(&other));
+            prop_assert_eq!(plain(&one.without(&other)), &plain(&one) - &plain(&other));
+            prop_assert_eq!(plain(&PortSet::union([one.clone(), other.clone()])), &plain(&one) | &plain(&other));
+        }
+    }
+}
