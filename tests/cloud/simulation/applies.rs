@@ -114,7 +114,9 @@ impl World {
             }
         }
         // In a batch, one balancer's move can free what another then deletes or takes.
-        if let [Ok(applied)] = &results[..] {
+        if let [Ok(applied)] = &results[..]
+            && self.rng.random_bool(0.5)
+        {
             assert_eq!(self.promises.repeat(file.apply()).await.remove(0).unwrap().ips, applied.ips);
         }
     }

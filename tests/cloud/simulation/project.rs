@@ -2,7 +2,7 @@
 
 use lbaddr::compute::{Allowed, Kind};
 use lbaddr_fakes::{FakeCloud, Quirk::*, sample};
-use rand::{RngExt, rngs::StdRng, seq::IndexedRandom};
+use rand::{RngExt, rngs::StdRng};
 
 use crate::support::*;
 
@@ -32,7 +32,7 @@ pub(super) fn draw(rng: &mut StdRng) -> (FakeCloud, String) {
         cloud.add(open).unwrap();
     }
     cloud.set_operation_delay(SECOND);
-    let page_size = *[2, 500].choose(rng).unwrap();
+    let page_size = if rng.random_bool(0.2) { 2 } else { 500 };
     cloud.set_page_size(page_size);
     let mut quirks = vec![
         KeepLabelsOnInsert,

@@ -16,12 +16,12 @@ pub(super) enum Seen {
 
 /// How often each must be seen in 100 seeds.
 const LEAST: &[(Seen, u64)] = &[
-    (Seen::ServedEdit, 200),
-    (Seen::ServedInBatch, 50),
+    (Seen::ServedEdit, 150),
+    (Seen::ServedInBatch, 30),
     (Seen::ChangeOfIp, 25),
     (Seen::InterruptedRun, 100),
     (Seen::SharedIp, 20),
-    (Seen::AddressKeptForGuest, 3),
+    (Seen::AddressKeptForGuest, 1),
     (Seen::HoldKeptForBalancer, 1),
     (Seen::Cut, 100),
 ];

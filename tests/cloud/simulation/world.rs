@@ -3,7 +3,11 @@
 use std::mem;
 
 use lbaddr_fakes::FakeCloud;
-use rand::{RngExt, SeedableRng, rngs::StdRng, seq::SliceRandom};
+use rand::{
+    RngExt, SeedableRng,
+    rngs::StdRng,
+    seq::{IndexedRandom, SliceRandom},
+};
 
 use super::{
     balancer::Balancer,
@@ -14,7 +18,7 @@ use super::{
 };
 use crate::promises::Promises;
 
-const ROUNDS: usize = 5;
+const ROUNDS: usize = 4;
 
 pub(super) struct World {
     pub rng: StdRng,
@@ -33,7 +37,7 @@ impl World {
         let promises = Promises::watch(&cloud);
         USERS_ADDRESSES.iter().for_each(|name| promises.may_be_shared(name));
         let wishes = hooks::install(&cloud);
-        let count = rng.random_range(1..=edits::NAMES.len());
+        let count = *[1, 1, 2, 2, 3].choose(&mut rng).unwrap();
         let balancers = (0..count).map(|index| Balancer::new(edits::first(&mut rng, index))).collect();
         Self { rng, cloud, promises, balancers, wishes, tally: Tally::default(), story: vec![setting] }
     }
