@@ -41,6 +41,7 @@ pub(super) fn draw(rng: &mut StdRng) -> (FakeCloud, String) {
         StandardTierByDefault,
         HideUnfinished,
         IgnoreFilters,
+        LaggingListings,
     ];
     quirks.retain(|_| rng.random_bool(0.3));
     quirks.iter().for_each(|quirk| cloud.set_quirk(*quirk, true));

@@ -48,6 +48,7 @@ impl World {
     }
 
     pub(super) async fn run(mut self) -> Tally {
+        self.wait_a_minute().await;
         self.make_first_holds().await;
         for index in 0..self.balancers.len() {
             self.create(index).await;
