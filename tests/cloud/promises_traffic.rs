@@ -134,7 +134,7 @@ impl Traffic {
     pub(crate) fn see(&mut self, cloud: &FakeCloud, change: &Change) -> Vec<Broken> {
         let mut broken = Vec::new();
         for (balancer, watched) in &mut self.balancers {
-            for cut in watched.trace_again(cloud, change) {
+            for cut in watched.trace_again(cloud, balancer, change) {
                 let steps =
                     self.plans.iter().flat_map(|plan| plan.running().map(|step| (&plan.balancer, step)));
                 let (own, others): (Vec<_>, Vec<_>) = steps
@@ -163,7 +163,7 @@ impl Traffic {
 
 impl Watched {
     /// Returns what has been cut since the change before.
-    fn trace_again(&mut self, cloud: &FakeCloud, change: &Change) -> Vec<Cut> {
+    fn trace_again(&mut self, cloud: &FakeCloud, balancer: &str, change: &Change) -> Vec<Cut> {
         let kind = change.link().kind();
         // With `manageFirewall: false` the user asks for our firewall rules to go, and admits the probes.
         let is_users_firewall = self.wish.is_some_and(|wish| !wish.firewall);
@@ -186,7 +186,13 @@ impl Watched {
                     });
                 }
             }
-            if now.iter().copied().eq(vms.iter()) {
+            let is_a_neighbours = || {
+                parts_of::<ForwardingRule>(cloud, balancer)
+                    .iter()
+                    .all(|own| trace.rule.as_ref() != Some(&own.link))
+            };
+            // A port that it has lost may since have been taken by a neighbour on the IP.
+            if now.iter().copied().eq(vms.iter()) || vms.is_empty() && is_a_neighbours() {
                 continue;
             }
             let only_drains = change.verb() == Verb::Detach && !now.is_empty();

@@ -32,7 +32,7 @@ impl Wish {
         parts_of(cloud, self.name)
     }
 
-    /// Whether it asks for `port` (`None` is all) to be open to the sources and on the targets of `firewall`.
+    /// Whether it asks for `port` (`None` is all) to be open to the sources of `firewall`.
     pub(crate) fn opens(&self, protocol: &str, port: Option<String>, firewall: &Firewall) -> bool {
         let is_listed = |range: &ipnet::IpNet| {
             self.sources.is_empty() || self.sources.contains(&range.to_string().as_str())
@@ -42,7 +42,6 @@ impl Wish {
         };
         self.ports_by_protocol().get(protocol).is_some_and(has_port)
             && firewall.source_ranges.iter().all(is_listed)
-            && set(&firewall.target_tags) == set(self.tags)
     }
 
     fn probe_port(&self) -> u16 {

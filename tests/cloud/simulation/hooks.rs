@@ -45,15 +45,23 @@ fn grab_a_freed_ip(cloud: &FakeCloud, change: &Change) {
     }
 }
 
-/// Even between two steps, a port is open only to those whom some one wish opened it to.
+/// Even between two steps, a port is open only to those whom some one wish opened it to. While backends change, the
+/// rule needs the old targets beside the new ones, so each target may come from another wish.
 fn assert_opens_only_what_was_asked(firewall: &Firewall, wishes: &[Wish]) {
     assert!(!firewall.destination_ranges.is_empty());
     let name = firewall.link.name().as_str();
+    let own = || wishes.iter().filter(|wish| name.starts_with(wish.name));
+    let was_a_target = |tag: &String| own().any(|wish| wish.tags.contains(&tag.as_str()));
+    let may_target_all = own().any(|wish| wish.tags.is_empty());
+    let targets = &firewall.target_tags;
+    assert!(
+        if targets.is_empty() { may_target_all } else { targets.iter().all(was_a_target) },
+        "{firewall:?}"
+    );
     for allowed in firewall.allowed.iter().filter(|_| !name.contains("probes")) {
         let all = allowed.ports.is_empty().then_some(None);
         for port in allowed.ports.iter().map(|port| Some(port.to_string())).chain(all) {
-            let mut own = wishes.iter().filter(|wish| name.starts_with(wish.name));
-            assert!(own.any(|wish| wish.opens(&allowed.protocol, port.clone(), firewall)), "{firewall:?}");
+            assert!(own().any(|wish| wish.opens(&allowed.protocol, port.clone(), firewall)), "{firewall:?}");
         }
     }
 }
