@@ -1,4 +1,4 @@
-//! No file causes a panic, and one that is accepted means the same in UTF-16.
+//! No file causes a panic, and one that is accepted means the same in UTF-16 and when it is written back.
 #![no_main]
 
 use lbaddr::ilb::Spec;
@@ -6,6 +6,9 @@ use lbaddr::ilb::Spec;
 libfuzzer_sys::fuzz_target!(|file: &[u8]| {
     let Ok(specs) = Spec::parse(file) else { return };
     assert!(!specs.is_empty());
+    for spec in &specs {
+        assert_eq!(Spec::parse(spec.to_yaml().as_bytes()), Ok(vec![spec.clone()]));
+    }
     if let Ok(text) = str::from_utf8(file)
         && !text.contains('\0')
     {

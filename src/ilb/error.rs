@@ -49,6 +49,11 @@ pub enum Error {
     #[non_exhaustive]
     Referenced { rule: Link, referrers: Vec<Link> },
 
+    /// The cloud refused a forwarding rule for all protocols on IPv6, which Google's documents disagree on.
+    #[error("the cloud refuses all protocols on IPv6, so {} is missing; leave out `allProtocols`, and serve TCP and UDP from two load balancers: {cause}", rule.describe())]
+    #[non_exhaustive]
+    AllProtocolsRefused { rule: Link, cause: compute::Error },
+
     /// The spec would take the load balancer off `ips`, and the provisioner may not replace IPs.
     #[error("it would have to give up {}", listed(ips))]
     #[non_exhaustive]
@@ -99,7 +104,9 @@ impl Error {
     /// The cloud's own error, if a call failed.
     pub fn cloud_error(&self) -> Option<&compute::Error> {
         match self {
-            Self::Cloud { cause, .. } | Self::FirewallDenied { cause, .. } => Some(cause),
+            Self::Cloud { cause, .. }
+            | Self::FirewallDenied { cause, .. }
+            | Self::AllProtocolsRefused { cause, .. } => Some(cause),
             Self::Address(error) => error.cloud_error(),
             _ => None,
         }

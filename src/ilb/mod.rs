@@ -40,7 +40,7 @@ pub use export::Terraform;
 pub use file::{Settings, SpecFile};
 pub use ports::{Forwarding, Port, Protocol};
 pub use provisioner::{Applied, Deleted, Provisioner, ProvisionerBuilder, Retention};
-pub use settings::{AccountEmail, LogFields};
+pub use settings::{AccountEmail, LogFields, OtherProtocol};
 pub use shutdown::Shutdown;
 pub use spec::{Id, RETAIN_LABEL, Spec, SpecBuilder};
 pub use status::{Balancer, Frontend, VmHealth};

@@ -177,7 +177,7 @@ fn expected(goal: &Goal<'_>, view: &View<'_>) -> Vec<Link> {
     let names = view.names;
     let Some(spec) = goal.spec() else { return Vec::new() };
     let mut links: Vec<Link> =
-        spec.ports.protocols().map(|protocol| names.backend_service(protocol)).collect();
+        spec.carried().into_iter().map(|protocol| names.backend_service(protocol)).collect();
     let mut families: BTreeSet<IpFamily> =
         spec.families.iter().copied().chain(goal.named_ips().map(IpFamily::of)).collect();
     families.extend(view.inventory.resources().filter_map(|resource| match resource {
@@ -189,7 +189,7 @@ fn expected(goal: &Goal<'_>, view: &View<'_>) -> Vec<Link> {
     let mut projects = firewall_projects(goal, view);
     projects.retain(|project| has_firewalls && !view.inventory.unlisted_firewalls.contains_key(project));
     for family in families {
-        links.extend(spec.ports.protocols().map(|protocol| names.rule(family, protocol)));
+        links.extend(spec.carried().into_iter().map(|protocol| names.rule(family, protocol)));
         // A change of IP takes the first free name.
         if view
             .current(family)

@@ -33,6 +33,8 @@ enum Part {
     Address(IpFamily),
     Rule(IpFamily, Protocol),
     Service(Protocol),
+    AllProtocolsRule(IpFamily),
+    AllProtocolsService,
     HealthCheck,
     Firewall(IpFamily, Admits),
 }
@@ -56,6 +58,9 @@ const ROLES: &[(Part, &[&str])] = &[
     (Part::Rule(V6, Udp), &["udp6"]),
     (Part::Service(Tcp), &["be-tcp"]),
     (Part::Service(Udp), &["be-udp"]),
+    (Part::AllProtocolsRule(V4), &["l3"]),
+    (Part::AllProtocolsRule(V6), &["l3-6"]),
+    (Part::AllProtocolsService, &["be-l3"]),
     (Part::HealthCheck, &["hc"]),
     (Part::Firewall(V4, Traffic), &["fw"]),
     (Part::Firewall(V4, Probes), &["probes"]),
@@ -67,8 +72,8 @@ impl Part {
     fn kind(self) -> Kind {
         match self {
             Self::Address(_) => Kind::Address,
-            Self::Rule(..) => Kind::ForwardingRule,
-            Self::Service(_) => Kind::BackendService,
+            Self::Rule(..) | Self::AllProtocolsRule(_) => Kind::ForwardingRule,
+            Self::Service(_) | Self::AllProtocolsService => Kind::BackendService,
             Self::HealthCheck => Kind::HealthCheck,
             Self::Firewall(..) => Kind::Firewall,
         }
@@ -118,8 +123,9 @@ impl Names<'_> {
         self.links(Part::Address(family))
     }
 
-    pub(super) fn rule(self, family: IpFamily, protocol: Protocol) -> Link {
-        self.link(Part::Rule(family, protocol))
+    /// With no protocol, the one for all.
+    pub(super) fn rule(self, family: IpFamily, protocol: Option<Protocol>) -> Link {
+        self.link(protocol.map_or(Part::AllProtocolsRule(family), |protocol| Part::Rule(family, protocol)))
     }
 
     pub(super) fn rules_of(self, family: IpFamily, protocol: Protocol) -> impl Iterator<Item = Link> {
@@ -129,12 +135,12 @@ impl Names<'_> {
     pub(super) fn rules(self) -> impl Iterator<Item = Link> {
         ROLES
             .iter()
-            .filter(|(part, _)| matches!(part, Part::Rule(..)))
+            .filter(|(part, _)| part.kind() == Kind::ForwardingRule)
             .flat_map(move |(part, _)| self.links(*part))
     }
 
-    pub(super) fn backend_service(self, protocol: Protocol) -> Link {
-        self.link(Part::Service(protocol))
+    pub(super) fn backend_service(self, protocol: Option<Protocol>) -> Link {
+        self.link(protocol.map_or(Part::AllProtocolsService, Part::Service))
     }
 
     pub(super) fn health_check(self) -> Link {

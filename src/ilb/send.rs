@@ -60,6 +60,9 @@ pub(super) async fn send(
             let commands = vec![firewall_command(step.action, &firewall)];
             Error::FirewallDenied { project: link.project().clone(), commands, cause }
         }
+        _ if cause.kind() == ErrorKind::Invalid && step.write.inserts_all_protocols_on_ipv6() => {
+            Error::AllProtocolsRefused { rule: link.clone(), cause }
+        }
         _ => failed(cause),
     })
 }

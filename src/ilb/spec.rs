@@ -7,7 +7,7 @@ use ipnet::IpNet;
 use super::{
     Backends, Error, Forwarding, Port,
     ports::Ports,
-    settings::{Balancing, FirewallSettings, ProbeSettings},
+    settings::{Balancing, FirewallSettings, FrontendSettings, ProbeSettings},
 };
 use crate::{
     address::ServiceName,
@@ -77,6 +77,7 @@ pub struct Spec {
     pub(super) probe: ProbeSettings,
     pub(super) balancing: Balancing,
     pub(super) firewall: FirewallSettings,
+    pub(super) frontend: FrontendSettings,
     pub(super) source_ranges: BTreeSet<IpNet>,
     pub(super) target_tags: BTreeSet<ResourceName>,
     pub(super) global_access: bool,
@@ -109,6 +110,7 @@ impl Spec {
             probe: ProbeSettings::default(),
             balancing: Balancing::default(),
             firewall: FirewallSettings::default(),
+            frontend: FrontendSettings::default(),
             source_ranges: BTreeSet::new(),
             target_tags: BTreeSet::new(),
             global_access: false,

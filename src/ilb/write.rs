@@ -8,7 +8,7 @@ use std::{
 use ipnet::IpNet;
 
 use crate::compute::{
-    Address, Firewall, IPV6_PREFIX_LEN, IpFamily, Labels, Link, Resource, ResourceName, Update,
+    Address, Firewall, IPV6_PREFIX_LEN, IpFamily, IpProtocol, Labels, Link, Resource, ResourceName, Update,
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -34,6 +34,13 @@ pub(super) enum Write {
     /// Takes groups out of a backend service as it is by then.
     DropGroups(Vec<Link>),
     Delete,
+}
+
+impl Write {
+    pub(super) fn inserts_all_protocols_on_ipv6(&self) -> bool {
+        matches!(self, Self::Insert(Resource::ForwardingRule(rule))
+            if rule.protocol == Some(IpProtocol::L3Default) && rule.ip_version == Some(IpFamily::V6))
+    }
 }
 
 /// A firewall rule whose destination may be an IP that the cloud has yet to pick.

@@ -7,7 +7,7 @@ use lbaddr::{
         BackendService, ConnectionPersistence, EndpointGroup, Firewall, ForwardingRule, HealthCheck,
         HealthCheckType, Kind, Probe, ResourceName, SessionAffinity, Spillover, TrackingMode, Update,
     },
-    ilb::{Applied, Backends, Error, LogFields, Port, Spec},
+    ilb::{Applied, Backends, Error, LogFields, OtherProtocol, Port, Spec},
 };
 use lbaddr_fakes::{FakeCloud, Verb, sample};
 use serde_json::{Value, json};
@@ -93,7 +93,7 @@ fn check(cloud: &FakeCloud) -> HealthCheck {
 }
 
 /// The parts that have settings, as the API has them.
-fn parts(cloud: &FakeCloud) -> Value {
+pub(crate) fn parts_of(cloud: &FakeCloud) -> Value {
     let mut service = service(cloud);
     // The API spells out this default once the policy has been touched.
     service.connection_tracking_policy.idle_timeout_sec.take_if(|seconds| *seconds == 600);
@@ -200,16 +200,16 @@ async fn a_key_is_set_in_place_and_goes_back_to_its_default_when_it_is_taken_out
     for (without, with, field, value) in OPTIONAL_KEYS {
         let (cloud, value): (_, Value) = (FakeCloud::new(), serde_json::from_str(value).unwrap());
         apply(&cloud, without).await;
-        let (before, changes) = (parts(&cloud), cloud.changes().len());
+        let (before, changes) = (parts_of(&cloud), cloud.changes().len());
         apply(&cloud, with).await;
-        assert_eq!(parts(&cloud).pointer(field), Some(&value), "{with}");
+        assert_eq!(parts_of(&cloud).pointer(field), Some(&value), "{with}");
         apply(&cloud, without).await;
-        assert_eq!(parts(&cloud), before, "{with}");
+        assert_eq!(parts_of(&cloud), before, "{with}");
         assert!(cloud.changes()[changes..].iter().all(|change| change.verb() == Verb::Update), "{with}");
 
         let new = FakeCloud::new();
         apply(&new, with).await;
-        assert_eq!(parts(&new).pointer(field), Some(&value), "{with}");
+        assert_eq!(parts_of(&new).pointer(field), Some(&value), "{with}");
     }
 }
 
@@ -221,11 +221,11 @@ async fn a_value_set_by_hand_survives_edits_of_its_neighbours_until_its_key_is_g
         forget_keys(&cloud);
         // Another port moves the probe and changes the firewall.
         apply(&cloud, &format!("{without}\nports: 81\nsessionAffinity: ClientIPPortProto")).await;
-        assert_eq!(parts(&cloud).pointer(field), Some(&value), "{with}");
+        assert_eq!(parts_of(&cloud).pointer(field), Some(&value), "{with}");
         if *with != "healthCheck: {interval: 2s}" {
             apply(&cloud, with).await;
             apply(&cloud, without).await;
-            assert_ne!(parts(&cloud).pointer(field), Some(&value), "{with}");
+            assert_ne!(parts_of(&cloud).pointer(field), Some(&value), "{with}");
         }
     }
 }
@@ -254,12 +254,12 @@ async fn a_probe_of_any_protocol_is_made_and_one_changed_by_hand_is_mended() {
             (Some(protocol.into()), Some(80))
         );
     }
-    let (before, mut by_hand, mut probe) = (parts(&cloud), check(&cloud), Probe::default());
+    let (before, mut by_hand, mut probe) = (parts_of(&cloud), check(&cloud), Probe::default());
     probe.response = Some("ok".into());
     by_hand.set_probe(HealthCheckType::Https, probe);
     cloud.edit(&by_hand.link, &Update::replace_health_check(&check(&cloud), &by_hand)).unwrap();
     apply(&cloud, "").await;
-    assert_eq!(parts(&cloud), before);
+    assert_eq!(parts_of(&cloud), before);
 }
 
 /// The primary VMs, and those for failover.
@@ -371,6 +371,14 @@ fn every_key_means_what_its_setter_does_however_it_is_typed() {
         db.clone().failover(Backends::instances([parse("us-central1-b/vm-2")])).failover_ratio(half);
     for (keys, built) in [
         (
+            "allProtocols: yes\notherProtocols: esp",
+            db.clone().all_protocols(true).other_protocol(OtherProtocol::Esp),
+        ),
+        (
+            "serviceLabel: pg\nsharedAddress: 'true'",
+            db.clone().service_label(parse("pg")).shared_address(true),
+        ),
+        (
             "healthCheck: {protocol: https, host: ' db', response: ok, proxyHeader: yes}\nweighted: 'True'",
             probed.health_check_proxy_header(true).weighted(true),
         ),
@@ -441,6 +449,9 @@ fn what_the_api_would_refuse_is_a_mistake_of_its_line() {
         ("zonalAffinity: {mode: StayWithinZone, ratio: 0.5}", 2, "only for the mode SpillCrossZone"),
         ("zonalAffinity: StayWithinZone\nsubsetting: true", 3, "`zonalAffinity`"),
         ("sessionAffinity: ClientIP\nsubsetting: true", 3, "`sessionAffinity`"),
+        ("ports: [53, 53/udp]\nsharedAddress: false", 3, "set `allProtocols: true`"),
+        ("ports: [53, 53/udp]\nserviceLabel: dns", 3, "or `sharedAddress: true`"),
+        ("allProtocols: false\notherProtocols: icmp", 3, "they need `allProtocols`"),
         ("weighted: true", 2, "must be HTTP"),
         ("backends:\n  instances: us-central1-a/a\n  failover: {ratio: 0.5}", 4, "to fail over to"),
         ("backends: {instances: [], failover: {instances: us-central1-a/a}}", 2, "at least one primary"),

@@ -12,7 +12,7 @@ use crate::{
     wish::provisioner,
 };
 
-async fn warnings(cloud: &FakeCloud, keys: &str) -> String {
+pub(crate) async fn warnings(cloud: &FakeCloud, keys: &str) -> String {
     let plan = provisioner(cloud).build().plan(&spec(keys)).await.unwrap();
     plan.warnings.iter().map(|warning| format!("{warning}\n")).collect()
 }

@@ -17,6 +17,7 @@ mod ilb_addresses;
 mod ilb_figures;
 mod ilb_file;
 mod ilb_file_tools;
+mod ilb_frontend;
 mod ilb_scenarios;
 mod ilb_settings;
 mod ilb_surroundings;

@@ -7,6 +7,7 @@ mod cloud;
 mod controller;
 mod emulator;
 mod emulator_interop;
+mod examples;
 mod export;
 mod fleet;
 mod google_tools;

@@ -120,7 +120,8 @@ fn frontend<'a>(
     };
     let (address, is_new) = match choose(view.identity, Requester::Balancer, &wanted, &candidates)? {
         Choice::Keep(address) | Choice::Borrow(address) => (address.clone(), false),
-        Choice::Promote(target) | Choice::Reserve(target) => {
+        Choice::Promote(mut target) | Choice::Reserve(mut target) => {
+            target.shared &= spec.frontend.shares_address();
             (target.address(free_name(view, &target, current)?, &view.marker()), true)
         }
     };

@@ -51,7 +51,16 @@ pub(super) fn firewalls(
             firewall.network = Some(network.clone());
             firewall.allowed = match admits {
                 Admits::Traffic => {
-                    spec.ports.protocols().map(|p| Allowed::new(p.as_str(), spec.ports.of(p))).collect()
+                    let others = spec
+                        .frontend
+                        .other_protocols
+                        .iter()
+                        .map(|other| Allowed::new(other.in_firewall(*family), Vec::new()));
+                    spec.ports
+                        .protocols()
+                        .map(|p| Allowed::new(p.as_str(), spec.ports.of(p)))
+                        .chain(others)
+                        .collect()
                 }
                 Admits::Probes => vec![Allowed::new("tcp", vec![spec.probe_port.into()])],
             };

@@ -13,7 +13,7 @@ use crate::{
         Address, ForwardingRule, IpFamily, IpProtocol, Link, NetworkTier, PortRange, Purpose, Scheme,
         Subnetwork, User,
     },
-    ilb::{Error, Forwarding, Protocol, Spec, View, port_set::PortSet},
+    ilb::{Error, Forwarding, Protocol, Spec, View, port_set::PortSet, record::SetKeys},
 };
 
 pub(in crate::ilb) const MAX_RULES_ON_SHARED_IP: usize = 10;
@@ -36,19 +36,45 @@ pub(super) fn rules(
                 has_neighbour: others.iter().any(has_it),
             }
         };
-        let demands: Vec<_> = spec.ports.protocols().map(demand).collect();
+        let demands: Vec<_> = spec.carried().into_iter().flatten().map(demand).collect();
         check_promotable(spec, frontend, &demands, own.len())?;
         let is_shared = frontend.address.is_shared();
         let room = if is_shared { MAX_RULES_ON_SHARED_IP.saturating_sub(others.len()) } else { 1 };
         let first = rules.len();
         for layout in lay_out(spec.forwarding, &demands, room, is_shared) {
             for (link, ports) in named(view, spec.forwarding, frontend, &layout, &own)? {
-                rules.push(rule(view, spec, subnet, frontend, layout.protocol, link, ports));
+                rules.push(rule(view, spec, subnet, frontend, Some(layout.protocol), link, ports));
             }
+        }
+        if spec.frontend.has_all_protocols() {
+            let link = view.names.rule(frontend.family, None);
+            view.claim::<ForwardingRule>(&link)?;
+            rules.push(rule(view, spec, subnet, frontend, None, link, Vec::new()));
         }
         check_room(view, frontend, &rules[first..])?;
     }
+    set_service_label(view, spec, &mut rules);
     Ok(rules)
+}
+
+/// One rule has the label: the one that has a label now, or else an IPv4 one, and if possible one that is new anyway.
+fn set_service_label(view: &View<'_>, spec: &Spec, rules: &mut [ForwardingRule]) {
+    let found = |rule: &ForwardingRule| view.inventory.get::<ForwardingRule>(&rule.link);
+    let cost = |rule: &&ForwardingRule| {
+        (
+            found(rule).is_none_or(|found| found.service_label.is_none()),
+            rule.ip_version,
+            found(rule).is_some(),
+        )
+    };
+    let chosen = rules.iter().min_by_key(cost).map(|rule| rule.link.clone());
+    for rule in rules {
+        let mut keys = SetKeys::of(found(rule).map_or("", |found| &found.description));
+        rule.service_label = found(rule).and_then(|found| found.service_label.clone());
+        let label = spec.frontend.service_label.as_ref().filter(|_| chosen.as_ref() == Some(&rule.link));
+        keys.set("serviceLabel", &mut rule.service_label, label.map(|label| Some(label.to_string())));
+        rule.description = keys.description(&view.marker());
+    }
 }
 
 fn rule(
@@ -56,15 +82,14 @@ fn rule(
     spec: &Spec,
     subnet: &Subnetwork,
     frontend: &Frontend<'_>,
-    protocol: Protocol,
+    protocol: Option<Protocol>,
     link: Link,
     ports: Vec<PortRange>,
 ) -> ForwardingRule {
     let mut rule = ForwardingRule::new(link);
-    rule.description = view.marker().description();
     rule.ip = frontend.address.ip;
     rule.ip_version = (frontend.family == IpFamily::V6).then_some(IpFamily::V6);
-    rule.protocol = Some(protocol.in_api());
+    rule.protocol = Some(protocol.map_or(IpProtocol::L3Default, Protocol::in_api));
     (rule.all_ports, rule.ports) = (ports.is_empty(), ports);
     rule.load_balancing_scheme = Some(Scheme::Internal);
     rule.backend_service = Some(view.names.backend_service(protocol));
@@ -167,7 +192,7 @@ fn needs_sharing(address: &Address) -> Error {
     if address.family() == IpFamily::V6 {
         return Error::invalid(
             "ports",
-            "an IPv6 address cannot be shared, so it serves TCP or UDP, not both",
+            "an IPv6 address cannot be shared, so it serves TCP or UDP, not both, unless you set `allProtocols: true`",
         );
     }
     let actual = address.purpose.clone().or(Some(Purpose::GceEndpoint));

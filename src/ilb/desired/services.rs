@@ -1,4 +1,4 @@
-//! Backend services: one for each protocol.
+//! Backend services: one for each protocol, or one for all.
 
 use super::Groups;
 use crate::{
@@ -7,7 +7,7 @@ use crate::{
         OptionalLogFields, Scheme, SessionAffinity, SubsettingPolicy,
     },
     ilb::{
-        Error, LogFields, Spec, View,
+        Error, LogFields, Protocol, Spec, View,
         record::SetKeys,
         settings::{Balancing, seconds},
     },
@@ -23,13 +23,13 @@ pub(super) fn services(
     groups: &Groups,
 ) -> Result<Vec<BackendService>, Error> {
     let settings = &spec.balancing;
-    let service = |protocol| {
+    let service = |protocol: Option<Protocol>| {
         let link = view.names.backend_service(protocol);
         let found = view.claim::<BackendService>(&link)?;
         // Whatever we do not manage stays as it is found.
         let mut service = found.cloned().unwrap_or_else(|| BackendService::new(link));
         service.load_balancing_scheme = Some(Scheme::Internal);
-        service.protocol = Some(protocol.in_api());
+        service.protocol = Some(protocol.map_or(IpProtocol::Unspecified, Protocol::in_api));
         service.network = Some(network.clone());
         service.health_checks = vec![view.names.health_check()];
         service.session_affinity = Some(settings.affinity.clone().unwrap_or(SessionAffinity::None));
@@ -47,7 +47,7 @@ pub(super) fn services(
         service.description = keys.description(&view.marker());
         Ok(with_groups(service, groups, manages_failover))
     };
-    spec.ports.protocols().map(service).collect()
+    spec.carried().into_iter().map(service).collect()
 }
 
 fn set_logging(keys: &mut SetKeys, logging: &mut LogConfig, settings: &Balancing) {

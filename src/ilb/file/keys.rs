@@ -37,6 +37,10 @@ pub(super) static KEYS: &[Key] = keys! {
     "ipFamilies" => spec.families, "IPv4, IPv6 or both.";
     "ports" => spec.ports.0, "The ports to serve, such as 80, 53/udp, 8000-8100, all and all/udp.";
     "forwarding" => spec.forwarding, "How ports are spread over forwarding rules. With `additive` or `all`, an edit of the ports cuts no other port.";
+    "allProtocols" => spec.frontend.all_protocols, "Forwards every protocol and port on one rule for each IP. The firewall admits only what is listed.";
+    "otherProtocols" => spec.frontend.other_protocols, "Protocols that the firewall admits besides the ports. They imply `allProtocols`.";
+    "serviceLabel" => spec.frontend.service_label, "The first label of an internal DNS name.";
+    "sharedAddress" => spec.frontend.shared_address, "Whether a new IPv4 address can take several forwarding rules. The default is true, unless there is a `serviceLabel`.";
     "backends", "Where the traffic goes: `instances` or `groups`.";
     "backends.instances" => primary.instances, "VMs, as ZONE/NAME or URLs.";
     "backends.groups" => primary.groups, "Existing instance groups or GCE_VM_IP endpoint groups, as ZONE/NAME, REGION/NAME or URLs.";

@@ -11,7 +11,7 @@ use crate::{
         ConnectionPersistence, HealthCheckType, IpFamily, ProjectId, Ratio, ResourceName, SessionAffinity,
         Spillover, SubnetRef, TrackingMode, parse_cidr, parse_ip,
     },
-    ilb::{AccountEmail, Forwarding, Group, Port, Vm, ports::parse_number},
+    ilb::{AccountEmail, Forwarding, Group, OtherProtocol, Port, Vm, ports::parse_number},
 };
 
 pub(super) trait Scalar: Sized {
@@ -286,5 +286,15 @@ impl Choice for Spillover {
         (Self::Disabled, &["Disabled", "ZONAL_AFFINITY_DISABLED"]),
         (Self::StayWithinZone, &["StayWithinZone", "ZONAL_AFFINITY_STAY_WITHIN_ZONE"]),
         (Self::SpillCrossZone, &["SpillCrossZone", "ZONAL_AFFINITY_SPILL_CROSS_ZONE"]),
+    ];
+}
+
+impl Choice for OtherProtocol {
+    const NAMES: &[(Self, &[&str])] = &[
+        (Self::Icmp, &["ICMP", "ICMPv6"]),
+        (Self::Sctp, &["SCTP"]),
+        (Self::Esp, &["ESP"]),
+        (Self::Ah, &["AH"]),
+        (Self::Gre, &["GRE"]),
     ];
 }

@@ -151,6 +151,7 @@ impl Managed for ForwardingRule {
         diff.fixed("ports", |rule| set(&rule.ports), or_else("all"));
         diff.fixed("subnet", |rule| &rule.subnetwork, links(link));
         diff.fixed("backendService", |rule| &rule.backend_service, links(link));
+        diff.fixed("serviceLabel", |rule| rule.service_label.as_deref().unwrap_or_default(), str::to_owned);
         diff.patched("globalAccess", |rule| rule.allow_global_access, flag);
     }
 }

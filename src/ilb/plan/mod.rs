@@ -63,7 +63,7 @@ fn ensure(view: &View<'_>, spec: &Spec, subnet: &Link) -> Result<Plan, Error> {
         }
     });
     let warnings =
-        notices::check_referrers(&changes, view)?.into_iter().chain(notices::warnings(view, &desired));
+        notices::check_referrers(&changes, view)?.into_iter().chain(notices::warnings(view, spec, &desired));
     let mut plan = Plan::new(view.identity.name.clone(), order::steps(changes));
     plan.warnings.extend(warnings.chain(of_cuts));
     plan.query = query;

@@ -6,7 +6,7 @@ use super::change::Changes;
 use crate::{
     compute::{Firewall, ForwardingRule, Instance, IpFamily, IpProtocol, Kind, StackType, Typed},
     ilb::{
-        Admits, Error, View, Warning,
+        Admits, Error, Spec, View, Warning,
         desired::{Desired, serves_on},
     },
     text::listed,
@@ -30,8 +30,13 @@ pub(super) fn check_referrers(changes: &Changes, view: &View<'_>) -> Result<Opti
     Ok((!unreadable.is_empty()).then(|| Warning(text())))
 }
 
-pub(super) fn warnings(view: &View<'_>, desired: &Desired<'_>) -> impl Iterator<Item = Warning> {
-    let texts = [opens_to_everyone(view, desired), lacks_ipv6(view, desired)];
+pub(super) fn warnings(view: &View<'_>, spec: &Spec, desired: &Desired<'_>) -> impl Iterator<Item = Warning> {
+    let texts = [
+        opens_to_everyone(view, desired),
+        lacks_ipv6(view, desired),
+        keeps_sharing(spec, desired),
+        loses_dns_name(view, desired),
+    ];
     texts.into_iter().flatten().chain(dropped_routes(view, desired)).map(Warning)
 }
 
@@ -65,6 +70,29 @@ fn lacks_ipv6(view: &View<'_>, desired: &Desired<'_>) -> Option<String> {
         desired.backends.groups.vms(view.inventory).filter_map(|vm| view.inventory.get::<Instance>(&vm));
     let names = listed(vms.filter(|vm| !has_ipv6(vm)).map(|vm| vm.link.describe()));
     (!names.is_empty()).then(|| format!("IPv6 traffic cannot reach a VM that has only IPv4: {names}"))
+}
+
+fn keeps_sharing(spec: &Spec, desired: &Desired<'_>) -> Option<String> {
+    let address = &desired.frontends.iter().find(|frontend| frontend.family == IpFamily::V4)?.address;
+    let state = if address.is_shared() { "shared" } else { "unshared" };
+    (spec.frontend.shared_address? != address.is_shared()).then(|| {
+        format!("{} stays {state}, since `sharedAddress` is only for a new address", address.link.describe())
+    })
+}
+
+/// The name of the rule is a part of its DNS name.
+fn loses_dns_name(view: &View<'_>, desired: &Desired<'_>) -> Option<String> {
+    let stays = |found: &&ForwardingRule| {
+        desired
+            .rules
+            .iter()
+            .any(|rule| (&rule.link, &rule.service_label) == (&found.link, &found.service_label))
+    };
+    let name = view
+        .all::<ForwardingRule>()
+        .filter(|found| !stays(found))
+        .find_map(|found| found.service_name.as_ref())?;
+    Some(format!("the DNS name {name} goes away"))
 }
 
 /// The cloud takes such a route, and drops its packets without a word.

@@ -4,6 +4,7 @@
 
 mod balancing;
 mod firewall;
+mod frontend;
 mod health_check;
 
 use std::{ops::RangeInclusive, time::Duration};
@@ -12,6 +13,8 @@ pub(super) use balancing::Balancing;
 pub use balancing::LogFields;
 pub use firewall::AccountEmail;
 pub(super) use firewall::FirewallSettings;
+pub(super) use frontend::FrontendSettings;
+pub use frontend::OtherProtocol;
 pub(super) use health_check::{DEFAULT_PROBE_SECONDS, Payload, ProbeKind, ProbeSettings};
 
 use super::{Spec, check::Mistakes};
@@ -20,6 +23,7 @@ pub(super) fn check(spec: &Spec, mistakes: &mut Mistakes) {
     health_check::check(spec, mistakes);
     balancing::check(spec, mistakes);
     firewall::check(spec, mistakes);
+    frontend::check(spec, mistakes);
 }
 
 /// A checked duration, as the API takes it.

@@ -1,10 +1,10 @@
-//! What is cut when backends leave.
+//! What is cut when backends leave, or connections are spread over them anew.
 
 use crate::{
-    compute::{BackendService, EndpointGroup, InstanceGroup, IpProtocol, Link, Resource},
+    compute::{Backend, BackendService, EndpointGroup, InstanceGroup, IpProtocol, Link, Resource},
     ilb::{
         Cut, View,
-        desired::DesiredBackends,
+        desired::{DesiredBackends, has_subsetting},
         plan::change::{Change, Purpose},
         write::Write,
     },
@@ -32,6 +32,25 @@ pub(super) fn removes_any(change: &Change, view: &View<'_>) -> bool {
     matches!(change.write, Write::Detach(_)) || !dropped(change, view).is_empty()
 }
 
+fn respread(from: &BackendService, to: &BackendService) -> Option<Cut> {
+    let is_demoted =
+        |old: &Backend| !old.failover && to.backends.iter().any(|new| new.group == old.group && new.failover);
+    if has_subsetting(from) != has_subsetting(to) {
+        Some(Cut::side_effect(
+            "open connections may end, as clients get other VMs",
+            "leave `subsetting` as it was, or apply it at a quiet time",
+        ))
+    } else {
+        let ends =
+            to.failover_policy.disable_connection_drain_on_failover && from.backends.iter().any(is_demoted);
+        ends.then(|| {
+            Cut::asked(
+                "connections to VMs that are no longer primary end at once, as `failover.drain` is false",
+            )
+        })
+    }
+}
+
 pub(super) fn cuts(change: &Change, view: &View<'_>, desired: &DesiredBackends) -> Vec<Cut> {
     let mut cuts = Vec::new();
     if let Write::Detach(vms) = &change.write {
@@ -49,6 +68,11 @@ pub(super) fn cuts(change: &Change, view: &View<'_>, desired: &DesiredBackends) 
                 listed(vms)
             )));
         }
+    }
+    if let (Some(Resource::BackendService(from)), Some(Resource::BackendService(to))) =
+        (&change.from, &change.to)
+    {
+        cuts.extend(respread(from, to));
     }
     let dropped = dropped(change, view);
     if !dropped.is_empty() {

@@ -171,7 +171,12 @@ impl<'a> Assessor<'a> {
     }
 
     pub(super) fn firewall_deleted(&mut self, change: &Change, firewall: &Firewall) -> Vec<Cut> {
-        let family = source_ranges(firewall).next().map_or(IpFamily::V4, |range| IpFamily::of(range.addr()));
+        let family = firewall
+            .destination_ranges
+            .first()
+            .copied()
+            .or(source_ranges(firewall).next())
+            .map_or(IpFamily::V4, |range| IpFamily::of(range.addr()));
         let stays = |frontend: &&Frontend<'_>| {
             change.purpose == Purpose::RetireFirewall && frontend.leaves().is_none()
         };

@@ -106,7 +106,13 @@ impl Assessor<'_> {
             return vec![no_longer_forwarded(rule, &ports)];
         };
         let wants_all = self.spec.ports.protocols().any(|protocol| self.spec.ports.of(protocol).is_empty());
+        let mut successors = self.desired.rules.iter().filter(|wanted| serves_on(wanted, &frontend.address));
+        let switches = (protocol_of(rule) == IpProtocol::L3Default) != self.spec.frontend.has_all_protocols();
+        let relabels =
+            successors.any(|wanted| wanted.link == rule.link && wanted.service_label != rule.service_label);
         let remedy = match self.spec.forwarding {
+            _ if switches => "leave `allProtocols` as it was, or apply it at a quiet time",
+            _ if relabels => "leave `serviceLabel` as it was, or apply it at a quiet time",
             Forwarding::Exact | Forwarding::All
                 if frontend.address.is_shared() && !wants_all || rule.ports.is_empty() =>
             {
@@ -122,6 +128,12 @@ impl Assessor<'_> {
             if !wanted.is_empty() && change.purpose != Purpose::RetireRule {
                 let what =
                     format!("{wanted} of {} goes unserved until a rule is made again", protocol.in_api());
+                cuts.push(Cut::side_effect(what, remedy));
+            } else if !wanted.is_empty() && switches {
+                let what = format!(
+                    "connections to {wanted} of {} move to a new backend service, and may end",
+                    protocol.in_api()
+                );
                 cuts.push(Cut::side_effect(what, remedy));
             }
         }

@@ -1,0 +1,112 @@
+//! What only the insert of an address or a forwarding rule can set.
+
+use std::collections::BTreeSet;
+
+use crate::{
+    compute::{IpFamily, ResourceName},
+    ilb::{Protocol, Spec, SpecBuilder, check::Mistakes},
+};
+
+/// An IP protocol other than TCP and UDP that a load balancer can carry.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum OtherProtocol {
+    /// ICMP, and on IPv6, ICMPv6.
+    Icmp,
+    /// SCTP, on every port.
+    Sctp,
+    /// IPsec's ESP.
+    Esp,
+    /// IPsec's AH.
+    Ah,
+    /// GRE.
+    Gre,
+}
+
+impl OtherProtocol {
+    /// A firewall rule knows some only by their number.
+    pub(in crate::ilb) fn in_firewall(self, family: IpFamily) -> &'static str {
+        match self {
+            Self::Icmp if family == IpFamily::V6 => "58",
+            Self::Icmp => "icmp",
+            Self::Sctp => "sctp",
+            Self::Esp => "esp",
+            Self::Ah => "ah",
+            Self::Gre => "47",
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(in crate::ilb) struct FrontendSettings {
+    pub all_protocols: Option<bool>,
+    pub other_protocols: BTreeSet<OtherProtocol>,
+    pub service_label: Option<ResourceName>,
+    pub shared_address: Option<bool>,
+}
+
+impl FrontendSettings {
+    pub(in crate::ilb) fn has_all_protocols(&self) -> bool {
+        self.all_protocols.unwrap_or(!self.other_protocols.is_empty())
+    }
+
+    /// Whether a new IPv4 address is shared. A DNS name hangs on one rule, and is not known to work on a shared one.
+    pub(in crate::ilb) fn shares_address(&self) -> bool {
+        self.shared_address.unwrap_or(self.service_label.is_none())
+    }
+}
+
+impl Spec {
+    /// The protocol of each backend service and of its forwarding rules. `None` is all protocols.
+    pub(in crate::ilb) fn carried(&self) -> Vec<Option<Protocol>> {
+        if self.frontend.has_all_protocols() {
+            vec![None]
+        } else {
+            self.ports.protocols().map(Some).collect()
+        }
+    }
+}
+
+impl SpecBuilder {
+    /// Forwards every protocol and port on one rule for each IP, so that IPv6 or an unshared address can have both TCP
+    /// and UDP. The firewall admits only what is listed. A change interrupts traffic.
+    pub fn all_protocols(mut self, all: bool) -> Self {
+        self.spec.frontend.all_protocols = Some(all);
+        self
+    }
+
+    /// Adds a protocol that the firewall admits besides the ports. It implies [`all_protocols`](Self::all_protocols).
+    pub fn other_protocol(mut self, protocol: OtherProtocol) -> Self {
+        self.spec.frontend.other_protocols.insert(protocol);
+        self
+    }
+
+    /// Gives it the internal DNS name `LABEL.RULE.il4.REGION.lb.PROJECT.internal`. A change interrupts traffic.
+    pub fn service_label(mut self, label: ResourceName) -> Self {
+        self.spec.frontend.service_label = Some(label);
+        self
+    }
+
+    /// Whether a new IPv4 address can take several forwarding rules. The default is yes, unless there is a service
+    /// label. A route's next hop must not be shared. An address that exists stays as it is.
+    pub fn shared_address(mut self, shared: bool) -> Self {
+        self.spec.frontend.shared_address = Some(shared);
+        self
+    }
+}
+
+pub(super) fn check(spec: &Spec, mistakes: &mut Mistakes) {
+    let frontend = &spec.frontend;
+    if frontend.all_protocols == Some(false) && !frontend.other_protocols.is_empty() {
+        mistakes.add(&["otherProtocols", "allProtocols"], "they need `allProtocols`, which is false");
+    }
+    if spec.carried().len() > 1 && !frontend.shares_address() {
+        let (key, advice) = match frontend.shared_address {
+            Some(_) => ("sharedAddress", "set `allProtocols: true`"),
+            None => ("serviceLabel", "set `allProtocols: true`, or `sharedAddress: true`"),
+        };
+        let reason =
+            format!("it leaves the address with one forwarding rule, and TCP and UDP need two; {advice}");
+        mistakes.add(&[key, "sharedAddress", "allProtocols", "otherProtocols"], reason);
+    }
+}
