@@ -21,6 +21,7 @@ mod output;
 mod progress;
 mod range;
 mod service;
+mod stop;
 mod store;
 mod sweep;
 mod terminal;
@@ -101,6 +102,8 @@ async fn run(command: Command, options: &Options) -> Outcome {
         Command::Hold(command) => bounded(options, command.run(options)).await,
         Command::Release(command) => bounded(options, command.run(options)).await,
         Command::List => bounded(options, address::list(options)).await,
+        // It must not be dropped between a rule's delete and its insert, so it watches for a stop itself.
+        Command::Ilb(command @ ilb::Command::Apply(_)) => command.run(options).await,
         Command::Ilb(command) => bounded(options, command.run(options)).await,
         Command::Who(command) => bounded_with(options, "nothing was written", command.run(options)).await,
         Command::Audit(command) => bounded_with(options, "nothing was written", command.run(options)).await,
@@ -115,8 +118,7 @@ async fn run(command: Command, options: &Options) -> Outcome {
 
 /// Runs a command until it ends, its deadline passes or the user interrupts it.
 async fn bounded(options: &Options, command: impl Future<Output = Outcome>) -> Outcome {
-    const NEXT: &str = "a write that was under way may still land, so run the command again to finish";
-    bounded_with(options, NEXT, command).await
+    bounded_with(options, stop::RUN_AGAIN, command).await
 }
 
 /// The same, with its own advice for a command that is not safe to run twice.
@@ -124,8 +126,7 @@ async fn bounded_with(options: &Options, next: &str, command: impl Future<Output
     tokio::select! {
         outcome = command => outcome,
         () = tokio::time::sleep(options.timeout) => {
-            let timeout = humantime::format_duration(options.timeout);
-            Err(Failure::failed(format!("not done within --timeout {timeout}; {next}")))
+            Err(Failure::failed(format!("{}; {next}", stop::timed_out(options.timeout))))
         }
         Ok(()) = tokio::signal::ctrl_c() => Err(Failure::failed(format!("interrupted; {next}"))),
     }

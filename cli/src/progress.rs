@@ -1,7 +1,7 @@
 //! Shows steps as they finish: above a bar on a terminal, and as plain lines elsewhere.
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     sync::{Arc, Mutex, PoisonError},
     time::Duration,
 };
@@ -21,6 +21,8 @@ pub(crate) struct Progress {
     place: String,
     /// The steps of each balancer's latest plan that have not ended.
     left: Arc<Mutex<HashMap<ResourceName, u64>>>,
+    /// The warnings that were shown. A balancer that is planned again has them again.
+    warned: Arc<Mutex<HashSet<String>>>,
 }
 
 impl Progress {
@@ -34,6 +36,7 @@ impl Progress {
             bar: bar.with_finish(ProgressFinish::AndClear),
             place: naming.label(region, ""),
             left: Arc::default(),
+            warned: Arc::default(),
         }
     }
 
@@ -50,6 +53,7 @@ impl Progress {
                 let steps = plan.steps.len() as u64;
                 self.bar.inc_length(steps);
                 self.bar.dec_length(left.insert(plan.name.clone(), steps).unwrap_or(0));
+                plan.warnings.iter().for_each(|warning| self.warn_once(format!("{}: {warning}", plan.name)));
             }
             Event::Finished { balancer, step, error, .. } => {
                 left.entry(balancer.clone()).and_modify(|steps| *steps = steps.saturating_sub(1));
@@ -59,6 +63,12 @@ impl Progress {
                     .suspend(|| output::note(format_args!("{}{balancer}: {step}: {outcome}", self.place)));
             }
             _ => {}
+        }
+    }
+
+    fn warn_once(&self, warning: String) {
+        if self.warned.lock().unwrap_or_else(PoisonError::into_inner).insert(warning.clone()) {
+            self.bar.suspend(|| output::note(format_args!("warning: {}{warning}", self.place)));
         }
     }
 

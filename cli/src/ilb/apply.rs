@@ -3,7 +3,7 @@
 use std::{num::NonZeroUsize, path::PathBuf, process::ExitCode};
 
 use clap::Args;
-use lbaddr::ilb::Applied;
+use lbaddr::{audit::Pruner, ilb::Applied};
 use serde::Serialize;
 
 use super::{
@@ -12,11 +12,12 @@ use super::{
     prune::{self, PruneArgs, Removed},
 };
 use crate::{
-    failure::Outcome,
+    failure::{Failure, Outcome},
     fleet::{FILE_HELP, Fleet},
     options::Options,
     output::{self, spaced},
     progress::Progress,
+    stop::Stop,
 };
 
 #[derive(Args)]
@@ -26,6 +27,9 @@ pub(crate) struct ApplyArgs {
     /// Allow a load balancer to give up an IP, and --prune to delete
     #[arg(long)]
     replace: bool,
+    /// Write nothing for a load balancer whose plan would cut traffic that its entry still wants
+    #[arg(long)]
+    no_interruption: bool,
     #[command(flatten)]
     prune: PruneArgs,
     /// How many load balancers to write at once
@@ -42,32 +46,60 @@ enum Done {
 
 impl ApplyArgs {
     pub(super) async fn run(self, options: &Options) -> Outcome {
-        let fleet = Fleet::read(&self.file, &options.cloud).await?;
+        let mut stop = Stop::catch(options.timeout)?;
+        let fleet = stop.cut_off(Fleet::read(&self.file, &options.cloud)).await?;
         let provisioners = Provisioners::new(options)?;
         let pruner = self.prune.pruner(options, provisioners.client.clone(), &fleet)?;
-        let (mut done, mut failures) = (Vec::new(), Failures::default());
-        for (region, specs) in &fleet.regions {
-            let progress = Progress::new(&fleet.naming, region);
-            let provisioner =
-                provisioners.of(region).replace(self.replace).concurrency(self.concurrency.get());
-            let results = progress.watch(provisioner).build().ensure_all(specs).await;
-            progress.finish();
-            let subjects = specs.iter().map(|spec| fleet.naming.subject(region, spec.id().name()));
-            done.extend(failures.sort_out(subjects, results).into_iter().map(Done::Applied));
+        let mut run = Run { fleet: &fleet, stop, done: Vec::new(), failures: Failures::default() };
+        let mut ended = run.apply(&self, &provisioners).await;
+        if let (Ok(()), Some(pruner)) = (&ended, pruner) {
+            ended = run.prune(pruner, self.replace).await;
         }
-        match pruner {
-            // What failed may be the successor of what would go.
-            Some(_) if failures.status().is_some() => {
-                output::note("nothing was pruned, because not all of the input was applied");
-            }
-            Some(pruner) => match prune::run(pruner, self.replace, &fleet.naming, &mut failures).await {
-                Ok(removed) => done.extend(removed.into_iter().map(Done::Pruned)),
-                Err(failure) => failures.report(&failure),
-            },
-            None => {}
-        }
+        let Run { done, mut failures, .. } = run;
         output::result(options, &done, || done.iter().map(line))?;
+        ended.unwrap_or_else(|failure| failures.report(&failure));
         Ok(failures.status().unwrap_or(ExitCode::SUCCESS))
+    }
+}
+
+/// What was done is kept here, so that it is printed however the run ends.
+struct Run<'a> {
+    fleet: &'a Fleet,
+    stop: Stop,
+    done: Vec<Done>,
+    failures: Failures,
+}
+
+impl Run<'_> {
+    async fn apply(&mut self, args: &ApplyArgs, provisioners: &Provisioners) -> Result<(), Failure> {
+        let Fleet { regions, naming } = self.fleet;
+        for (region, specs) in regions {
+            let progress = Progress::new(naming, region);
+            let provisioner = progress
+                .watch(provisioners.of(region))
+                .replace(args.replace)
+                .allow_interruption(!args.no_interruption)
+                .concurrency(args.concurrency.get())
+                .shutdown(self.stop.shutdown())
+                .build();
+            let results = self.stop.wind_down(provisioner.ensure_all(specs)).await;
+            progress.finish();
+            let subjects = specs.iter().map(|spec| naming.subject(region, spec.id().name()));
+            self.done.extend(self.failures.sort_out(subjects, results?).into_iter().map(Done::Applied));
+        }
+        self.stop.check()
+    }
+
+    async fn prune(&mut self, pruner: Pruner, replace: bool) -> Result<(), Failure> {
+        // What failed may be the successor of what would go.
+        if self.failures.status().is_some() {
+            output::note("nothing was pruned, because not all of the input was applied");
+            return Ok(());
+        }
+        let removed =
+            self.stop.cut_off(prune::run(pruner, replace, &self.fleet.naming, &mut self.failures)).await?;
+        self.done.extend(removed.into_iter().map(Done::Pruned));
+        Ok(())
     }
 }
 

@@ -31,8 +31,9 @@ impl Failures {
     }
 
     pub(super) fn report_error(&mut self, subject: impl Display, error: &Error) {
-        // A listing that fails, fails them all in the same words.
-        if !matches!(error, Error::Cloud { .. }) || self.last.as_ref() != Some(error) {
+        // A listing that fails, fails them all in the same words. A stop is reported once, with its cause.
+        let is_repeat = matches!(error, Error::Cloud { .. }) && self.last.as_ref() == Some(error);
+        if !is_repeat && !matches!(error, Error::Stopped { .. }) {
             self.last = Some(error.clone());
             self.report(&Failure::from(error.clone()).about(subject));
         }

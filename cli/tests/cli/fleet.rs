@@ -159,8 +159,8 @@ fn a_markdown_plan_puts_cuts_and_lost_ips_first() {
     let mut rest = ran.stdout.as_str();
     for next in [
         "## Load balancers: 1 to change, 1 to prune, 1 failed, 1 up to date\n",
-        "### Traffic that is cut\n\n- **moved**: ",
-        "- **old**: all of it, because it is pruned\n",
+        "### Traffic that is cut, as asked\n\n- **moved**: ",
+        "- **old**: all of its traffic, because it is pruned\n",
         "### IPs that are given up\n\n- **moved**: `10.128.0.50`",
         "- **old**: `10.128.0.51`",
         "### Could not be planned\n\n- **broken**: `address nowhere does not exist",

@@ -8,8 +8,9 @@ use lbaddr::{
     ilb::{Action, Plan},
 };
 use serde::Serialize;
+use serde_json::json;
 
-use super::proposal::{Proposal, carries_traffic};
+use super::proposal::{PRUNED, Proposal, carries_traffic};
 use crate::{failure::Failure, fleet::Subject, ilb::batch::About};
 
 #[derive(Serialize)]
@@ -34,7 +35,7 @@ enum Body<'a> {
         #[serde(flatten)]
         plan: Removal<'a>,
         #[serde(flatten)]
-        failure: &'a Failure,
+        failure: Failure,
     },
 }
 
@@ -46,6 +47,7 @@ struct Removal<'a> {
     ips: [IpAddr; 0],
     gives_up: Vec<IpAddr>,
     steps: Vec<Delete<'a>>,
+    warnings: [(); 0],
 }
 
 #[derive(Serialize)]
@@ -55,12 +57,14 @@ struct Delete<'a> {
     resource: &'a Link,
     changes: [(); 0],
     interrupts_traffic: bool,
+    cuts: Vec<serde_json::Value>,
     changes_ip: bool,
     after: [usize; 0],
 }
 
 pub(super) fn element(About { subject, result }: &About<Proposal>) -> Element<'_> {
-    let removal = |steps| Removal { name: &subject.name, ips: [], gives_up: result.gives_up(), steps };
+    let removal =
+        |steps| Removal { name: &subject.name, ips: [], gives_up: result.gives_up(), steps, warnings: [] };
     let body = match result {
         Proposal::Change(plan) => Body::Change(plan),
         Proposal::Prune(pruned) => Body::Prune {
@@ -68,7 +72,7 @@ pub(super) fn element(About { subject, result }: &About<Proposal>) -> Element<'_
             pruned: true,
             resources: &pruned.resources,
         },
-        Proposal::Failed(failure) => Body::Failed { plan: removal(Vec::new()), failure },
+        Proposal::Failed(error) => Body::Failed { plan: removal(Vec::new()), failure: error.clone().into() },
     };
     Element { body, subject }
 }
@@ -79,6 +83,10 @@ fn delete(part: &Item) -> Delete<'_> {
         resource: &part.resource,
         changes: [],
         interrupts_traffic: carries_traffic(part),
+        cuts: Vec::from_iter(
+            carries_traffic(part)
+                .then(|| json!({"stillWanted": false, "description": PRUNED, "remedy": null})),
+        ),
         changes_ip: part.ip.is_some(),
         after: [],
     }

@@ -3,7 +3,7 @@
 use std::fmt::Display;
 
 use super::{
-    proposal::{Proposal, carries_traffic},
+    proposal::{PRUNED, Proposal, carries_traffic},
     text,
 };
 use crate::{failure::Failure, ilb::batch::About, output::spaced};
@@ -18,9 +18,11 @@ pub(super) fn page(proposals: &[About<Proposal>], prune_failure: Option<&Failure
     let mut errors = bullets(errors);
     errors.extend(prune_failure.map(|failure| format!("- {}", explained(failure))));
     let sections = [
-        ("Traffic that is cut", bullets(cuts)),
+        ("Traffic that is cut, though it is still wanted", bullets(side_effects)),
+        ("Traffic that is cut, as asked", bullets(asked_cuts)),
         ("IPs that are given up", bullets(lost_ips)),
         ("Could not be planned", errors),
+        ("Warnings", bullets(warnings)),
         ("Steps", proposals.iter().flat_map(details).collect()),
     ];
     let mut page = vec![format!("## Load balancers: {}", tally(proposals))];
@@ -47,15 +49,14 @@ fn tally(proposals: &[About<Proposal>]) -> String {
     counts.collect::<Vec<_>>().join(", ")
 }
 
-fn cuts(proposal: &Proposal) -> Vec<String> {
+fn side_effects(proposal: &Proposal) -> Vec<String> {
+    proposal.cuts().into_iter().filter(|cut| cut.still_wanted).map(code).collect()
+}
+
+fn asked_cuts(proposal: &Proposal) -> Vec<String> {
     match proposal {
-        Proposal::Change(plan) => {
-            plan.steps.iter().filter(|step| step.interrupts_traffic).map(code).collect()
-        }
-        Proposal::Prune(pruned) if pruned.planned().any(carries_traffic) => {
-            vec!["all of it, because it is pruned".into()]
-        }
-        _ => Vec::new(),
+        Proposal::Prune(pruned) if pruned.planned().any(carries_traffic) => vec![PRUNED.into()],
+        _ => proposal.cuts().into_iter().filter(|cut| !cut.still_wanted).map(code).collect(),
     }
 }
 
@@ -66,8 +67,13 @@ fn lost_ips(proposal: &Proposal) -> Vec<String> {
 }
 
 fn errors(proposal: &Proposal) -> Vec<String> {
-    let Proposal::Failed(failure) = proposal else { return Vec::new() };
-    vec![explained(failure)]
+    let Proposal::Failed(error) = proposal else { return Vec::new() };
+    vec![explained(&error.clone().into())]
+}
+
+fn warnings(proposal: &Proposal) -> Vec<String> {
+    let Proposal::Change(plan) = proposal else { return Vec::new() };
+    plan.warnings.iter().map(code).collect()
 }
 
 fn explained(failure: &Failure) -> String {

@@ -30,6 +30,9 @@ pub(crate) struct PlanArgs {
     /// Exit with 3 if there is anything to write
     #[arg(long)]
     exit_code: bool,
+    /// Fail if a plan would cut traffic that its entry still wants
+    #[arg(long)]
+    no_interruption: bool,
     #[command(flatten)]
     prune: PruneArgs,
 }
@@ -66,17 +69,23 @@ impl PlanArgs {
         provisioners: &Provisioners,
         failures: &mut Failures,
     ) -> Vec<About<Proposal>> {
-        let plans = (fleet.regions.iter())
-            .map(|(region, specs)| async move { provisioners.of(region).build().plan_all(specs).await });
+        let plans = (fleet.regions.iter()).map(|(region, specs)| async move {
+            provisioners.of(region).allow_interruption(!self.no_interruption).build().plan_all(specs).await
+        });
         let mut proposals = Vec::new();
         for ((region, specs), results) in fleet.regions.iter().zip(join_all(plans).await) {
             for (spec, planned) in specs.iter().zip(results) {
                 let subject = fleet.naming.subject(region, spec.id().name());
                 let result = match planned {
-                    Ok(plan) => Proposal::Change(plan),
+                    Ok(plan) => {
+                        plan.warnings
+                            .iter()
+                            .for_each(|warning| output::note(format_args!("warning: {subject}: {warning}")));
+                        Proposal::Change(plan)
+                    }
                     Err(error) => {
                         failures.report_error(&subject, &error);
-                        Proposal::Failed(error.into())
+                        Proposal::Failed(error)
                     }
                 };
                 proposals.push(About { result, subject });

@@ -5,15 +5,16 @@ use std::net::IpAddr;
 use lbaddr::{
     audit::{Item, Pruned},
     compute::Kind,
-    ilb::Plan,
+    ilb::{Cut, Error, Plan},
 };
 
-use crate::failure::Failure;
+/// What a prune cuts.
+pub(super) const PRUNED: &str = "all of its traffic, because it is pruned";
 
 pub(super) enum Proposal {
     Change(Plan),
     Prune(Pruned),
-    Failed(Failure),
+    Failed(Error),
 }
 
 impl Proposal {
@@ -23,6 +24,18 @@ impl Proposal {
             Self::Prune(pruned) => pruned.planned().next().is_some(),
             Self::Failed(_) => false,
         }
+    }
+
+    /// Each once, with side effects first.
+    pub(super) fn cuts(&self) -> Vec<&Cut> {
+        let mut cuts: Vec<&Cut> = match self {
+            Self::Change(plan) => plan.steps.iter().flat_map(|step| &step.cuts).collect(),
+            Self::Failed(Error::WouldInterrupt { cuts, .. }) => cuts.iter().collect(),
+            _ => Vec::new(),
+        };
+        cuts.sort_by_key(|cut| (!cut.still_wanted, &cut.description));
+        cuts.dedup();
+        cuts
     }
 
     pub(super) fn gives_up(&self) -> Vec<IpAddr> {

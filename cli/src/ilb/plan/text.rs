@@ -58,7 +58,10 @@ fn step_lines(step: &Step) -> Vec<String> {
     let interrupts = if step.interrupts_traffic { INTERRUPTS } else { "" };
     let moves = if step.changes_ip { "  [changes the IP]" } else { "" };
     let changes = step.changes.iter().map(|change| format!("    {change}"));
-    [format!("{sign} {step}{interrupts}{moves}")].into_iter().chain(changes).collect()
+    let cuts = step.cuts.iter().map(|cut| {
+        format!("    {}: {cut}", if cut.still_wanted { "cuts, as a side effect" } else { "cuts, as asked" })
+    });
+    [format!("{sign} {step}{interrupts}{moves}")].into_iter().chain(changes).chain(cuts).collect()
 }
 
 fn prune_lines(pruned: &Pruned) -> Vec<String> {

@@ -1,0 +1,110 @@
+//! Ends a command at Ctrl-C, SIGTERM or its deadline, without leaving a forwarding rule deleted.
+
+use std::{
+    pin::{Pin, pin},
+    time::Duration,
+};
+
+use lbaddr::ilb::Shutdown;
+use tokio::time::{Sleep, sleep};
+
+use crate::{child::Signals, failure::Failure, output};
+
+/// What to do after most commands were cut off.
+pub(crate) const RUN_AGAIN: &str =
+    "a write that was under way may still land, so run the command again to finish";
+
+/// How long a stop waits for work that is not putting a rule back, such as checking a new reservation.
+const GRACE: Duration = Duration::from_secs(3);
+
+pub(crate) fn timed_out(timeout: Duration) -> String {
+    format!("not done within --timeout {}", humantime::format_duration(timeout))
+}
+
+pub(crate) struct Stop {
+    signals: Signals,
+    timeout: Duration,
+    deadline: Pin<Box<Sleep>>,
+    shutdown: Shutdown,
+    cause: Option<String>,
+}
+
+impl Stop {
+    /// The deadline counts from now.
+    pub(crate) fn catch(timeout: Duration) -> Result<Self, Failure> {
+        let signals =
+            Signals::catch().map_err(|error| Failure::failed(format!("cannot catch signals: {error}")))?;
+        Ok(Self {
+            signals,
+            timeout,
+            deadline: Box::pin(sleep(timeout)),
+            shutdown: Shutdown::new(),
+            cause: None,
+        })
+    }
+
+    /// For the provisioners whose work is given to [`Self::wind_down`].
+    pub(crate) fn shutdown(&self) -> Shutdown {
+        self.shutdown.clone()
+    }
+
+    /// Fails if a stop has been asked for.
+    pub(crate) fn check(&self) -> Result<(), Failure> {
+        self.cause.as_deref().map_or(Ok(()), |cause| Err(self.failure(cause)))
+    }
+
+    /// Runs work that may be dropped at any point.
+    pub(crate) async fn cut_off<T>(
+        &mut self,
+        work: impl Future<Output = Result<T, Failure>>,
+    ) -> Result<T, Failure> {
+        self.check()?;
+        tokio::select! {
+            done = work => done,
+            cause = self.asked() => Err(self.failure(&cause)),
+        }
+    }
+
+    /// Runs a provisioner's work. A stop lets it put back the rules that it deleted, unless another signal comes.
+    pub(crate) async fn wind_down<T>(&mut self, work: impl Future<Output = T>) -> Result<T, Failure> {
+        self.check()?;
+        let mut work = pin!(work);
+        let cause = tokio::select! {
+            done = &mut work => return Ok(done),
+            cause = self.asked() => cause,
+        };
+        self.shutdown.request();
+        let missing = self.shutdown.missing_rules().len();
+        if missing > 0 {
+            let rules = output::counted(missing, "forwarding rule");
+            output::note(format_args!("{cause}; putting back {rules} first. Another Ctrl-C ends at once"));
+        }
+        self.cause = Some(cause.clone());
+        loop {
+            tokio::select! {
+                done = &mut work => return Ok(done),
+                _ = self.signals.next() => break,
+                () = sleep(GRACE) => if self.shutdown.missing_rules().is_empty() { break },
+            }
+        }
+        Err(self.failure(&cause))
+    }
+
+    async fn asked(&mut self) -> String {
+        tokio::select! {
+            () = &mut self.deadline => timed_out(self.timeout),
+            _ = self.signals.next() => "interrupted".into(),
+        }
+    }
+
+    fn failure(&self, cause: &str) -> Failure {
+        let missing = self.shutdown.missing_rules();
+        if missing.is_empty() {
+            return Failure::failed(format!("{cause}; {RUN_AGAIN}"));
+        }
+        let failure = Failure::failed(format!("{cause}, while forwarding rules were being made again"));
+        missing
+            .iter()
+            .fold(failure.hint("run the command again now, since these may be down:"), Failure::line)
+    }
+}
