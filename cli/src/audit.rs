@@ -4,7 +4,7 @@ use std::{collections::HashSet, time::Duration};
 
 use clap::Args;
 use lbaddr::{
-    audit::{Auditor, Entry, Finding, Group, Report},
+    audit::{Auditor, Entry, Finding, Group, QuotaScope, Report},
     compute::Kind,
 };
 
@@ -57,7 +57,10 @@ fn lines(report: &Report) -> impl Iterator<Item = String> {
             if *project == report.project { subnet.to_string() } else { format!("{project}/{subnet}") };
         [name, usage.range.to_string(), bar(usage.used, Some(usage.limit))]
     });
-    let quotas = report.quotas.iter().map(|quota| [quota.metric.clone(), bar(quota.used, quota.limit)]);
+    let quotas = report.quotas.iter().map(|quota| {
+        let scope = if quota.scope == QuotaScope::Project { " (project)" } else { "" };
+        [format!("{}{scope}", quota.metric), bar(quota.used, quota.limit)]
+    });
     let (project, region) = (&report.project, &report.region);
     let summary = format!("{project}/{region}: {} to mend, {} idle", faults.len(), idle.len());
     let sections = [
@@ -97,8 +100,11 @@ fn findings(heading: &str, findings: &[&Finding]) -> Vec<String> {
             lines.push(finding.origin.to_string());
         }
         lines.push(format!("  {} (age {})", finding.detail, age(finding.age)));
-        lines.push(format!("    {}{}", finding.advice, if finding.command.is_some() { ":" } else { "" }));
-        lines.extend(finding.command.iter().map(|command| format!("    {command}")));
+        let alternative = finding.alternative.iter().map(|other| (&other.advice, &other.command));
+        for (advice, command) in [(&finding.advice, &finding.command)].into_iter().chain(alternative) {
+            lines.push(format!("    {advice}{}", if command.is_some() { ":" } else { "" }));
+            lines.extend(command.iter().map(|command| format!("    {command}")));
+        }
     }
     lines
 }

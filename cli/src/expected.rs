@@ -35,11 +35,8 @@ impl ExpectedArgs {
         let mut fleet = Fleet::read(&self.file, &options.cloud).await?;
         let specs = fleet.regions.remove(&options.cloud.region()?).unwrap_or_default();
         // A suggested command cannot name a pipe, which is gone by then.
-        let path = match self.file.as_slice() {
-            [only] if is_lasting(only) => only,
-            _ => Path::new("-"),
-        };
-        Ok(Some(Expected::file(options.cloud.owner()?, path, &specs)))
+        let paths = self.file.iter().map(|path| if is_lasting(path) { path } else { Path::new("-") });
+        Ok(Some(Expected::files(options.cloud.owner()?, paths, &specs)))
     }
 
     pub(crate) fn can_be_read_again(&self) -> bool {

@@ -1,4 +1,8 @@
 //! Turns the library's errors into an exit status and what to do next.
+//!
+//! A hint never leads with what gives up an IP or cuts traffic, if there is a gentler way.
+
+use std::net::IpAddr;
 
 use lbaddr::{
     address::{self, Holder, Mismatch},
@@ -9,7 +13,7 @@ use lbaddr::{
 
 use crate::failure::Failure;
 
-const REPLACE: &str = "pass --replace to give up the IP, or ask for what it has now";
+const REPLACE: &str = "ask for what it has now; or, if the IP may go, pass --replace";
 
 impl From<compute::Error> for Failure {
     fn from(error: compute::Error) -> Self {
@@ -29,17 +33,20 @@ impl From<address::Error> for Failure {
             NotOurs { .. } => {
                 failure.hint("if it is yours, pass the --owner and --service that it was made with")
             }
-            Taken { .. } => failure.hint("choose another IP, or release that one first"),
-            IpInUse { .. } => {
-                failure.hint("choose another IP; `hold --used-by RULE` allows a forwarding rule of yours")
+            Taken { ip, .. } => failure.hint(another_ip(*ip)),
+            IpInUse { ip, .. } => failure.hint(format!(
+                "{}; `hold --used-by RULE` allows a forwarding rule of yours",
+                another_ip(*ip)
+            )),
+            NotUndone { .. } => {
+                failure.hint("no traffic is affected; when you delete that address, its users keep the IP")
             }
-            NotUndone { .. } => failure.hint("delete that address; its users keep the IP"),
             Mismatch { mismatch: self::Mismatch::Subnet { .. }, .. }
             | OutsideSubnet { .. }
             | NoRange { .. } => failure.hint("name the subnet that has the IP"),
-            Mismatch { mismatch: self::Mismatch::Purpose { .. }, .. } => {
-                failure.hint("a purpose cannot change, so this takes another address")
-            }
+            Mismatch { mismatch: self::Mismatch::Purpose { .. }, .. } => failure.hint(
+                "ask for the purpose that the address has; it cannot change, so any other takes another IP",
+            ),
             Mismatch { .. } => failure.hint("ask for what the address has, or choose another name or IP"),
             Cloud { cause, .. } => failure.hint(cloud_hint(cause)),
             _ => failure,
@@ -53,16 +60,17 @@ impl From<ilb::Error> for Failure {
         let failure = Self::failed(&error);
         match error {
             Invalid { .. } => Self::usage(&error),
-            Address(address::Error::IpInUse { .. }) => failure.hint("choose another IP"),
+            Address(address::Error::IpInUse { ip, .. }) => failure.hint(another_ip(ip)),
             Address(error) => error.into(),
             ReplaceNeeded { .. } => failure.hint(REPLACE),
             NotOurs { holder: Holder::User, .. } => failure
                 .hint("rename the load balancer; to serve on an address of yours, name it in `address`"),
             NotOurs { .. } => failure.hint("if it is yours, use the --owner and service that it was made with; in a file, the service is the name"),
-            Missing { .. } | Unusable { .. } | PortConflict { .. } => {
+            PortConflict { ip, .. } => failure.hint(format!("choose other ports or another IP; `lbaddr who {ip}` shows whose that rule is")),
+            Missing { .. } | Unusable { .. } => {
                 failure.hint("correct the file, then apply again")
             }
-            Remains { .. } => failure.hint("move them off it, then delete again"),
+            Remains { .. } => failure.hint("leave it to them for as long as they need it; once they are gone, delete again"),
             FirewallDenied { project, commands, cause, .. } => {
                 let failure =
                     Self::failed(format!("cannot write firewall rules in project {project}: {cause}"));
@@ -79,7 +87,7 @@ impl From<audit::Error> for Failure {
     fn from(error: audit::Error) -> Self {
         match &error {
             audit::Error::SharedOwner => Self::usage(&error)
-                .hint("delete yours one by one, with `lbaddr ilb delete` and `lbaddr release`"),
+                .hint("`lbaddr audit` shows what there is; what is yours and unneeded goes with `ilb delete` and `release`"),
             audit::Error::Cloud { cause, .. } => {
                 Self::failed(format!("{error}; nothing was changed")).hint(cloud_hint(cause))
             }
@@ -104,6 +112,10 @@ impl From<diagnosis::Error> for Failure {
     }
 }
 
+fn another_ip(ip: IpAddr) -> String {
+    format!("choose another IP; `lbaddr who {ip}` shows what has this one")
+}
+
 fn cloud_hint(error: &compute::Error) -> &'static str {
     match error.kind() {
         ErrorKind::Unauthenticated => {
@@ -119,7 +131,9 @@ fn cloud_hint(error: &compute::Error) -> &'static str {
         ErrorKind::RateLimited => "wait a minute, then run again with a lower --rate-limit",
         ErrorKind::NotFound => "check the name, --project and --region",
         ErrorKind::IpInUse => "choose another IP",
-        ErrorKind::InUse => "remove what is using it, then run again",
+        ErrorKind::InUse => {
+            "find out whose that is (see `lbaddr audit`); once it no longer needs this, run again"
+        }
         ErrorKind::Invalid | ErrorKind::ConditionNotMet => "correct what the cloud refused, then run again",
         _ => "run the command again; it carries on from where this one stopped",
     }

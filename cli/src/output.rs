@@ -32,24 +32,43 @@ pub(crate) fn lines(lines: impl IntoIterator<Item: Display>) -> Result<(), Failu
     write(lines.into_iter().map(|line| harmless(&line.to_string()) + "\n").collect::<String>().as_bytes())
 }
 
+/// It is written as it is made, because the text of a large report takes more memory than the report.
 pub(crate) fn json(value: &impl Serialize) -> Result<(), Failure> {
-    let document = serde_json::to_string_pretty(value).map_err(Failure::failed)?;
-    // JSON escapes only the lowest control characters; the rest can only be inside strings.
-    let mut escaped = String::with_capacity(document.len() + 1);
-    for character in document.chars().chain(['\n']) {
-        if character != '\n' && steers_terminal(character) {
-            escaped.push_str(&format!("\\u{:04x}", u32::from(character)));
-        } else {
-            escaped.push(character);
+    print(|stdout| {
+        serde_json::to_writer_pretty(HarmlessJson(stdout), value)?;
+        stdout.write_all(b"\n")
+    })
+}
+
+/// JSON escapes only the lowest control characters; the rest can only be inside strings.
+struct HarmlessJson<'a>(&'a mut dyn Write);
+
+impl Write for HarmlessJson<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        // serde_json writes whole characters.
+        let text = str::from_utf8(bytes).map_err(io::Error::other)?;
+        let mut written = 0;
+        for (at, found) in text.match_indices(|character| character != '\n' && steers_terminal(character)) {
+            self.0.write_all(&bytes[written..at])?;
+            found.chars().try_for_each(|character| write!(self.0, "\\u{:04x}", u32::from(character)))?;
+            written = at + found.len();
         }
+        self.0.write_all(&bytes[written..]).map(|()| bytes.len())
     }
-    write(escaped.as_bytes())
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.flush()
+    }
+}
+
+pub(crate) fn write(bytes: &[u8]) -> Result<(), Failure> {
+    print(|stdout| stdout.write_all(bytes))
 }
 
 /// A reader that has seen enough, such as `head`, is no failure.
-pub(crate) fn write(bytes: &[u8]) -> Result<(), Failure> {
-    let mut stdout = io::stdout().lock();
-    match stdout.write_all(bytes).and_then(|()| stdout.flush()) {
+fn print(produce: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<(), Failure> {
+    let mut stdout = io::BufWriter::new(io::stdout().lock());
+    match produce(&mut stdout).and_then(|()| stdout.flush()) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
             Err(Failure::failed(format!("cannot write the result: {error}")))
         }

@@ -58,7 +58,8 @@ pub enum Error {
 
     /// Our address cannot be held, replaced or released, because of `users`. A forced release frees it.
     #[error(
-        "{} is in use by {}; `release --force` drops the reservation and leaves them the IP",
+        "{} is in use by {}; `--used-by` names a forwarding rule of yours, and `release --force` drops the \
+         reservation and leaves its users the IP",
         address.describe(),
         listed(users)
     )]

@@ -3,7 +3,11 @@
 use std::{fmt, sync::Arc};
 
 use super::{
-    Commands, Error, Expected, Report, census::Census, findings::Examiner, groups::groups, survey::Survey,
+    Commands, Error, Expected, Report,
+    findings::Checker,
+    groups::Grouping,
+    owners::OwnerIndex,
+    snapshot::{Detail, Snapshot},
     usage,
 };
 use crate::compute::{BaseUrl, ComputeService, Region};
@@ -54,23 +58,27 @@ impl Auditor {
     /// Reads the region, and reports on it.
     ///
     /// # Errors
-    /// If a read fails or a listing is incomplete. Being denied firewall rules, VMs, subnets or quotas is
-    /// no error: see [`Report::denied`].
+    /// If a read fails or a listing is incomplete. Being denied firewall rules, VMs, instance groups, subnets
+    /// or quotas is no error: see [`Report::denied`].
     pub async fn run(&self) -> Result<Report, Error> {
-        let mut survey = Survey::take(&*self.cloud, &self.region).await?;
-        survey.read_subnets(&*self.cloud).await?;
-        let quotas = survey.read_quotas(&*self.cloud).await?;
+        let mut snapshot = Snapshot::take(&*self.cloud, &self.region, Detail::ForAudit).await?;
+        snapshot.read_instance_groups(&*self.cloud).await?;
+        snapshot.read_subnets(&*self.cloud).await?;
+        let quotas = snapshot.read_quotas(&*self.cloud).await?;
 
-        let census = &Census::new(&survey);
+        let subnets = usage::subnets(&snapshot.inventory);
+        let owners = OwnerIndex::new(&snapshot);
         let commands = Commands { region: &self.region, endpoint: self.endpoint.as_ref() };
+        let findings = Checker { owners: &owners, expected: self.expected.as_ref(), commands }.findings();
+        let grouping = Grouping::new(owners);
         Ok(Report {
             project: self.region.project().clone(),
             region: self.region.name().clone(),
-            groups: groups(census),
-            findings: Examiner { census, expected: self.expected.as_ref(), commands }.findings(),
-            subnets: usage::subnets(&survey.inventory),
+            groups: grouping.fill(snapshot.inventory, snapshot.at),
+            findings,
+            subnets,
             quotas: usage::quotas(quotas),
-            denied: survey.denied.clone(),
+            denied: snapshot.denied,
         })
     }
 }

@@ -1,26 +1,39 @@
 //! Spells the commands that mend findings. Each names all that it needs, so that it works in any shell.
 
-use std::{net::IpAddr, path::Path};
+use std::{net::IpAddr, path::PathBuf};
 
+use super::Alternative;
 use crate::{
     address::{Identity, Owner, ServiceName},
-    compute::{BaseUrl, Link, Region, ResourceName, Scope},
+    compute::{BaseUrl, IPV6_PREFIX_LEN, Kind, Link, Region, ResourceName, Scope},
     ilb::shell_word,
 };
+
+pub(crate) const CONTROLLER_MENDS: &str =
+    "its controller mends it at the next resync; if not, the Service's events say why";
+pub(crate) const SEVERAL_RULES: &str = "the IP is safe while one of its rules stays; it can be reserved under only one rule, \
+    so in a quiet hour take the others off it, which cuts their ports";
+pub(crate) const NEEDS_A_NODE: &str =
+    "check that the cluster has a ready Node, and under the policy Local one with a pod";
 
 /// What to do about a fault, and the command that does it.
 pub(crate) struct Remedy {
     pub advice: String,
     pub command: Option<String>,
+    pub alternative: Option<Alternative>,
 }
 
 impl Remedy {
     pub(crate) fn new(advice: impl Into<String>, command: String) -> Self {
-        Self { advice: advice.into(), command: Some(command) }
+        Self { advice: advice.into(), command: Some(command), alternative: None }
     }
 
     pub(crate) fn advice(advice: impl Into<String>) -> Self {
-        Self { advice: advice.into(), command: None }
+        Self { advice: advice.into(), command: None, alternative: None }
+    }
+
+    pub(super) fn or(self, Self { advice, command, .. }: Self) -> Self {
+        Self { alternative: Some(Alternative { advice, command }), ..self }
     }
 }
 
@@ -31,15 +44,14 @@ pub(crate) struct Commands<'a> {
 }
 
 impl Commands<'_> {
-    pub(super) fn apply(self, file: &Path, owner: &Owner, replace: bool) -> String {
+    pub(super) fn apply(self, files: &[PathBuf], owner: &Owner, replace: bool) -> String {
         let replace = if replace { " --replace" } else { "" };
-        let file = flag("file", &file.to_string_lossy());
-        self.lbaddr(format!("ilb apply{file}{replace}{}", flag("owner", owner.as_str())))
+        self.lbaddr(format!("ilb apply{}{replace}{}", file_flags(files), flag("owner", owner.as_str())))
     }
 
     /// The user fills in `FILE`.
     pub(crate) fn apply_unknown_file(self, owner: &Owner) -> String {
-        self.apply(Path::new("FILE"), owner, false)
+        self.apply(&["FILE".into()], owner, false)
     }
 
     /// Shows the events of the Service that a controller made this load balancer for, if one did.
@@ -57,12 +69,8 @@ impl Commands<'_> {
         self.lbaddr(format!("who {ip}"))
     }
 
-    pub(super) fn sweep(self, file: &Path, owner: &Owner) -> String {
-        self.lbaddr(format!(
-            "sweep{}{}",
-            flag("file", &file.to_string_lossy()),
-            flag("owner", owner.as_str())
-        ))
+    pub(super) fn sweep(self, files: &[PathBuf], owner: &Owner) -> String {
+        self.lbaddr(format!("sweep{}{}", file_flags(files), flag("owner", owner.as_str())))
     }
 
     pub(super) fn delete_balancer(self, balancer: &Identity, include_retained: bool) -> String {
@@ -74,18 +82,28 @@ impl Commands<'_> {
         self.lbaddr(format!("hold {}{}", hold.name, flags_of(hold)))
     }
 
-    /// Promotes the IP that `rules` are using, for `balancer` if they are its parts.
+    /// Promotes the IP that a rule of `balancer` is using.
     pub(super) fn protect(
         self,
         name: &ResourceName,
         (ip, subnet): (IpAddr, Option<&Link>),
-        rules: &[Link],
-        balancer: Option<&Identity>,
+        rule: &Link,
+        balancer: &Identity,
     ) -> String {
         let subnet = subnet.map(|subnet| flag("subnet", &subnet.to_string())).unwrap_or_default();
-        let users: String = rules.iter().map(|rule| flag("used-by", rule.name().as_str())).collect();
-        let identity = balancer.map(flags_of).unwrap_or_default();
-        self.lbaddr(format!("hold {name} --ip={ip}{subnet}{users}{identity}"))
+        self.lbaddr(format!(
+            "hold {name} --ip={ip}{subnet}{}{}",
+            flag("used-by", rule.name().as_str()),
+            flags_of(balancer)
+        ))
+    }
+
+    /// Promotes a stranger's IP to a reservation of the user's. Unlike a hold, that lets anyone adopt the rule.
+    pub(crate) fn reserve(self, name: &ResourceName, (ip, subnet): (IpAddr, Option<&Link>)) -> String {
+        let prefix = ip.is_ipv6().then(|| ("prefix-length", IPV6_PREFIX_LEN.to_string()));
+        let subnet = subnet.map(|subnet| ("subnet", subnet.to_string()));
+        let flags = [("addresses", ip.to_string())].into_iter().chain(prefix).chain(subnet);
+        self.gcloud("addresses create", &self.region.link(Kind::Address, name), flags)
     }
 
     pub(super) fn release(self, hold: &Identity) -> String {
@@ -135,6 +153,10 @@ impl Commands<'_> {
 
 fn flags_of(identity: &Identity) -> String {
     flag("owner", identity.owner.as_str()) + &flag("service", identity.service.as_str())
+}
+
+fn file_flags(files: &[PathBuf]) -> String {
+    files.iter().map(|file| flag("file", &file.to_string_lossy())).collect()
 }
 
 /// With `=`, a value that starts with a hyphen is still a value.

@@ -23,7 +23,11 @@ pub enum Error {
     /// The cloud could not be read, or a listing was incomplete. `step` says which.
     #[error("cannot {step}: {cause}")]
     #[non_exhaustive]
-    Cloud { step: String, cause: compute::Error },
+    Cloud {
+        step: String,
+        #[source]
+        cause: compute::Error,
+    },
 }
 
 impl Error {

@@ -1,12 +1,6 @@
 //! The load balancers that an owner still wants.
 
-use std::{
-    collections::HashSet,
-    fmt,
-    net::IpAddr,
-    path::{Path, PathBuf},
-    sync::Arc,
-};
+use std::{collections::HashSet, fmt, net::IpAddr, path::PathBuf, sync::Arc};
 
 use crate::{
     address::{Identity, Owner},
@@ -26,13 +20,13 @@ pub struct Expected {
     /// The reservations and IPs that the entries name, which they may not be using yet.
     addresses: HashSet<ResourceName>,
     ips: HashSet<IpAddr>,
-    pub(super) file: Option<PathBuf>,
+    pub(super) files: Option<Vec<PathBuf>>,
 }
 
 /// What a list says of one load balancer.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Verdict<'a> {
-    InFile(&'a Path),
+    InFile(&'a [PathBuf]),
     Listed,
     Unwanted,
     /// It could not have been on the list.
@@ -49,11 +43,16 @@ impl Expected {
     /// The entries of a load balancer file. It speaks for the load balancers whose service is their name,
     /// as a file makes them. `path` is not read, only named in suggested commands.
     pub fn file(owner: Owner, path: impl Into<PathBuf>, specs: &[Spec]) -> Self {
+        Self::files(owner, [path], specs)
+    }
+
+    /// The same, for entries that come from several files or folders.
+    pub fn files(owner: Owner, paths: impl IntoIterator<Item: Into<PathBuf>>, specs: &[Spec]) -> Self {
         let ids = specs.iter().map(|spec| spec.id().clone());
         Self {
             addresses: specs.iter().flat_map(|spec| &spec.addresses).cloned().collect(),
             ips: specs.iter().flat_map(|spec| &spec.ips).copied().collect(),
-            file: Some(path.into()),
+            files: Some(paths.into_iter().map(Into::into).collect()),
             ..Self::new(owner, ids, |id| id.service().as_str() == id.name().as_str())
         }
     }
@@ -67,7 +66,7 @@ impl Expected {
         covers: impl Fn(&Id) -> bool + Send + Sync + 'static,
     ) -> Self {
         let (ids, covers) = (ids.into_iter().collect(), Arc::new(covers));
-        Self { owner, ids, covers, addresses: HashSet::new(), ips: HashSet::new(), file: None }
+        Self { owner, ids, covers, addresses: HashSet::new(), ips: HashSet::new(), files: None }
     }
 
     pub(super) fn verdict(&self, balancer: &Identity) -> Verdict<'_> {
@@ -75,7 +74,7 @@ impl Expected {
         if balancer.owner != self.owner {
             Verdict::Unknown
         } else if self.ids.contains(&id) {
-            self.file.as_deref().map_or(Verdict::Listed, Verdict::InFile)
+            self.files.as_deref().map_or(Verdict::Listed, Verdict::InFile)
         } else if (self.covers)(&id) {
             Verdict::Unwanted
         } else {
@@ -90,7 +89,7 @@ impl Expected {
 
     /// What people call one item of the list.
     pub(super) fn item(&self) -> &'static str {
-        if self.file.is_some() { "file entry" } else { "Service" }
+        if self.files.is_some() { "file entry" } else { "Service" }
     }
 }
 

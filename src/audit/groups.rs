@@ -1,44 +1,75 @@
 //! Groups resources by owner and service.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use jiff::Timestamp;
 
 use super::{
     Entry, Group, Origin,
-    census::{Census, age_of, ip_of},
+    owners::{OwnerIndex, age_of, ip_of},
 };
-use crate::compute::{Kind, Resource};
+use crate::{
+    compute::{Kind, Link, Resource, ResourceName},
+    ilb::Inventory,
+};
 
-pub(super) fn groups(census: &Census<'_>) -> Vec<Group> {
-    let mut groups: BTreeMap<Origin, Vec<Entry>> = BTreeMap::new();
-    let mut add = |origin: Origin, resource: &Resource| {
-        let entry = census.entry(&origin, resource);
-        // Most groups have one resource, and there may be tens of thousands of them.
-        groups.entry(origin).or_insert_with(|| Vec::with_capacity(1)).push(entry);
-    };
-    for view in &census.balancers {
-        view.parts.iter().for_each(|part| add(Origin::of(view.identity), part));
-    }
-    for hold in &census.holds {
-        hold.addresses().for_each(|address| add(Origin::of(&hold.identity), address));
-    }
-    census.others.iter().for_each(|(origin, resource)| add(origin.clone(), resource));
-    let group = |(origin, mut resources): (Origin, Vec<Entry>)| {
-        resources.sort_by_key(|entry| entry.resource.kind().clone());
-        Group { origin, resources }
-    };
-    groups.into_iter().map(group).collect()
+/// What the entries need from an index. They are large, so they are made only once the indexes are freed.
+pub(super) struct Grouping {
+    /// Each resource, with its load balancer.
+    members: BTreeMap<Origin, Vec<(Link, Option<ResourceName>)>>,
+    used_by: HashMap<Link, Vec<String>>,
 }
 
-impl Census<'_> {
+impl Grouping {
+    pub(super) fn new(owners: OwnerIndex<'_>) -> Self {
+        let (mut members, mut used_by) = (BTreeMap::<_, Vec<_>>::new(), HashMap::new());
+        let mut add = |origin: Origin, resources: &[&Resource], balancer: Option<&ResourceName>| {
+            let links = resources.iter().map(|resource| resource.link());
+            // Most groups have one balancer or one address, and there may be tens of thousands of them.
+            let group = members.entry(origin).or_insert_with(|| Vec::with_capacity(resources.len()));
+            group.extend(links.clone().map(|link| (link.clone(), balancer.cloned())));
+            let users = links.map(|link| (link.clone(), owners.used_by(link)));
+            used_by.extend(users.filter(|(_, users)| !users.is_empty()));
+        };
+        for view in &owners.balancers {
+            add(Origin::of(view.identity), &view.parts, Some(&view.identity.name));
+        }
+        for hold in &owners.holds {
+            add(Origin::of(&hold.identity), &Vec::from_iter(hold.addresses()), None);
+        }
+        owners.others.iter().for_each(|(origin, resource)| add(origin.clone(), &[resource], None));
+        Self { members, used_by }
+    }
+
+    pub(super) fn fill(self, inventory: Inventory, now: Timestamp) -> Vec<Group> {
+        let (Self { members, used_by }, resources) = (self, inventory.into_resources());
+        let group = |(origin, members): (Origin, Vec<(Link, Option<ResourceName>)>)| {
+            let mut entries = Vec::with_capacity(members.len());
+            entries.extend(members.into_iter().filter_map(|(link, balancer)| {
+                let used_by = used_by.get(&link).cloned().unwrap_or_default();
+                Some(Entry { balancer, used_by, ..Entry::new(resources.get(&link)?, &origin, now) })
+            }));
+            entries.sort_by(|one, other| one.resource.kind().cmp(other.resource.kind()));
+            Group { origin, resources: entries }
+        };
+        members.into_iter().map(group).collect()
+    }
+}
+
+impl OwnerIndex<'_> {
     pub(crate) fn entry(&self, origin: &Origin, resource: &Resource) -> Entry {
-        let link = resource.link();
         Entry {
-            balancer: self.balancer_of(link).map(|view| view.identity.name.clone()),
-            used_by: if *link.kind() == Kind::Address { self.describe(self.users(link)) } else { Vec::new() },
+            balancer: self.balancer_of(resource.link()).map(|view| view.identity.name.clone()),
+            used_by: self.used_by(resource.link()),
             ..Entry::new(resource, origin, self.now)
         }
+    }
+
+    fn used_by(&self, link: &Link) -> Vec<String> {
+        let mut users =
+            if *link.kind() == Kind::Address { self.describe(self.users(link)) } else { Vec::new() };
+        users.shrink_to_fit();
+        users
     }
 }
 

@@ -4,15 +4,16 @@
 //! balancers are still wanted: [`Expected`] tells them.
 
 mod auditor;
-mod census;
 mod commands;
+mod compact;
 mod error;
 mod expected;
 mod findings;
 mod groups;
+mod owners;
 mod prune;
 mod report;
-mod survey;
+mod snapshot;
 mod sweep;
 mod usage;
 
@@ -20,9 +21,11 @@ pub use auditor::Auditor;
 pub use error::Error;
 pub use expected::Expected;
 pub use prune::{Prune, Pruned, Pruner};
-pub use report::{Entry, Finding, FindingKind, Group, Origin, QuotaUsage, Report, SubnetUsage};
+pub use report::{
+    Alternative, Entry, Finding, FindingKind, Group, Origin, QuotaScope, QuotaUsage, Report, SubnetUsage,
+};
 pub use sweep::{Item, Outcome, Reason, Selection, Sweep, Sweeper};
 
-pub(crate) use census::{Census, origin_of, reservation_of};
-pub(crate) use commands::{Commands, Remedy};
-pub(crate) use survey::{balancer_identities, places};
+pub(crate) use commands::{CONTROLLER_MENDS, Commands, NEEDS_A_NODE, Remedy, SEVERAL_RULES};
+pub(crate) use owners::{OwnerIndex, origin_of, reservation_of};
+pub(crate) use snapshot::{balancer_identities, places};

@@ -26,7 +26,7 @@ pub struct Report {
     pub findings: Vec<Finding>,
     /// The project's subnets, and those of host projects that it uses.
     pub subnets: Vec<SubnetUsage>,
-    /// The region's quotas on addresses.
+    /// The region's quotas on addresses, and the region's and the project's on other parts of load balancers.
     pub quotas: Vec<QuotaUsage>,
     /// The reads that were denied, each as a sentence. The report lacks what they would have shown.
     pub denied: Vec<String>,
@@ -144,7 +144,21 @@ pub struct Finding {
     pub detail: String,
     /// What to do, and when to run the command.
     pub advice: String,
-    /// The command that mends it, quoted for a POSIX shell. There is none if a controller is due to.
+    /// The command that mends it, quoted for a POSIX shell. There is none if a controller is due to. Without a
+    /// file to go by, it has the word `FILE` for the user to fill in.
+    pub command: Option<String>,
+    /// Another way, for when the advice does not apply. It may give up an IP or cut traffic.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub alternative: Option<Alternative>,
+}
+
+/// The second way to deal with a [`Finding`].
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Alternative {
+    /// When to take it.
+    pub advice: String,
+    /// The command, quoted for a POSIX shell.
     pub command: Option<String>,
 }
 
@@ -169,6 +183,8 @@ pub enum FindingKind {
     IdleKubernetes,
     /// An idle address of the user's.
     IdleUser,
+    /// A load balancer of ours that has all its parts, and no VM behind it.
+    NoBackends,
 }
 
 impl FindingKind {
@@ -201,6 +217,19 @@ pub struct QuotaUsage {
     pub used: u64,
     /// How many are allowed, if there is a limit.
     pub limit: Option<u64>,
+    /// Where they are counted.
+    pub scope: QuotaScope,
+}
+
+/// What a quota spans.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum QuotaScope {
+    /// The region.
+    Region,
+    /// All regions of the project.
+    Project,
 }
 
 pub(super) fn seconds<S: Serializer>(age: &Option<Duration>, serializer: S) -> Result<S::Ok, S::Error> {

@@ -7,10 +7,10 @@ use std::{
 
 use ipnet::IpNet;
 
-use super::{QuotaUsage, SubnetUsage};
+use super::{QuotaScope, QuotaUsage, SubnetUsage};
 use crate::{
     compute::{Link, Quota, Resource, Subnetwork, Typed},
-    ilb::Inventory,
+    ilb::{Inventory, KINDS, quota_metric},
 };
 
 /// The first two and the last two of a range.
@@ -52,10 +52,14 @@ fn size(ipv4: &IpNet) -> u64 {
     1 << (ipv4.max_prefix_len() - ipv4.prefix_len())
 }
 
-pub(super) fn quotas(quotas: Vec<Quota>) -> Vec<QuotaUsage> {
-    let usage = |Quota { metric, limit, usage }| {
-        // The API spells "no limit" as -1.
-        QuotaUsage { metric, used: usage as u64, limit: (limit >= 0.0).then_some(limit as u64) }
+pub(super) fn quotas(quotas: Vec<(QuotaScope, Quota)>) -> Vec<QuotaUsage> {
+    let is_relevant = |(scope, Quota { metric, .. }): &(QuotaScope, Quota)| match metric.contains("ADDRESS") {
+        true => *scope == QuotaScope::Region,
+        false => KINDS.iter().filter_map(quota_metric).any(|counted| counted == metric),
     };
-    quotas.into_iter().filter(|quota| quota.metric.contains("ADDRESS")).map(usage).collect()
+    let usage = |(scope, Quota { metric, limit, usage })| {
+        // The API spells "no limit" as -1.
+        QuotaUsage { metric, used: usage as u64, limit: (limit >= 0.0).then_some(limit as u64), scope }
+    };
+    quotas.into_iter().filter(is_relevant).map(usage).collect()
 }

@@ -171,7 +171,7 @@ pub(crate) fn probe_ranges(family: IpFamily) -> impl Iterator<Item = IpNet> {
 }
 
 /// Whether only health checks come from `range`. Those of external load balancers count: GKE admits them too.
-pub(crate) fn is_probe_range(range: IpNet) -> bool {
+fn is_probe_range(range: IpNet) -> bool {
     let external =
         ["209.85.152.0/22", "209.85.204.0/22", "2600:1901:8001::/48"].into_iter().flat_map(str::parse);
     probe_ranges(IpFamily::of(range.addr())).chain(external).any(|probes| probes.contains(&range))
@@ -180,6 +180,52 @@ pub(crate) fn is_probe_range(range: IpNet) -> bool {
 /// The destination range that is only this IP of a load balancer.
 pub(crate) fn only(ip: IpAddr) -> IpNet {
     IpNet::new(ip, IPV6_PREFIX_LEN).unwrap_or(ip.into())
+}
+
+/// One sender, which may stand for many.
+#[derive(Clone, Copy)]
+pub(crate) struct Sender<'a> {
+    pub source: Source<'a>,
+    /// The range that it stands for, if it is known to stand for one.
+    pub range: Option<IpNet>,
+}
+
+/// Whether the rule admits anyone but the probes.
+pub(crate) fn admits_clients(rule: &Firewall) -> bool {
+    !denies(rule)
+        && (!rule.source_tags.is_empty()
+            || !rule.source_service_accounts.is_empty()
+            || source_ranges(rule).any(|range| !is_probe_range(range)))
+}
+
+/// Stand-ins for the clients whom `rules` are meant to admit to a port of `vip`.
+///
+/// The first is a neighbour of `vip`. It also stands for any range that has `vip`, since one as wide as 0.0.0.0/0
+/// is mostly IPs that no client has.
+pub(crate) fn likely_clients<'a>(
+    rules: &[&'a Firewall],
+    vip: IpAddr,
+    protocol: &str,
+    port: u16,
+) -> Vec<Sender<'a>> {
+    let mut senders = vec![Sender { source: vip.into(), range: None }];
+    for rule in rules.iter().filter(|rule| admits_clients(rule) && covers_port(rule, protocol, port)) {
+        let elsewhere = source_ranges(rule).filter(|range| {
+            range.addr().is_ipv4() == vip.is_ipv4() && !is_probe_range(*range) && !range.contains(&vip)
+        });
+        senders.extend(elsewhere.flat_map(|range| stand_ins(rules, range)));
+        let account = rule.source_service_accounts.first().map(String::as_str);
+        if account.is_some() || !rule.source_tags.is_empty() {
+            senders
+                .push(Sender { source: Source { ip: vip, tags: &rule.source_tags, account }, range: None });
+        }
+    }
+    senders
+}
+
+pub(crate) fn stand_ins<'a>(rules: &[&Firewall], range: IpNet) -> impl Iterator<Item = Sender<'a>> + use<'a> {
+    let ips = sample_sources(rules.iter().copied(), range);
+    ips.into_iter().map(move |ip| Sender { source: ip.into(), range: Some(range) })
 }
 
 /// One IP for each part of `range` that `rules` could treat differently, so that a few stand for all.

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use crate::{
     address::ServiceName,
-    audit::{Census, Origin, reservation_of},
+    audit::{Origin, OwnerIndex, reservation_of},
     compute::{
         ForwardingRule, Kind, Link, ParseError, ProjectId, Region, ResourceName, Scheme, Typed, parse_ip,
     },
@@ -108,11 +108,11 @@ impl fmt::Display for Target {
 }
 
 /// By name.
-pub(super) fn balancers(census: &Census<'_>) -> Vec<Summary> {
-    let region = &census.inventory.region;
-    let ours = census.balancers.iter().filter_map(|view| Some((describe(view)?, Origin::of(view.identity))));
+pub(super) fn balancers(owners: &OwnerIndex<'_>) -> Vec<Summary> {
+    let region = &owners.inventory.region;
+    let ours = owners.balancers.iter().filter_map(|view| Some((describe(view)?, Origin::of(view.identity))));
     let mut all: Vec<Summary> = ours
-        .chain(of_others(census))
+        .chain(of_others(owners))
         .map(|(balancer, origin)| Summary::new(balancer, origin, region))
         .collect();
     all.sort_by(|one, other| (&one.balancer.name, &one.origin).cmp(&(&other.balancer.name, &other.origin)));
@@ -120,9 +120,9 @@ pub(super) fn balancers(census: &Census<'_>) -> Vec<Summary> {
 }
 
 /// Rules are one load balancer if they share a backend service, and either an IP or a Service.
-fn of_others(census: &Census<'_>) -> impl Iterator<Item = (Balancer, Origin)> {
+fn of_others(owners: &OwnerIndex<'_>) -> impl Iterator<Item = (Balancer, Origin)> {
     let mut groups: BTreeMap<(&Origin, &Link, Option<IpAddr>), Vec<&ForwardingRule>> = BTreeMap::new();
-    for (origin, resource) in &census.others {
+    for (origin, resource) in &owners.others {
         if let Some(rule) = ForwardingRule::of(resource)
             && let (Some(Scheme::Internal), Some(service)) =
                 (&rule.load_balancing_scheme, &rule.backend_service)
@@ -138,7 +138,7 @@ fn of_others(census: &Census<'_>) -> impl Iterator<Item = (Balancer, Origin)> {
         let frontends = rules.iter().copied().filter_map(Frontend::of).collect();
         let parts = rules.iter().map(|rule| &rule.link).chain([service]).cloned().collect();
         rules.dedup_by_key(|rule| rule.ip);
-        let addresses = || rules.iter().filter_map(|rule| reservation_of(census.inventory, rule));
+        let addresses = || rules.iter().filter_map(|rule| reservation_of(owners.inventory, rule));
         let balancer = Balancer {
             name: rules.first()?.link.name().clone(),
             ips: rules.iter().filter_map(|rule| rule.ip).collect(),

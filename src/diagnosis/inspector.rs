@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     address::{Owner, ServiceName},
-    audit::{Census, Commands, Origin, balancer_identities},
+    audit::{Commands, Origin, OwnerIndex, balancer_identities},
     compute::{BaseUrl, ComputeService, Filter, Kind, ProjectId, Region, Resource, ResourceName},
     ilb::{Inventory, Port},
 };
@@ -149,10 +149,10 @@ impl Inspector {
             };
             here.iter().for_each(|resource| inventory.add(resource.clone()));
             let identities = balancer_identities(&inventory);
-            let census = Census::of(&inventory, &identities);
+            let owners = OwnerIndex::of(&inventory, &identities);
             report
                 .holders
-                .extend(here.iter().map(|resource| IpHolder::in_region(&census, resource, report.ip)));
+                .extend(here.iter().map(|resource| IpHolder::in_region(&owners, resource, report.ip)));
         }
         report.holders.extend(found.iter().map(|resource| IpHolder::elsewhere(resource, report.ip)));
     }
@@ -222,7 +222,7 @@ impl Inspector {
 }
 
 fn balancers(inventory: &Inventory) -> Vec<Summary> {
-    catalog::balancers(&Census::of(inventory, &balancer_identities(inventory)))
+    catalog::balancers(&OwnerIndex::of(inventory, &balancer_identities(inventory)))
 }
 
 impl fmt::Debug for Inspector {

@@ -14,7 +14,7 @@ use crate::{
         self, BackendHealth, BackendService, ComputeService, Filter, Instance, Kind, Link, ProjectId, Region,
         Resource, Scope, Subnetwork,
     },
-    ilb::Inventory,
+    ilb::{Inventory, vms_of},
 };
 
 /// What has been read of one region.
@@ -89,7 +89,7 @@ impl<'a> Reading<'a> {
         let (resources, vms, members, health) = futures::join!(
             join_all(links.iter().map(|link| cloud.get(link))),
             list(cloud, &Kind::Instance, &inventory.region),
-            join_all(distinct.iter().map(|group| members(cloud, group))),
+            join_all(distinct.iter().map(|group| vms_of(cloud, group))),
             join_all(groups.iter().map(|(service, group)| cloud.backend_health(service, group))),
         );
         self.add(vms);
@@ -173,12 +173,4 @@ pub(super) fn regions_of<'r>(resources: impl IntoIterator<Item = &'r Resource>) 
         _ => None,
     };
     resources.into_iter().map(Resource::link).filter_map(region).collect()
-}
-
-async fn members(cloud: &dyn ComputeService, group: &Link) -> compute::Result<Vec<Link>> {
-    if *group.kind() != Kind::EndpointGroup {
-        return Ok(cloud.list_instances(group).await?.into_iter().map(|member| member.instance).collect());
-    }
-    let vm = |name| Link::new(group.project().clone(), group.scope().clone(), Kind::Instance, name);
-    Ok(cloud.list_endpoints(group).await?.into_iter().map(|endpoint| vm(endpoint.instance)).collect())
 }

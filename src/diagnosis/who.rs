@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::{catalog::is_within, reading::interface_with};
 use crate::{
-    audit::{Census, Entry, Origin, origin_of},
+    audit::{Entry, Origin, OwnerIndex, origin_of},
     compute::{Address, Link, Resource, Typed},
 };
 
@@ -45,9 +45,9 @@ pub struct IpHolder {
 }
 
 impl IpHolder {
-    pub(super) fn in_region(census: &Census<'_>, resource: &Resource, ip: IpAddr) -> Self {
-        let origin = census.origin(resource);
-        Self { entry: census.entry(&origin, resource), origin, subnet: subnet_of(resource, ip) }
+    pub(super) fn in_region(owners: &OwnerIndex<'_>, resource: &Resource, ip: IpAddr) -> Self {
+        let origin = owners.origin(resource);
+        Self { entry: owners.entry(&origin, resource), origin, subnet: subnet_of(resource, ip) }
     }
 
     /// A VM, or a global address or forwarding rule, which is no part of a load balancer of ours.

@@ -38,7 +38,7 @@ impl Query {
         region: &Region,
     ) -> compute::Result<Vec<Instance>> {
         let mut vms = BTreeSet::new();
-        for (_, members) in each(&self.backends, |backend| members(cloud, backend)).await {
+        for (_, members) in each(&self.backends, |backend| vms_of(cloud, backend)).await {
             vms.extend(members?);
         }
         if vms.is_empty() {
@@ -52,7 +52,8 @@ impl Query {
     }
 }
 
-async fn members(cloud: &dyn ComputeService, backend: &Link) -> compute::Result<Vec<Link>> {
+/// The VMs of a group; or a VM itself.
+pub(crate) async fn vms_of(cloud: &dyn ComputeService, backend: &Link) -> compute::Result<Vec<Link>> {
     let beside = |name| Link::new(backend.project().clone(), backend.scope().clone(), Kind::Instance, name);
     Ok(match backend.kind() {
         Kind::InstanceGroup => {

@@ -3,6 +3,7 @@
 use std::{
     collections::{BTreeSet, HashMap, HashSet},
     net::IpAddr,
+    sync::Arc,
 };
 
 use super::{Error, admission::Admission, parts::Names, record::Record, referrers::Referrers};
@@ -21,7 +22,7 @@ pub(crate) struct Inventory {
     pub region: Region,
     resources: HashMap<Link, Resource>,
     /// Every owner's parts, by the name of their balancer.
-    parts: HashMap<ResourceName, Vec<(Link, Marker)>>,
+    parts: HashMap<ResourceName, Vec<(Link, Arc<Marker>)>>,
     by_ip: HashMap<IpAddr, Vec<Link>>,
     /// By health check.
     records: HashMap<Link, Record>,
@@ -75,7 +76,9 @@ impl Inventory {
                 }
                 self.records.insert(link.clone(), record);
             }
-            self.parts.entry(balancer.clone()).or_default().push((link.clone(), marker));
+            let parts = self.parts.entry(balancer.clone()).or_default();
+            let same = parts.iter().map(|(_, known)| known).find(|known| ***known == marker).cloned();
+            parts.push((link.clone(), same.unwrap_or_else(|| Arc::new(marker))));
         }
         let ip = match &resource {
             Resource::Address(address) => address.ip,
@@ -95,11 +98,20 @@ impl Inventory {
 
     /// The balancer's name and the marker of every owner's parts, in no order.
     pub(crate) fn markers(&self) -> impl Iterator<Item = (&ResourceName, &Marker)> {
-        self.parts.iter().flat_map(|(name, parts)| parts.iter().map(move |(_, marker)| (name, marker)))
+        self.parts.iter().flat_map(|(name, parts)| parts.iter().map(move |(_, marker)| (name, &**marker)))
     }
 
     pub(crate) fn resource(&self, link: &Link) -> Option<&Resource> {
         self.resources.get(link)
+    }
+
+    /// The indexes do not follow a change.
+    pub(crate) fn resource_mut(&mut self, link: &Link) -> Option<&mut Resource> {
+        self.resources.get_mut(link)
+    }
+
+    pub(crate) fn into_resources(self) -> HashMap<Link, Resource> {
+        self.resources
     }
 
     pub(crate) fn get<T: Typed>(&self, link: &Link) -> Option<&T> {
@@ -123,7 +135,7 @@ impl Inventory {
         self.records.get(check)
     }
 
-    pub(super) fn borrowers(&self, address: &ResourceName) -> &[Link] {
+    pub(crate) fn borrowers(&self, address: &ResourceName) -> &[Link] {
         self.borrowers.get(address).map_or(&[], Vec::as_slice)
     }
 
@@ -152,7 +164,7 @@ impl Inventory {
     }
 
     /// The parts of every owner's and service's balancer of this name.
-    pub(crate) fn marked_as(&self, balancer: &ResourceName) -> &[(Link, Marker)] {
+    pub(crate) fn marked_as(&self, balancer: &ResourceName) -> &[(Link, Arc<Marker>)] {
         self.parts.get(balancer).map_or(&[], Vec::as_slice)
     }
 }

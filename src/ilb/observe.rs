@@ -119,14 +119,7 @@ pub(super) async fn supplement(observer: &mut Observer<'_>, plan: &Plan) -> Resu
     observer
         .list_members(found.into_iter().filter(|link| *link.kind() == Kind::EndpointGroup).collect())
         .await;
-    if !released.is_empty() {
-        let mut listed =
-            Observer { cloud: observer.cloud, inventory: Inventory::new(observer.inventory.region.clone()) };
-        listed.list(vec![(Kind::HealthCheck, Filter::mentioning(released.clone()))]).await?;
-        observer
-            .require(released.iter().flat_map(|name| listed.inventory.borrowers(name)).cloned().collect())
-            .await?;
-    }
+    observer.find_borrowers(&released).await?;
     Ok(is_outdated)
 }
 

@@ -5,7 +5,9 @@ use std::collections::BTreeSet;
 use futures::{StreamExt, future::try_join_all, stream};
 
 use super::{Error, Inventory};
-use crate::compute::{ComputeService, ErrorKind, Filter, Kind, Link, ProjectId, Region, Resource, if_found};
+use crate::compute::{
+    ComputeService, ErrorKind, Filter, Kind, Link, ProjectId, Region, Resource, ResourceName, if_found,
+};
 
 const READS_AT_ONCE: usize = 32;
 
@@ -53,6 +55,18 @@ impl Observer<'_> {
             }
         }
         Ok(())
+    }
+
+    /// Reads the health checks of the balancers that borrow these addresses right now.
+    pub(crate) async fn find_borrowers(&mut self, addresses: &[ResourceName]) -> Result<(), Error> {
+        if addresses.is_empty() {
+            return Ok(());
+        }
+        let mut listed =
+            Observer { cloud: self.cloud, inventory: Inventory::new(self.inventory.region.clone()) };
+        listed.list(vec![(Kind::HealthCheck, Filter::mentioning(addresses.to_vec()))]).await?;
+        self.require(addresses.iter().flat_map(|name| listed.inventory.borrowers(name)).cloned().collect())
+            .await
     }
 
     pub(super) fn copy(&mut self, from: &Inventory, links: impl IntoIterator<Item = Link>) {

@@ -46,6 +46,7 @@ pub struct Provisioner {
     default_subnet: Option<SubnetRef>,
     pub(super) replace: bool,
     pub(super) allow_interruption: bool,
+    pub(super) check_quotas: bool,
     pub(super) concurrency: usize,
     pub(super) shutdown: Shutdown,
     pub(super) open_gaps: Arc<Semaphore>,
@@ -100,6 +101,7 @@ impl Provisioner {
             default_subnet: None,
             replace: true,
             allow_interruption: true,
+            check_quotas: true,
             concurrency: 32,
             shutdown: Shutdown::new(),
             open_gaps: Arc::new(Semaphore::new(MAX_OPEN_GAPS)),
@@ -130,7 +132,7 @@ impl Provisioner {
     /// # Errors
     /// If the cloud cannot be read, or the spec cannot be met.
     pub async fn plan(&self, spec: &Spec) -> Result<Plan, Error> {
-        self.permitted(self.plan_goal(&self.goal_of(spec)).await?)
+        self.plan_goals(&[self.goal_of(spec)]).await.swap_remove(0)
     }
 
     /// Plans many load balancers from one listing of each kind, and returns a result for each, in order.
@@ -244,6 +246,13 @@ impl ProvisionerBuilder {
     /// Lets `shutdown` stop the work without leaving a forwarding rule deleted.
     pub fn shutdown(mut self, shutdown: Shutdown) -> Self {
         self.0.shutdown = shutdown;
+        self
+    }
+
+    /// Whether plans warn of the quotas that they would exceed. The default is yes; see
+    /// [`warn_of_quotas`](super::warn_of_quotas).
+    pub fn check_quotas(mut self, check: bool) -> Self {
+        self.0.check_quotas = check;
         self
     }
 

@@ -13,6 +13,7 @@ use super::{
     observe::{self, Listed},
     observer::each,
     plan,
+    preflight::{Preflight, warn_of_quotas},
 };
 use crate::{
     compute::{self, ErrorKind, Priority},
@@ -26,7 +27,7 @@ impl Provisioner {
         observe::confirm(&*self.cloud, goal, &self.list(slice::from_ref(goal)).await?).await
     }
 
-    pub(super) async fn plan_goal(&self, goal: &Goal<'_>) -> Planned {
+    async fn plan_goal(&self, goal: &Goal<'_>) -> Planned {
         self.confirmed_plan(goal, &self.list(slice::from_ref(goal)).await?).await
     }
 
@@ -44,11 +45,21 @@ impl Provisioner {
             plans[index] = plan;
         }
         let conflicts = plan::check_conflicts(goals, &plans);
-        conflicts.into_iter().zip(plans).map(|(conflict, plan)| self.permitted(conflict.and(plan)?)).collect()
+        let preflight = Preflight::new(&*self.cloud, &self.region);
+        let mut checked = Vec::with_capacity(plans.len());
+        for (conflict, plan) in conflicts.into_iter().zip(plans) {
+            checked.push(preflight.check(conflict.and(plan)).await.and_then(|plan| self.permitted(plan)));
+        }
+        if self.check_quotas {
+            warn_of_quotas(&*self.cloud, &mut Vec::from_iter(checked.iter_mut().flatten())).await;
+        }
+        checked
     }
 
     pub(super) async fn reach(&self, goal: &Goal<'_>) -> Result<Applied, Error> {
-        self.converge(goal, self.unless_stopped(goal, self.plan_goal(goal)).await, None).await
+        let preflight = Preflight::new(&*self.cloud, &self.region);
+        let planning = async { preflight.check(self.plan_goal(goal).await).await };
+        self.converge(goal, self.unless_stopped(goal, planning).await, None).await
     }
 
     pub(super) async fn reach_all(&self, goals: &[Goal<'_>]) -> Vec<Result<Applied, Error>> {
@@ -62,6 +73,7 @@ impl Provisioner {
             None => return goals.iter().map(|goal| Err(stopped(goal))).collect(),
         };
         let (conflicts, listed) = (&plan::check_conflicts(goals, &plans), &listed);
+        let preflight = &Preflight::new(&*self.cloud, &self.region);
         let turns = &Arc::new(Semaphore::new(self.concurrency));
         let mut results = Vec::with_capacity(goals.len());
         for wave in plan::waves(plans) {
@@ -77,7 +89,7 @@ impl Provisioner {
                         Ok(()) if stands => planned,
                         Ok(()) => self.unless_stopped(goal, self.confirmed_plan(goal, listed)).await,
                     };
-                    (index, self.converge(goal, planned, turn).await)
+                    (index, self.converge(goal, preflight.check(planned).await, turn).await)
                 }
             };
             let turns = stream::repeat(turns).then(|turns| turns.clone().acquire_owned()).map(Result::ok);
@@ -88,7 +100,7 @@ impl Provisioner {
         results.into_iter().map(|(_, result)| result).collect()
     }
 
-    pub(super) fn permitted(&self, plan: Plan) -> Planned {
+    fn permitted(&self, plan: Plan) -> Planned {
         if self.allow_interruption { Ok(plan) } else { plan.check_uninterrupted().map(|()| plan) }
     }
 

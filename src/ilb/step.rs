@@ -4,7 +4,7 @@ use std::{fmt, net::IpAddr};
 
 use serde::Serialize;
 
-use super::{Error, admission::Query, plan::Claim, write::Write};
+use super::{Error, admission::Query, plan::Claim, preflight::Exposure, write::Write};
 use crate::compute::{Kind, Link, ResourceName};
 
 /// The writes that bring one load balancer to its goal.
@@ -27,6 +27,9 @@ pub struct Plan {
     /// What must be read for its flags to be exact.
     #[serde(skip)]
     pub(super) query: Query,
+    /// What a check that it can be reached needs, until that is made.
+    #[serde(skip)]
+    pub(super) exposure: Option<Box<Exposure>>,
     /// Why the goal is not reached even when every step is done.
     #[serde(skip)]
     pub(crate) shortfall: Option<Error>,
@@ -42,6 +45,7 @@ impl Plan {
             warnings: Vec::new(),
             claims: Vec::new(),
             query: Query::default(),
+            exposure: None,
             shortfall: None,
         }
     }

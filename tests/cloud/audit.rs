@@ -1,7 +1,7 @@
 //! What an audit reports.
 
 use lbaddr::{
-    audit::{Expected, FindingKind, FindingKind::*, Report},
+    audit::{Expected, FindingKind, FindingKind::*, QuotaScope, Report},
     compute::{Firewall, Kind, Resource, Scope},
     ilb::Retention,
 };
@@ -10,6 +10,7 @@ use serde_json::json;
 
 use crate::{
     audit_support::*,
+    diagnosis_support::add_group,
     support::*,
     wish::{ORDERS, Wish},
 };
@@ -31,7 +32,7 @@ async fn whole_balancers_of_every_shape_are_no_finding() {
     let cloud = FakeCloud::new();
     add_users_address(&cloud, "vip", "10.128.0.200");
     hold(&cloud, "prod", "early").await;
-    cloud.add(sample::instance_group("pool")).unwrap();
+    add_group(&cloud, "pool", &["us-central1-a/vm-1"]);
     add_vm_in(&cloud, "guest", &add_shared_vpc(&cloud));
     for wish in [
         ORDERS,
@@ -91,7 +92,7 @@ async fn the_json_names_owner_service_age_and_command() {
             "command": "lbaddr release cart --owner=prod --service=cart --project=demo --region=us-central1",
         }],
         "subnets": [{"subnet": url("subnetworks/default"), "range": "10.128.0.0/20", "used": 5, "limit": 4092}],
-        "quotas": [{"metric": "INTERNAL_ADDRESSES", "used": 2, "limit": 200}],
+        "quotas": [{"metric": "INTERNAL_ADDRESSES", "used": 2, "limit": 200, "scope": "region"}],
         "denied": [],
     });
     assert_eq!(report, expected);
@@ -294,11 +295,11 @@ async fn a_subnet_counts_as_full_exactly_when_the_cloud_finds_it_full() {
 async fn a_denied_side_listing_is_noted_and_makes_no_false_finding() {
     let cloud = FakeCloud::new();
     apply(&cloud, "prod", ORDERS).await;
-    for kind in [Kind::Firewall, Kind::Instance, Kind::Subnetwork, Kind::Other("regions".into())] {
+    for kind in [Kind::Firewall, Kind::Instance, Kind::Subnetwork, "regions".into(), "projects".into()] {
         cloud.deny(&parse("demo"), kind, Verb::READS);
     }
     let report = audit(&cloud).await;
-    assert_eq!((found(&report), report.denied.len()), (vec![], 4), "{report:#?}");
+    assert_eq!((found(&report), report.denied.len()), (vec![], 5), "{report:#?}");
 
     cloud.deny(&parse("demo"), Kind::ForwardingRule, Verb::READS);
     refused(auditor(&cloud).run().await, &["list the forwardingRules"]);
@@ -334,7 +335,7 @@ async fn requests_grow_with_pages_not_resources() {
         audit(&cloud).await;
         requests.push(cloud.calls().len());
     }
-    assert_eq!(requests, [9, 9, 11]);
+    assert_eq!(requests, [10, 10, 12]);
 }
 
 #[tokio::test]
@@ -345,4 +346,83 @@ async fn no_command_is_offered_for_an_unreserved_ip_that_two_rules_share() {
     let finding =
         audit(&cloud).await.findings.into_iter().find(|finding| finding.kind == Unprotected).unwrap();
     assert!(finding.command.is_none() && finding.advice.contains("only one rule"));
+}
+
+#[tokio::test]
+async fn a_balancer_with_no_vm_behind_it_is_found() {
+    let cloud = FakeCloud::new();
+    cloud.add(sample::instance_group("empty")).unwrap();
+    add_group(&cloud, "full", &["us-central1-a/vm-1"]);
+    let bare = Wish { name: "bare", instances: &[], ..ORDERS };
+    for wish in [
+        ORDERS,
+        bare,
+        Wish { name: "drained", groups: &["us-central1-a/empty"], ..bare },
+        Wish { name: "half", groups: &["us-central1-a/empty", "us-central1-a/full"], ..bare },
+    ] {
+        apply(&cloud, "prod", wish).await;
+    }
+    let services = |report: Report| -> Vec<_> {
+        assert!(report.findings.iter().all(|finding| finding.kind == NoBackends && finding.needs_action));
+        report.findings.iter().map(|finding| finding.origin.service().unwrap().to_owned()).collect()
+    };
+    assert_eq!(services(audit(&cloud).await), ["bare", "drained"]);
+    cloud.deny(&parse("demo"), Kind::InstanceGroup, Verb::READS);
+    assert_eq!(services(audit(&cloud).await), ["bare"]);
+}
+
+#[tokio::test]
+async fn the_quotas_of_the_project_are_shown_with_those_of_the_region() {
+    let cloud = FakeCloud::new();
+    apply(&cloud, "prod", ORDERS).await;
+    cloud.set_quota(&cloud.region(), Metric::HealthChecks, 50);
+    let report = audit(&cloud).await;
+    let of_project = report.quotas.iter().filter(|quota| quota.scope == QuotaScope::Project);
+    let shown: Vec<_> = of_project.map(|quota| (quota.metric.as_str(), quota.used, quota.limit)).collect();
+    assert_eq!(shown[..2], [("HEALTH_CHECKS", 1, Some(50)), ("FIREWALLS", 2, Some(100_000))]);
+}
+
+#[tokio::test]
+async fn what_an_apply_would_mend_is_not_first_offered_a_delete() {
+    let cloud = FakeCloud::new();
+    apply_without(&cloud, "prod", ORDERS, Verb::Insert, Kind::ForwardingRule).await;
+    let moving = Wish { name: "moving", ..ORDERS };
+    apply(&cloud, "prod", moving).await;
+    apply_without(
+        &cloud,
+        "prod",
+        Wish { ip: Some("10.128.0.201"), ..moving },
+        Verb::Delete,
+        Kind::ForwardingRule,
+    )
+    .await;
+    apply_for_service(&cloud, "prod", "k8s-shop-cart", "shop/cart").await;
+    cloud.remove(&sample::link(Kind::ForwardingRule, "k8s-shop-cart")).unwrap();
+
+    let report = audit(&cloud).await;
+    let expected = [
+        ("lbaddr ilb apply --file=FILE --owner=prod", "gcloud compute addresses delete moving-ip-2"),
+        ("lbaddr ilb apply --file=FILE --owner=prod", "lbaddr ilb delete orders"),
+        ("kubectl describe --namespace=shop service/cart", "lbaddr ilb delete k8s-shop-cart"),
+    ];
+    assert_eq!(report.findings.len(), expected.len(), "{report:#?}");
+    for (finding, (first, second)) in report.findings.iter().zip(expected) {
+        let commands = [&finding.command, &finding.alternative.as_ref().unwrap().command]
+            .map(|one| one.as_ref().unwrap());
+        assert!(commands[0].starts_with(first) && commands[1].starts_with(second), "{finding:#?}");
+    }
+
+    let files = Expected::files(parse("prod"), ["us", "eu"], &[ORDERS.spec()]);
+    let report = auditor(&cloud).expected(files).run().await.unwrap();
+    let mut commands = report.findings.iter().filter_map(|finding| finding.command.as_ref());
+    assert!(commands.any(|command| command.starts_with("lbaddr ilb apply --file=us --file=eu --owner")));
+}
+
+#[tokio::test]
+async fn an_error_has_the_clouds_as_its_source() {
+    let cloud = FakeCloud::new();
+    cloud.deny(&parse("demo"), Kind::Address, Verb::READS);
+    let error = auditor(&cloud).run().await.unwrap_err();
+    let source = std::error::Error::source(&error).unwrap().downcast_ref::<lbaddr::compute::Error>().unwrap();
+    assert_eq!(source.kind(), lbaddr::compute::ErrorKind::Denied);
 }

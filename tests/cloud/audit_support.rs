@@ -108,3 +108,12 @@ pub(crate) fn part(cloud: &FakeCloud, kind: Kind, start: &str) -> Link {
 pub(crate) fn backdate_all(cloud: &FakeCloud, age: Duration) {
     links(cloud).iter().for_each(|link| cloud.backdate(link, age).unwrap());
 }
+
+/// Applies one entry of a file, with the VM `vm-1` behind it unless `keys` has `backends`.
+pub(crate) async fn apply_keys(cloud: &FakeCloud, owner: &str, keys: &str) -> Spec {
+    let backends =
+        if keys.contains("backends") { "" } else { ", backends: {instances: [us-central1-a/vm-1]}" };
+    let spec = Spec::parse(format!("{{{keys}{backends}}}").as_bytes()).unwrap().remove(0);
+    provisioner(cloud).owner(parse(owner)).build().ensure(&spec).await.unwrap();
+    spec
+}

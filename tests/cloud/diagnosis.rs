@@ -78,7 +78,12 @@ async fn each_break_of_our_balancer_is_named_with_its_remedy() {
         edit_firewall(cloud, &part(cloud, Kind::Firewall, "orders-fw"), edit);
     }
     let breaks: [(Break, Hop, bool, &[&str]); 10] = [
-        (|cloud| remove(cloud, Kind::Address, "orders"), Reservation, false, &["no reservation", APPLY]),
+        (
+            |cloud| remove(cloud, Kind::Address, "orders"),
+            Reservation,
+            false,
+            &["no reservation", "only one rule"],
+        ),
         (|cloud| remove(cloud, Kind::ForwardingRule, "orders-udp"), Rule, true, &["UDP port 53", APPLY]),
         (
             |cloud| {

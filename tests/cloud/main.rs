@@ -2,6 +2,7 @@
 
 mod audit;
 mod audit_projects;
+mod audit_rules;
 mod audit_simulation;
 mod audit_support;
 mod diagnosis;
@@ -21,6 +22,7 @@ mod ilb_frontend;
 mod ilb_scenarios;
 mod ilb_settings;
 mod ilb_surroundings;
+mod preflight;
 mod promises;
 mod promises_fail;
 mod promises_traffic;

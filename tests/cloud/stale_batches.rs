@@ -110,7 +110,7 @@ async fn a_batch_of_holds_leaves_an_address_that_is_used_since_the_listing() {
 #[tokio::test(start_paused = true)]
 async fn a_sweep_leaves_an_address_that_is_relied_on_since_the_listing() {
     use Newcomer::*;
-    for newcomer in [Balancer, UsersRule, RetainLabel] {
+    for newcomer in [Balancer, BalancerWithNoRule, UsersRule, RetainLabel] {
         let cloud = six_balancers().await;
         let sweeper = sweeper(&cloud, OWNER);
         let plan = sweeper.plan(&Selection::All).await.unwrap();

@@ -355,12 +355,13 @@ async fn after_any_fault_at_any_call_no_rule_is_unprotected_and_a_second_sweep_f
     };
     let (cloud, _, plan) = setup().await;
     sweeper(&cloud, "dead").run(&All, &plan).await.unwrap();
+    let first_listings = cloud.calls().iter().take_while(|call| call.verb == Verb::List).count();
     for (index, call) in cloud.calls().iter().enumerate() {
         for fault in Fault::ALL {
             let (cloud, empty, plan) = setup().await;
             cloud.fail_call(index, fault.clone());
             let first = unless_it_hangs(sweeper(&cloud, "dead").run(&All, &plan)).await;
-            assert!(call.verb != Verb::List || cloud.writes().is_empty(), "{call} {fault:?}");
+            assert!(index >= first_listings || cloud.writes().is_empty(), "{call} {fault:?}");
             cloud.settle();
             if let Some(Ok(swept)) = first {
                 assert!(swept.failed().count() > 0 || links(&cloud) == empty, "{call} {fault:?}: {swept:#?}");

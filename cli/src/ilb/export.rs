@@ -30,7 +30,7 @@ impl ExportArgs {
             let owner = options.cloud.owner()?;
             let failure =
                 Failure::failed(format!("owner {owner:?} has no load balancer {} in {region}", id.name()));
-            return Err(failure.hint("`lbaddr list` shows each address's owner and service"));
+            return Err(failure.hint("`lbaddr ilb list` shows each load balancer's owner and service"));
         };
         let terraform = Terraform::read(&*provisioners.client, &region, &balancer.parts).await?;
         let hcl = terraform.to_string();

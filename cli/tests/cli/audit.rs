@@ -12,6 +12,9 @@ use crate::{
     support::{LBADDR, Ran, lbaddr, run},
 };
 
+/// Where the last command of a finding is.
+pub(crate) const LAST: &[&str] = &["/alternative/command", "/command"];
+
 /// A cloud, and a folder to run commands against it in.
 pub(crate) struct Project {
     pub served: ServedCloud,
@@ -80,14 +83,24 @@ impl Project {
     /// Pastes each finding's command, as the terminal shows it, into a shell that is set up for another
     /// project and owner, and checks that the finding goes away. Returns the kinds of the findings.
     pub(crate) fn mend_all(&self, flags: &[&str], environment: &Command) -> Vec<String> {
+        self.mend_all_by(&["/command"], flags, environment)
+    }
+
+    /// The same, with the first command that a finding has at any of `pointers`.
+    pub(crate) fn mend_all_by(
+        &self,
+        pointers: &[&str],
+        flags: &[&str],
+        environment: &Command,
+    ) -> Vec<String> {
         let endpoint = format!("--endpoint={}", self.served.emulator.endpoint());
         let audit = |format| run(self.command().args(["audit", &endpoint, "-o", format]).args(flags));
         let findings = || audit("json").json()["findings"].as_array().unwrap().clone();
         let (text, before) = (audit("text").stdout, findings());
         for finding in &before {
-            let command = finding["command"].as_str().unwrap();
+            let command = pointers.iter().find_map(|at| finding.pointer(at)).unwrap().as_str().unwrap();
             assert!(text.lines().any(|line| line.trim_start() == command), "{command} is not in {text}");
-            let mut shell = self.shell(environment, command);
+            let mut shell = self.shell(environment, &command.replace("--file=FILE", "--file=applied.yaml"));
             shell.envs([
                 ("CLOUDSDK_API_ENDPOINT_OVERRIDES_COMPUTE", "http://127.0.0.1:1/compute/v1/"),
                 ("CLOUDSDK_CORE_PROJECT", "elsewhere"),
@@ -160,14 +173,12 @@ fn each_suggested_command_mends_its_finding() {
     }
     project.remove(Kind::Address, "moves");
     project.add_described("a1b2", r#"{"kubernetes.io/service-name":"shop/cart"}"#);
-    // The name of this rule is taken by an address that a VM uses.
-    project.cloud.add_rule("legacy", None).unwrap();
-    project.cloud.add(sample::internal_address("legacy", Some("10.128.0.2"))).unwrap();
+    project.write("applied.yaml", &["broken"]);
 
     let mut kinds = project.mend_all(&[], &lbaddr());
     kinds.sort();
     let expected = "idleHold idleKubernetes idleRetained incomplete unfinishedChange unfinishedChange \
-                    unprotected unprotected unprotected";
+                    unprotected unprotected";
     assert_eq!(kinds.join(" "), expected);
     assert_eq!(project.run("hold moves --owner prod").ok(), "10.128.0.71");
     assert_eq!(project.cloud.all::<ForwardingRule>().len(), 4);

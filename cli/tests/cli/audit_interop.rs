@@ -8,8 +8,10 @@ use lbaddr::{
     ilb::{Backends, Port, Provisioner, Spec},
 };
 
+use lbaddr_fakes::sample;
+
 use crate::{
-    audit::Project,
+    audit::{LAST, Project},
     google_tools::Gcloud,
     loopback::{ApiServer, capture},
     support::{run, run_with_input},
@@ -21,11 +23,17 @@ fn suggested_gcloud_commands_mend_their_findings() {
     let project = Project::new();
     project.apply("prod", &["moving, ip: 10.128.0.50"]).ok();
     project.interrupted(Kind::ForwardingRule, || project.apply("prod", &["moving, ip: 10.128.0.70"]));
+    // The name of this rule is taken by an address that a VM uses.
+    project.cloud.add_rule("legacy", Some("10.128.0.90")).unwrap();
+    project.cloud.add(sample::internal_address("legacy", Some("10.128.0.2"))).unwrap();
     project.add_described("dns", "for the resolvers");
     let gcloud = Gcloud::new(&project.served);
-    assert_eq!(project.mend_all(&[], &gcloud.command()), ["unfinishedChange", "idleUser"]);
+    assert_eq!(
+        project.mend_all_by(LAST, &[], &gcloud.command()),
+        ["unfinishedChange", "unprotected", "idleUser"]
+    );
     let left: Vec<_> = project.cloud.all::<Address>().iter().map(|one| one.ip.unwrap().to_string()).collect();
-    assert_eq!(left, ["10.128.0.50"]);
+    assert_eq!(left, ["10.128.0.2", "10.128.0.90", "10.128.0.50"]);
 }
 
 /// Makes the load balancer that the controller would make for the Service `default/NAME`.

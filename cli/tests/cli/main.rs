@@ -12,6 +12,7 @@ mod export;
 mod fleet;
 mod fleet_page;
 mod google_tools;
+mod hints;
 mod hold;
 mod ilb;
 mod interruption;

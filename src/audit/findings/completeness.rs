@@ -1,16 +1,16 @@
 //! What a load balancer lacks, as far as its other parts tell. No spec is at hand.
 
 use crate::{
-    audit::census::Census,
+    audit::owners::OwnerIndex,
     compute::{Address, BackendService, EndpointGroup, Firewall, ForwardingRule, IpFamily, Link},
     ilb::{Admits, FAMILIES, View, family_of},
 };
 
 /// Each missing part, worded to follow "it has no".
-pub(super) fn missing(census: &Census<'_>, view: &View<'_>) -> Vec<String> {
+pub(super) fn missing(owners: &OwnerIndex<'_>, view: &View<'_>) -> Vec<String> {
     let mut missing = Vec::new();
     let rules: Vec<&ForwardingRule> = view.all().collect();
-    let is_spare = |link: &Link| census.outsiders(link, view).count() == census.users(link).len();
+    let is_spare = |link: &Link| owners.outsiders(link, view).count() == owners.users(link).len();
 
     if rules.is_empty() {
         missing.push("forwarding rule".into());
@@ -18,7 +18,7 @@ pub(super) fn missing(census: &Census<'_>, view: &View<'_>) -> Vec<String> {
         let idle = view.all::<BackendService>().filter(|service| is_spare(&service.link));
         missing.extend(idle.map(|service| format!("forwarding rule for {}", service.link.describe())));
         let unserved = FAMILIES.into_iter().filter(|family| {
-            has_family(census, view, *family) && rules.iter().all(|rule| family_of(rule) != *family)
+            has_family(owners, view, *family) && rules.iter().all(|rule| family_of(rule) != *family)
         });
         missing.extend(unserved.map(|family| format!("{family} forwarding rule")));
     }
@@ -37,9 +37,9 @@ pub(super) fn missing(census: &Census<'_>, view: &View<'_>) -> Vec<String> {
 }
 
 /// Whether any part is there for this family. An address that others kept when it was dropped does not count.
-fn has_family(census: &Census<'_>, view: &View<'_>, family: IpFamily) -> bool {
+fn has_family(owners: &OwnerIndex<'_>, view: &View<'_>, family: IpFamily) -> bool {
     let is_held =
-        |own: &Address| own.family() == family && census.outsiders(&own.link, view).next().is_none();
+        |own: &Address| own.family() == family && owners.outsiders(&own.link, view).next().is_none();
     view.recorded().any(|noted| noted.family() == family)
         || view.all::<Address>().any(is_held)
         || [Admits::Traffic, Admits::Probes].into_iter().any(|admits| has_firewall(view, family, admits))

@@ -6,7 +6,7 @@ mod unprotected;
 
 use super::{
     Commands, Expected, Finding, FindingKind, Origin, Remedy,
-    census::{Census, Hold},
+    owners::{Hold, OwnerIndex},
 };
 use crate::{
     address::{ServiceName, check_only_rules_use},
@@ -16,19 +16,15 @@ use crate::{
 
 const IF_UNNEEDED: &str = "if nothing needs the IP any more, give it up";
 
-pub(super) struct Examiner<'a> {
-    pub census: &'a Census<'a>,
+pub(super) struct Checker<'a> {
+    pub owners: &'a OwnerIndex<'a>,
     pub expected: Option<&'a Expected>,
     pub commands: Commands<'a>,
 }
 
-fn remedy(advice: impl Into<String>, command: String) -> Remedy {
-    Remedy::new(advice, command)
-}
-
-impl Examiner<'_> {
+impl Checker<'_> {
     pub(super) fn findings(&self) -> Vec<Finding> {
-        let Census { balancers, holds, others, .. } = self.census;
+        let OwnerIndex { balancers, holds, others, .. } = self.owners;
         let mut findings: Vec<Finding> = balancers.iter().flat_map(|view| self.of_balancer(view)).collect();
         findings.extend(holds.iter().filter_map(|hold| self.of_hold(hold)));
         findings
@@ -44,10 +40,20 @@ impl Examiner<'_> {
         origin: Origin,
         resources: Vec<Link>,
         detail: String,
-        Remedy { advice, command }: Remedy,
+        Remedy { advice, command, alternative }: Remedy,
     ) -> Finding {
-        let age = self.census.age(resources.iter().filter_map(|link| self.census.inventory.resource(link)));
-        Finding { kind, needs_action: kind.needs_action(), origin, resources, age, detail, advice, command }
+        let age = self.owners.age(resources.iter().filter_map(|link| self.owners.inventory.resource(link)));
+        Finding {
+            kind,
+            needs_action: kind.needs_action(),
+            origin,
+            resources,
+            age,
+            detail,
+            advice,
+            command,
+            alternative,
+        }
     }
 
     fn of_hold(&self, hold: &Hold<'_>) -> Option<Finding> {
@@ -59,13 +65,16 @@ impl Examiner<'_> {
             };
             return self.idle(kind, Origin::of(identity), first?, why, self.commands.release(identity));
         };
-        let remedy = match (first, self.census.inventory.address(&identity.name)) {
-            (_, None) => remedy("move the new IP under its name", self.commands.hold(identity)),
+        let remedy = match (first, self.owners.inventory.address(&identity.name)) {
+            (_, None) => Remedy::new("move the new IP under its name", self.commands.hold(identity)),
             (Some(first), _) if check_only_rules_use(first, true).is_ok() => {
                 let advice = format!("repeat the change to finish it; or keep {}", spelled(first));
-                remedy(advice, self.commands.hold(identity))
+                Remedy::new(advice, self.commands.hold(identity))
             }
-            _ => remedy("its IP was never reported, so drop it", self.commands.delete_address(&second.link)),
+            _ => Remedy::new(
+                "its IP was never reported, so drop it",
+                self.commands.delete_address(&second.link),
+            ),
         };
         let detail = format!("a change of the IP of hold {} left {}", identity.name, spelled(second));
         let resources = vec![second.link.clone()];
@@ -99,7 +108,7 @@ impl Examiner<'_> {
     ) -> Option<Finding> {
         self.is_idle(address).then(|| {
             let detail = format!("{} is idle; {why}", spelled(address));
-            self.finding(kind, origin, vec![address.link.clone()], detail, remedy(IF_UNNEEDED, command))
+            self.finding(kind, origin, vec![address.link.clone()], detail, Remedy::new(IF_UNNEEDED, command))
         })
     }
 
@@ -107,7 +116,7 @@ impl Examiner<'_> {
         // An address of another purpose, such as a DNS resolver's, can be at work without listing a user.
         matches!(address.purpose, None | Some(Purpose::GceEndpoint | Purpose::SharedLoadBalancerVip))
             && matches!(address.status, None | Some(AddressStatus::Reserved))
-            && self.census.users(&address.link).is_empty()
+            && self.owners.users(&address.link).is_empty()
             && !self.is_asked_for(address)
     }
 

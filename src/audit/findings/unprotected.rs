@@ -2,9 +2,9 @@
 
 use std::{collections::BTreeMap, net::IpAddr};
 
-use super::{Examiner, Remedy, remedy};
+use super::{Checker, Remedy};
 use crate::{
-    audit::{Finding, FindingKind, Origin, census::reservation_of},
+    audit::{Finding, FindingKind, Origin, SEVERAL_RULES, owners::reservation_of},
     compute::{ForwardingRule, Link, Resource, Scheme},
     ilb::View,
     naming::derived_name,
@@ -14,20 +14,20 @@ use crate::{
 /// An IP, and its subnet.
 type Place<'a> = (IpAddr, Option<&'a Link>);
 
-impl Examiner<'_> {
+impl Checker<'_> {
     /// One finding for each IP, which several rules may share.
     pub(super) fn unprotected(&self) -> Vec<Finding> {
         let ours = self
-            .census
+            .owners
             .balancers
             .iter()
             .flat_map(|view| view.parts.iter().map(|part| (Origin::of(view.identity), *part)));
         let mut by_ip: BTreeMap<Place<'_>, (Origin, Vec<Link>)> = BTreeMap::new();
-        for (origin, resource) in ours.chain(self.census.others.iter().cloned()) {
+        for (origin, resource) in ours.chain(self.owners.others.iter().cloned()) {
             if let Resource::ForwardingRule(rule) = resource
                 && let Some(ip) = rule.ip
                 && is_internal(rule)
-                && reservation_of(self.census.inventory, rule).is_none()
+                && reservation_of(self.owners.inventory, rule).is_none()
             {
                 let place = (ip, rule.subnetwork.as_ref());
                 by_ip.entry(place).or_insert((origin, Vec::new())).1.push(rule.link.clone());
@@ -36,9 +36,8 @@ impl Examiner<'_> {
         let finding = |(place @ (ip, _), (origin, rules)): (Place<'_>, (Origin, Vec<Link>))| {
             let users = listed(rules.iter().map(Link::describe));
             let detail = format!("no reservation protects {ip}, the IP of {users}");
-            let balancer = self.census.balancer_of(&rules[0]);
-            let advice = "an IP in use can be reserved under only one rule, so take the others off it first";
-            let crowded = (rules.len() > 1).then(|| Remedy { advice: advice.into(), command: None });
+            let balancer = self.owners.balancer_of(&rules[0]);
+            let crowded = (rules.len() > 1).then(|| Remedy::advice(SEVERAL_RULES));
             let remedy = crowded.or_else(|| self.by_the_list(balancer?, false));
             let remedy = remedy.unwrap_or_else(|| self.protect(place, &rules, &origin, balancer));
             self.finding(FindingKind::Unprotected, origin, rules, detail, remedy)
@@ -53,18 +52,22 @@ impl Examiner<'_> {
         origin: &Origin,
         balancer: Option<&View<'_>>,
     ) -> Remedy {
-        let inventory = self.census.inventory;
+        let inventory = self.owners.inventory;
         let rule = rules[0].name();
         // Kubernetes' own controllers delete the address that has their rule's name.
         let plain = (!matches!(origin, Origin::Kubernetes { .. })).then(|| rule.clone());
         let derived = (1..).map(|attempt| derived_name(&inventory.region, rule, &format!("vip-{attempt}")));
         let free = plain.into_iter().chain(derived).find(|name| inventory.address(name).is_none());
-        let identity = balancer.map(|view| view.identity);
-        let advice = match balancer {
-            Some(_) => "apply its file again; or hold the IP, which leaves traffic alone",
-            None => "hold the IP, which leaves traffic alone",
-        };
-        remedy(advice, self.commands.protect(free.as_ref().unwrap_or(rule), place, rules, identity))
+        let name = free.as_ref().unwrap_or(rule);
+        match balancer {
+            Some(view) => Remedy::new(
+                "apply its file again; or hold the IP, which leaves traffic alone",
+                self.commands.protect(name, place, &rules[0], view.identity),
+            ),
+            None => {
+                Remedy::new("reserve the IP, which leaves traffic alone", self.commands.reserve(name, place))
+            }
+        }
     }
 }
 

@@ -1,19 +1,21 @@
 //! Carries out a sweep, reading each resource again just before it deletes it.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, slice};
 
 use futures::{StreamExt, future::join_all, stream};
 use tracing::info;
 
 use super::{
     Item, Outcome, Reason,
-    item::Incarnation,
-    select::{Course, Target},
+    item::ResourceVersion,
+    select::{Deletion, DeletionPlan},
 };
 use crate::{
-    address::remaining_users,
-    compute::{self, Address, ComputeService, ErrorKind, Firewall, Kind, Link, Typed, if_found},
-    ilb::{Action, firewall_command, is_retained},
+    address::{other_balancers, remaining_users},
+    compute::{
+        self, Address, ComputeService, ErrorKind, Firewall, Kind, Link, Region, Typed, User, if_found,
+    },
+    ilb::{Action, Inventory, Observer, firewall_command, is_retained},
 };
 
 /// Balancers, or bare addresses.
@@ -21,53 +23,53 @@ const AT_ONCE: usize = 32;
 
 pub(super) struct Deleter<'a> {
     pub cloud: &'a dyn ComputeService,
+    pub region: &'a Region,
     pub include_retained: bool,
     pub report: &'a (dyn Fn(&Item) + Send + Sync),
 }
 
 impl Deleter<'_> {
-    pub(super) async fn run(&self, course: Course) -> Vec<Item> {
-        course.settled.iter().for_each(self.report);
-        let balancers = stream::iter(course.balancers).map(|waves| self.balancer(waves));
+    pub(super) async fn run(&self, deletions: DeletionPlan) -> Vec<Item> {
+        deletions.settled.iter().for_each(self.report);
+        let balancers = stream::iter(deletions.balancers).map(|stages| self.balancer(stages));
         let mut items: Vec<Item> = in_order(balancers).await.into_iter().flatten().collect();
 
         let done = &outcomes(&items);
-        let addresses = stream::iter(course.addresses).map(|target| async move {
-            let objection = self.objection(&target, done).await;
-            self.finish(target, objection).await
+        let addresses = stream::iter(deletions.addresses).map(|target| async move {
+            let refusal = self.refusal(&target, done).await;
+            self.finish(target, refusal).await
         });
         let addresses = in_order(addresses).await;
-        items.extend(addresses.into_iter().chain(course.settled));
+        items.extend(addresses.into_iter().chain(deletions.settled));
         items
     }
 
-    async fn balancer(&self, waves: Vec<Vec<Target>>) -> Vec<Item> {
+    async fn balancer(&self, stages: Vec<Vec<Deletion>>) -> Vec<Item> {
         let mut items = Vec::new();
         // A part that changed means that someone is working on the balancer, so nothing more of it goes.
         let mut halt: Option<Outcome> = None;
-        for wave in waves {
-            let mut objections = vec![None; wave.len()];
+        for stage in stages {
+            let mut refusals = vec![None; stage.len()];
             if halt.is_none() {
                 let done = outcomes(&items);
-                objections = join_all(wave.iter().map(|target| self.objection(target, &done))).await;
-                let changed = wave.iter().zip(&objections).find(|(_, objection)| {
-                    matches!(objection, Some(Outcome::Spared { reason: Reason::Changed, .. }))
+                refusals = join_all(stage.iter().map(|target| self.refusal(target, &done))).await;
+                let changed = stage.iter().zip(&refusals).find(|(_, refusal)| {
+                    matches!(refusal, Some(Outcome::Spared { reason: Reason::Changed, .. }))
                 });
-                halt = changed.map(|(Target { item, .. }, _)| {
+                halt = changed.map(|(Deletion { item, .. }, _)| {
                     let detail = format!("{} has changed since it was listed", item.resource.describe());
                     Outcome::spared(Reason::Changed, detail)
                 });
             }
-            let ends = wave.into_iter().zip(objections);
-            let ends =
-                ends.map(|(target, objection)| self.finish(target, objection.or_else(|| halt.clone())));
+            let ends = stage.into_iter().zip(refusals);
+            let ends = ends.map(|(target, refusal)| self.finish(target, refusal.or_else(|| halt.clone())));
             items.extend(join_all(ends).await);
         }
         items
     }
 
     /// The target's outcome, unless it is to be deleted now.
-    async fn objection(&self, target: &Target, done: &HashMap<&Link, &Outcome>) -> Option<Outcome> {
+    async fn refusal(&self, target: &Deletion, done: &HashMap<&Link, &Outcome>) -> Option<Outcome> {
         let is_stuck = |link: &&Link| {
             matches!(
                 done.get(link),
@@ -83,11 +85,11 @@ impl Deleter<'_> {
         self.read_again(target).await.unwrap_or_else(|error| Some(Outcome::Failed { error }))
     }
 
-    async fn read_again(&self, target: &Target) -> compute::Result<Option<Outcome>> {
+    async fn read_again(&self, target: &Deletion) -> compute::Result<Option<Outcome>> {
         let Some(now) = if_found(self.cloud.get(&target.item.resource).await)? else {
             return Ok(Some(Outcome::Deleted));
         };
-        if Incarnation::of(&now) != target.item.seen {
+        if ResourceVersion::of(&now) != target.item.seen {
             return Ok(Some(Outcome::spared(Reason::Changed, "it has changed since it was listed")));
         }
         // The cloud refuses to delete any other kind while it is in use.
@@ -96,11 +98,27 @@ impl Deleter<'_> {
             return Ok(Some(Outcome::retained()));
         }
         let users = remaining_users(self.cloud, address, &target.users).await?;
+        let users = if users.is_empty() { self.borrowers(address).await? } else { users };
         Ok((!users.is_empty()).then(|| Outcome::used_by(users)))
     }
 
-    async fn finish(&self, Target { mut item, .. }: Target, objection: Option<Outcome>) -> Item {
-        item.outcome = match objection {
+    /// The balancers that have begun to rely on it since the listing, and have no forwarding rule just now.
+    async fn borrowers(&self, address: &Address) -> compute::Result<Vec<User>> {
+        let name = address.link.name();
+        let mut observer = Observer { cloud: self.cloud, inventory: Inventory::new(self.region.clone()) };
+        observer.find_borrowers(slice::from_ref(name)).await.map_err(|error| {
+            error
+                .cloud_error()
+                .cloned()
+                .unwrap_or_else(|| compute::Error::new(ErrorKind::Other, error.to_string()))
+        })?;
+        Ok(other_balancers(address, observer.inventory.borrowers(name), |link| {
+            *link.kind() == Kind::ForwardingRule
+        }))
+    }
+
+    async fn finish(&self, Deletion { mut item, .. }: Deletion, refusal: Option<Outcome>) -> Item {
+        item.outcome = match refusal {
             Some(outcome) => outcome,
             None => self.delete(&item.resource).await,
         };

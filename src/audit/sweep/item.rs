@@ -54,7 +54,7 @@ pub struct Item {
     #[serde(flatten)]
     pub outcome: Outcome,
     #[serde(skip)]
-    pub(super) seen: Incarnation,
+    pub(super) seen: ResourceVersion,
 }
 
 /// What becomes of one resource.
@@ -122,13 +122,13 @@ fn as_text<S: Serializer>(error: &compute::Error, serializer: S) -> Result<S::Ok
 
 /// What tells a resource from another of the same name, or from itself with another marker.
 #[derive(Clone, Debug, PartialEq)]
-pub(super) struct Incarnation {
+pub(super) struct ResourceVersion {
     id: Option<ResourceId>,
     created: Option<Timestamp>,
     description: Box<str>,
 }
 
-impl Incarnation {
+impl ResourceVersion {
     pub(super) fn of(resource: &Resource) -> Self {
         Self { id: resource.id(), created: resource.created(), description: resource.description().into() }
     }

@@ -5,14 +5,14 @@ use std::{
     time::Duration,
 };
 
-use super::{Item, Outcome, Reason, Selection, item::Incarnation};
+use super::{Item, Outcome, Reason, Selection, item::ResourceVersion};
 use crate::{
     address::{Identity, Owner, ServiceName, is_unsettled},
     audit::{
         Error, Origin,
-        census::{Census, ip_of, link_of},
         expected::Verdict,
-        survey::firewalls_listed,
+        owners::{OwnerIndex, ip_of, link_of},
+        snapshot::firewalls_listed,
     },
     compute::{Address, BackendService, Kind, Link, ProjectId, Resource, Typed, User},
     ilb::{KINDS, Retention, View, is_retained, plan_teardown},
@@ -26,7 +26,7 @@ pub(super) struct Policy {
 }
 
 /// A resource that is to be deleted.
-pub(super) struct Target {
+pub(super) struct Deletion {
     pub item: Item,
     /// What must have been dealt with, one way or another, before it goes.
     pub after: Vec<Link>,
@@ -35,16 +35,16 @@ pub(super) struct Target {
 }
 
 #[derive(Default)]
-pub(super) struct Course {
-    /// For each balancer, waves of parts that wait only for earlier waves.
-    pub balancers: Vec<Vec<Vec<Target>>>,
+pub(super) struct DeletionPlan {
+    /// For each balancer, stages of parts that wait only for earlier stages.
+    pub balancers: Vec<Vec<Vec<Deletion>>>,
     /// Holds, and addresses that one balancer lent to another. They go after all balancers.
-    pub addresses: Vec<Target>,
+    pub addresses: Vec<Deletion>,
     /// What needs no request.
     pub settled: Vec<Item>,
 }
 
-impl Course {
+impl DeletionPlan {
     pub(super) fn into_items(self) -> Vec<Item> {
         let targets = self.balancers.into_iter().flatten().flatten().chain(self.addresses);
         targets.map(|target| target.item).chain(self.settled).collect()
@@ -59,7 +59,7 @@ struct Unit<'a> {
 }
 
 pub(super) struct Selector<'a> {
-    pub census: &'a Census<'a>,
+    pub owners: &'a OwnerIndex<'a>,
     pub firewall_projects: &'a BTreeSet<ProjectId>,
     pub policy: &'a Policy,
     pub selection: &'a Selection,
@@ -68,10 +68,10 @@ pub(super) struct Selector<'a> {
 }
 
 impl<'a> Selector<'a> {
-    pub(super) fn course(&self) -> Result<Course, Error> {
+    pub(super) fn deletions(&self) -> Result<DeletionPlan, Error> {
         let units = self.units();
         let mut outcomes = self.judge(&units);
-        let mut course = Course::default();
+        let mut deletions = DeletionPlan::default();
         for unit in &units {
             let mut targets = HashMap::new();
             for part in &unit.parts {
@@ -79,29 +79,29 @@ impl<'a> Selector<'a> {
                 let Some(outcome) = outcomes.remove(part.link()) else { continue };
                 let item = self.item(&unit.identity.service, part, outcome);
                 if item.outcome != Outcome::Planned {
-                    course.settled.push(item);
+                    deletions.settled.push(item);
                     continue;
                 }
                 let users = self.users(unit, part.link()).filter_map(link_of).cloned().collect();
-                targets.insert(part.link(), Target { item, after: Vec::new(), users });
+                targets.insert(part.link(), Deletion { item, after: Vec::new(), users });
             }
             if let Some(view) = unit.view.filter(|_| !targets.is_empty()) {
-                course.balancers.push(waves(view, &mut targets)?);
+                deletions.balancers.push(stages(view, &mut targets)?);
             }
-            course.addresses.extend(unit.parts.iter().filter_map(|part| targets.remove(part.link())));
+            deletions.addresses.extend(unit.parts.iter().filter_map(|part| targets.remove(part.link())));
         }
-        course.settled.extend(self.of_unknown_kind());
-        course.settled.extend(self.dropped_since_confirmed(&units));
-        Ok(course)
+        deletions.settled.extend(self.of_unknown_kind());
+        deletions.settled.extend(self.dropped_since_confirmed(&units));
+        Ok(deletions)
     }
 
     fn units(&self) -> Vec<Unit<'a>> {
-        let balancers = self.census.balancers.iter().map(|view| Unit {
+        let balancers = self.owners.balancers.iter().map(|view| Unit {
             identity: view.identity,
             view: Some(view),
             parts: view.parts.clone(),
         });
-        let holds = self.census.holds.iter().map(|hold| Unit {
+        let holds = self.owners.holds.iter().map(|hold| Unit {
             identity: &hold.identity,
             view: None,
             parts: hold.addresses().collect(),
@@ -146,7 +146,7 @@ impl<'a> Selector<'a> {
                 return Some(Outcome::spared(Reason::NotCovered, detail));
             }
         }
-        let young = match self.census.age(unit.parts.iter().copied()) {
+        let young = match self.owners.age(unit.parts.iter().copied()) {
             _ if unit.parts.iter().copied().filter_map(Address::of).any(is_unsettled) => {
                 "is still being reserved"
             }
@@ -158,7 +158,7 @@ impl<'a> Selector<'a> {
             _ => {
                 let confirmed = self.confirmed.as_ref()?;
                 let is_new = |part: &&Resource| {
-                    confirmed.get(part.link()).is_none_or(|item| item.seen != Incarnation::of(part))
+                    confirmed.get(part.link()).is_none_or(|item| item.seen != ResourceVersion::of(part))
                 };
                 let detail = || format!("{subject} is not as it was when the sweep was planned");
                 return unit.parts.iter().any(is_new).then(|| Outcome::spared(Reason::Changed, detail()));
@@ -187,8 +187,8 @@ impl<'a> Selector<'a> {
         // A backend service that stays for someone else needs its probes let in.
         if let (Kind::Firewall, Some(view)) = (link.kind(), unit.view) {
             let guests =
-                view.all::<BackendService>().flat_map(|service| self.census.outsiders(&service.link, view));
-            let guests = self.census.describe(guests);
+                view.all::<BackendService>().flat_map(|service| self.owners.outsiders(&service.link, view));
+            let guests = self.owners.describe(guests);
             if !guests.is_empty() {
                 return Some(Outcome::used_by(guests));
             }
@@ -205,7 +205,7 @@ impl<'a> Selector<'a> {
                 |user: &&User| unit.view.zip(link_of(user)).is_some_and(|(view, user)| view.owns(user));
             let (own, outsiders): (Vec<&User>, Vec<&User>) = staying.into_iter().partition(is_own);
             let own = own.into_iter().map(ToString::to_string);
-            return Some(Outcome::used_by(self.census.describe(outsiders).into_iter().chain(own)));
+            return Some(Outcome::used_by(self.owners.describe(outsiders).into_iter().chain(own)));
         }
         let planned = self.confirmed.as_ref()?.get(link)?;
         (planned.outcome != Outcome::Planned).then(|| planned.outcome.clone())
@@ -218,7 +218,7 @@ impl<'a> Selector<'a> {
                 && *user.kind() != Kind::ForwardingRule
                 && unit.view.is_some_and(|view| view.owns(user))
         };
-        self.census.users(link).iter().filter(move |user| !link_of(user).is_some_and(is_own_note))
+        self.owners.users(link).iter().filter(move |user| !link_of(user).is_some_and(is_own_note))
     }
 
     fn item(&self, service: &ServiceName, resource: &Resource, outcome: Outcome) -> Item {
@@ -226,14 +226,14 @@ impl<'a> Selector<'a> {
             resource: resource.link().clone(),
             service: service.clone(),
             ip: ip_of(resource),
-            age: self.census.age([resource]),
+            age: self.owners.age([resource]),
             outcome,
-            seen: Incarnation::of(resource),
+            seen: ResourceVersion::of(resource),
         }
     }
 
     fn of_unknown_kind(&self) -> impl Iterator<Item = Item> {
-        self.census.others.iter().filter_map(|(origin, resource)| match origin {
+        self.owners.others.iter().filter_map(|(origin, resource)| match origin {
             Origin::Lbaddr { owner, service } if *owner == self.policy.owner => {
                 let outcome = Outcome::spared(Reason::NotCovered, "a later release of lbaddr made it");
                 Some(self.item(service, resource, outcome))
@@ -251,8 +251,8 @@ impl<'a> Selector<'a> {
             .values()
             .filter(|item| item.outcome == Outcome::Planned && !present.contains(&item.resource));
         let settle = |item: &&Item| {
-            let outcome = match self.census.inventory.resource(&item.resource) {
-                Some(now) if Incarnation::of(now) == item.seen => {
+            let outcome = match self.owners.inventory.resource(&item.resource) {
+                Some(now) if ResourceVersion::of(now) == item.seen => {
                     Outcome::spared(Reason::Changed, "it is wanted again")
                 }
                 Some(_) => Outcome::spared(Reason::Changed, "it is not as it was when the sweep was planned"),
@@ -274,23 +274,23 @@ impl<'a> Selector<'a> {
 }
 
 /// Takes from `targets` the balancer's parts that wait for no other balancer, in the order of a delete.
-fn waves(view: &View<'_>, targets: &mut HashMap<&Link, Target>) -> Result<Vec<Vec<Target>>, Error> {
+fn stages(view: &View<'_>, targets: &mut HashMap<&Link, Deletion>) -> Result<Vec<Vec<Deletion>>, Error> {
     check_firewalls_seen(view)?;
     let steps = plan_teardown(view, Retention::Delete).map_err(Error::of_reading)?.steps;
-    let (mut waves, mut depths): (Vec<Vec<Target>>, Vec<usize>) = (Vec::new(), Vec::new());
+    let (mut stages, mut depths): (Vec<Vec<Deletion>>, Vec<usize>) = (Vec::new(), Vec::new());
     for step in &steps {
         let depth = step.after.iter().map(|earlier| depths[*earlier] + 1).max().unwrap_or(0);
         depths.push(depth);
-        waves.resize_with(waves.len().max(depth + 1), Vec::new);
-        let is_own = |target: &Target| target.users.iter().all(|user| view.owns(user));
+        stages.resize_with(stages.len().max(depth + 1), Vec::new);
+        let is_own = |target: &Deletion| target.users.iter().all(|user| view.owns(user));
         if targets.get(&step.resource).is_some_and(is_own)
             && let Some(mut target) = targets.remove(&step.resource)
         {
             target.after.extend(step.after.iter().map(|earlier| steps[*earlier].resource.clone()));
-            waves[depth].push(target);
+            stages[depth].push(target);
         }
     }
-    Ok(waves)
+    Ok(stages)
 }
 
 /// Deleting the rest of a balancer would hide for good the firewall rules that a denied listing left out.

@@ -5,11 +5,15 @@ use std::{fmt, sync::Arc, time::Duration};
 use super::{
     Item, Sweep,
     delete::Deleter,
-    select::{Course, Policy, Selector},
+    select::{DeletionPlan, Policy, Selector},
 };
 use crate::{
     address::Owner,
-    audit::{Error, Expected, census::Census, survey::Survey},
+    audit::{
+        Error, Expected,
+        owners::OwnerIndex,
+        snapshot::{Detail, Snapshot},
+    },
     compute::{ComputeService, Region},
 };
 
@@ -91,8 +95,8 @@ impl Sweeper {
     /// # Errors
     /// If a listing fails or is incomplete, or the selection is another owner's.
     pub async fn plan(&self, selection: &Selection) -> Result<Sweep, Error> {
-        let (course, denied) = self.course(selection, None).await?;
-        Ok(Sweep { owner: self.policy.owner.clone(), resources: course.into_items(), denied })
+        let (deletions, denied) = self.deletions(selection, None).await?;
+        Ok(Sweep { owner: self.policy.owner.clone(), resources: deletions.into_items(), denied })
     }
 
     /// Deletes what `plan` was to delete, as far as it is unchanged and `selection` still takes it.
@@ -103,20 +107,21 @@ impl Sweeper {
     /// # Errors
     /// As [`plan`](Self::plan), before anything is deleted.
     pub async fn run(&self, selection: &Selection, plan: &Sweep) -> Result<Sweep, Error> {
-        let (course, denied) = self.course(selection, Some(plan)).await?;
+        let (deletions, denied) = self.deletions(selection, Some(plan)).await?;
         let deleter = Deleter {
             cloud: &*self.cloud,
+            region: &self.region,
             include_retained: self.policy.include_retained,
             report: &*self.report,
         };
-        Ok(Sweep { owner: self.policy.owner.clone(), resources: deleter.run(course).await, denied })
+        Ok(Sweep { owner: self.policy.owner.clone(), resources: deleter.run(deletions).await, denied })
     }
 
-    async fn course(
+    async fn deletions(
         &self,
         selection: &Selection,
         plan: Option<&Sweep>,
-    ) -> Result<(Course, Vec<String>), Error> {
+    ) -> Result<(DeletionPlan, Vec<String>), Error> {
         if let Selection::Except(expected) = selection
             && expected.owner != self.policy.owner
         {
@@ -125,15 +130,15 @@ impl Sweeper {
                 listed: expected.owner.clone(),
             });
         }
-        let survey = Survey::take(&*self.cloud, &self.region).await?;
+        let snapshot = Snapshot::take(&*self.cloud, &self.region, Detail::Full).await?;
         let selector = Selector {
-            census: &Census::new(&survey),
-            firewall_projects: &survey.firewall_projects,
+            owners: &OwnerIndex::new(&snapshot),
+            firewall_projects: &snapshot.firewall_projects,
             policy: &self.policy,
             selection,
             confirmed: plan.map(|plan| plan.resources.iter().map(|item| (&item.resource, item)).collect()),
         };
-        Ok((selector.course()?, survey.denied.clone()))
+        Ok((selector.deletions()?, snapshot.denied.clone()))
     }
 }
 

@@ -8,19 +8,11 @@ use super::{Connection, Tracer, Vip, backends::Member, named};
 use crate::{
     compute::{
         Firewall, HealthCheck, Instance, IpFamily, Link, PortRange, Subnetwork,
-        ingress::{self, Packet, Source},
+        ingress::{self, Packet, Sender, Source, admits_clients, stand_ins},
     },
     diagnosis::{Check, Hop, State, reading::interface_with},
     text::listed,
 };
-
-/// One sender, which may stand for a range of them.
-#[derive(Clone, Copy)]
-pub(super) struct Sender<'a> {
-    pub source: Source<'a>,
-    /// `None` if it stands for the VMs with some tag or account.
-    pub range: Option<IpNet>,
-}
 
 /// Traffic that the firewall is asked about.
 pub(super) struct Traffic<'a> {
@@ -160,14 +152,6 @@ impl<'a> Traffic<'a> {
     }
 }
 
-/// Whether the rule admits anyone but the probes.
-pub(super) fn admits_clients(rule: &Firewall) -> bool {
-    !ingress::denies(rule)
-        && (!rule.source_tags.is_empty()
-            || !rule.source_service_accounts.is_empty()
-            || ingress::source_ranges(rule).any(|range| !ingress::is_probe_range(range)))
-}
-
 pub(super) fn shuts_out_clients(check: &Check) -> bool {
     matches!(check.hop, Hop::Egress | Hop::Clients) && check.stops_traffic
 }
@@ -292,23 +276,10 @@ impl<'a> Tracer<'a> {
             let source = self.client_vm(vip).map_or(ip.into(), |vm| Source::vm(ip, vm));
             return vec![Sender { source, range: Some(ip.into()) }];
         }
-        // A range as wide as 0.0.0.0/0 has IPs that no client has, so the load balancer's neighbours stand for it.
         let subnet = vip.subnet.and_then(|link| self.reading.inventory.get::<Subnetwork>(link));
-        let range = subnet.and_then(|subnet| subnet.internal_range(IpFamily::of(vip.ip)));
-        let neighbour = Sender { source: vip.ip.into(), range };
-        let mut senders = vec![neighbour];
-        for rule in traffic.for_port().filter(|rule| admits_clients(rule)) {
-            let ranges = ingress::source_ranges(rule).filter(|range| !ingress::is_probe_range(*range));
-            let elsewhere = ranges.filter(|range| !range.contains(&vip.ip));
-            senders.extend(elsewhere.flat_map(|range| stand_ins(traffic.rules, range)));
-            let account = rule.source_service_accounts.first().map(String::as_str);
-            if account.is_some() || !rule.source_tags.is_empty() {
-                senders.push(Sender {
-                    source: Source { ip: vip.ip, tags: &rule.source_tags, account },
-                    range: None,
-                });
-            }
-        }
+        let mut senders =
+            ingress::likely_clients(traffic.rules, vip.ip, traffic.protocol, traffic.ports.first());
+        senders[0].range = subnet.and_then(|subnet| subnet.internal_range(IpFamily::of(vip.ip)));
         senders
     }
 
@@ -331,11 +302,6 @@ impl<'a> Tracer<'a> {
         let detail = format!("some clients are admitted, but {} denies {sources}", denial.link.describe());
         Some(Check::new(Hop::Clients, State::Warning, detail))
     }
-}
-
-fn stand_ins<'a>(rules: &[&Firewall], range: IpNet) -> impl Iterator<Item = Sender<'a>> + use<'a> {
-    let ips = ingress::sample_sources(rules.iter().copied(), range);
-    ips.into_iter().map(move |ip| Sender { source: ip.into(), range: Some(range) })
 }
 
 fn admitted(traffic: &Traffic<'_>, vms: &[(&Link, Instance)], subject: &str) -> Check {

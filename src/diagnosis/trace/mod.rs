@@ -85,7 +85,8 @@ impl<'a> Tracer<'a> {
         let failures = paths.iter().flat_map(|path| &path.hops).filter(|check| check.state == State::Failed);
         let services = services(&self.reading.inventory, self.summary);
         let (backends, health_known) = self.health_of(&services);
-        let failed_reads = self.reading.failures.iter().map(ToString::to_string);
+        let failed_reads =
+            self.reading.failures.iter().map(ToString::to_string).chain(self.dropped_ports(&paths));
         Ok(Diagnosis {
             summary: self.summary.clone(),
             backends,

@@ -2,8 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use super::{Connection, Tracer, Vip, firewall::admits_clients};
-use crate::compute::{Firewall, ForwardingRule, IpProtocol, PortRange, ingress};
+use super::{Connection, Tracer, Vip};
+use crate::{
+    compute::{Firewall, ForwardingRule, IpProtocol, PortRange, ingress},
+    diagnosis::Path,
+    text::listed,
+};
 
 /// The ports that should answer, by protocol. `None` stands for a protocol's every port.
 type Wanted = BTreeMap<IpProtocol, Vec<Option<PortRange>>>;
@@ -33,6 +37,23 @@ impl Tracer<'_> {
         self.question.port.is_some() && self.vips().iter().any(takes)
     }
 
+    /// Says which ports are forwarded but were not followed, if any.
+    pub(super) fn dropped_ports(&self, paths: &[Path]) -> Option<String> {
+        let followed = |rule: &ForwardingRule, port: &PortRange| {
+            let mut paths = paths.iter().filter(|path| path.protocol == protocol_of(rule));
+            paths.any(|path| path.ports.iter().any(|run| run.overlaps(*port)))
+        };
+        let rules = self.own_rules().filter(|rule| paths.iter().any(|path| path.ip == rule.ip));
+        let dropped = rules.flat_map(|rule| {
+            let ports = rule.ports.iter().filter(move |port| !followed(rule, port));
+            ports.map(|port| format!("{} {port}", protocol_of(rule)))
+        });
+        let dropped = listed(dropped);
+        (self.question.port.is_none() && !dropped.is_empty()).then(|| {
+            format!("{dropped}, which its own firewall rule leaves out as it does a dropped port; name a port to follow it")
+        })
+    }
+
     /// There is at least one.
     pub(super) fn connections<'v>(&self, vip: &'v Vip<'v>) -> Vec<Connection<'v>> {
         let mut connections = Vec::new();
@@ -49,14 +70,14 @@ impl Tracer<'_> {
                 let is_wanted = wanted.iter().flatten().any(|wanted| wanted.overlaps(ports));
                 Connection { vip, protocol: protocol.clone(), ports, is_wanted }
             });
-            let (listed, mut rest): (Vec<_>, Vec<_>) = runs.partition(|run| run.is_wanted);
+            let (named, mut rest): (Vec<_>, Vec<_>) = runs.partition(|run| run.is_wanted);
             // Others on a shared IP may take some ports of a rule for all protocols.
             let is_own = |run: &Connection<'_>| run.rule().is_none_or(|rule| self.owns(&rule.link));
             rest.truncate(if wanted.contains(&None) { usize::MAX } else { 0 });
             if rest.iter().any(is_own) {
                 rest.retain(is_own);
             }
-            connections.extend(listed.into_iter().chain(rest));
+            connections.extend(named.into_iter().chain(rest));
         }
         connections
     }
@@ -67,7 +88,8 @@ impl Tracer<'_> {
             return [(port.protocol().in_api(), vec![port.range()])].into();
         }
         let mut wanted = Wanted::new();
-        let for_clients = || vip.firewalls.iter().flatten().copied().filter(|rule| admits_clients(rule));
+        let for_clients =
+            || vip.firewalls.iter().flatten().copied().filter(|rule| ingress::admits_clients(rule));
         let own: Vec<&Firewall> = for_clients().filter(|rule| self.owns(&rule.link)).collect();
         for entry in own.iter().flat_map(|rule| &rule.allowed) {
             let ports = entry.ports.iter().copied().map(Some).chain(entry.ports.is_empty().then_some(None));
@@ -75,17 +97,23 @@ impl Tracer<'_> {
                 wanted.entry(protocol).or_default().extend(ports.clone());
             }
         }
-        let has_listed_protocols = !wanted.is_empty();
+        let admitted = wanted.clone();
+        // A port that `forwarding: additive` has dropped stays in its rule for as long as another is wanted.
+        let is_in_use = |rule: &ForwardingRule| {
+            let mut admitted = admitted.get(&protocol_of(rule)).into_iter().flatten().flatten();
+            admitted.any(|open| rule.ports.iter().any(|port| port.overlaps(*open)))
+        };
         for rule in vip.rules.iter().filter(|rule| self.owns(&rule.link)) {
             match protocol_of(rule) {
-                IpProtocol::L3Default if has_listed_protocols => {}
+                IpProtocol::L3Default if !admitted.is_empty() => {}
                 IpProtocol::L3Default => {
-                    let admitted = for_clients().flat_map(|rule| &rule.allowed).map(|entry| &*entry.protocol);
-                    for protocol in admitted.chain(["all"]).flat_map(protocols) {
+                    let named = for_clients().flat_map(|rule| &rule.allowed).map(|entry| &*entry.protocol);
+                    for protocol in named.chain(["all"]).flat_map(protocols) {
                         wanted.entry(protocol).or_default().push(None);
                     }
                 }
                 protocol if rule.all_ports => drop(wanted.entry(protocol).or_insert(vec![None])),
+                _ if is_in_use(rule) => {}
                 protocol => wanted.entry(protocol).or_default().extend(rule.ports.iter().copied().map(Some)),
             }
         }

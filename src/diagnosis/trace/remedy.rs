@@ -10,7 +10,7 @@ use super::{
     ports::protocol_of,
 };
 use crate::{
-    audit::{Origin, Remedy},
+    audit::{CONTROLLER_MENDS, NEEDS_A_NODE, Origin, Remedy, SEVERAL_RULES},
     compute::{
         BackendService, Direction, Firewall, ForwardingRule, HealthCheck, Instance, IpFamily, Kind, Link,
         ResourceName, Scope, ingress,
@@ -23,7 +23,7 @@ use crate::{
 const AHEAD_OF_DENIAL: &str = "unless the denial is meant to cover this, allow only this ahead of it";
 
 impl Check {
-    pub(super) fn with(self, Remedy { advice, command }: Remedy) -> Self {
+    pub(super) fn with(self, Remedy { advice, command, .. }: Remedy) -> Self {
         Self { advice: Some(advice), command, ..self }
     }
 }
@@ -39,10 +39,7 @@ impl Tracer<'_> {
     }
 
     fn as_specified(&self) -> Option<Remedy> {
-        self.at_source(
-            "apply its file again",
-            "its controller mends it at the next resync; if not, the Service's events say why",
-        )
+        self.at_source("apply its file again", CONTROLLER_MENDS)
     }
 
     pub(super) fn restore(&self) -> Remedy {
@@ -53,24 +50,28 @@ impl Tracer<'_> {
         Remedy::new("see whose that is", self.commands.who(ip))
     }
 
-    /// A reservation of the user's own stays theirs, so it does not stand in the way of an adoption.
     pub(super) fn reserve(&self, vip: &Vip<'_>) -> Remedy {
+        if vip.rules.len() > 1 {
+            return Remedy::advice(SEVERAL_RULES);
+        }
         self.as_specified().unwrap_or_else(|| {
-            let address = self.new_part(Kind::Address, "vip", &vip.ip.to_string());
-            let prefix = vip.ip.is_ipv6().then(|| ("prefix-length", "96".into()));
-            let flags = [("addresses", vip.ip.to_string())].into_iter().chain(prefix);
-            let flags = flags.chain(vip.subnet.map(|subnet| ("subnet", subnet.to_string())));
-            let command = self.commands.gcloud("addresses create", &address, flags);
+            let command =
+                self.commands.reserve(&self.new_name("vip", &vip.ip.to_string()), (vip.ip, vip.subnet));
             Remedy::new("reserve the IP, which leaves traffic alone", command)
         })
     }
 
+    fn add_port_at_source(&self) -> Option<Remedy> {
+        self.at_source(
+            "if its file lacks the port, add it with `forwarding: additive`, which keeps the other ports up; then apply \
+             the file",
+            "if the Service lacks the port, add it, with the setting `forwarding: additive` to keep the others up; if \
+             not, the Service's events say why it is not served",
+        )
+    }
+
     pub(super) fn add_port(&self, connection: &Connection<'_>, beside: &ForwardingRule) -> Remedy {
-        let in_file = "if its file lacks the port, add it with `forwarding: additive`, which keeps the other \
-                       ports up; then apply the file";
-        let in_service =
-            "if the Service lacks the port, add it; if not, the Service's events say why it is not served";
-        self.at_source(in_file, in_service).unwrap_or_else(|| {
+        self.add_port_at_source().unwrap_or_else(|| {
             let Connection { vip, protocol, ports, .. } = connection;
             if self.summary.origin != Origin::User {
                 return Remedy::advice(
@@ -86,7 +87,10 @@ impl Tracer<'_> {
                     false => "an IP that is not shared has one rule, and making that again cuts its traffic",
                 });
             };
-            let rule = self.new_part(Kind::ForwardingRule, "port", &format!("{protocol} {ports}"));
+            let rule = self
+                .commands
+                .region
+                .link(Kind::ForwardingRule, &self.new_name("port", &format!("{protocol} {ports}")));
             let flags = [
                 ("load-balancing-scheme", "INTERNAL".into()),
                 ("address", vip.ip.to_string()),
@@ -117,14 +121,13 @@ impl Tracer<'_> {
 
     pub(super) fn add_backends(&self, service: &BackendService) -> Remedy {
         let group = service.backends.iter().find_map(|backend| backend.group.as_ref());
-        let in_service = "check that the cluster has a ready Node, and under the policy Local one with a pod";
         let in_file = "if its file has no VM in `backends`, add one; then apply the file";
         let is_users_group = group.is_some_and(|group| !self.owns(group)) && !self.is_for_cluster();
-        if let Some(remedy) = self.at_source(in_file, in_service).filter(|_| !is_users_group) {
+        if let Some(remedy) = self.at_source(in_file, NEEDS_A_NODE).filter(|_| !is_users_group) {
             return remedy;
         }
         let (verb, link, flags): (_, _, &[_]) = match group {
-            _ if self.is_for_cluster() => return Remedy::advice(in_service),
+            _ if self.is_for_cluster() => return Remedy::advice(NEEDS_A_NODE),
             Some(group) if *group.kind() == Kind::EndpointGroup => {
                 ("network-endpoint-groups update", group, &[("add-endpoint", "instance=VM")])
             }
@@ -178,6 +181,9 @@ impl Tracer<'_> {
                 "if the client is to be served, add it to the Service's loadBalancerSourceRanges",
             ),
             Obstacle::Denied(_) => None,
+            _ if has_own_rules && traffic.hop == Hop::Clients && self.question.port.is_some() => {
+                self.add_port_at_source()
+            }
             _ => self.as_specified().filter(|_| has_own_rules),
         };
         at_source.unwrap_or_else(|| self.admit_only_this(traffic, obstacle, vms))
@@ -234,10 +240,6 @@ impl Tracer<'_> {
         let name = self.new_name("allow", &format!("{flags:?}"));
         let rule = Link::new(network.project().clone(), Scope::Global, Kind::Firewall, name);
         Remedy::new(advice, self.commands.gcloud("firewall-rules create", &rule, flags))
-    }
-
-    fn new_part(&self, kind: Kind, role: &str, purpose: &str) -> Link {
-        self.commands.region.link(kind, &self.new_name(role, purpose))
     }
 
     /// A name that no part of ours has, and that differs for each `purpose`.

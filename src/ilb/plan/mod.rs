@@ -20,6 +20,7 @@ use self::change::Changes;
 use super::{
     Error, FAMILIES, Inventory, Plan, Spec, View, desired,
     goal::{self, Goal, Request},
+    preflight,
 };
 use crate::{
     address::check_settled,
@@ -69,6 +70,7 @@ fn ensure(view: &View<'_>, spec: &Spec, subnet: &Link) -> Result<Plan, Error> {
     plan.query = query;
     plan.ips = desired.frontends.iter().filter_map(|frontend| frontend.address.ip).collect();
     plan.gives_up = gives_up.collect();
+    preflight::prepare(&mut plan, view, spec, subnet, &desired);
     plan.claims = batch::claims(&plan, view.inventory);
     Ok(plan)
 }

@@ -4,14 +4,14 @@ use std::{collections::HashMap, time::Duration};
 
 use jiff::Timestamp;
 
-use super::{Origin, survey::Survey};
+use super::{Origin, snapshot::Snapshot};
 use crate::{
     address::{Identity, Marker, MarkerKind, Standing},
     compute::{Address, ForwardingRule, Kind, Link, Resource, User},
     ilb::{Inventory, View, references},
 };
 
-pub(crate) struct Census<'a> {
+pub(crate) struct OwnerIndex<'a> {
     pub inventory: &'a Inventory,
     pub balancers: Vec<View<'a>>,
     /// By name.
@@ -37,9 +37,9 @@ impl<'a> Hold<'a> {
     }
 }
 
-impl<'a> Census<'a> {
-    pub(super) fn new(survey: &'a Survey) -> Self {
-        Self { now: survey.at, ..Self::of(&survey.inventory, &survey.balancers) }
+impl<'a> OwnerIndex<'a> {
+    pub(super) fn new(snapshot: &'a Snapshot) -> Self {
+        Self { now: snapshot.at, ..Self::of(&snapshot.inventory, &snapshot.balancers) }
     }
 
     pub(crate) fn of(inventory: &'a Inventory, balancers: &'a [Identity]) -> Self {
@@ -180,7 +180,9 @@ pub(crate) fn origin_of(resource: &Resource) -> Origin {
 
 fn users(inventory: &Inventory, balancers: &[View<'_>]) -> HashMap<Link, Vec<User>> {
     let mut users: HashMap<Link, Vec<User>> = HashMap::new();
-    let mut add = |used: &Link, user: User| users.entry(used.clone()).or_default().push(user);
+    let mut add = |used: &Link, user: User| {
+        users.entry(used.clone()).or_insert_with(|| Vec::with_capacity(1)).push(user)
+    };
     for resource in inventory.resources() {
         let user = || User::Resource(resource.link().clone());
         references(resource).into_iter().for_each(|used| add(used, user()));

@@ -1,0 +1,88 @@
+//! Keeps a whole region small in memory. Most of a listed resource is links that others have too, and fields that
+//! no audit looks at.
+
+use std::collections::HashSet;
+
+use crate::compute::{Firewall, HealthCheck, Link, ProjectId, Resource, Scope, User};
+
+/// Makes equal links one allocation, and likewise their projects and scopes.
+#[derive(Default)]
+pub(super) struct LinkPool {
+    links: HashSet<Link>,
+    places: HashSet<(ProjectId, Scope)>,
+}
+
+impl LinkPool {
+    pub(super) fn share_links(&mut self, resource: &mut Resource) {
+        for link in links_of(resource) {
+            *link = self.shared(link);
+        }
+    }
+
+    fn shared(&mut self, link: &Link) -> Link {
+        if let Some(known) = self.links.get(link) {
+            return known.clone();
+        }
+        let place = (link.project().clone(), link.scope().clone());
+        let (project, scope) = self.places.get(&place).unwrap_or(&place).clone();
+        self.places.insert(place);
+        let link = Link::new(project, scope, link.kind().clone(), link.name().clone());
+        self.links.insert(link.clone());
+        link
+    }
+}
+
+fn links_of(resource: &mut Resource) -> Vec<&mut Link> {
+    let (own, others): (_, Vec<_>) = match resource {
+        Resource::Address(address) => {
+            let users = address.users.iter_mut().filter_map(|user| match user {
+                User::Resource(link) => Some(link),
+                User::Other(_) => None,
+            });
+            (&mut address.link, users.chain(&mut address.subnetwork).collect())
+        }
+        Resource::ForwardingRule(rule) => {
+            let others = [&mut rule.backend_service, &mut rule.network, &mut rule.subnetwork];
+            (&mut rule.link, others.into_iter().flatten().collect())
+        }
+        Resource::BackendService(service) => {
+            let groups = service.backends.iter_mut().flat_map(|backend| &mut backend.group);
+            (
+                &mut service.link,
+                groups.chain(&mut service.health_checks).chain(&mut service.network).collect(),
+            )
+        }
+        Resource::HealthCheck(check) => (&mut check.link, Vec::new()),
+        Resource::Firewall(rule) => (&mut rule.link, rule.network.iter_mut().collect()),
+        Resource::EndpointGroup(group) => {
+            (&mut group.link, group.network.iter_mut().chain(&mut group.subnetwork).collect())
+        }
+        Resource::Instance(vm) => {
+            let places =
+                vm.network_interfaces.iter_mut().flat_map(|nic| [&mut nic.network, &mut nic.subnetwork]);
+            (&mut vm.link, places.flatten().collect())
+        }
+        _ => return Vec::new(),
+    };
+    others.into_iter().chain([own]).collect()
+}
+
+/// Drops what an audit no longer needs once an inventory has indexed the resource by its marker.
+pub(super) fn strip(resource: &mut Resource) {
+    match resource {
+        Resource::Firewall(rule) => {
+            **rule = Firewall { id: rule.id, created: rule.created, ..Firewall::new(rule.link.clone()) }
+        }
+        Resource::HealthCheck(check) => {
+            **check =
+                HealthCheck { id: check.id, created: check.created, ..HealthCheck::new(check.link.clone()) }
+        }
+        Resource::BackendService(service) => {
+            (service.description, service.fingerprint, service.other) = Default::default()
+        }
+        Resource::EndpointGroup(group) => group.description = String::new(),
+        Resource::ForwardingRule(rule) => (rule.label_fingerprint, rule.other) = Default::default(),
+        Resource::Address(address) => address.label_fingerprint = None,
+        _ => {}
+    }
+}
