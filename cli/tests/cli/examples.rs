@@ -71,7 +71,7 @@ fn gcloud_describes_what_each_example_asks_for() {
             "media": {"purpose": "SHARED_LOADBALANCER_VIP"},
         },
         "forwarding-rules": {
-            "postgres": {"ports": ["5432"], "serviceName": "pg.postgres.il4.us-central1.lb.demo.internal"},
+            "postgres": {"allPorts": true, "serviceName": "pg.postgres.il4.us-central1.lb.demo.internal"},
             "media-udp": {"IPProtocol": "UDP", "allPorts": true},
             "appliance": {"allPorts": true, "allowGlobalAccess": true},
             "dns-l3-6": {"IPProtocol": "L3_DEFAULT", "ipVersion": "IPV6"},

@@ -262,10 +262,12 @@ fn check_failover(spec: &Spec, mistakes: &mut Mistakes) {
     if spec.backends.is_empty() {
         mistakes.add(KEYS, "it needs at least one primary backend");
     }
-    let vm = failover.vms().find(|vm| spec.backends.vms().any(|primary| primary == *vm));
-    let group =
-        failover.named_groups().find(|group| spec.backends.named_groups().any(|primary| primary == *group));
-    if let Some(both) = vm.map(ToString::to_string).or(group.map(ToString::to_string)) {
+    let both = match (&spec.backends, failover) {
+        (Backends::Instances(one), Backends::Instances(other)) => one.intersection(other).next().map(ToString::to_string),
+        (Backends::Groups(one), Backends::Groups(other)) => one.intersection(other).next().map(ToString::to_string),
+        _ => None,
+    };
+    if let Some(both) = both {
         mistakes.add(KEYS, format!("{both} is a primary backend too"));
     }
 }
