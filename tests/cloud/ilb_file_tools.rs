@@ -33,7 +33,7 @@ const VALUES: &[(&str, &str, &str)] = &[
     ("ipFamilies", r#"["IPv4", ["ipv6", "IPV4"]]"#, r#"["IPv5", 4]"#),
     (
         "ports",
-        r#"[80, "443/TCP", [80, " 53 / udp", "ALL/udp"], ["1 - 9", "5-20/udp", 7]]"#,
+        r#"[80, 81.0, "443/TCP", [80, " 53 / udp", "ALL/udp"], ["1 - 9", "5-20/udp", 7]]"#,
         r#"[0, "1-", 65536, ["080"], "53/sctp", 1.5]"#,
     ),
     (
@@ -60,7 +60,7 @@ const VALUES: &[(&str, &str, &str)] = &[
     ("healthCheck.interval", TIMES, NOT_TIMES),
     ("healthCheck.timeout", TIMES, NOT_TIMES),
     ("healthCheck.healthyThreshold", r#"[1, "10"]"#, r#"[-1, 1.5, "two"]"#),
-    ("healthCheck.unhealthyThreshold", "[2, 3]", "[true]"),
+    ("healthCheck.unhealthyThreshold", "[2, 3.0]", "[true]"),
     ("healthCheck.logging", FLAGS, NOT_FLAGS),
     ("sourceTags", r#"["web", []]"#, r#"["Web"]"#),
     ("sourceServiceAccounts", r#"["1-compute@developer.gserviceaccount.com"]"#, r#"["web", "a b@c"]"#),
@@ -84,7 +84,7 @@ const VALUES: &[(&str, &str, &str)] = &[
     ("logging.enabled", FLAGS, NOT_FLAGS),
     ("logging.sampleRate", RATIOS, NOT_RATIOS),
     ("logging.optionalFields", r#"["ALL", [], ["serverGkeDetails.pod", "tls"]]"#, "[]"),
-    ("healthCheck.port", r#"[80, "8080"]"#, r#"[0, "http", 70000]"#),
+    ("healthCheck.port", r#"[80, 81.0, "8080"]"#, r#"[0, "http", 70000]"#),
     ("healthCheck.path", r##"["/", "/a?b=c#d:e,[f]"]"##, "[]"),
     ("forwarding", r#"["exact", " Additive ", "ALL"]"#, r#"["append", 5]"#),
     ("sourceRanges", r#"["10.1.2.3/8", ["fd20::/20", "10.0.0.1"]]"#, r#"["everyone", [""]]"#),
@@ -275,7 +275,7 @@ fn admits(root: &Value, schema: &Value, value: &Value) -> bool {
     let is_a = |name: &Value| match name.as_str().unwrap() {
         "null" => value.is_null(),
         "boolean" => value.is_boolean(),
-        "integer" => value.is_i64(),
+        "integer" => value.as_f64().is_some_and(|number| number.fract() == 0.0),
         "number" => value.is_number(),
         "string" => value.is_string(),
         "array" => value.is_array(),

@@ -231,6 +231,27 @@ async fn a_value_set_by_hand_survives_edits_of_its_neighbours_until_its_key_is_g
 }
 
 #[tokio::test]
+async fn a_key_that_does_not_fit_a_value_set_by_hand_is_refused_before_any_write() {
+    let long_sessions = "sessionAffinity: ClientIP\nconnectionTracking: {mode: PerSession, idleTimeout: 1h}";
+    for (by_hand, keys, words) in [
+        ("subsetting: true", "sessionAffinity: ClientIP", "`subsetting` and `sessionAffinity`"),
+        ("zonalAffinity: StayWithinZone", "subsetting: true", "`zonalAffinity`"),
+        (
+            "connectionTracking: {persistOnUnhealthy: Always}",
+            "connectionTracking: PerSession",
+            "persistOnUnhealthy",
+        ),
+        (long_sessions, "", "idleTimeout"),
+        ("healthCheck: {interval: 1s}", "healthCheck: {timeout: 2s}", "which is 1s in the cloud"),
+    ] {
+        let cloud = FakeCloud::new();
+        apply(&cloud, by_hand).await;
+        forget_keys(&cloud);
+        refused(without_writes(&cloud, try_apply(&cloud, &format!("ports: 81\n{keys}"))).await, &[words]);
+    }
+}
+
+#[tokio::test]
 async fn failover_and_draining_set_by_hand_survive_a_change_of_affinity() {
     const BOTH: &str = "backends: {instances: [us-central1-a/vm-1, us-central1-b/vm-2]}";
     let cloud = FakeCloud::new();

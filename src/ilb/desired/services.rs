@@ -3,13 +3,13 @@
 use super::Groups;
 use crate::{
     compute::{
-        Backend, BackendService, FailoverPolicy, IpProtocol, Link, LocalityPolicy, LogConfig,
-        OptionalLogFields, Scheme, SessionAffinity, SubsettingPolicy,
+        Backend, BackendService, ConnectionPersistence, FailoverPolicy, IpProtocol, Link, LocalityPolicy,
+        LogConfig, OptionalLogFields, Scheme, SessionAffinity, Spillover, SubsettingPolicy, TrackingMode,
     },
     ilb::{
         Error, LogFields, Protocol, Spec, View,
         record::SetKeys,
-        settings::{Balancing, seconds},
+        settings::{Balancing, hashes_ports, seconds},
     },
 };
 
@@ -45,6 +45,7 @@ pub(super) fn services(
         set_failover_policy(&mut keys, &mut service.failover_policy, settings);
         let manages_failover = keys.manages(FAILOVER_KEY, settings.failover.is_some());
         service.description = keys.description(&view.marker());
+        check_combination(&service)?;
         Ok(with_groups(service, groups, manages_failover))
     };
     spec.carried().into_iter().map(service).collect()
@@ -92,6 +93,30 @@ fn set_steering(keys: &mut SetKeys, service: &mut BackendService, settings: &Bal
         .subsetting
         .map(|on| if on { SubsettingPolicy::ConsistentHash } else { SubsettingPolicy::None });
     keys.set("subsetting", &mut service.subsetting.policy, policy);
+}
+
+/// A spec's own keys fit together, but may not fit a field that was left as it was found.
+fn check_combination(service: &BackendService) -> Result<(), Error> {
+    let tracking = &service.connection_tracking_policy;
+    let per_session = tracking.tracking_mode == TrackingMode::PerSession;
+    let hashes_ports = hashes_ports(service.session_affinity.as_ref());
+    let keys = if has_subsetting(service) && !hashes_ports {
+        "`subsetting` and `sessionAffinity`"
+    } else if has_subsetting(service)
+        && service.traffic_policy.zonal_affinity.spillover != Spillover::Disabled
+    {
+        "`subsetting` and `zonalAffinity`"
+    } else if per_session && tracking.persistence == ConnectionPersistence::Always {
+        "`connectionTracking.mode` and `connectionTracking.persistOnUnhealthy`"
+    } else if tracking.idle_timeout_sec > Some(600) && (hashes_ports || !per_session) {
+        "`connectionTracking.idleTimeout`, `connectionTracking.mode` and `sessionAffinity`"
+    } else {
+        return Ok(());
+    };
+    Err(Error::unusable(
+        &service.link,
+        format!("a value that was set by hand does not fit the spec; give {keys}"),
+    ))
 }
 
 fn set_failover_policy(keys: &mut SetKeys, policy: &mut FailoverPolicy, settings: &Balancing) {

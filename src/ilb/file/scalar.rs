@@ -34,6 +34,11 @@ fn parsed<T: FromStr<Err: Display>>(text: &str) -> Result<T, String> {
     text.parse().map_err(|error: T::Err| error.to_string())
 }
 
+/// Some tools write every number with a point, and JSON Schema takes that for an integer.
+fn whole(number: &str) -> &str {
+    number.strip_suffix(".0").unwrap_or(number)
+}
+
 /// Text that matches `pattern`, with any blanks around it.
 fn matching(pattern: &str) -> Value {
     json!({"type": "string", "pattern": format!(r"^\s*({pattern})\s*$")})
@@ -95,7 +100,7 @@ impl Scalar for String {
 /// A port's number.
 impl Scalar for u16 {
     fn parse(text: &str) -> Result<Self, String> {
-        parse_number(text).ok_or_else(|| format!("{} is not a port from 1 to 65535", quoted(text)))
+        parse_number(whole(text)).ok_or_else(|| format!("{} is not a port from 1 to 65535", quoted(text)))
     }
 
     fn write(&self) -> Value {
@@ -110,7 +115,7 @@ impl Scalar for u16 {
 /// A count.
 impl Scalar for u32 {
     fn parse(text: &str) -> Result<Self, String> {
-        text.parse().map_err(|_| format!("expected a whole number, not {}", quoted(text)))
+        whole(text).parse().map_err(|_| format!("expected a whole number, not {}", quoted(text)))
     }
 
     fn write(&self) -> Value {
@@ -162,7 +167,7 @@ impl Scalar for Duration {
 
 impl Scalar for Port {
     fn parse(text: &str) -> Result<Self, String> {
-        parsed(text)
+        parsed(whole(text))
     }
 
     fn write(&self) -> Value {

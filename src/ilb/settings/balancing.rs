@@ -55,10 +55,11 @@ impl Balancing {
     pub(in crate::ilb) fn zonal_affinity(&self) -> Option<Spillover> {
         self.spillover.clone().or(self.spillover_ratio.map(|_| Spillover::SpillCrossZone))
     }
+}
 
-    fn hashes_ports(&self) -> bool {
-        matches!(self.affinity, None | Some(SessionAffinity::None | SessionAffinity::ClientIpPortProto))
-    }
+/// Whether an affinity places each connection on its own.
+pub(in crate::ilb) fn hashes_ports(affinity: Option<&SessionAffinity>) -> bool {
+    matches!(affinity, None | Some(SessionAffinity::None | SessionAffinity::ClientIpPortProto))
 }
 
 impl SpecBuilder {
@@ -201,7 +202,9 @@ fn check_tracking(balancing: &Balancing, mistakes: &mut Mistakes) {
     if per_session && balancing.persistence == Some(ConnectionPersistence::Always) {
         mistakes.add(&[PERSIST, MODE], "Always needs the mode PerConnection");
     }
-    if balancing.idle_timeout > Some(Duration::from_secs(600)) && (!per_session || balancing.hashes_ports()) {
+    if balancing.idle_timeout > Some(Duration::from_secs(600))
+        && (!per_session || hashes_ports(balancing.affinity.as_ref()))
+    {
         let reason = "above 10m it needs the mode PerSession, and a `sessionAffinity` of ClientIP, ClientIPProto \
                       or ClientIPNoDestination";
         mistakes.add(&[IDLE, MODE, "sessionAffinity"], reason);
@@ -221,7 +224,7 @@ fn check_zones_and_subsets(balancing: &Balancing, mistakes: &mut Mistakes) {
         if mode.is_some_and(|mode| mode != Spillover::Disabled) {
             mistakes.add(&["subsetting", "zonalAffinity"], "it cannot be combined with `zonalAffinity`");
         }
-        if !balancing.hashes_ports() {
+        if !hashes_ports(balancing.affinity.as_ref()) {
             mistakes.add(
                 &["subsetting", "sessionAffinity"],
                 "it needs a `sessionAffinity` of None or ClientIPPortProto",
@@ -263,8 +266,12 @@ fn check_failover(spec: &Spec, mistakes: &mut Mistakes) {
         mistakes.add(KEYS, "it needs at least one primary backend");
     }
     let both = match (&spec.backends, failover) {
-        (Backends::Instances(one), Backends::Instances(other)) => one.intersection(other).next().map(ToString::to_string),
-        (Backends::Groups(one), Backends::Groups(other)) => one.intersection(other).next().map(ToString::to_string),
+        (Backends::Instances(one), Backends::Instances(other)) => {
+            one.intersection(other).next().map(ToString::to_string)
+        }
+        (Backends::Groups(one), Backends::Groups(other)) => {
+            one.intersection(other).next().map(ToString::to_string)
+        }
         _ => None,
     };
     if let Some(both) = both {

@@ -9,8 +9,8 @@ mod health_check;
 
 use std::{ops::RangeInclusive, time::Duration};
 
-pub(super) use balancing::Balancing;
 pub use balancing::LogFields;
+pub(super) use balancing::{Balancing, hashes_ports};
 pub use firewall::AccountEmail;
 pub(super) use firewall::FirewallSettings;
 pub(super) use frontend::FrontendSettings;
