@@ -31,6 +31,9 @@ spec:
         runAsGroup: 65532
         seccompProfile:
           type: RuntimeDefault
+      volumes:
+        - name: defaults
+          configMap: {name: lbaddr-defaults}
       containers:
         - name: controller
           image: lbaddr
@@ -38,6 +41,7 @@ spec:
             - controller
             - --listen=0.0.0.0:8080
             - --log-format=json
+            - --settings=/etc/lbaddr/settings.yaml
             - --lease-namespace=$(POD_NAMESPACE)
           env:
             - name: POD_NAMESPACE
@@ -46,6 +50,8 @@ spec:
           envFrom:
             - configMapRef:
                 name: lbaddr-settings
+          volumeMounts:
+            - {name: defaults, mountPath: /etc/lbaddr, readOnly: true}
           ports:
             - name: metrics
               containerPort: 8080

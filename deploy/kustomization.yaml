@@ -18,3 +18,5 @@ configMapGenerator:
       - CLOUDSDK_COMPUTE_REGION=
       # Set it before the first start, to keep IPs across a rebuild of the cluster.
       - LBADDR_OWNER=
+  - name: lbaddr-defaults
+    files: [settings.yaml]

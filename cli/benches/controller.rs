@@ -1,7 +1,12 @@
-//! How fast the controller serves new Services, in how much memory, and what a restart costs.
+//! `create`: how fast the controller serves new Services, in how much memory, and what a restart costs. `churn-3` and
+//! `churn-1000`: what changes cost among 1,000 Services, with that many Nodes. With no name, all three run.
 //!
 //! It needs Linux, and the programs of `scripts/tools.sh`.
 
+#[path = "../tests/cli/controller/cluster.rs"]
+mod cluster;
+#[path = "../tests/cli/controller/figures.rs"]
+mod figures;
 #[path = "../tests/cli/loopback.rs"]
 mod loopback;
 #[allow(dead_code, reason = "other benchmarks use the rest")]
@@ -14,18 +19,51 @@ mod support;
 
 use std::time::{Duration, Instant};
 
-use futures::{StreamExt, TryStreamExt, stream};
-use kube::api::{ListParams, PostParams};
+use kube::api::ListParams;
 use lbaddr::compute::ForwardingRule;
-use serde_json::json;
 
-use crate::rig::{Rig, Shown, manifest};
+use crate::{
+    figures::{LargeCluster, create_services, wait_until_served},
+    rig::{Rig, Shown},
+};
 
 const OPERATION: Duration = Duration::from_secs(1);
 /// One worker takes as long for each Service, and would take most of an hour for 1,000.
 const BASELINE_SERVICES: usize = 10;
 
 fn main() {
+    let named = std::env::args().skip(1).find(|argument| !argument.starts_with('-'));
+    let parts: [(&str, fn()); 3] =
+        [("create", create), ("churn-3", || churn(3)), ("churn-1000", || churn(1000))];
+    let chosen =
+        Vec::from_iter(parts.iter().filter(|(name, _)| named.as_ref().is_none_or(|named| named == name)));
+    assert!(!chosen.is_empty(), "name create, churn-3 or churn-1000");
+    chosen.into_iter().for_each(|(_, part)| part());
+}
+
+fn churn(nodes: usize) {
+    println!(
+        "1,000 Services and {nodes} Nodes. Operations take no time. Where order counts, 20 requests go a second."
+    );
+    let (cluster, leader) = LargeCluster::start(1000, nodes);
+    let (requests, services) = cluster.node_joins(&leader, (nodes > 25).then_some("node-3"));
+    let change = if nodes > 25 { "a Node joins and another retires" } else { "a Node joins" };
+    println!("{change}: {requests} requests for {services} Services");
+    let first_peak = measure::peak_megabytes(leader.id()).unwrap();
+    leader.stop();
+    let (restart, resync, leader) = cluster.restart_and_resync();
+    println!("a new leader, until it knows every group: {restart} requests");
+    println!("a resync: {resync} requests");
+    println!("peak memory: {:.1} MB", first_peak.max(measure::peak_megabytes(leader.id()).unwrap()));
+    leader.stop();
+    println!("a new leader puts back a missing rule after {} requests", cluster.missing_rule().0);
+    println!("a dead leader's delete is repaired after {:.1?}", cluster.late_delete());
+    for (zone, group) in [('a', "that has a group"), ('b', "that needs a group")] {
+        println!("a pod moves to a zone {group}: attached after {} requests", cluster.pod_moves(zone));
+    }
+}
+
+fn create() {
     println!("Operations take {OPERATION:?}, there is no rate limit, and the cluster has 3 Nodes.");
     println!(
         "services  workers  seconds  per second  x baseline  peak MB | restart: seconds  peak MB  reads  writes  status writes"
@@ -40,21 +78,14 @@ fn main() {
 fn measure(count: usize, workers: Option<&str>, baseline: Option<f64>) -> f64 {
     let rig = Rig::start(&["--service-cluster-ip-range=10.0.0.0/20"]);
     rig.cloud.set_operation_delay(OPERATION);
-    let create = async |number| {
-        let service = manifest(&format!("web-{number:04}"), json!({}));
-        rig.services.create(&PostParams::default(), &service).await.map(drop)
-    };
-    rig.runtime.block_on(stream::iter(0..count).map(create).buffer_unordered(8).try_collect::<()>()).unwrap();
+    create_services(&rig, count);
     let shown = || {
         let services = rig.runtime.block_on(rig.services.list(&ListParams::default())).unwrap();
         Vec::from_iter(services.into_iter().map(Shown::of))
     };
 
     let (started, replica) = (Instant::now(), rig.replica(workers.as_slice()));
-    // In steps, since each wait has a deadline.
-    for served in (1..=10).map(|tenth| count * tenth / 10) {
-        replica.wait_for_metric(r#"syncs_total{outcome="served"}"#, served as f64);
-    }
+    wait_until_served(&replica, count);
     let (seconds, memory) = (started.elapsed().as_secs_f64(), measure::peak_megabytes(replica.id()).unwrap());
     replica.stop();
     let before = shown();
@@ -67,6 +98,7 @@ fn measure(count: usize, workers: Option<&str>, baseline: Option<f64>) -> f64 {
     rig.cloud.clear_calls();
     let (restarted, replica) = (Instant::now(), rig.replica(workers.as_slice()));
     replica.wait_for_metric("resyncs_total", 1.0);
+    rig::eventually(|| rig.cloud.calls().len(), |reads| *reads >= 3 * count);
     let (restart_seconds, restart_memory) =
         (restarted.elapsed().as_secs_f64(), measure::peak_megabytes(replica.id()).unwrap());
     replica.stop();

@@ -6,11 +6,13 @@ use clap::Args;
 use lbaddr::{
     compute::{ResourceName, SubnetRef},
     controller::{Controller, ControllerBuilder},
+    ilb::Settings,
 };
 
 use crate::{
     child::Signals,
     failure::{Failure, Outcome},
+    input::parse_file,
     kubeconfig,
     options::Options,
 };
@@ -21,7 +23,11 @@ pub(crate) struct ControllerArgs {
     #[arg(long, value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
 
-    /// The subnet of a new load balancer whose Service names none [default: default]
+    /// The cluster's defaults: keys of a load balancer file, for what a Service does not set
+    #[arg(long, value_name = "FILE")]
+    settings: Option<PathBuf>,
+
+    /// The subnet of a new load balancer whose Service names none [default: default, or else the Nodes']
     #[arg(long)]
     subnet: Option<SubnetRef>,
 
@@ -37,7 +43,7 @@ pub(crate) struct ControllerArgs {
     #[arg(long, conflicts_with = "node_tag")]
     no_firewall: bool,
 
-    /// How many Services are synced at once
+    /// How many Services are synced at once at each priority
     #[arg(long, default_value_t = 64, value_name = "N")]
     workers: usize,
 
@@ -72,6 +78,9 @@ pub(crate) async fn run(args: ControllerArgs, options: &Options) -> Outcome {
         .lease_duration(args.lease_duration)
         .lease_namespace(args.lease_namespace)
         .listen(args.listen);
+    if let Some(path) = &args.settings {
+        controller = controller.default_settings(parse_file(path, Settings::parse).await?);
+    }
     controller = owner.into_iter().fold(controller, ControllerBuilder::owner);
     controller = args.subnet.into_iter().fold(controller, ControllerBuilder::default_subnet);
     controller = args.node_tag.into_iter().fold(controller, ControllerBuilder::node_tag);

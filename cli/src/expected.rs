@@ -50,8 +50,8 @@ fn is_lasting(path: &Path) -> bool {
 }
 
 async fn of_cluster(kubeconfig: &Path, named: Option<&Owner>) -> Result<Expected, Failure> {
-    let survey = controller::survey(&kubeconfig::client(Some(kubeconfig)).await?).await?;
-    let owner = survey.owner;
+    let wanted = controller::wanted_balancers(&kubeconfig::client(Some(kubeconfig)).await?).await?;
+    let owner = wanted.owner;
     if let Some(named) = named.filter(|named| **named != owner) {
         let failure = Failure::failed(format!("the cluster's owner is {owner:?}, not {named:?}"));
         return Err(failure.hint("check the kubeconfig's current context, and --owner"));
@@ -61,5 +61,5 @@ async fn of_cluster(kubeconfig: &Path, named: Option<&Owner>) -> Result<Expected
         let service = id.service().as_str().split_once('/');
         service.is_some_and(|(namespace, name)| balancer_id(&controllers, namespace, name).as_ref() == Ok(id))
     };
-    Ok(Expected::new(owner, survey.balancers, is_controllers))
+    Ok(Expected::new(owner, wanted.balancers, is_controllers))
 }

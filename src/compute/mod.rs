@@ -24,6 +24,7 @@ pub use link::{Kind, Link, Scope, SubnetRef};
 pub use name::{ParseError, ProjectId, Region, ResourceName};
 pub(crate) use name::{checked_text, serde_as_text};
 pub use priority::Priority;
+pub(crate) use priority::SharedPriority;
 pub(crate) use priority_queue::PriorityQueue;
 pub use resources::*;
 pub(crate) use service::Typed;

@@ -1,7 +1,9 @@
 //! Which requests go first when the rate limit holds some back.
 
+use tokio::sync::watch;
+
 tokio::task_local! {
-    static CURRENT: Priority;
+    static CURRENT: SharedPriority;
 }
 
 /// How soon a request goes when a [`RateLimit`](super::RateLimit) holds some back. The greater goes first.
@@ -37,11 +39,39 @@ impl Priority {
     ///
     /// An inner scope overrides an outer one. A task that `future` spawns does not inherit it.
     pub fn scope<F: Future>(self, future: F) -> impl Future<Output = F::Output> {
-        CURRENT.scope(self, future)
+        SharedPriority::new(self).scope(future)
     }
 
     /// The priority of the innermost [`scope`](Self::scope), or the default outside any.
     pub fn current() -> Self {
-        CURRENT.try_with(|priority| *priority).unwrap_or_default()
+        CURRENT.try_with(SharedPriority::get).unwrap_or_default()
+    }
+}
+
+/// A priority that can change while its work runs. Requests that wait already then change too.
+#[derive(Clone, Debug)]
+pub(crate) struct SharedPriority(watch::Sender<Priority>);
+
+impl SharedPriority {
+    pub(crate) fn new(priority: Priority) -> Self {
+        Self(watch::Sender::new(priority))
+    }
+
+    /// That of the innermost scope.
+    pub(super) fn watch_current() -> watch::Receiver<Priority> {
+        CURRENT.try_with(Clone::clone).unwrap_or_else(|_| Self::new(Priority::default())).0.subscribe()
+    }
+
+    pub(crate) fn get(&self) -> Priority {
+        *self.0.borrow()
+    }
+
+    #[cfg(any(feature = "controller", test))]
+    pub(crate) fn set(&self, priority: Priority) {
+        self.0.send_replace(priority);
+    }
+
+    pub(crate) fn scope<F: Future>(&self, future: F) -> impl Future<Output = F::Output> + use<F> {
+        CURRENT.scope(self.clone(), future)
     }
 }

@@ -183,7 +183,7 @@ impl Update {
     }
 
     /// The endpoints that it names, and whether it makes them members.
-    pub(super) fn membership(&self) -> Option<(&[Endpoint], bool)> {
+    pub(crate) fn membership(&self) -> Option<(&[Endpoint], bool)> {
         match &self.0 {
             Body::Attach { network_endpoints } => Some((network_endpoints, true)),
             Body::Detach { network_endpoints } => Some((network_endpoints, false)),

@@ -13,9 +13,13 @@ pub(super) const SUBNET: Keys =
     &["networking.gke.io/load-balancer-subnet", "networking.gke.io/internal-load-balancer-subnet"];
 pub(super) const ADDRESSES: Keys = &["networking.gke.io/load-balancer-ip-addresses"];
 pub(super) const SOURCE_RANGES: Keys = &["service.beta.kubernetes.io/load-balancer-source-ranges"];
+pub(super) const WEIGHTED: Keys = &["networking.gke.io/weighted-load-balancing"];
+pub(super) const CONFIG: Keys = &["networking.gke.io/l4lb-config"];
 pub(super) const RETAIN: Keys = &["lbaddr/retain-address"];
+pub(super) const SETTINGS: Keys = &["lbaddr/settings"];
 
-const HONOURED: [Keys; 6] = [TYPE, GLOBAL_ACCESS, SUBNET, ADDRESSES, SOURCE_RANGES, RETAIN];
+const HONOURED: &[Keys] =
+    &[TYPE, GLOBAL_ACCESS, SUBNET, ADDRESSES, SOURCE_RANGES, RETAIN, SETTINGS, WEIGHTED, CONFIG];
 
 /// The key that is present, and its value.
 pub(super) fn find(service: &Service, keys: Keys) -> Option<(&'static str, &str)> {

@@ -2,11 +2,11 @@
 
 use std::{net::SocketAddr, ops::RangeInclusive, time::Duration};
 
-use super::{Controller, Error};
+use super::{Controller, Error, scheduler::Options};
 use crate::{
     address::Owner,
     compute::{ResourceName, SubnetRef},
-    ilb::{Backends, Port, Spec, SpecBuilder},
+    ilb::Settings,
 };
 
 const LEASE_SECONDS: RangeInclusive<u64> = 1..=3600;
@@ -24,34 +24,42 @@ impl ControllerBuilder {
         self
     }
 
-    /// The subnet of a new load balancer whose Service names none. The default is `default`.
+    /// The subnet of a new load balancer whose Service names none. The default is `default` if the Nodes' network
+    /// has it, or else the Nodes' own subnet.
     pub fn default_subnet(mut self, subnet: SubnetRef) -> Self {
-        self.0.settings.subnet = Some(subnet);
+        self.0.translator = self.0.translator.default_subnet(subnet);
         self
     }
 
     /// Also serves Services with GKE's internal annotation and no class. Only for a cluster whose stock service
     /// controller is off.
     pub fn serve_annotated(mut self, serve: bool) -> Self {
-        self.0.settings.serve_annotated = serve;
+        self.0.options.serve_annotated = serve;
         self
     }
 
     /// Adds a network tag of the Nodes. With none, firewall rules apply to every VM of the network.
     pub fn node_tag(mut self, tag: ResourceName) -> Self {
-        self.0.settings.node_tags.push(tag);
+        self.0.translator = self.0.translator.node_tag(tag);
         self
     }
 
     /// Whether to have firewall rules for traffic and probes. The default is yes; no deletes those that exist.
     pub fn manage_firewall(mut self, manage: bool) -> Self {
-        self.0.settings.manage_firewall = manage;
+        self.0.translator = self.0.translator.manage_firewall(manage);
         self
     }
 
-    /// How many Services are synced at once. The default is 64.
+    /// The cluster's defaults, for the keys that a Service does not set. Keys that name one load balancer's IP,
+    /// ports, place or backends are refused.
+    pub fn default_settings(mut self, settings: Settings) -> Self {
+        self.0.translator = self.0.translator.default_settings(settings);
+        self
+    }
+
+    /// How many Services are synced at once at each priority. The default is 64.
     pub fn workers(mut self, workers: usize) -> Self {
-        self.0.workers = workers;
+        self.0.options.workers = workers;
         self
     }
 
@@ -62,9 +70,9 @@ impl ControllerBuilder {
     }
 
     /// The pause between checks for drift, and the longest before a retry if under 5 minutes. Each check costs
-    /// one listing of each kind, and one read for each endpoint group. The default is 10 minutes.
+    /// one listing of each kind, and one read for every twelfth endpoint group. The default is 10 minutes.
     pub fn resync_period(mut self, period: Duration) -> Self {
-        self.0.resync_period = period;
+        self.0.options.resync_period = period;
         self
     }
 
@@ -93,7 +101,13 @@ impl ControllerBuilder {
     /// # Errors
     /// [`Error::Invalid`], naming the setting.
     pub fn build(self) -> Result<Controller, Error> {
-        let Controller { settings, workers, sync_timeout, resync_period, lease_duration, .. } = &self.0;
+        let Controller {
+            translator,
+            options: Options { workers, resync_period, .. },
+            sync_timeout,
+            lease_duration,
+            ..
+        } = &self.0;
         for (is_wrong, setting, rule) in [
             (
                 !is_namespace(&self.0.lease_namespace),
@@ -113,13 +127,7 @@ impl ControllerBuilder {
                 return Err(Error::invalid(setting, rule));
             }
         }
-        if let Some(subnet) = &settings.subnet {
-            subnet.resolve(&settings.region).map_err(|error| Error::invalid("subnet", error))?;
-        }
-        // Tags that no load balancer could have would fail every Service.
-        let trial = Spec::builder(ResourceName::assembled("trial"), [Port::tcp(80)], Backends::instances([]));
-        let trial = settings.node_tags.iter().cloned().fold(trial, SpecBuilder::target_tag);
-        trial.build().map_err(|error| Error::invalid("node tags", error))?;
+        translator.check()?;
         Ok(self.0)
     }
 }

@@ -1,8 +1,8 @@
-//! The Nodes on which each Service has ready endpoints. No I/O.
+//! The Nodes on which each Service has endpoints. No I/O.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-use k8s_openapi::api::discovery::v1::EndpointSlice;
+use k8s_openapi::api::discovery::v1::{Endpoint, EndpointSlice};
 use kube::ResourceExt;
 
 use super::key::Key;
@@ -23,11 +23,12 @@ impl Endpoints {
         let mut touched = Vec::from_iter(self.remove(&key));
         let Some(name) = slice.labels().get(SERVICE_LABEL) else { return touched };
         let service = Key { namespace: key.namespace.clone(), name: name.clone() };
-        // Kubernetes asks that an unknown state be read as ready.
-        let ready = slice.endpoints.into_iter().filter(|endpoint| {
-            endpoint.conditions.as_ref().and_then(|conditions| conditions.ready).unwrap_or(true)
-        });
-        let nodes = ready.filter_map(|endpoint| endpoint.node_name).collect();
+        let nodes = slice
+            .endpoints
+            .into_iter()
+            .filter(may_take_traffic)
+            .filter_map(|endpoint| endpoint.node_name)
+            .collect();
         self.nodes.entry(service.clone()).or_default().insert(key.name.clone(), nodes);
         self.service_of_slice.insert(key, service.clone());
         touched.push(service);
@@ -52,7 +53,13 @@ impl Endpoints {
         gone.iter().filter_map(|slice| self.remove(slice)).collect()
     }
 
-    pub(super) fn ready_nodes(&self, service: &Key) -> BTreeSet<&str> {
+    pub(super) fn nodes(&self, service: &Key) -> BTreeSet<&str> {
         self.nodes.get(service).into_iter().flat_map(HashMap::values).flatten().map(String::as_str).collect()
     }
+}
+
+/// Now or later. Whether it does now is left to the health check, which needs no write to change its mind.
+fn may_take_traffic(endpoint: &Endpoint) -> bool {
+    // Kubernetes asks that an unknown state be read as serving.
+    endpoint.conditions.as_ref().is_none_or(|is| is.terminating != Some(true) || is.serving.unwrap_or(true))
 }

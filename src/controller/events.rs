@@ -12,15 +12,19 @@ use super::{api::call, key::Key};
 
 const LONGEST_NOTE: usize = 1024;
 
-/// An event's reason. All but the last are those of Kubernetes' own controllers, which people alert on.
+/// An event's reason. The first five are those of Kubernetes' own controllers, which people alert on.
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Happening {
+pub(super) enum EventReason {
     EnsuringLoadBalancer,
     EnsuredLoadBalancer,
     DeletingLoadBalancer,
     DeletedLoadBalancer,
     SyncLoadBalancerFailed,
     SettingIgnored,
+    NotServed,
+    NoBackends,
+    ZoneUnreachable,
+    AddressDropped,
 }
 
 /// Not kube's recorder, which folds events by reason and so would go on showing the first failure's message.
@@ -31,8 +35,12 @@ pub(super) struct Events {
 
 impl Events {
     /// A lost event is logged, and fails nothing.
-    pub(super) async fn publish(&self, service: &Service, happening: Happening, note: &str) {
-        let is_warning = matches!(happening, Happening::SyncLoadBalancerFailed | Happening::SettingIgnored);
+    pub(super) async fn publish(&self, service: &Service, reason: EventReason, note: &str) {
+        use EventReason::*;
+        let is_warning = !matches!(
+            reason,
+            EnsuringLoadBalancer | EnsuredLoadBalancer | DeletingLoadBalancer | DeletedLoadBalancer
+        );
         let key = Key::of(service);
         let event = Event {
             metadata: ObjectMeta {
@@ -41,7 +49,7 @@ impl Events {
             },
             regarding: Some(service.object_ref(&())),
             type_: Some(if is_warning { "Warning" } else { "Normal" }.into()),
-            reason: Some(format!("{happening:?}")),
+            reason: Some(format!("{reason:?}")),
             action: Some("Sync".into()),
             note: Some(note[..note.floor_char_boundary(LONGEST_NOTE)].into()),
             event_time: Some(MicroTime(Timestamp::now())),

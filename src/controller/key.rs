@@ -5,8 +5,9 @@ use std::fmt;
 use kube::ResourceExt;
 
 use crate::{
+    address::Marker,
     address::Owner,
-    compute::{ParseError, ResourceName},
+    compute::{ParseError, Region, ResourceName},
     ilb::Id,
     naming::short_hash,
 };
@@ -25,6 +26,14 @@ pub(super) struct Key {
 impl Key {
     pub(super) fn of(object: &impl ResourceExt) -> Self {
         Self { namespace: object.namespace().unwrap_or_default(), name: object.name_any() }
+    }
+
+    /// The Service of `owner` that a resource with this description is a part for.
+    pub(super) fn of_part(description: &str, region: &Region, owner: &Owner) -> Option<Self> {
+        let marker = Marker::parse(description).filter(|marker| marker.owner() == Some(owner.as_str()))?;
+        let (namespace, name) = marker.service()?.split_once('/')?;
+        let key = Self { namespace: namespace.into(), name: name.into() };
+        (marker.balancer_in(region)? == key.balancer(owner).ok()?.name()).then_some(key)
     }
 
     pub(super) fn balancer(&self, owner: &Owner) -> Result<Id, ParseError> {

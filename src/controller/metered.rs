@@ -6,8 +6,8 @@ use async_trait::async_trait;
 
 use super::metrics::{Metrics, snake_case};
 use crate::compute::{
-    BackendHealth, ComputeService, Endpoint, Filter, Kind, Link, Quota, Region, Resource, ResourceId, Result,
-    Update,
+    BackendHealth, ComputeService, Endpoint, Filter, GroupMember, Kind, Link, Listing, ProjectId, Quota,
+    Region, Resource, ResourceId, Result, Update,
 };
 
 pub(super) struct Metered {
@@ -55,5 +55,26 @@ impl ComputeService for Metered {
 
     async fn quotas(&self, region: &Region) -> Result<Vec<Quota>> {
         self.count("get", &Kind::from("regions"), self.cloud.quotas(region).await)
+    }
+
+    async fn list_reachable(&self, kind: &Kind, region: &Region, filter: &Filter) -> Result<Listing> {
+        self.count("list", kind, self.cloud.list_reachable(kind, region, filter).await)
+    }
+
+    async fn list_instances(&self, group: &Link) -> Result<Vec<GroupMember>> {
+        self.count("list_instances", group.kind(), self.cloud.list_instances(group).await)
+    }
+
+    async fn list_in_project(
+        &self,
+        kind: &Kind,
+        project: &ProjectId,
+        filter: &Filter,
+    ) -> Result<Vec<Resource>> {
+        self.count("list", kind, self.cloud.list_in_project(kind, project, filter).await)
+    }
+
+    async fn project_quotas(&self, project: &ProjectId) -> Result<Vec<Quota>> {
+        self.count("get", &Kind::from("projects"), self.cloud.project_quotas(project).await)
     }
 }

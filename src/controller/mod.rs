@@ -1,18 +1,24 @@
 //! Gives Kubernetes Services internal load balancers.
 //!
-//! Start at [`Controller`]. [`wanted_balancers`] tells other tools which load balancers a cluster still wants.
+//! Start at [`Controller`]. [`Translator`] turns a Service into a spec, for a loop of your own.
+//! [`wanted_balancers`] tells other tools which load balancers a cluster still wants.
 
 mod annotations;
 mod api;
-mod board;
 mod builder;
+mod caching;
+mod drift;
 mod election;
 mod endpoints;
 mod error;
 mod events;
 mod fence;
+mod group_cache;
 mod key;
+mod leader;
 mod lease;
+mod logging_config;
+mod membership;
 mod metered;
 mod metrics;
 mod nodes;
@@ -23,16 +29,22 @@ mod role;
 mod run;
 #[cfg(test)]
 mod samples;
+mod scheduler;
+mod service_api;
+mod state;
 mod status;
+mod subset;
 mod sync;
-mod term;
 mod translate;
 mod wanted;
 mod watch;
+mod zonal;
 
 pub use builder::ControllerBuilder;
 pub use error::Error;
 pub use key::balancer_id;
 pub use run::Controller;
+pub use translate::Translator;
+#[allow(deprecated, reason = "it is still exported")]
 pub use wanted::{Survey, survey};
 pub use wanted::{WantedBalancers, wanted_balancers};

@@ -1,52 +1,78 @@
-//! Which Nodes can be backends, and which of them each Service gets. No I/O.
+//! Which Nodes can be backends. No I/O.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::{
+    collections::{BTreeSet, HashMap, HashSet},
+    sync::Arc,
+};
 
-use k8s_openapi::api::core::v1::Node;
+use k8s_openapi::{api::core::v1::Node, apimachinery::pkg::apis::meta::v1::Time};
 use kube::ResourceExt;
 use tracing::warn;
 
-use super::key::Key;
-use crate::{
-    compute::{Region, ResourceName, Scope},
-    ilb::{Backends, Vm},
-    naming::short_hash,
+use super::{
+    key::Key,
+    subset::{Candidates, Machine},
 };
+use crate::compute::{Link, Region, ResourceName, Scope};
 
 const EXCLUDE_LABEL: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
-const MOST_FOR_CLUSTER: usize = 25;
-const MOST_FOR_LOCAL: usize = 250;
+const AUTOSCALER_TAINT: &str = "ToBeDeletedByClusterAutoscaler";
+/// It has the value `drain` while GKE upgrades the Node.
+const GKE_OPERATION_LABEL: &str = "operation.gke.io/type";
 
-/// All that matters of a Node. Its status is no part of it: the health check judges that.
+/// All that matters of a Node. Its readiness is no part of it: the health check judges that.
 #[derive(Clone, Debug, PartialEq, Eq)]
-enum Standing {
-    Usable(Machine),
-    Excluded,
-    Unusable(String),
+struct Facts {
+    /// Or why it has none that we can use.
+    machine: Result<Arc<Machine>, String>,
+    eligibility: Eligibility,
+    created: Option<Time>,
+    /// Its UID and boot ID. With others, its VM may be a new one of the same name.
+    incarnation: (Option<String>, Option<String>),
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-struct Machine {
-    zone: ResourceName,
-    name: ResourceName,
-    seed: u64,
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Eligibility {
+    Eligible,
+    /// It is about to be removed, so it gives way under policy Cluster.
+    Retiring,
+    Excluded,
+}
+
+/// What the sight of a Node has changed.
+pub(super) enum Change {
+    None,
+    Eligibility,
+    /// This VM is new, or may have been made again.
+    Vm(Link),
 }
 
 #[derive(Default)]
-pub(super) struct Nodes(HashMap<String, Standing>);
+pub(super) struct Nodes(HashMap<String, Facts>);
 
 impl Nodes {
-    /// Returns whether anything that matters has changed.
-    pub(super) fn put(&mut self, node: &Node, region: &Region) -> bool {
-        let standing = match node.labels().contains_key(EXCLUDE_LABEL) {
-            true => Standing::Excluded,
-            false => machine(node, region).map_or_else(Standing::Unusable, Standing::Usable),
+    pub(super) fn put(&mut self, node: &Node, region: &Region) -> Change {
+        let boot = node.status.as_ref().and_then(|status| Some(status.node_info.as_ref()?.boot_id.clone()));
+        let facts = Facts {
+            machine: machine(node, region).map(Arc::new),
+            eligibility: eligibility(node),
+            created: node.creation_timestamp(),
+            incarnation: (node.uid(), boot.filter(|boot| !boot.is_empty())),
         };
-        let changed = self.0.insert(node.name_any(), standing.clone()).as_ref() != Some(&standing);
-        if let (true, Standing::Unusable(reason)) = (changed, standing) {
-            warn!(node = node.name_any(), reason, "this Node cannot be a backend");
+        let old = self.0.insert(node.name_any(), facts.clone());
+        match (old, facts) {
+            (Some(old), new) if old == new => Change::None,
+            (Some(old), new) if (&old.machine, &old.incarnation) == (&new.machine, &new.incarnation) => {
+                Change::Eligibility
+            }
+            (_, Facts { machine: Ok(machine), .. }) => Change::Vm(machine.link.clone()),
+            (_, Facts { machine: Err(reason), eligibility, .. }) => {
+                if eligibility != Eligibility::Excluded {
+                    warn!(node = node.name_any(), reason, "this Node cannot be a backend");
+                }
+                Change::Eligibility
+            }
         }
-        changed
     }
 
     pub(super) fn remove(&mut self, node: &Key) {
@@ -57,14 +83,43 @@ impl Nodes {
         self.0.retain(|name, _| listed.contains(&Key { namespace: String::new(), name: name.clone() }));
     }
 
-    /// The backends under policy Cluster.
-    pub(super) fn subset(&self, service: &Key) -> Backends {
-        spread(service, self.0.values(), MOST_FOR_CLUSTER)
+    /// Those for policy Cluster. Retiring Nodes stay if there is no other to give way to.
+    pub(super) fn for_cluster(&self) -> Candidates {
+        let has_eligible = self.0.values().any(|node| node.at_least(Eligibility::Eligible).is_some());
+        let lowest = if has_eligible { Eligibility::Eligible } else { Eligibility::Retiring };
+        self.0.values().filter_map(|node| node.at_least(lowest)).collect()
     }
 
-    /// The backends under policy Local.
-    pub(super) fn among(&self, service: &Key, names: &BTreeSet<&str>) -> Backends {
-        spread(service, names.iter().filter_map(|name| self.0.get(*name)), MOST_FOR_LOCAL)
+    /// Those for policy Local. A retiring Node stays, since only it can reach its pods.
+    pub(super) fn for_local(&self, names: &BTreeSet<&str>) -> Candidates {
+        names.iter().filter_map(|name| self.0.get(*name)?.at_least(Eligibility::Retiring)).collect()
+    }
+
+    /// The VMs of the oldest Nodes.
+    pub(super) fn oldest(&self, count: usize) -> Vec<Link> {
+        let vms = self.0.values().filter_map(|node| Some((&node.created, &node.machine.as_ref().ok()?.link)));
+        BTreeSet::from_iter(vms).into_iter().take(count).map(|(_, vm)| vm.clone()).collect()
+    }
+}
+
+impl Facts {
+    fn at_least(&self, lowest: Eligibility) -> Option<&Arc<Machine>> {
+        self.machine.as_ref().ok().filter(|_| [Eligibility::Eligible, lowest].contains(&self.eligibility))
+    }
+}
+
+fn eligibility(node: &Node) -> Eligibility {
+    let label = |key| node.labels().get(key).map(String::as_str);
+    let mut taints = node.spec.iter().flat_map(|spec| &spec.taints).flatten();
+    if label(EXCLUDE_LABEL).is_some_and(|value| !value.eq_ignore_ascii_case("false")) {
+        Eligibility::Excluded
+    } else if node.metadata.deletion_timestamp.is_some()
+        || label(GKE_OPERATION_LABEL) == Some("drain")
+        || taints.any(|taint| taint.key == AUTOSCALER_TAINT)
+    {
+        Eligibility::Retiring
+    } else {
+        Eligibility::Eligible
     }
 }
 
@@ -78,127 +133,63 @@ fn machine(node: &Node, region: &Region) -> Result<Machine, String> {
     if project != region.project().as_str() || !region.covers(&Scope::Zone(zone.clone())) {
         return Err(format!("its providerID {id:?} is not in {region}"));
     }
-    Ok(Machine { seed: seed(&format!("{zone}/{name}")), zone, name })
-}
-
-/// Takes from each zone in turn the machine that scores best for this Service (rendezvous hashing).
-///
-/// So every replica picks the same, Services pick differently, and a Node that comes or goes displaces one.
-fn spread<'a>(service: &Key, nodes: impl Iterator<Item = &'a Standing>, limit: usize) -> Backends {
-    let service = seed(&service.to_string());
-    let mut zones: BTreeMap<&ResourceName, Vec<(u64, &ResourceName)>> = BTreeMap::new();
-    for node in nodes {
-        if let Standing::Usable(machine) = node {
-            zones.entry(&machine.zone).or_default().push((mix(service ^ machine.seed), &machine.name));
-        }
-    }
-    let mut turns = Vec::new();
-    for (zone, mut scored) in zones {
-        if scored.len() > limit {
-            scored.select_nth_unstable(limit);
-            scored.truncate(limit);
-        }
-        scored.sort_unstable();
-        let place = mix(service ^ seed(zone.as_str()));
-        turns.extend(scored.into_iter().enumerate().map(|(round, (_, name))| (round, place, zone, name)));
-    }
-    turns.sort_unstable();
-    Backends::instances(
-        turns.into_iter().take(limit).map(|(_, _, zone, name)| Vm::new(zone.clone(), name.clone())),
-    )
-}
-
-/// Not the standard hasher, which may change with the compiler and would move every backend.
-fn seed(text: &str) -> u64 {
-    u64::from_str_radix(&short_hash(text, 8), 16).unwrap_or_default()
-}
-
-/// SplitMix64's finalizer.
-fn mix(mut bits: u64) -> u64 {
-    bits = (bits ^ (bits >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-    bits = (bits ^ (bits >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
-    bits ^ (bits >> 31)
+    Ok(Machine::new(region.project(), zone, name))
 }
 
 #[cfg(test)]
 mod tests {
+    use serde_json::{Value, json};
+
     use super::*;
-    use crate::controller::samples::{node, settings};
+    use crate::controller::samples::{node, node_with, region};
 
-    fn cluster(zones: &[(char, usize)]) -> Nodes {
+    /// How many candidates each policy has, of an ordinary Node and one with these changes.
+    fn candidates(changes: Value) -> [usize; 2] {
         let mut nodes = Nodes::default();
-        for (zone, count) in zones {
-            (0..*count).for_each(|n| _ = nodes.put(&node(*zone, &format!("{zone}{n}")), &settings().region));
+        nodes.put(&node('a', "vm-1"), &region());
+        nodes.put(&node_with('a', "vm-2", changes), &region());
+        [nodes.for_cluster().len(), nodes.for_local(&["vm-1", "vm-2", "gone"].into()).len()]
+    }
+
+    fn tainted(key: &str) -> Value {
+        json!({"spec": {"taints": [{"key": key, "effect": "NoSchedule"}]}})
+    }
+
+    #[test]
+    fn retiring_nodes_give_way_under_policy_cluster_and_excluded_ones_under_both() {
+        let labelled = |key: &str, value: &str| json!({"metadata": {"labels": {key: value}}});
+        for (changes, expected) in [
+            (labelled(EXCLUDE_LABEL, ""), [1, 1]),
+            (labelled(EXCLUDE_LABEL, "true"), [1, 1]),
+            (labelled(EXCLUDE_LABEL, "false"), [2, 2]),
+            (labelled(GKE_OPERATION_LABEL, "drain"), [1, 2]),
+            (tainted(AUTOSCALER_TAINT), [1, 2]),
+            (tainted("DeletionCandidateOfClusterAutoscaler"), [2, 2]),
+            (json!({"metadata": {"deletionTimestamp": "2026-01-01T00:00:00Z"}}), [1, 2]),
+            (json!({"spec": {"unschedulable": true}}), [2, 2]),
+        ] {
+            assert_eq!(candidates(changes.clone()), expected, "{changes}");
         }
-        nodes
-    }
-
-    fn key(number: usize) -> Key {
-        Key { namespace: "shop".into(), name: format!("web-{number}") }
-    }
-
-    fn names(backends: Backends) -> BTreeSet<String> {
-        let Backends::Instances(vms) = backends else { panic!("{backends:?}") };
-        vms.iter().map(|vm| vm.to_string().rsplit('/').next().unwrap().to_owned()).collect()
     }
 
     #[test]
-    fn a_subset_is_spread_over_zones_and_filled_from_the_larger_ones() {
-        let picked = names(cluster(&[('a', 100), ('b', 40), ('c', 3)]).subset(&key(0)));
-        let in_zone = |zone| picked.iter().filter(|name| name.starts_with(zone)).count();
-        assert_eq!(['a', 'b', 'c'].map(in_zone), [11, 11, 3]);
+    fn the_last_node_stays_though_it_is_retiring() {
+        let mut nodes = Nodes::default();
+        nodes.put(&node_with('a', "vm-1", tainted(AUTOSCALER_TAINT)), &region());
+        assert_eq!(nodes.for_cluster().len(), 1);
     }
 
     #[test]
-    fn the_choice_is_frozen_so_that_an_upgrade_moves_no_backend() {
-        let nodes = cluster(&[('a', 14), ('b', 14)]);
-        let picked = names(nodes.subset(&key(0)));
-        let left_out: BTreeSet<_> = nodes.0.keys().filter(|name| !picked.contains(*name)).collect();
-        assert_eq!(Vec::from_iter(left_out), ["a7", "b1", "b3"]);
-    }
-
-    #[test]
-    fn a_new_node_displaces_one_backend_of_few_services_and_all_nodes_get_a_share() {
-        let (before, after) = (cluster(&[('a', 150), ('b', 150)]), cluster(&[('a', 151), ('b', 150)]));
-        let (mut touched, mut used) = (0, BTreeSet::new());
-        for service in (0..200).map(key) {
-            let (old, new) = (names(before.subset(&service)), names(after.subset(&service)));
-            assert!(new.len() == 25 && new.difference(&old).all(|name| name == "a150"));
-            touched += usize::from(old != new);
-            used.extend(old);
-        }
-        assert!((5..=35).contains(&touched), "{touched} of 200, where 25 in 301 are expected");
-        assert_eq!(used.len(), 300);
-    }
-
-    #[test]
-    fn policy_local_takes_the_named_nodes_up_to_the_limit() {
-        let nodes = cluster(&[('a', 200), ('b', 200)]);
-        assert_eq!(names(nodes.among(&key(0), &["a1", "gone"].into())), ["a1".to_owned()].into());
-        assert_eq!(names(nodes.among(&key(0), &nodes.0.keys().map(String::as_str).collect())).len(), 250);
-    }
-
-    #[test]
-    fn excluded_and_foreign_nodes_are_left_out() {
-        let (mut nodes, region) = (cluster(&[('a', 2)]), settings().region);
-        let mut excluded = node('a', "a1");
-        excluded.labels_mut().insert(EXCLUDE_LABEL.into(), String::new());
-        assert!(nodes.put(&excluded, &region));
-        for (number, id) in [
+    fn foreign_nodes_are_left_out() {
+        for id in [
             None,
             Some("aws:///us-east-1a/i-1"),
             Some("gce://other/us-central1-a/x"),
             Some("gce://demo/europe-west1-b/x"),
             Some("gce://demo/us-central1-a/x/y"),
             Some("gce://demo/us-central1-a/X?"),
-        ]
-        .into_iter()
-        .enumerate()
-        {
-            let mut foreign = node('a', &format!("foreign-{number}"));
-            foreign.spec.as_mut().unwrap().provider_id = id.map(Into::into);
-            nodes.put(&foreign, &region);
+        ] {
+            assert_eq!(candidates(json!({"spec": {"providerID": id}})), [1, 1], "{id:?}");
         }
-        assert_eq!(names(nodes.subset(&key(0))), ["a0".to_owned()].into());
     }
 }

@@ -1,6 +1,6 @@
 //! Why a Service is not served as it asks, in the words of its condition.
 
-use std::{fmt::Display, net::IpAddr};
+use std::{fmt::Display, net::IpAddr, time::Duration};
 
 use super::Error;
 use crate::{address, compute::ErrorKind, ilb};
@@ -19,6 +19,9 @@ pub(super) enum Reason {
     CloudUnavailable,
     KubernetesFailed,
     TimedOut,
+    OtherController,
+    /// This replica is ending. It is never reported, since the next leader goes on.
+    Stopped,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -52,10 +55,18 @@ impl Problem {
     }
 }
 
+pub(super) async fn within<T>(
+    timeout: Duration,
+    work: impl Future<Output = Result<T, impl Into<Problem>>>,
+) -> Result<T, Problem> {
+    let late = |_| Problem::new(Reason::TimedOut, format!("the cloud was not done within {timeout:?}"));
+    tokio::time::timeout(timeout, Box::pin(work)).await.map_err(late)?.map_err(Into::into)
+}
+
 impl Reason {
     /// Whether more calls to the cloud are likely to be answered.
     pub(super) fn leaves_cloud_usable(self) -> bool {
-        !matches!(self, Self::CloudUnavailable | Self::TimedOut | Self::KubernetesFailed)
+        !matches!(self, Self::CloudUnavailable | Self::TimedOut | Self::KubernetesFailed | Self::Stopped)
     }
 
     pub(super) fn of(error: &ilb::Error) -> Self {
@@ -65,6 +76,7 @@ impl Reason {
             }
             ilb::Error::Missing { .. } | ilb::Error::NotFound { .. } => Self::ResourceMissing,
             ilb::Error::Address(_) | ilb::Error::PortConflict { .. } => Self::AddressUnavailable,
+            ilb::Error::Stopped { .. } => Self::Stopped,
             ilb::Error::FirewallDenied { .. } => Self::FirewallDenied,
             _ => match error.cloud_error().map(|cause| cause.kind()) {
                 None => Self::ResourceUnusable,

@@ -1,123 +1,156 @@
-//! Which Service is synced next. No I/O; time is an argument.
+//! Which task runs next. No I/O; time is an argument.
 
 use std::{
-    collections::{BTreeSet, HashMap, VecDeque},
+    collections::{BTreeMap, BTreeSet, HashMap},
+    hash::Hash,
     time::Duration,
 };
 
 use tokio::time::Instant;
 
-use super::key::Key;
+use crate::compute::{Priority, SharedPriority};
 
 const FIRST_DELAY: Duration = Duration::from_secs(1);
+/// After this many failures in a row a task is not urgent, since haste is unlikely to help.
+const URGENT_FAILURES: u32 = 3;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum State {
-    Ready,
-    Running { is_retry: bool, again: bool },
-    BackingOff(Instant),
+/// Each has workers of its own, so no pool waits for another. The rate limiter ranks their requests.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Pool {
+    Retries,
+    FirstAttempts(Priority),
 }
 
-/// Runs each Service at most once at a time. Retries take turns with other work and get at most half of the
-/// workers, so Services that fail slowly cannot crowd out the rest.
-pub(super) struct Queue {
+/// When a task may start, and its number in order of arrival.
+type Turn = (Instant, u64);
+
+struct Slot {
+    pool: Pool,
+    priority: SharedPriority,
+    /// `None` while it runs.
+    turn: Option<Turn>,
+}
+
+/// A task that has been given a worker.
+pub(super) struct Started<T> {
+    pub task: T,
+    pub is_retry: bool,
+    /// It rises if something more urgent comes to depend on the task.
+    pub priority: SharedPriority,
+    /// When it could first have started.
+    pub due: Instant,
+}
+
+/// Holds each task at most once, and retries those that fail.
+pub(super) struct Queue<T> {
     workers: usize,
     longest_delay: Duration,
-    states: HashMap<Key, State>,
-    /// How many syncs in a row have failed, and when the last did.
-    failures: HashMap<Key, (u32, Instant)>,
-    ready: VecDeque<Key>,
-    retries: BTreeSet<(Instant, Key)>,
-    running: usize,
-    retrying: usize,
-    last_was_retry: bool,
+    slots: HashMap<T, Slot>,
+    waiting: BTreeMap<Pool, BTreeSet<(Turn, T)>>,
+    running: BTreeMap<Pool, usize>,
+    /// How many attempts in a row have failed.
+    failures: HashMap<T, u32>,
+    arrivals: u64,
 }
 
-impl Queue {
+impl<T: Clone + Ord + Hash> Queue<T> {
+    /// Each priority gets `workers`, and retries get half as many.
     pub(super) fn new(workers: usize, longest_delay: Duration) -> Self {
-        let (states, failures, ready, retries) = Default::default();
-        Self {
-            workers,
-            longest_delay,
-            states,
-            failures,
-            ready,
-            retries,
-            running: 0,
-            retrying: 0,
-            last_was_retry: false,
+        let (slots, waiting, running, failures) = Default::default();
+        Self { workers, longest_delay, slots, waiting, running, failures, arrivals: 0 }
+    }
+
+    /// Queues a task. One that waits or runs already is only raised to `priority`.
+    pub(super) fn push(&mut self, task: &T, priority: Priority, now: Instant) {
+        match self.slots.get(task) {
+            None => self.enqueue(task, priority, now),
+            Some(slot) if slot.priority.get() >= priority => {}
+            Some(Slot { turn: None, priority: current, .. }) => current.set(priority),
+            Some(Slot { turn: Some((due, _)), .. }) => self.enqueue(task, priority, *due),
         }
     }
 
-    /// Asks for a sync that starts after now, cutting short any wait for a retry. A Service that is failing
-    /// and has not been forgiven still counts as a retry.
-    pub(super) fn push(&mut self, key: &Key) {
-        match self.states.get_mut(key) {
-            Some(State::Ready) => return,
-            Some(State::Running { again, .. }) => return *again = true,
-            Some(State::BackingOff(until)) => _ = self.retries.remove(&(*until, key.clone())),
-            None => {}
-        }
-        if let Some(&(_, failed_at)) = self.failures.get(key) {
-            self.retry_at(key, failed_at);
-        } else {
-            self.states.insert(key.clone(), State::Ready);
-            self.ready.push_back(key.clone());
+    /// Ends a task's wait for its retry.
+    pub(super) fn expedite(&mut self, task: &T, now: Instant) {
+        if let Some(Slot { turn: Some((due, _)), priority, .. }) = self.slots.get(task) {
+            self.enqueue(task, priority.get(), now.min(*due));
         }
     }
 
-    fn retry_at(&mut self, key: &Key, due: Instant) {
-        self.states.insert(key.clone(), State::BackingOff(due));
-        self.retries.insert((due, key.clone()));
-    }
-
-    /// Starts the delays afresh, as after an edit.
-    pub(super) fn forgive(&mut self, key: &Key) {
-        self.failures.remove(key);
-    }
-
-    /// Takes the next Service, if a worker is free, and says whether this is a retry.
-    pub(super) fn start(&mut self, now: Instant) -> Option<(Key, bool)> {
-        if self.running >= self.workers {
-            return None;
-        }
-        let is_retry = self.retries.first().is_some_and(|(until, _)| *until <= now)
-            && self.retrying < (self.workers / 2).max(1)
-            && (self.ready.is_empty() || !self.last_was_retry);
-        let key = if is_retry { self.retries.pop_first()?.1 } else { self.ready.pop_front()? };
-        self.states.insert(key.clone(), State::Running { is_retry, again: false });
-        self.running += 1;
-        self.retrying += usize::from(is_retry);
-        self.last_was_retry = is_retry;
-        Some((key, is_retry))
-    }
-
-    pub(super) fn finish(&mut self, key: &Key, failed: bool, now: Instant) {
-        let Some(&State::Running { is_retry, again }) = self.states.get(key) else { return };
-        self.states.remove(key);
-        self.running -= 1;
-        self.retrying -= usize::from(is_retry);
-        if failed {
-            let earlier = self.failures.get(key).map_or(0, |(count, _)| *count);
-            self.failures.insert(key.clone(), (earlier.saturating_add(1), now));
-            self.retry_at(
-                key,
-                now + FIRST_DELAY.saturating_mul(2u32.saturating_pow(earlier)).min(self.longest_delay),
-            );
-        } else {
-            self.forgive(key);
-        }
-        if again {
-            self.push(key);
+    /// The same, and the task counts as one that has never failed.
+    pub(super) fn reset(&mut self, task: &T, now: Instant) {
+        if self.failures.remove(task).is_some() {
+            self.expedite(task, now);
         }
     }
 
-    pub(super) fn is_idle(&self, key: &Key) -> bool {
-        !self.states.contains_key(key)
+    fn enqueue(&mut self, task: &T, priority: Priority, due: Instant) {
+        let pool =
+            if self.failures.contains_key(task) { Pool::Retries } else { Pool::FirstAttempts(priority) };
+        self.arrivals += 1;
+        let turn = (due, self.arrivals);
+        let slot = Slot { pool, priority: SharedPriority::new(priority), turn: Some(turn) };
+        if let Some(Slot { pool, turn: Some(turn), .. }) = self.slots.insert(task.clone(), slot) {
+            self.waiting.entry(pool).or_default().remove(&(turn, task.clone()));
+        }
+        self.waiting.entry(pool).or_default().insert((turn, task.clone()));
     }
 
+    /// Takes the most urgent task of at least `lowest` for which a worker is free.
+    pub(super) fn start(&mut self, lowest: Priority, now: Instant) -> Option<Started<T>> {
+        let (pool, waiting) = self.waiting.iter_mut().rev().find(|(pool, waiting)| {
+            let (workers, priority) = match pool {
+                Pool::Retries => ((self.workers / 2).max(1), Priority::Normal),
+                Pool::FirstAttempts(priority) => (self.workers, *priority),
+            };
+            priority >= lowest
+                && self.running.get(pool).is_none_or(|running| *running < workers)
+                && waiting.first().is_some_and(|((due, _), _)| *due <= now)
+        })?;
+        let ((due, _), task) = waiting.pop_first()?;
+        let slot = self.slots.get_mut(&task)?;
+        slot.turn = None;
+        *self.running.entry(*pool).or_default() += 1;
+        Some(Started { task, is_retry: *pool == Pool::Retries, priority: slot.priority.clone(), due })
+    }
+
+    pub(super) fn finish(&mut self, task: &T, has_failed: bool, now: Instant) {
+        let Some(Slot { pool, priority, .. }) = self.slots.remove(task) else { return };
+        self.running.entry(pool).and_modify(|running| *running -= 1);
+        if !has_failed {
+            self.failures.remove(task);
+            return;
+        }
+        let earlier = self.failures(task);
+        self.failures.insert(task.clone(), earlier.saturating_add(1));
+        let delay = FIRST_DELAY.saturating_mul(2u32.saturating_pow(earlier)).min(self.longest_delay);
+        let ceiling = if earlier < URGENT_FAILURES { Priority::Outage } else { Priority::Normal };
+        self.enqueue(task, priority.get().min(ceiling), now + delay);
+    }
+
+    pub(super) fn contains(&self, task: &T) -> bool {
+        self.slots.contains_key(task)
+    }
+
+    pub(super) fn failures(&self, task: &T) -> u32 {
+        self.failures.get(task).copied().unwrap_or(0)
+    }
+
+    /// Whether a first attempt at this priority waits or runs.
+    pub(super) fn is_busy_at(&self, priority: Priority) -> bool {
+        let pool = Pool::FirstAttempts(priority);
+        self.running.get(&pool).is_some_and(|running| *running > 0)
+            || self.waiting.get(&pool).is_some_and(|waiting| !waiting.is_empty())
+    }
+
+    /// How many tasks wait or run.
+    pub(super) fn len(&self) -> usize {
+        self.slots.len()
+    }
+
+    /// How many first attempts wait for a worker.
     pub(super) fn waiting(&self) -> usize {
-        self.ready.len()
+        self.waiting.iter().filter(|(pool, _)| **pool != Pool::Retries).map(|(_, tasks)| tasks.len()).sum()
     }
 
     pub(super) fn failing(&self) -> usize {
@@ -129,76 +162,77 @@ impl Queue {
 mod tests {
     use std::iter;
 
-    use super::*;
+    use super::{Priority::*, *};
 
     const MINUTE: Duration = Duration::from_secs(60);
 
-    fn key(name: impl ToString) -> Key {
-        Key { namespace: "shop".into(), name: name.to_string() }
+    fn start_all(queue: &mut Queue<u32>, now: Instant) -> Vec<u32> {
+        iter::from_fn(|| queue.start(Background, now)).map(|started| started.task).collect()
     }
 
-    /// A queue in which `count` Services have failed once.
-    fn after_failures(workers: usize, count: usize, now: Instant) -> Queue {
+    /// A queue in which `count` tasks have failed once.
+    fn after_failures(workers: usize, count: u32, now: Instant) -> Queue<u32> {
         let mut queue = Queue::new(workers, MINUTE);
-        for failing in (0..count).map(key) {
-            queue.push(&failing);
-            queue.start(now).unwrap();
-            queue.finish(&failing, true, now);
+        for task in 0..count {
+            queue.push(&task, Urgent, now);
+            start_all(&mut queue, now);
+            queue.finish(&task, true, now);
         }
         queue
     }
 
     #[test]
-    fn changes_during_a_sync_cause_one_more_after_it() {
-        let (mut queue, now, cart) = (Queue::new(4, MINUTE), Instant::now(), key("cart"));
-        queue.push(&cart);
-        for changes in [3, 0] {
-            assert_eq!(queue.start(now), Some((cart.clone(), false)));
-            (0..changes).for_each(|_| queue.push(&cart));
-            assert_eq!(queue.start(now), None);
-            queue.finish(&cart, false, now);
-        }
-        assert!(queue.is_idle(&cart));
+    fn no_priority_waits_for_the_workers_of_another() {
+        let (mut queue, now) = (Queue::new(2, MINUTE), Instant::now());
+        (0..10).for_each(|task| queue.push(&task, Normal, now));
+        assert_eq!(start_all(&mut queue, now), [0, 1]);
+        queue.push(&10, Background, now);
+        queue.push(&7, Urgent, now);
+        queue.push(&11, Outage, now);
+        assert_eq!(start_all(&mut queue, now), [11, 7, 10]);
+        queue.finish(&0, false, now);
+        assert_eq!(start_all(&mut queue, now), [2]);
     }
 
     #[test]
-    fn delays_double_up_to_the_limit_and_a_change_cuts_them_short() {
+    fn a_running_task_is_raised_and_never_started_twice() {
+        let (mut queue, now) = (Queue::new(2, MINUTE), Instant::now());
+        queue.push(&0, Background, now);
+        let started = queue.start(Background, now).unwrap();
+        queue.push(&0, Urgent, now);
+        queue.push(&0, Normal, now);
+        assert_eq!((started.priority.get(), start_all(&mut queue, now)), (Urgent, vec![]));
+    }
+
+    #[test]
+    fn delays_double_up_to_the_limit_and_urgency_fades() {
         let mut now = Instant::now();
         let mut queue = after_failures(4, 1, now);
         for seconds in [1, 2, 4, 8, 16, 32].into_iter().chain([60; 40]) {
             now += Duration::from_secs(seconds);
-            assert_eq!(queue.start(now - Duration::from_millis(1)), None);
-            assert_eq!(queue.start(now), Some((key(0), true)));
-            queue.finish(&key(0), true, now);
+            assert!(queue.start(Background, now - Duration::from_millis(1)).is_none());
+            let started = queue.start(Background, now).unwrap();
+            assert_eq!(
+                (started.is_retry, started.priority.get()),
+                (true, if seconds <= 4 { Urgent } else { Normal })
+            );
+            queue.finish(&0, true, now);
         }
-        queue.push(&key(0));
-        assert_eq!(queue.start(now), Some((key(0), true)));
-        queue.finish(&key(0), true, now);
-        queue.forgive(&key(0));
-        queue.push(&key(0));
-        assert_eq!(queue.start(now), Some((key(0), false)));
-        queue.finish(&key(0), false, now);
-        assert_eq!((queue.start(now + MINUTE), queue.failing()), (None, 0));
+        queue.expedite(&0, now);
+        assert!(queue.start(Background, now).unwrap().is_retry);
+        queue.finish(&0, true, now);
+        queue.reset(&0, now);
+        assert!(!queue.start(Background, now).unwrap().is_retry);
+        queue.finish(&0, false, now);
+        assert_eq!((queue.len(), queue.failing()), (0, 0));
     }
 
     #[test]
-    fn retries_that_hang_leave_half_of_the_workers_free() {
+    fn retries_that_hang_hold_up_no_first_attempt() {
         let now = Instant::now();
         let mut queue = after_failures(4, 10, now);
-        // As when a Node comes or goes.
-        (0..10).for_each(|failing| queue.push(&key(failing)));
-        assert_eq!(iter::from_fn(|| queue.start(now + MINUTE)).count(), 2);
-        ["a", "b", "c"].iter().for_each(|name| queue.push(&key(name)));
-        let started: Vec<_> = iter::from_fn(|| queue.start(now + MINUTE)).collect();
-        assert_eq!(started, [(key("a"), false), (key("b"), false)]);
-    }
-
-    #[test]
-    fn a_single_worker_takes_retries_and_other_work_in_turn() {
-        let now = Instant::now();
-        let mut queue = after_failures(1, 2, now);
-        ["a", "b"].iter().for_each(|name| queue.push(&key(name)));
-        let run = || queue.start(now + MINUTE).inspect(|(key, _)| queue.finish(key, false, now));
-        assert_eq!(iter::from_fn(run).map(|(key, _)| key.name).collect::<Vec<_>>(), ["0", "a", "1", "b"]);
+        assert_eq!(start_all(&mut queue, now + MINUTE), [0, 1]);
+        (10..20).for_each(|task| queue.push(&task, Urgent, now));
+        assert_eq!(start_all(&mut queue, now + MINUTE), [10, 11, 12, 13]);
     }
 }

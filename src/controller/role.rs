@@ -14,8 +14,10 @@ pub(super) enum Role {
     Serve,
     /// It has our finalizer, and is being deleted or no longer asks for us.
     Leave,
-    /// It asks for an internal load balancer, but a stock controller has it or may take it.
-    HandsOff,
+    /// It names our class or has our finalizer, but it has a stock controller's finalizer too.
+    Contested,
+    /// It has GKE's annotation and no class, and a stock controller has it or may take it.
+    Stock,
     Unrelated,
 }
 
@@ -25,8 +27,9 @@ impl Role {
         match (asks_for_us(service), is_claimed(service)) {
             (false, true) => Self::Leave,
             (false, false) => Self::Unrelated,
-            (true, _) if stock_finalizer(service).is_some() => Self::HandsOff,
-            (true, false) if class(service).is_none() && !serve_annotated => Self::HandsOff,
+            (true, _) if rival_finalizer(service).is_some() => Self::Contested,
+            (true, _) if stock_finalizer(service).is_some() => Self::Stock,
+            (true, false) if class(service).is_none() && !serve_annotated => Self::Stock,
             (true, _) => Self::Serve,
         }
     }
@@ -92,15 +95,15 @@ mod tests {
         for (class, annotation, finalizers, without_flag, with_flag, may_stay) in [
             (Some(CLASS), None, vec![], Serve, Serve, true),
             (Some(CLASS), None, vec!["example.com/backup"], Serve, Serve, true),
-            (Some(CLASS), None, vec![stock], HandsOff, HandsOff, true),
+            (Some(CLASS), None, vec![stock], Contested, Contested, true),
             (Some("example.com/lb"), Some("Internal"), vec![], Unrelated, Unrelated, false),
             (Some("example.com/lb"), None, vec![FINALIZER], Leave, Leave, true),
             (None, None, vec![], Unrelated, Unrelated, false),
             (None, None, vec![FINALIZER], Leave, Leave, true),
-            (None, Some("Internal"), vec![], HandsOff, Serve, true),
+            (None, Some("Internal"), vec![], Stock, Serve, true),
             (None, Some("internal"), vec![FINALIZER], Serve, Serve, true),
-            (None, Some("Internal"), vec![cleanup], HandsOff, HandsOff, true),
-            (None, Some("Internal"), vec![FINALIZER, stock], HandsOff, HandsOff, true),
+            (None, Some("Internal"), vec![cleanup], Stock, Stock, true),
+            (None, Some("Internal"), vec![FINALIZER, stock], Contested, Contested, true),
             (None, Some("Intrenal"), vec![], Unrelated, Unrelated, false),
             (None, Some("Intrenal"), vec![FINALIZER], Serve, Serve, true),
             (None, Some("External"), vec![FINALIZER], Leave, Leave, true),

@@ -9,20 +9,24 @@ use tracing::{info, warn};
 
 use super::{
     ControllerBuilder, Error,
+    caching::CachingCloud,
     election::Elector,
     events::Events,
+    group_cache::SharedCache,
+    leader::Leader,
     lease::{Leases, SYSTEM_NAMESPACE},
     metered::Metered,
     metrics::Metrics,
     probes::{self, Readiness},
+    scheduler::Options,
+    service_api::ServiceApi,
     sync::Syncer,
-    term::Term,
-    translate::Settings,
+    translate::Translator,
 };
 use crate::{
     address::Owner,
     compute::{ComputeService, Region},
-    ilb::Provisioner,
+    ilb::{Provisioner, Shutdown},
 };
 
 /// Gives each Service with `loadBalancerClass: lbaddr/internal` an internal load balancer.
@@ -43,11 +47,10 @@ use crate::{
 pub struct Controller {
     client: Client,
     cloud: Arc<dyn ComputeService>,
-    pub(super) settings: Settings,
+    pub(super) translator: Translator,
     pub(super) owner: Option<Owner>,
-    pub(super) workers: usize,
+    pub(super) options: Options,
     pub(super) sync_timeout: Duration,
-    pub(super) resync_period: Duration,
     pub(super) lease_duration: Duration,
     pub(super) lease_namespace: String,
     pub(super) listen: Option<SocketAddr>,
@@ -59,18 +62,21 @@ impl Controller {
         ControllerBuilder(Self {
             client,
             cloud,
-            settings: Settings::new(region),
+            translator: Translator::new(region, Owner::default()),
             owner: None,
-            workers: 64,
+            options: Options {
+                workers: 64,
+                resync_period: Duration::from_secs(10 * 60),
+                serve_annotated: false,
+            },
             sync_timeout: Duration::from_secs(10 * 60),
-            resync_period: Duration::from_secs(10 * 60),
             lease_duration: Duration::from_secs(15),
             lease_namespace: SYSTEM_NAMESPACE.into(),
             listen: None,
         })
     }
 
-    /// Runs until `shutdown` completes, gives running syncs 15 seconds to end, and hands over the Lease.
+    /// Runs until `shutdown` completes, gives running syncs up to 20 seconds to end, and hands over the Lease.
     ///
     /// Dropping the future stops all work at once, and the Lease then runs out by itself.
     ///
@@ -90,8 +96,7 @@ impl Controller {
             () = shutdown.clone() => return Ok(()),
         };
         let replica = replica_name();
-        info!(%owner, region = %self.settings.region, replica, "started");
-        let syncer = Arc::new(self.syncer(&owner, &replica, &metrics));
+        info!(%owner, region = %self.translator.region, replica, "started");
         let duration = self.lease_duration;
         let mut elector =
             Elector { leases, replica, owner, duration, readiness: &readiness, observation: None };
@@ -104,17 +109,16 @@ impl Controller {
             info!("leading");
             readiness.set_loading(true);
             metrics.set_leader(true);
-            let Self { workers, resync_period, .. } = self;
-            let term = Term {
-                syncer: &syncer,
+            let syncer = Arc::new(self.syncer(&elector.owner, &elector.replica, &metrics));
+            let leader = Leader {
+                syncer,
                 metrics: &metrics,
                 readiness: &readiness,
                 fence: &fence,
-                workers,
-                resync_period,
+                options: self.options,
             };
             let ended = tokio::select! {
-                () = term.run(shutdown.clone()) => Ok(()),
+                () = leader.run(shutdown.clone()) => Ok(()),
                 lost = elector.hold(&fence) => lost.inspect(|()| warn!("lost the Lease; all work has stopped")),
             };
             fence.close();
@@ -127,18 +131,28 @@ impl Controller {
         Ok(())
     }
 
+    /// Each term has its own, since what one has learned of the cloud is stale by the next.
     fn syncer(&self, owner: &Owner, replica: &str, metrics: &Arc<Metrics>) -> Syncer {
+        let mut translator = self.translator.clone();
+        translator.owner = owner.clone();
         let cloud = Arc::new(Metered { cloud: self.cloud.clone(), metrics: metrics.clone() });
-        let mut provisioner = Provisioner::builder(cloud, self.settings.region.clone()).owner(owner.clone());
-        if let Some(subnet) = &self.settings.subnet {
-            provisioner = provisioner.default_subnet(subnet.clone());
-        }
+        let cache = SharedCache::new(translator.region.clone(), owner.clone());
+        let (cloud, shutdown) = (Arc::new(CachingCloud { cloud, cache }), Shutdown::new());
+        let provisioners =
+            Provisioner::builder(cloud.clone(), translator.region.clone()).owner(owner.clone());
         Syncer {
-            client: self.client.clone(),
-            provisioner: provisioner.build(),
-            settings: Arc::new(Settings { owner: owner.clone(), ..self.settings.clone() }),
+            provisioners: provisioners.shutdown(shutdown.clone()),
+            shutdown,
+            services: ServiceApi {
+                client: self.client.clone(),
+                serve_annotated: self.options.serve_annotated,
+            },
+            cloud,
+            translator: Arc::new(translator),
             events: Events { client: self.client.clone(), replica: replica.into() },
             timeout: self.sync_timeout,
+            default_subnet: Default::default(),
+            locks: Default::default(),
         }
     }
 }
@@ -152,7 +166,7 @@ fn replica_name() -> String {
 impl fmt::Debug for Controller {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Controller")
-            .field("region", &self.settings.region)
+            .field("region", &self.translator.region)
             .field("owner", &self.owner)
             .finish_non_exhaustive()
     }

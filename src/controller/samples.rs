@@ -6,10 +6,15 @@ use k8s_openapi::api::{
 };
 use serde_json::{Value, from_value, json};
 
-use super::{role::CLASS, translate::Settings};
+use super::{Translator, role::CLASS};
+use crate::{address::Owner, compute::Region};
 
-pub(super) fn settings() -> Settings {
-    Settings::new("demo/us-central1".parse().unwrap())
+pub(super) fn region() -> Region {
+    "demo/us-central1".parse().unwrap()
+}
+
+pub(super) fn translator() -> Translator {
+    Translator::new(region(), Owner::default())
 }
 
 /// `shop/cart` with our class and port 80, after `changes` are merged into it.
@@ -30,13 +35,19 @@ fn merge(target: &mut Value, changes: Value) {
 }
 
 pub(super) fn node(zone: char, name: &str) -> Node {
-    let provider = format!("gce://demo/us-central1-{zone}/{name}");
-    from_value(json!({"metadata": {"name": name}, "spec": {"providerID": provider}})).unwrap()
+    node_with(zone, name, json!({}))
 }
 
-/// A slice of `shop/cart`, with an endpoint on each node that is ready or not.
-pub(super) fn slice(name: &str, endpoints: &[(&str, Option<bool>)]) -> EndpointSlice {
-    let endpoint = |(node, ready): &(&str, Option<bool>)| json!({"addresses": ["10.4.0.1"], "nodeName": node, "conditions": {"ready": ready}});
+pub(super) fn node_with(zone: char, name: &str, changes: Value) -> Node {
+    let provider = format!("gce://demo/us-central1-{zone}/{name}");
+    let mut node = json!({"metadata": {"name": name}, "spec": {"providerID": provider}});
+    merge(&mut node, changes);
+    from_value(node).unwrap()
+}
+
+/// A slice of `shop/cart`, with an endpoint on each node that has these conditions.
+pub(super) fn slice(name: &str, endpoints: &[(&str, Value)]) -> EndpointSlice {
+    let endpoint = |(node, conditions): &(&str, Value)| json!({"addresses": ["10.4.0.1"], "nodeName": node, "conditions": conditions});
     from_value(json!({
         "metadata": {"namespace": "shop", "name": name, "labels": {"kubernetes.io/service-name": "cart"}},
         "addressType": "IPv4",

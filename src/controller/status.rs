@@ -1,6 +1,6 @@
 //! The patches to a Service's status and finalizers. No I/O; `None` means that nothing needs writing.
 
-use std::net::IpAddr;
+use std::{collections::BTreeSet, net::IpAddr};
 
 use k8s_openapi::{
     api::core::v1::Service,
@@ -11,12 +11,44 @@ use kube::ResourceExt;
 use serde_json::{Value, json};
 
 use super::{
-    problem::Problem,
-    role::{FINALIZER, has_another_controller, is_claimed},
+    events::EventReason,
+    problem::{Problem, Reason},
+    role::{FINALIZER, has_another_controller, is_claimed, rival_finalizer},
+    translate::is_local,
 };
+use crate::{compute::Scope, text::listed};
 
 const CONDITION: &str = "lbaddr/Ready";
 const LONGEST_MESSAGE: usize = 32 * 1024;
+
+/// What is wrong with a Service's backends, if anything.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(super) struct BackendStatus {
+    /// Whether no Node can be one.
+    pub is_empty: bool,
+    /// The zones that cannot be reached, in which Nodes wait to join.
+    pub stalled_zones: BTreeSet<Scope>,
+    /// A call that keeps failing.
+    pub problem: Option<Problem>,
+}
+
+impl BackendStatus {
+    pub(super) fn events(&self, service: &Service) -> Vec<(EventReason, String)> {
+        let no_backends = match is_local(service) {
+            true => "no backends: no Node that can be one has an endpoint of this Service",
+            false => "no backends: no Node can be one; each needs a providerID in the project and region",
+        };
+        let stalled = format!("cannot reach {}, so Nodes there wait to join", listed(&self.stalled_zones));
+        let events = [
+            self.is_empty.then(|| (EventReason::NoBackends, no_backends.into())),
+            (!self.stalled_zones.is_empty()).then_some((EventReason::ZoneUnreachable, stalled)),
+            self.problem
+                .as_ref()
+                .map(|problem| (EventReason::SyncLoadBalancerFailed, problem.message.clone())),
+        ];
+        events.into_iter().flatten().collect()
+    }
+}
 
 /// What a Service's status should say.
 pub(super) struct Report {
@@ -27,7 +59,21 @@ pub(super) struct Report {
 }
 
 impl Report {
-    pub(super) fn serving(ips: &[IpAddr], warnings: &[String]) -> Self {
+    /// For a load balancer that matches its Service, apart from what `backends` says.
+    pub(super) fn served(
+        service: &Service,
+        ips: &[IpAddr],
+        mut warnings: Vec<String>,
+        backends: &BackendStatus,
+    ) -> Self {
+        if let Some(problem) = &backends.problem {
+            return Self::failing(service, problem, ips);
+        }
+        warnings.extend(backends.events(service).into_iter().map(|(_, note)| note));
+        Self::serving(ips, &warnings)
+    }
+
+    fn serving(ips: &[IpAddr], warnings: &[String]) -> Self {
         let reason = if warnings.is_empty() { "Serving" } else { "ServingWithWarnings" };
         Self { ips: Some(ips.to_vec()), condition: Some((true, reason.into(), warnings.join("; "))) }
     }
@@ -44,6 +90,25 @@ impl Report {
 
     pub(super) fn gone() -> Self {
         Self { ips: Some(Vec::new()), condition: None }
+    }
+
+    pub(super) fn blocked(service: &Service) -> Self {
+        let message = match rival_finalizer(service) {
+            Some(finalizer) => format!(
+                "the finalizer {finalizer} is another controller's, so lbaddr changes nothing until that has let go"
+            ),
+            None => "it has neither a class nor lbaddr's finalizer, so lbaddr follows it only with --serve-annotated".into(),
+        };
+        Self::failing(service, &Problem::new(Reason::OtherController, message), &[])
+    }
+
+    /// Takes our condition away, and leaves the IPs.
+    pub(super) fn withdrawn() -> Self {
+        Self { ips: None, condition: None }
+    }
+
+    pub(super) fn message(&self) -> &str {
+        self.condition.as_ref().map_or("", |(.., message)| message)
     }
 
     pub(super) fn patch(&self, service: &Service) -> Option<Value> {
@@ -102,7 +167,7 @@ pub(super) fn set_finalizer(service: &Service, present: bool) -> Option<Value> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::controller::{problem::Reason, samples::service};
+    use crate::controller::samples::service;
 
     fn ips(texts: &[&str]) -> Vec<IpAddr> {
         texts.iter().map(|text| text.parse().unwrap()).collect()

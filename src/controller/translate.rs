@@ -7,120 +7,314 @@ use k8s_openapi::api::core::v1::{Service, ServicePort, ServiceSpec};
 use kube::ResourceExt;
 
 use super::{
-    annotations::{self, ADDRESSES, GLOBAL_ACCESS, Keys, RETAIN, SOURCE_RANGES, SUBNET, TYPE, find},
+    Error,
+    annotations::{
+        self, ADDRESSES, CONFIG, GLOBAL_ACCESS, Keys, RETAIN, SETTINGS, SOURCE_RANGES, SUBNET, TYPE,
+        WEIGHTED, find,
+    },
     key::Key,
     problem::Problem,
+    status::published_ips,
 };
 use crate::{
     address::Owner,
-    compute::{IpFamily, Kind, Region, ResourceName, SubnetRef},
-    ilb::{Backends, Id, Port, Retention, Spec, SpecBuilder},
+    compute::{IpFamily, Kind, Ratio, Region, ResourceName, Spillover, SubnetRef},
+    ilb::{Backends, Id, Port, Retention, Settings, Spec, SpecBuilder},
 };
 
 const KUBE_PROXY_PORT: u16 = 10256;
 const HEALTH_PATH: &str = "/healthz";
 /// What the API server fills in.
 const DEFAULT_AFFINITY_SECONDS: i32 = 10800;
+const NETWORK_SELECTOR: &str = "networking.gke.io/network";
 const MAX_WARNINGS: usize = 8;
 
-/// What is the same for every Service.
+/// The file's keys that come from the Service and the cluster alone, or that would reach another's balancer.
+const NEVER_SET: &[&str] =
+    &["project", "region", "backends", "ports", "ipFamilies", "adopt", "movedFrom", "ipFrom"];
+/// Those that are the operator's to set, since they reach beyond one Service.
+const FOR_OPERATORS: &[&str] = &["targetTags", "targetServiceAccounts", "manageFirewall"];
+/// Those that no two Services can share. A default subnet has its own setting, which moves no IP.
+const FOR_ONE_SERVICE: &[&str] = &["ip", "address", "subnet"];
+
+/// What a probe asks, as against how often.
+const PROBE_KEYS: [&str; 8] = [
+    "healthCheck.protocol",
+    "healthCheck.port",
+    "healthCheck.path",
+    "healthCheck.host",
+    "healthCheck.request",
+    "healthCheck.response",
+    "healthCheck.proxyHeader",
+    "healthCheck.grpcService",
+];
+
+/// Turns a Service into the spec that the controller would apply, for an integration with a loop of its own.
+///
+/// ```
+/// use lbaddr::{controller::Translator, ilb::Backends};
+///
+/// let service = serde_json::from_str(r#"{
+///     "metadata": {"namespace": "shop", "name": "cart", "annotations": {"lbaddr/settings": "retainAddress: true"}},
+///     "spec": {"type": "LoadBalancer", "ports": [{"port": 80}]}
+/// }"#)?;
+/// let translator = Translator::new("demo/us-central1".parse()?, "prod-1".parse()?);
+/// let spec = translator.spec(&service, Backends::instances(["us-central1-a/vm-1".parse()?]))?;
+/// assert!(spec.retains_address() && translator.warnings(&service).is_empty());
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Debug)]
-pub(super) struct Settings {
-    pub region: Region,
-    pub owner: Owner,
-    pub subnet: Option<SubnetRef>,
-    pub node_tags: Vec<ResourceName>,
-    pub manage_firewall: bool,
-    pub serve_annotated: bool,
+#[must_use]
+pub struct Translator {
+    pub(super) region: Region,
+    pub(super) owner: Owner,
+    pub(super) subnet: Option<SubnetRef>,
+    node_tags: Vec<ResourceName>,
+    manage_firewall: bool,
+    defaults: Settings,
 }
 
-impl Settings {
-    pub(super) fn new(region: Region) -> Self {
-        let (owner, node_tags) = Default::default();
-        Self { region, owner, subnet: None, node_tags, manage_firewall: true, serve_annotated: false }
+impl Translator {
+    /// For the Services of `owner`'s cluster, whose Nodes are in `region`.
+    pub fn new(region: Region, owner: Owner) -> Self {
+        let (node_tags, defaults) = Default::default();
+        Self { region, owner, subnet: None, node_tags, manage_firewall: true, defaults }
+    }
+
+    /// The provisioner's default subnet. A subnet that GKE's annotation names is in the same project.
+    pub fn default_subnet(mut self, subnet: SubnetRef) -> Self {
+        self.subnet = Some(subnet);
+        self
+    }
+
+    /// Adds a network tag of the Nodes. With none, firewall rules apply to every VM of the network.
+    pub fn node_tag(mut self, tag: ResourceName) -> Self {
+        self.node_tags.push(tag);
+        self
+    }
+
+    /// With `false`, load balancers have no firewall rules, whatever the default settings say.
+    pub fn manage_firewall(mut self, manage: bool) -> Self {
+        self.manage_firewall = manage;
+        self
+    }
+
+    /// The cluster's defaults, for the keys that a Service does not set.
+    pub fn default_settings(mut self, settings: Settings) -> Self {
+        self.defaults = settings;
+        self
+    }
+
+    /// The spec of the Service's load balancer. It takes the IPs in the status again if the cloud has lost them.
+    ///
+    /// It does not ask whose the Service is: neither its type nor its class is checked. It reads nothing, so an
+    /// `L4LBConfig` that the Service names is left out.
+    ///
+    /// # Errors
+    /// [`Error::Invalid`], naming the field, annotation or setting that cannot be honoured.
+    pub fn spec(&self, service: &Service, backends: Backends) -> Result<Spec, Error> {
+        self.check()?;
+        let spec = self.spec_with(service, backends, &published_ips(service));
+        spec.map_err(|problem| Error::invalid(format!("Service {}", Key::of(service)), problem.message))
+    }
+
+    /// What a Service asks for in vain, though it can be served without.
+    pub fn warnings(&self, service: &Service) -> Vec<String> {
+        let keys = service.annotations().keys();
+        let unknown =
+            keys.filter(|key| annotations::is_addressed_to_us(key) && !annotations::is_honoured(key));
+        let mut warnings: Vec<_> = unknown
+            .take(MAX_WARNINGS)
+            .map(|key| format!("{key}: this annotation is not supported"))
+            .collect();
+        let Some(fields) = &service.spec else { return warnings };
+
+        if let (Some(ip), Some((key, names))) = (requested_ip(service), find(service, ADDRESSES))
+            && items(names).next().is_some()
+        {
+            warnings.push(format!("loadBalancerIP: {} is ignored, because {key} is set", quoted(ip)));
+        }
+        if let [(winner, subnet), (loser, other)] = named_subnets(service).collect::<Vec<_>>()[..]
+            && subnet != other
+        {
+            warnings.push(format!("{loser}: {} is ignored, because {winner} is set", quoted(other)));
+        }
+        if let Some((key, value)) = find(service, WEIGHTED).filter(|_| !is_weighted(service)) {
+            warnings.push(format!(
+                "{key}: {} is ignored; it takes pods-per-node, under policy Local",
+                quoted(value)
+            ));
+        }
+        if fields.selector.as_ref().is_some_and(|selector| selector.contains_key(NETWORK_SELECTOR)) {
+            warnings.push(format!(
+                "selector: {NETWORK_SELECTOR} does not choose the network; name a subnet of it"
+            ));
+        }
+        let own = own_settings(service).unwrap_or_default();
+        for (key, winner) in said_by(service).into_iter().filter(|(key, _)| own.sets(key)) {
+            warnings.push(format!("{}: {key} is ignored, because {winner} is set", SETTINGS[0]));
+        }
+        let affinity = fields.session_affinity_config.as_ref().and_then(|config| config.client_ip.as_ref());
+        if let Some(seconds) = affinity.and_then(|affinity| affinity.timeout_seconds)
+            && seconds != DEFAULT_AFFINITY_SECONDS
+        {
+            warnings.push(format!(
+                "sessionAffinityConfig: the load balancer has no timeout to set to {seconds} s"
+            ));
+        }
+        warnings
+    }
+
+    /// Refuses settings that would fail every Service.
+    pub(super) fn check(&self) -> Result<(), Error> {
+        if let Some(key) = NEVER_SET.iter().chain(FOR_ONE_SERVICE).find(|key| self.defaults.sets(key)) {
+            return Err(Error::invalid("settings", format!("{key} cannot be a default of the cluster")));
+        }
+        if let Some(subnet) = &self.subnet {
+            subnet.resolve(&self.region).map_err(|error| Error::invalid("subnet", error))?;
+        }
+        let tagged = self.node_tags.iter().cloned().fold(trial(), SpecBuilder::target_tag);
+        tagged.build().map_err(|error| Error::invalid("node tags", error))?;
+        self.with_defaults(trial(), &[]).build().map(drop).map_err(|error| Error::invalid("settings", error))
     }
 
     pub(super) fn id(&self, key: &Key) -> Result<Id, Problem> {
         key.balancer(&self.owner).map_err(|error| Problem::invalid("name", error))
     }
+
+    /// The same as [`Self::spec`], with other IPs to take again.
+    pub(super) fn spec_with(
+        &self,
+        service: &Service,
+        backends: Backends,
+        last_known: &[IpAddr],
+    ) -> Result<Spec, Problem> {
+        Ok(self.builder(service, backends, last_known)?.build()?)
+    }
+
+    pub(super) fn builder(
+        &self,
+        service: &Service,
+        backends: Backends,
+        last_known: &[IpAddr],
+    ) -> Result<SpecBuilder, Problem> {
+        let fields = service.spec.as_ref().ok_or_else(|| Problem::invalid("spec", "it is missing"))?;
+        if let Some((key, value)) =
+            find(service, TYPE).filter(|(_, value)| !annotations::says_internal(value))
+        {
+            return Err(refuse(key, value, "only Internal can be served"));
+        }
+        let ports = fields.ports.iter().flatten().map(port).collect::<Result<Vec<_>, _>>()?;
+        let said: Vec<&str> = said_by(service).into_iter().map(|(key, _)| key).collect();
+        let mut spec =
+            Spec::builder(self.id(&Key::of(service))?, ports, backends).skip_missing_instances(true);
+        spec = self.with_defaults(spec, &said).settings(&own_settings(service)?.without(&said));
+
+        spec = local_probe_port(service, fields)?.into_iter().fold(spec, SpecBuilder::health_check_port);
+        spec = switch(service, GLOBAL_ACCESS)?.into_iter().fold(spec, SpecBuilder::global_access);
+        spec = switch(service, RETAIN)?.into_iter().fold(spec, SpecBuilder::retain_address);
+        spec = client_ip_affinity(fields)?
+            .then_some(true)
+            .into_iter()
+            .fold(spec, SpecBuilder::client_ip_affinity);
+        if is_weighted(service) {
+            spec = spec.weighted(true);
+        }
+        if let (true, Ok(none_healthy)) = (prefers_same_zone(fields), Ratio::try_from(0.0)) {
+            spec = spec.zonal_affinity(Spillover::SpillCrossZone).zonal_spillover_ratio(none_healthy);
+        }
+        spec = last_known.iter().copied().fold(spec, SpecBuilder::last_known_ip);
+        spec = subnet(service, self)?.into_iter().fold(spec, SpecBuilder::subnet);
+        spec = families(fields)?.into_iter().fold(spec, SpecBuilder::family);
+        spec = source_ranges(service, fields)?.into_iter().fold(spec, SpecBuilder::source_range);
+
+        let addresses: Vec<ResourceName> = list(service, ADDRESSES, "the name of an address")?;
+        if let Some(ip) = requested_ip(service).filter(|_| addresses.is_empty()) {
+            spec = spec.ip(parse("loadBalancerIP", ip, "an IP")?);
+        }
+        Ok(addresses.into_iter().fold(spec, SpecBuilder::address))
+    }
+
+    /// Sets what is the same for every Service, but for the keys in `said`.
+    fn with_defaults(&self, spec: SpecBuilder, said: &[&str]) -> SpecBuilder {
+        let spec =
+            spec.health_check_port(KUBE_PROXY_PORT).health_check_path(HEALTH_PATH).raise_zero_draining();
+        let spec = self
+            .node_tags
+            .iter()
+            .cloned()
+            .fold(spec.settings(&self.defaults.without(said)), SpecBuilder::target_tag);
+        if self.manage_firewall { spec } else { spec.manage_firewall(false) }
+    }
+
+    /// What a delete does with the IP. A value that cannot be read keeps it, and is a problem to report.
+    pub(super) fn retention(&self, service: &Service) -> (Retention, Option<Problem>) {
+        let retains = |settings: &Settings| {
+            let spec = trial().settings(&settings.only("retainAddress")).build();
+            settings.sets("retainAddress").then(|| spec.is_ok_and(|spec| spec.retains_address()))
+        };
+        // Settings that cannot be read leave it to the label, which is that of the last ones that could.
+        let own = own_settings(service).ok();
+        let default = own.as_ref().and_then(|_| retains(&self.defaults)).filter(|retains| *retains);
+        match switch(service, RETAIN).map(|said| said.or_else(|| retains(own.as_ref()?)).or(default)) {
+            Ok(Some(true)) => (Retention::Keep, None),
+            Ok(Some(false)) => (Retention::Delete, None),
+            Ok(None) => (Retention::ByLabel, None),
+            Err(problem) => (Retention::Keep, Some(problem)),
+        }
+    }
 }
 
-/// `last_known` are the IPs to take again if the cloud has lost them.
-pub(super) fn spec(
-    service: &Service,
-    settings: &Settings,
-    backends: Backends,
-    last_known: &[IpAddr],
-) -> Result<Spec, Problem> {
-    let fields = service.spec.as_ref().ok_or_else(|| Problem::invalid("spec", "it is missing"))?;
-    if let Some((key, value)) = find(service, TYPE).filter(|(_, value)| !annotations::says_internal(value)) {
-        return Err(refuse(key, value, "only Internal can be served"));
-    }
-    let ports = fields.ports.iter().flatten().map(port).collect::<Result<Vec<_>, _>>()?;
-    let mut spec = Spec::builder(settings.id(&Key::of(service))?, ports, backends)
-        .skip_missing_instances(true)
-        .health_check_port(health_check_port(service, fields)?)
-        .health_check_path(HEALTH_PATH)
-        .global_access(switch(service, GLOBAL_ACCESS)?.unwrap_or(false))
-        .retain_address(switch(service, RETAIN)?.unwrap_or(false))
-        .client_ip_affinity(client_ip_affinity(fields)?)
-        .manage_firewall(settings.manage_firewall);
-    spec = settings.node_tags.iter().cloned().fold(spec, SpecBuilder::target_tag);
-    spec = last_known.iter().copied().fold(spec, SpecBuilder::last_known_ip);
-    spec = subnet(service, settings)?.into_iter().fold(spec, SpecBuilder::subnet);
-    spec = families(fields)?.into_iter().fold(spec, SpecBuilder::family);
-    spec = source_ranges(service, fields)?.into_iter().fold(spec, SpecBuilder::source_range);
-
-    let addresses: Vec<ResourceName> = list(service, ADDRESSES, "the name of an address")?;
-    if let Some(ip) = requested_ip(fields).filter(|_| addresses.is_empty()) {
-        spec = spec.ip(parse("loadBalancerIP", ip, "an IP")?);
-    }
-    Ok(addresses.into_iter().fold(spec, SpecBuilder::address).build()?)
+/// A spec on which to try settings.
+fn trial() -> SpecBuilder {
+    Spec::builder(ResourceName::assembled("trial"), [Port::tcp(80)], Backends::instances([]))
 }
 
-/// What a Service asks for in vain, though it can be served without.
-pub(super) fn warnings(service: &Service, backends: &Backends) -> Vec<String> {
-    let keys = service.annotations().keys();
-    let unknown = keys.filter(|key| annotations::is_addressed_to_us(key) && !annotations::is_honoured(key));
-    let mut warnings: Vec<_> =
-        unknown.take(MAX_WARNINGS).map(|key| format!("{key}: this annotation is not supported")).collect();
-    let Some(fields) = &service.spec else { return warnings };
-
-    if let (Some(ip), Some((key, names))) = (requested_ip(fields), find(service, ADDRESSES))
-        && items(names).next().is_some()
-    {
-        warnings.push(format!("loadBalancerIP: {} is ignored, because {key} is set", quoted(ip)));
-    }
-    if let [(winner, subnet), (loser, other)] = named_subnets(service).collect::<Vec<_>>()[..]
-        && subnet != other
-    {
-        warnings.push(format!("{loser}: {} is ignored, because {winner} is set", quoted(other)));
-    }
-    let affinity = fields.session_affinity_config.as_ref().and_then(|config| config.client_ip.as_ref());
-    if let Some(seconds) = affinity.and_then(|affinity| affinity.timeout_seconds)
-        && seconds != DEFAULT_AFFINITY_SECONDS
-    {
-        warnings
-            .push(format!("sessionAffinityConfig: the load balancer has no timeout to set to {seconds} s"));
-    }
-    if !is_local(service) && *backends == Backends::instances([]) {
-        warnings.push("no Node can be a backend; each needs a providerID in the project and region".into());
-    }
-    warnings
+fn own_settings(service: &Service) -> Result<Settings, Problem> {
+    let Some(text) = service.annotations().get(SETTINGS[0]) else { return Ok(Settings::default()) };
+    Settings::parse_without(text.as_bytes(), &[NEVER_SET, FOR_OPERATORS].concat())
+        .map_err(|error| Problem::invalid(SETTINGS[0], error))
 }
 
-/// What a delete does with the IP. A value that cannot be read keeps it, and is a problem to report.
-pub(super) fn retention(service: &Service) -> (Retention, Option<Problem>) {
-    match switch(service, RETAIN) {
-        Ok(Some(true)) => (Retention::Keep, None),
-        Ok(Some(false)) => (Retention::Delete, None),
-        Ok(None) => (Retention::ByLabel, None),
-        Err(problem) => (Retention::Keep, Some(problem)),
-    }
+/// The file's keys that the Service says in another way, which wins. Each comes with that field or annotation.
+fn said_by(service: &Service) -> Vec<(&'static str, &'static str)> {
+    let annotation =
+        |keys| find(service, keys).filter(|(_, value)| items(value).next().is_some()).map(|(key, _)| key);
+    let field =
+        |name, is_set: fn(&ServiceSpec) -> bool| service.spec.as_ref().is_some_and(is_set).then_some(name);
+    let ip = annotation(ADDRESSES).or(requested_ip(service).map(|_| "loadBalancerIP"));
+    let has_sources =
+        |fields: &ServiceSpec| fields.load_balancer_source_ranges.iter().flatten().next().is_some();
+    let local = is_local(service).then_some("healthCheckNodePort");
+    let said = [
+        ("ip", ip),
+        ("address", ip),
+        ("subnet", named_subnets(service).next().map(|(key, _)| key)),
+        ("sourceRanges", field("loadBalancerSourceRanges", has_sources).or(annotation(SOURCE_RANGES))),
+        ("globalAccess", annotation(GLOBAL_ACCESS)),
+        ("retainAddress", annotation(RETAIN)),
+        ("sessionAffinity", field("sessionAffinity", |fields| client_ip_affinity(fields) == Ok(true))),
+        ("weighted", annotation(WEIGHTED).filter(|_| is_weighted(service))),
+        ("zonalAffinity", field("trafficDistribution", prefers_same_zone)),
+        ("logging", annotation(CONFIG)),
+    ];
+    said.into_iter()
+        .chain(PROBE_KEYS.map(|key| (key, local)))
+        .filter_map(|(key, winner)| Some((key, winner?)))
+        .collect()
 }
 
 pub(super) fn is_local(service: &Service) -> bool {
     service.spec.as_ref().is_some_and(|spec| spec.external_traffic_policy.as_deref() == Some("Local"))
+}
+
+/// Only the probe of policy Local says how many pods a Node has.
+fn is_weighted(service: &Service) -> bool {
+    is_local(service) && find(service, WEIGHTED).is_some_and(|(_, value)| value == "pods-per-node")
+}
+
+fn prefers_same_zone(fields: &ServiceSpec) -> bool {
+    matches!(fields.traffic_distribution.as_deref(), Some("PreferSameZone" | "PreferClose"))
 }
 
 fn port(port: &ServicePort) -> Result<Port, Problem> {
@@ -137,12 +331,13 @@ fn port_number(field: &str, number: i32) -> Result<u16, Problem> {
     port.ok_or_else(|| Problem::invalid(field, format!("{number} is not a port")))
 }
 
-fn health_check_port(service: &Service, fields: &ServiceSpec) -> Result<u16, Problem> {
+/// The port on which a Node says whether it has endpoints, under policy Local.
+fn local_probe_port(service: &Service, fields: &ServiceSpec) -> Result<Option<u16>, Problem> {
     if is_local(service) {
-        return port_number("healthCheckNodePort", fields.health_check_node_port.unwrap_or(0));
+        return port_number("healthCheckNodePort", fields.health_check_node_port.unwrap_or(0)).map(Some);
     }
     match fields.external_traffic_policy.as_deref() {
-        None | Some("Cluster") => Ok(KUBE_PROXY_PORT),
+        None | Some("Cluster") => Ok(None),
         Some(other) => Err(refuse("externalTrafficPolicy", other, "write Cluster or Local")),
     }
 }
@@ -164,8 +359,8 @@ fn families(fields: &ServiceSpec) -> Result<Vec<IpFamily>, Problem> {
     fields.ip_families.iter().flatten().map(family).collect()
 }
 
-fn requested_ip(fields: &ServiceSpec) -> Option<&str> {
-    fields.load_balancer_ip.as_deref().map(str::trim).filter(|ip| !ip.is_empty())
+pub(super) fn requested_ip(service: &Service) -> Option<&str> {
+    service.spec.as_ref()?.load_balancer_ip.as_deref().map(str::trim).filter(|ip| !ip.is_empty())
 }
 
 fn named_subnets(service: &Service) -> impl Iterator<Item = (&'static str, &str)> {
@@ -173,20 +368,20 @@ fn named_subnets(service: &Service) -> impl Iterator<Item = (&'static str, &str)
 }
 
 /// A bare name is in the project of the controller's subnet, which in a Shared VPC is the host.
-fn subnet(service: &Service, settings: &Settings) -> Result<Option<SubnetRef>, Problem> {
+fn subnet(service: &Service, translator: &Translator) -> Result<Option<SubnetRef>, Problem> {
     let Some((key, value)) = named_subnets(service).next() else {
         return Ok(None);
     };
-    let default = settings.subnet.as_ref().and_then(|subnet| subnet.resolve(&settings.region).ok());
+    let default = translator.subnet.as_ref().and_then(|subnet| subnet.resolve(&translator.region).ok());
     let value = match (value.parse::<ResourceName>(), default) {
         (Ok(name), Some(default)) => {
-            let host = Region::new(default.project().clone(), settings.region.name().clone());
+            let host = Region::new(default.project().clone(), translator.region.name().clone());
             host.link(Kind::Subnetwork, &name).to_string()
         }
         _ => value.to_owned(),
     };
     let subnet: SubnetRef = value.parse().map_err(|error| Problem::invalid(key, error))?;
-    subnet.resolve(&settings.region).map_err(|error| Problem::invalid(key, error))?;
+    subnet.resolve(&translator.region).map_err(|error| Problem::invalid(key, error))?;
     Ok(Some(subnet))
 }
 

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use super::{Backends, Error, FAMILIES, Retention, Spec, View};
+use super::{Backends, Error, FAMILIES, Removal, Retention, Spec, View};
 use crate::{
     address::Identity,
     compute::{Kind, Link, ResourceName, SubnetRef},
@@ -11,6 +11,7 @@ use crate::{
 pub(super) struct Goal<'a> {
     pub identity: Identity,
     pub request: Request<'a>,
+    pub removal: Removal,
 }
 
 pub(super) enum Request<'a> {

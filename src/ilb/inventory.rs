@@ -6,12 +6,12 @@ use std::{
     sync::Arc,
 };
 
-use super::{Error, admission::Admission, parts::Names, record::Record, referrers::Referrers};
+use super::{Error, Removal, admission::Admission, parts::Names, record::Record, referrers::Referrers};
 use crate::{
     address::Marker,
     compute::{
         self, Address, AddressType, ForwardingRule, Kind, Link, ProjectId, Region, Resource, ResourceName,
-        Subnetwork, Typed,
+        Scope, Subnetwork, Typed,
     },
 };
 
@@ -38,6 +38,9 @@ pub(crate) struct Inventory {
     /// The VMs of the instance groups that were looked into.
     pub(super) group_vms: HashMap<Link, Vec<Link>>,
     pub(super) referrers: Referrers,
+    /// What a plan may conclude. With less than all, members may be unread and zones `unreachable`.
+    pub removal: Removal,
+    pub unreachable: BTreeSet<Scope>,
 }
 
 impl Inventory {
@@ -56,6 +59,8 @@ impl Inventory {
             members: HashMap::new(),
             group_vms: HashMap::new(),
             referrers: Referrers::default(),
+            removal: Removal::All,
+            unreachable: BTreeSet::new(),
         }
     }
 

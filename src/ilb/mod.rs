@@ -25,6 +25,7 @@ mod provisioner;
 mod reconcile;
 mod record;
 mod referrers;
+mod removal;
 mod send;
 mod settings;
 mod shutdown;
@@ -49,11 +50,15 @@ pub use status::{Balancer, Frontend, VmHealth};
 pub use step::{Action, Cut, FieldChange, Plan, Step, Warning};
 
 pub(crate) use admission::vms_of;
+#[cfg(feature = "controller")]
+pub(crate) use parts::Names;
+
 pub(crate) use gcloud::{firewall_command, shell_word};
 pub(crate) use inventory::Inventory;
 pub(crate) use observer::Observer;
 pub(crate) use parts::{Admits, FAMILIES, KINDS, family_of, references};
 pub(crate) use plan::plan_teardown;
 pub(crate) use preflight::quota_metric;
+pub(crate) use removal::Removal;
 pub(crate) use status::describe;
 pub(crate) use view::{View, is_retained};

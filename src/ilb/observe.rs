@@ -34,11 +34,14 @@ pub(super) async fn list(
     if goals.is_empty() {
         return Ok(Listed { inventory: observer.inventory, is_complete: true });
     }
+    observer.inventory.removal = goals[0].removal;
+    let is_needed = |kind: &Kind| goals.iter().any(|goal| goal.concerns(kind));
     let is_complete = goals.len() > MAX_SMALL_BATCH;
     let narrow = if is_complete { &[] } else { goals };
     let marked = Filter::mentioning(narrow.iter().map(|goal| goal.identity.name.clone()));
     let kinds = [Kind::ForwardingRule, Kind::BackendService, Kind::HealthCheck, Kind::EndpointGroup];
-    let mut listings: Vec<_> = kinds.into_iter().map(|kind| (kind, marked.clone())).collect();
+    let mut listings: Vec<_> =
+        kinds.into_iter().filter(is_needed).map(|kind| (kind, marked.clone())).collect();
     if named_groups(goals).next().is_some() {
         let named = Filter::all().names(named_groups(narrow).map(|group| group.name().clone()));
         listings.extend((!is_complete).then(|| (Kind::EndpointGroup, named.clone())));
@@ -46,7 +49,7 @@ pub(super) async fn list(
     }
     observer.list(listings).await?;
     // After the rules: an address is made before its rule, so a rule that is seen here has it too.
-    observer.list(vec![(Kind::Address, marked.clone())]).await?;
+    observer.list(Vec::from_iter(is_needed(&Kind::Address).then(|| (Kind::Address, marked.clone())))).await?;
 
     let projects =
         goals.iter().flat_map(|goal| firewall_projects(goal, &observer.inventory.view(&goal.identity)));
@@ -70,6 +73,8 @@ pub(super) async fn confirm(
     let mut observer = Observer { cloud, inventory: Inventory::new(goal.identity.region.clone()) };
     observer.inventory.unlisted_firewalls.clone_from(&listed.inventory.unlisted_firewalls);
     observer.inventory.referrers.clone_from(&listed.inventory.referrers);
+    (observer.inventory.removal, observer.inventory.unreachable) =
+        (goal.removal, listed.inventory.unreachable.clone());
     let identity = &goal.identity;
     let named = goal.spec().into_iter().flat_map(|spec| &spec.addresses).chain([&identity.name]);
     let mut links: BTreeSet<Link> = named.map(|name| identity.region.link(Kind::Address, name)).collect();
@@ -78,6 +83,7 @@ pub(super) async fn confirm(
     let (mut asked, mut asked_ips) = (BTreeSet::new(), BTreeSet::new());
     while !links.is_empty() {
         asked.extend(links.iter().cloned());
+        links.retain(|link| goal.concerns(link.kind()));
         observer.require(links).await?;
         let view = observer.inventory.view(identity);
         let unasked = |links: Vec<Link>| links.into_iter().filter(|link| !asked.contains(link)).collect();
@@ -256,7 +262,9 @@ async fn read_surroundings(observer: &mut Observer<'_>, goals: &[Goal<'_>], earl
     for goal in goals {
         let view = observer.inventory.view(&goal.identity);
         subnets.extend(goal.subnet(&view));
-        groups.extend(view.groups().filter(|_| !goal.is_delete()).map(|group| group.link.clone()));
+        groups.extend(
+            view.groups().filter(|group| goal.needs_members_of(&group.link)).map(|group| group.link.clone()),
+        );
     }
     earlier.into_iter().for_each(|earlier| observer.copy(earlier, subnets.iter().cloned()));
     observer.get(subnets).await;

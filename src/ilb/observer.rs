@@ -4,9 +4,10 @@ use std::collections::BTreeSet;
 
 use futures::{StreamExt, future::try_join_all, stream};
 
-use super::{Error, Inventory};
+use super::{Error, Inventory, Removal};
 use crate::compute::{
-    ComputeService, ErrorKind, Filter, Kind, Link, ProjectId, Region, Resource, ResourceName, if_found,
+    self, ComputeService, ErrorKind, Filter, Kind, Link, Listing, ProjectId, Region, Resource, ResourceName,
+    if_found,
 };
 
 const READS_AT_ONCE: usize = 32;
@@ -18,19 +19,39 @@ pub(crate) struct Observer<'a> {
 
 impl Observer<'_> {
     pub(crate) async fn list(&mut self, listings: Vec<(Kind, Filter)>) -> Result<(), Error> {
-        let (cloud, region) = (self.cloud, &self.inventory.region);
+        let (observer, region) = (&*self, &self.inventory.region);
         let lists = listings.into_iter().map(|(kind, filter)| async move {
             let step = || format!("list the {kind} of {region}");
-            cloud.list(&kind, region, &filter).await.map_err(|cause| Error::Cloud { step: step(), cause })
+            observer.listing(&kind, &filter).await.map_err(|cause| Error::Cloud { step: step(), cause })
         });
         let lists = try_join_all(lists).await?;
-        self.add(lists.into_iter().flatten());
+        lists.into_iter().for_each(|listing| self.add_listing(listing));
         Ok(())
+    }
+
+    async fn listing(&self, kind: &Kind, filter: &Filter) -> compute::Result<Listing> {
+        let Inventory { region, removal, .. } = &self.inventory;
+        match (removal, kind) {
+            (Removal::EmptyGroups | Removal::Nothing, Kind::EndpointGroup | Kind::Instance) => {
+                self.cloud.list_reachable(kind, region, filter).await
+            }
+            _ => Ok(Listing {
+                resources: self.cloud.list(kind, region, filter).await?,
+                unreachable: BTreeSet::new(),
+            }),
+        }
+    }
+
+    fn add_listing(&mut self, listing: Listing) {
+        self.add(listing.resources);
+        self.inventory.unreachable.extend(listing.unreachable);
     }
 
     /// Reads those of `links` that no listing had.
     pub(crate) async fn get(&mut self, mut links: BTreeSet<Link>) {
-        links.retain(|link| self.inventory.resource(link).is_none());
+        links.retain(|link| {
+            self.inventory.resource(link).is_none() && !self.inventory.unreachable.contains(link.scope())
+        });
         let cloud = self.cloud;
         for (link, read) in each(links, |link| async move { if_found(cloud.get(&link).await) }).await {
             match read {
@@ -117,8 +138,11 @@ impl Observer<'_> {
             return;
         }
         let filter = Filter::all().names(vms.iter().map(|vm| vm.name().clone()));
-        match self.cloud.list(&Kind::Instance, &self.inventory.region, &filter).await {
-            Ok(found) => self.add(found.into_iter().filter(|vm| vms.contains(vm.link()))),
+        match self.listing(&Kind::Instance, &filter).await {
+            Ok(mut listing) => {
+                listing.resources.retain(|vm| vms.contains(vm.link()));
+                self.add_listing(listing);
+            }
             Err(error) => self.inventory.unread.extend(vms.into_iter().map(|vm| (vm, error.clone()))),
         }
     }

@@ -153,7 +153,7 @@ impl Names<'_> {
     }
 
     /// An endpoint group takes the VMs of only one subnet. The second is for where some of those are for failover.
-    pub(super) fn endpoint_groups(self, zone: &Scope, subnet: &Link) -> [Link; 2] {
+    pub(crate) fn endpoint_groups(self, zone: &Scope, subnet: &Link) -> [Link; 2] {
         ["", "-2"].map(|suffix| {
             let name = self.name(&format!("neg-{}{suffix}", short_hash(&subnet.to_string(), 4)));
             Link::new(self.region.project().clone(), zone.clone(), Kind::EndpointGroup, name)

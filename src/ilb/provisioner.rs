@@ -6,7 +6,7 @@ use serde::Serialize;
 use tokio::sync::Semaphore;
 
 use super::{
-    Backends, Balancer, Error, Event, Id, Plan, Shutdown, Spec, VmHealth,
+    Backends, Balancer, Error, Event, Id, Plan, Removal, Shutdown, Spec, VmHealth,
     apply::MAX_OPEN_GAPS,
     goal::{Goal, Request},
     status,
@@ -50,6 +50,7 @@ pub struct Provisioner {
     pub(super) concurrency: usize,
     pub(super) shutdown: Shutdown,
     pub(super) open_gaps: Arc<Semaphore>,
+    removal: Removal,
     pub(super) report: Arc<dyn Fn(Event<'_>) + Send + Sync>,
 }
 
@@ -105,6 +106,7 @@ impl Provisioner {
             concurrency: 32,
             shutdown: Shutdown::new(),
             open_gaps: Arc::new(Semaphore::new(MAX_OPEN_GAPS)),
+            removal: Removal::All,
             report,
         })
     }
@@ -194,7 +196,11 @@ impl Provisioner {
     fn goal<'a>(&self, id: &Id, request: Request<'a>) -> Goal<'a> {
         let (name, service) = (id.name().clone(), id.service().clone());
         let (region, owner) = (self.region.clone(), self.owner.clone());
-        Goal { identity: Identity { region, name, service, owner, adopt_unmarked: false }, request }
+        Goal {
+            identity: Identity { region, name, service, owner, adopt_unmarked: false },
+            request,
+            removal: self.removal,
+        }
     }
 }
 
@@ -259,6 +265,12 @@ impl ProvisionerBuilder {
     /// How many load balancers of a batch are written at once. The default is 32.
     pub fn concurrency(mut self, concurrency: usize) -> Self {
         self.0.concurrency = concurrency.clamp(1, Semaphore::MAX_PERMITS);
+        self
+    }
+
+    #[cfg(feature = "controller")]
+    pub(crate) fn removal(mut self, removal: Removal) -> Self {
+        self.0.removal = removal;
         self
     }
 

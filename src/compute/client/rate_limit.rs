@@ -8,7 +8,7 @@ use std::{
 
 use tokio::{sync::Notify, time::Instant};
 
-use crate::compute::{Priority, PriorityQueue};
+use crate::compute::{Priority, PriorityQueue, SharedPriority};
 
 /// How many seconds' worth of requests may go at once after a quiet spell.
 const BURST: Duration = Duration::from_secs(2);
@@ -55,12 +55,13 @@ impl RateLimit {
     /// A caller that gives up while it waits costs the others nothing.
     pub(super) async fn admit(&self) {
         let Some(limiter) = &self.0 else { return };
-        let mut waiter = Waiter::join(limiter);
+        let mut priority = SharedPriority::watch_current();
         loop {
-            match waiter.try_admit() {
-                Admission::Now => return,
-                Admission::NotBefore(time) => tokio::time::sleep_until(time).await,
-                Admission::BehindOthers => waiter.wake.notified().await,
+            let waiter = Waiter::join(limiter, *priority.borrow_and_update());
+            tokio::select! {
+                biased;
+                () = waiter.wait() => return,
+                Ok(()) = priority.changed() => {}
             }
         }
     }
@@ -80,11 +81,21 @@ struct Waiter<'a> {
 }
 
 impl<'a> Waiter<'a> {
-    fn join(limiter: &'a Mutex<Limiter>) -> Self {
+    fn join(limiter: &'a Mutex<Limiter>, priority: Priority) -> Self {
         let waiter = Self { limiter, wake: Arc::default(), is_admitted: false };
-        waiter.lock().waiting.push(Priority::current(), waiter.wake.clone());
+        waiter.lock().waiting.push(priority, waiter.wake.clone());
         waiter.lock().wake_first();
         waiter
+    }
+
+    async fn wait(mut self) {
+        loop {
+            match self.try_admit() {
+                Admission::Now => return,
+                Admission::NotBefore(time) => tokio::time::sleep_until(time).await,
+                Admission::BehindOthers => self.wake.notified().await,
+            }
+        }
     }
 
     fn lock(&self) -> MutexGuard<'a, Limiter> {
@@ -161,6 +172,19 @@ mod tests {
         });
         assert_eq!(outage, [1100, 1200, 1300].map(Duration::from_millis));
         assert_eq!(backlog[199], Duration::from_millis(18_300), "no turn is lost");
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_request_that_waits_already_moves_up_when_its_work_becomes_urgent() {
+        let (limit, start, priority) =
+            (ten_a_second(), Instant::now(), SharedPriority::new(Priority::Normal));
+        admit_many(&limit, 20, start).await;
+        let backlog = admit_many(&limit, 100, start);
+        let (_, raised, ()) = tokio::join!(biased; backlog, priority.scope(admit_many(&limit, 1, start)), async {
+            tokio::time::sleep(Duration::from_millis(250)).await;
+            priority.set(Priority::Urgent);
+        });
+        assert_eq!(raised, [Duration::from_millis(300)]);
     }
 
     #[tokio::test(start_paused = true)]

@@ -3,7 +3,7 @@ use serde_json::{Value, json};
 use super::*;
 use crate::controller::{
     problem::Reason,
-    samples::{service, settings},
+    samples::{service, translator},
 };
 
 fn backends() -> Backends {
@@ -11,13 +11,16 @@ fn backends() -> Backends {
 }
 
 fn translated(changes: Value) -> Result<Spec, Problem> {
-    spec(&service(changes), &settings(), backends(), &[])
+    translator().spec_with(&service(changes), backends(), &[])
 }
 
 fn on(ports: &[Port]) -> SpecBuilder {
-    let id = settings().id(&Key::of(&service(json!({})))).unwrap();
+    let id = translator().id(&Key::of(&service(json!({})))).unwrap();
     let spec = Spec::builder(id, ports.iter().copied(), backends());
-    spec.skip_missing_instances(true).health_check_port(10256).health_check_path("/healthz")
+    spec.skip_missing_instances(true)
+        .health_check_port(10256)
+        .health_check_path("/healthz")
+        .raise_zero_draining()
 }
 
 fn plain() -> SpecBuilder {
@@ -40,6 +43,8 @@ fn parsed<T: FromStr<Err: std::fmt::Debug>>(text: &str) -> T {
 fn each_field_and_annotation_is_honoured() {
     let dns = json!([{"port": 53, "protocol": "TCP"}, {"port": 53, "protocol": "UDP"}]);
     let local = json!({"spec": {"externalTrafficPolicy": "Local", "healthCheckNodePort": 31000}});
+    let mut weighted = annotated(WEIGHTED[0], "pods-per-node");
+    weighted["spec"] = local["spec"].clone();
     let private = || plain().source_range(parsed("10.0.0.0/8"));
     for (changes, expected) in [
         (json!({}), plain()),
@@ -50,7 +55,13 @@ fn each_field_and_annotation_is_honoured() {
         (with("ipFamilies", json!(["IPv6", "IPv4"])), plain().family(IpFamily::V4).family(IpFamily::V6)),
         (with("sessionAffinity", json!("ClientIP")), plain().client_ip_affinity(true)),
         (with("loadBalancerSourceRanges", json!([" 10.0.0.0/8 "])), private()),
+        (weighted, plain().health_check_port(31000).weighted(true)),
         (local, plain().health_check_port(31000)),
+        (
+            with("trafficDistribution", json!("PreferSameZone")),
+            plain().zonal_affinity(Spillover::SpillCrossZone).zonal_spillover_ratio(parsed("0")),
+        ),
+        (with("trafficDistribution", json!("PreferSameNode")), plain()),
         (
             annotated("service.beta.kubernetes.io/load-balancer-source-ranges", "10.0.0.0/8, fd20::/20,\n"),
             private().source_range(parsed("fd20::/20")),
@@ -69,7 +80,7 @@ fn each_field_and_annotation_is_honoured() {
         (annotated("lbaddr/retain-address", "false"), plain()),
     ] {
         assert_eq!(translated(changes.clone()), Ok(expected.build().unwrap()), "{changes}");
-        assert_eq!(warnings(&service(changes), &backends()), [""; 0]);
+        assert_eq!(translator().warnings(&service(changes)), [""; 0]);
     }
 }
 
@@ -83,21 +94,17 @@ fn of_two_ways_to_say_a_thing_the_documented_one_wins() {
     });
     let expected = plain().subnet(parsed("new")).address(parsed("vip")).source_range(parsed("10.0.0.0/8"));
     assert_eq!(translated(changes.clone()), Ok(expected.build().unwrap()));
-    assert!(warnings(&service(changes), &backends())[0].contains(r#""10.128.0.50" is ignored"#));
+    assert!(translator().warnings(&service(changes))[0].contains(r#""10.128.0.50" is ignored"#));
 }
 
 #[test]
 fn the_controllers_settings_and_the_last_known_ip_are_passed_on() {
     let hosted = |name: &str| parsed(&format!("projects/host/regions/us-central1/subnetworks/{name}"));
-    let settings = Settings {
-        subnet: Some(hosted("nodes")),
-        node_tags: vec![parsed("workers")],
-        manage_firewall: false,
-        ..settings()
-    };
+    let translator =
+        translator().default_subnet(hosted("nodes")).node_tag(parsed("workers")).manage_firewall(false);
     let ip = parsed("10.128.0.40");
     let expected = plain().subnet(hosted("lab")).target_tag(parsed("workers")).manage_firewall(false);
-    let found = spec(&service(annotated(SUBNET[0], "lab")), &settings, backends(), &[ip]);
+    let found = translator.spec_with(&service(annotated(SUBNET[0], "lab")), backends(), &[ip]);
     assert_eq!(found, Ok(expected.last_known_ip(ip).build().unwrap()));
 }
 
@@ -133,27 +140,22 @@ fn a_value_that_cannot_be_honoured_is_refused_by_name() {
 #[test]
 fn what_is_asked_in_vain_is_warned_of() {
     let timeout = with("sessionAffinityConfig", json!({"clientIP": {"timeoutSeconds": 60}}));
-    for (changes, backends, named) in [
-        (annotated("lbaddr/retain-adress", "true"), backends(), "lbaddr/retain-adress"),
-        (annotated("networking.gke.io/weighted-load-balancing", "x"), backends(), "weighted"),
-        (timeout, backends(), "60 s"),
-        (
-            json!({"metadata": {"annotations": {SUBNET[0]: "new", SUBNET[1]: "old"}}}),
-            backends(),
-            "\"old\" is ignored",
-        ),
-        (json!({}), Backends::instances([]), "no Node"),
+    for (changes, named) in [
+        (annotated("lbaddr/retain-adress", "true"), "lbaddr/retain-adress"),
+        (annotated("networking.gke.io/weighted-load-balancing", "pods-per-node"), "policy Local"),
+        (timeout, "60 s"),
+        (json!({"metadata": {"annotations": {SUBNET[0]: "new", SUBNET[1]: "old"}}}), "\"old\" is ignored"),
     ] {
-        let found = warnings(&service(changes), &backends);
+        let found = translator().warnings(&service(changes));
         assert!(matches!(&found[..], [warning] if warning.contains(named)), "{found:?}");
     }
 }
 
 #[test]
 fn an_unreadable_retain_annotation_keeps_the_ip() {
-    let of = |value| retention(&service(annotated(RETAIN[0], value)));
+    let of = |value| translator().retention(&service(annotated(RETAIN[0], value)));
     assert_eq!([of("true"), of("false")], [(Retention::Keep, None), (Retention::Delete, None)]);
-    assert_eq!(retention(&service(json!({}))), (Retention::ByLabel, None));
+    assert_eq!(translator().retention(&service(json!({}))), (Retention::ByLabel, None));
     assert!(matches!(of("yes"), (Retention::Keep, Some(_))));
 }
 
@@ -161,4 +163,62 @@ fn an_unreadable_retain_annotation_keeps_the_ip() {
 fn an_empty_subnet_annotation_does_not_hide_the_older_one() {
     let found = translated(json!({"metadata": {"annotations": {SUBNET[0]: "", SUBNET[1]: "backend"}}}));
     assert_eq!(found, Ok(plain().subnet(parsed("backend")).build().unwrap()));
+}
+
+fn with_defaults(text: &str) -> Translator {
+    translator().default_settings(Settings::parse(text.as_bytes()).unwrap())
+}
+
+#[test]
+fn a_field_wins_over_the_settings_annotation_which_wins_over_the_defaults() {
+    let translator =
+        with_defaults("{globalAccess: true, sourceRanges: [10.0.0.0/8], healthCheck: {port: 9879}}");
+    let probed = || plain().health_check_port(9879);
+    let own = |fields: Value| {
+        let settings = "{globalAccess: false, sourceRanges: [10.1.0.0/16], ip: 10.128.0.9}";
+        json!({"metadata": {"annotations": {SETTINGS[0]: settings}}, "spec": fields})
+    };
+    let fields = json!({"loadBalancerSourceRanges": ["10.2.0.0/16"], "loadBalancerIP": "10.128.0.8"});
+    let local = json!({"spec": {"externalTrafficPolicy": "Local", "healthCheckNodePort": 31000}});
+    for (changes, expected, warnings) in [
+        (json!({}), probed().global_access(true).source_range(parsed("10.0.0.0/8")), 0),
+        (local, plain().health_check_port(31000).global_access(true).source_range(parsed("10.0.0.0/8")), 0),
+        (own(json!({})), probed().source_range(parsed("10.1.0.0/16")).ip(parsed("10.128.0.9")), 0),
+        (own(fields), probed().source_range(parsed("10.2.0.0/16")).ip(parsed("10.128.0.8")), 2),
+    ] {
+        let service = service(changes);
+        assert_eq!(translator.spec(&service, backends()).unwrap(), expected.build().unwrap());
+        assert_eq!(translator.warnings(&service).len(), warnings);
+    }
+}
+
+#[test]
+fn keys_that_reach_beyond_a_service_are_refused_in_its_annotation() {
+    for setting in [
+        "name: other",
+        "project: other",
+        "region: europe-west1",
+        "backends: {instances: [us-central1-a/db]}",
+        "targetTags: [databases]",
+        "manageFirewall: true",
+        "ports: [22]",
+    ] {
+        let message = translated(annotated(SETTINGS[0], setting)).unwrap_err().message;
+        let key = setting.split(':').next().unwrap();
+        assert!(message.starts_with(SETTINGS[0]) && message.contains(key), "{message}");
+    }
+}
+
+#[test]
+fn settings_can_retain_the_address_but_only_a_services_own_can_release_it() {
+    let own = |text| service(annotated(SETTINGS[0], text));
+    for (defaults, service, expected) in [
+        ("retainAddress: true", service(json!({})), Retention::Keep),
+        ("retainAddress: false", service(json!({})), Retention::ByLabel),
+        ("retainAddress: true", own("retainAddress: false"), Retention::Delete),
+        ("", own("retainAddress: true"), Retention::Keep),
+        ("", own("retainAddress: [maybe"), Retention::ByLabel),
+    ] {
+        assert_eq!(with_defaults(defaults).retention(&service).0, expected, "{defaults} {service:?}");
+    }
 }

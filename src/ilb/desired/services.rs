@@ -35,7 +35,12 @@ pub(super) fn services(
         service.session_affinity = Some(settings.affinity.clone().unwrap_or(SessionAffinity::None));
 
         let mut keys = SetKeys::of(&service.description);
-        if keys.manages("drainingTimeout", settings.draining_timeout.is_some()) || found.is_none() {
+        let is_raised =
+            settings.raises_zero_draining && service.connection_draining.draining_timeout_sec == 0;
+        if keys.manages("drainingTimeout", settings.draining_timeout.is_some())
+            || found.is_none()
+            || is_raised
+        {
             let default = if service.protocol == Some(IpProtocol::Tcp) { TCP_DRAINING_SECONDS } else { 0 };
             service.connection_draining.draining_timeout_sec =
                 settings.draining_timeout.map_or(default, seconds);

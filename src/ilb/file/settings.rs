@@ -70,6 +70,18 @@ impl Settings {
         let (_, node) = self.values.iter().find(|(set, _)| set.path == key)?;
         node.text().and_then(T::parse).ok()
     }
+
+    /// All but `keys`, and those under them.
+    #[cfg(feature = "controller")]
+    pub(crate) fn without(&self, keys: &[&str]) -> Self {
+        let kept = self.values.iter().filter(|(set, _)| !keys.iter().any(|key| is_within(set.path, key)));
+        Self { values: kept.cloned().collect() }
+    }
+
+    #[cfg(feature = "controller")]
+    pub(crate) fn only(&self, key: &str) -> Self {
+        Self { values: self.values.iter().filter(|(set, _)| is_within(set.path, key)).cloned().collect() }
+    }
 }
 
 impl SpecBuilder {

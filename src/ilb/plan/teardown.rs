@@ -9,7 +9,10 @@ use super::{
 use crate::{
     address::Holder,
     compute::Resource,
-    ilb::{Error, Plan, RETAIN_LABEL, Retention, View, desired::check_firewalls_listed, is_retained},
+    ilb::{
+        Error, Plan, RETAIN_LABEL, Retention, View, desired::check_firewalls_listed, is_retained,
+        removal::check_all_zones_seen,
+    },
 };
 
 pub(crate) fn plan(view: &View<'_>, retention: Retention) -> Result<Plan, Error> {
@@ -57,6 +60,7 @@ pub(crate) fn plan(view: &View<'_>, retention: Retention) -> Result<Plan, Error>
     }
     plan.warnings.extend(super::notices::check_referrers(&changes, view)?);
     cuts::assess_teardown(&mut changes);
+    plan.shortfall = check_all_zones_seen(view.inventory).err().or(plan.shortfall);
     plan.steps = order::steps(changes);
     Ok(plan)
 }

@@ -29,6 +29,7 @@ pub(in crate::ilb) struct Balancing {
     /// `None` is the API's `NONE`. This key is always managed.
     pub affinity: Option<SessionAffinity>,
     pub draining_timeout: Option<Duration>,
+    pub raises_zero_draining: bool,
     pub logging: Option<bool>,
     pub log_sample_rate: Option<Ratio>,
     pub log_fields: Option<LogFields>,
@@ -78,6 +79,13 @@ impl SpecBuilder {
     /// TCP, and none for UDP.
     pub fn draining_timeout(mut self, timeout: Duration) -> Self {
         self.spec.balancing.draining_timeout = Some(timeout);
+        self
+    }
+
+    /// With no timeout given, a backend service that is found with none gets that of a new one.
+    #[cfg(feature = "controller")]
+    pub(crate) fn raise_zero_draining(mut self) -> Self {
+        self.spec.balancing.raises_zero_draining = true;
         self
     }
 

@@ -1,12 +1,16 @@
 //! `lbaddr controller`. An API server takes seconds to start, so one test may tell several stories on one.
 
 mod backends;
+mod cluster;
 mod failover;
+mod figures;
 mod installations;
 mod proxy;
 mod resync;
 mod rig;
+mod rollout;
 mod services;
+mod truth;
 mod upgrade;
 mod usage;
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use lbaddr::compute::{Address, Firewall, ForwardingRule, Kind};
+use lbaddr::compute::{Address, Endpoint, EndpointGroup, Firewall, ForwardingRule, Kind, Update};
 use lbaddr_fakes::{Fault, Verb, sample};
 use serde_json::json;
 
@@ -16,10 +16,11 @@ use crate::support::run;
 #[ignore = "needs kube-apiserver; run scripts/interop"]
 fn a_restart_writes_nothing_and_a_resync_repairs_drift() {
     let rig = Rig::start(&[]);
-    let names = Vec::from_iter((0..12).map(|number| format!("web-{number}")));
+    // Enough that a resync rests on listings.
+    let names = Vec::from_iter((0..20).map(|number| format!("web-{number}")));
     names.iter().for_each(|name| rig.create(name, json!({})));
     let replica = rig.replica(&["--owner=prod-1"]);
-    replica.wait_for_metric(r#"syncs_total{outcome="served"}"#, 12.0);
+    replica.wait_for_metric(r#"syncs_total{outcome="served"}"#, 20.0);
     replica.stop();
 
     a_restart_makes_no_cloud_write_and_no_status_write(&rig, &names);
@@ -30,6 +31,7 @@ fn a_restart_writes_nothing_and_a_resync_repairs_drift() {
     let firewall = rig.parts_of::<Firewall>("web-3").remove(0).link;
     rig.cloud.remove(&firewall).unwrap();
     eventually(|| rig.cloud.find::<Firewall>(&firewall), Option::is_some);
+    a_member_that_was_swapped_by_hand_is_found_when_its_turn_comes(&rig);
     an_ip_that_vanished_is_taken_again_or_reported(&rig);
 }
 
@@ -39,13 +41,15 @@ fn a_restart_makes_no_cloud_write_and_no_status_write(rig: &Rig, names: &[String
     rig.cloud.clear_calls();
     let replica = rig.replica(&[]);
     replica.wait_for_metric("resyncs_total", 1.0);
-    assert_eq!(replica.metric("addresses_held"), 12.0);
+    replica.wait_until_idle();
+    assert_eq!(replica.metric("addresses_held"), 20.0);
     replica.stop();
     assert_eq!((rig.cloud.writes(), shown()), (vec![], before));
 
-    // One listing of each of six kinds, the subnet, and each Service's three groups.
+    // The subnet, and each Service's three groups. The resync may read a twelfth of those again.
     let count = |verb| rig.cloud.calls().iter().filter(|call| call.verb == verb).count();
-    assert_eq!([Verb::List, Verb::Get, Verb::ListEndpoints].map(count), [6, 1, 3 * names.len()]);
+    let [gets, reads] = [Verb::Get, Verb::ListEndpoints].map(count);
+    assert!(gets == 1 && (60..=65).contains(&reads), "{gets} and {reads}");
 }
 
 fn the_recorded_owner_holds_for_later_starts_and_for_an_audit(rig: &Rig, names: &[String]) {
@@ -70,8 +74,17 @@ fn a_missing_or_stale_status_is_mended_from_the_shared_listing(rig: &Rig) {
         rig.wait(name, |shown| shown.ips == [ip] && shown.reason == "Serving");
     }
     replica.stop();
-    let listings = rig.cloud.calls().iter().filter(|call| call.verb == Verb::List).count();
-    assert_eq!((rig.cloud.writes(), listings), (vec![], 6));
+    let listings = rig.cloud.calls().iter().filter(|call| call.is(Verb::List, Kind::Address)).count();
+    assert_eq!((rig.cloud.writes(), listings), (vec![], 1));
+}
+
+fn a_member_that_was_swapped_by_hand_is_found_when_its_turn_comes(rig: &Rig) {
+    let group = rig.parts_of::<EndpointGroup>("web-4").remove(0).link;
+    rig.cloud.add(sample::vm("us-central1-a/stranger", None)).unwrap();
+    let endpoint = |name: &str| vec![Endpoint::new(name.parse().unwrap())];
+    rig.cloud.edit(&group, &Update::attach(endpoint("stranger"))).unwrap();
+    rig.cloud.edit(&group, &Update::detach(endpoint("vm-1"))).unwrap();
+    rig.wait_for_members("web-4", &["vm-1", "vm-2", "vm-3"]);
 }
 
 fn an_ip_that_vanished_is_taken_again_or_reported(rig: &Rig) {

@@ -263,6 +263,21 @@ impl Replica {
         eventually(|| self.metric(start), |value| *value >= at_least);
     }
 
+    /// Waits until no task waits or runs. Gauges lag by a moment, so they must say so several times in a row.
+    #[track_caller]
+    pub(crate) fn wait_until_idle(&self) {
+        let mut quiet_looks = 0;
+        let look = || {
+            let tasks: f64 = ["backend_tasks", "services_waiting", "syncs_running"]
+                .map(|name| self.metric(name))
+                .iter()
+                .sum();
+            quiet_looks = if tasks == 0.0 { quiet_looks + 1 } else { 0 };
+            quiet_looks
+        };
+        eventually(look, |looks| *looks > 7);
+    }
+
     pub(crate) fn signal(&self, signal: Signal) {
         kill_process(Pid::from_child(&self.child), signal).unwrap();
     }

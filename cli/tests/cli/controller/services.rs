@@ -163,7 +163,6 @@ fn only_our_services_are_touched_and_only_while_they_are_ours() {
             json!({"metadata": {"annotations": {TYPE: "Internal"}}, "spec": {"loadBalancerClass": "example.com/lb"}}),
         ),
         ("stock-v1", classless(&["gke.networking.io/l4-ilb-v1"])),
-        ("stock-v2", json!({"metadata": {"finalizers": ["gke.networking.io/l4-ilb-v2"]}})),
         ("external", json!({"spec": {"loadBalancerClass": null}})),
     ];
     theirs.iter().for_each(|(name, changes)| rig.create(name, changes.clone()));

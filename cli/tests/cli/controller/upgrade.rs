@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use lbaddr::compute::Resource;
+use lbaddr::compute::{BackendService, IpProtocol, Resource};
 use lbaddr_fakes::sample;
 use serde_json::json;
 
@@ -20,7 +20,7 @@ fn metrics(replica: &Replica) -> BTreeSet<String> {
 
 #[test]
 #[ignore = "needs kube-apiserver and the released binary; run scripts/compat"]
-fn the_releases_services_are_taken_over_without_a_write_and_deleted_cleanly() {
+fn the_releases_services_are_taken_over_with_only_their_draining_raised_and_deleted_cleanly() {
     let rig = Rig::start(&["--service-cluster-ip-range=10.0.0.0/24,fd00::/112"]);
     rig.cloud.add(sample::internal_address("vip", Some("10.128.1.2"))).unwrap();
     let users_resources = rig.cloud.all::<Resource>();
@@ -49,7 +49,13 @@ fn the_releases_services_are_taken_over_without_a_write_and_deleted_cleanly() {
 
     let current = rig.replica(&flags);
     current.wait_for_metric("resyncs_total", 3.0);
-    assert_eq!((ips(), rig.cloud.writes()), (ips_before, vec![]));
+    current.wait_until_idle();
+    let mut tcp = rig.cloud.all::<BackendService>();
+    tcp.retain(|service| service.protocol == Some(IpProtocol::Tcp));
+    assert!(tcp.iter().all(|service| service.connection_draining.draining_timeout_sec == 30));
+    let mut written = Vec::from_iter(rig.cloud.writes().into_iter().filter_map(|call| call.link));
+    written.sort();
+    assert_eq!((ips(), written), (ips_before, Vec::from_iter(tcp.into_iter().map(|service| service.link))));
     assert_eq!([current.http("/healthz").0, current.http("/readyz").0], [200; 2]);
 
     rig.patch("retained", annotated("lbaddr/retain-address", "false"));

@@ -1,0 +1,155 @@
+//! The cloud as a leader uses it: every reply teaches the group cache, which answers for members that it knows.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use async_trait::async_trait;
+
+use super::group_cache::{MemberWrite, Revision, SharedCache};
+use crate::compute::{
+    BackendHealth, ComputeService, Endpoint, Filter, GroupMember, Kind, Link, Listing, ProjectId, Quota,
+    Region, Resource, ResourceId, Result, Update,
+};
+
+pub(super) struct CachingCloud {
+    pub cloud: Arc<dyn ComputeService>,
+    pub cache: SharedCache,
+}
+
+impl CachingCloud {
+    /// Asks the cloud, whatever the cache has.
+    pub(super) async fn read_members(&self, group: &Link) -> Result<Vec<Endpoint>> {
+        let asked = self.cache.lock().revision();
+        let members = self.forget_if_missing(group, self.cloud.list_endpoints(group).await)?;
+        let names = members.iter().map(|member| member.instance.clone()).collect();
+        self.cache.lock().see_members(group, names, asked);
+        Ok(members)
+    }
+
+    fn see(&self, resource: &Resource, asked: Revision) {
+        match resource {
+            Resource::EndpointGroup(group) => self.cache.lock().see_group(group, asked),
+            Resource::Instance(vm) => self.cache.lock().see_vm(&vm.link, Some(vm)),
+            _ => {}
+        }
+    }
+
+    fn see_listing(&self, kind: &Kind, filter: &Filter, resources: &[Resource], asked: Revision) {
+        resources.iter().for_each(|resource| self.see(resource, asked));
+        if *kind == Kind::EndpointGroup && *filter == Filter::all() {
+            self.cache.lock().see_all(&resources.iter().map(Resource::link).collect(), asked);
+        }
+    }
+
+    fn forget_if_missing<T>(&self, link: &Link, result: Result<T>) -> Result<T> {
+        if result.as_ref().is_err_and(|error| error.is_not_found()) {
+            self.cache.lock().remove(link);
+        }
+        result
+    }
+}
+
+/// Tells the cache how a write has ended, even if its caller gives up on it.
+struct RunningWrite<'a> {
+    cache: &'a SharedCache,
+    group: &'a Link,
+    write: MemberWrite,
+    has_succeeded: bool,
+}
+
+impl Drop for RunningWrite<'_> {
+    fn drop(&mut self) {
+        self.cache.lock().end_write(self.group, &self.write, self.has_succeeded);
+    }
+}
+
+#[async_trait]
+impl ComputeService for CachingCloud {
+    async fn get(&self, link: &Link) -> Result<Resource> {
+        let asked = self.cache.lock().revision();
+        self.forget_if_missing(link, self.cloud.get(link).await).inspect(|found| self.see(found, asked))
+    }
+
+    async fn list(&self, kind: &Kind, region: &Region, filter: &Filter) -> Result<Vec<Resource>> {
+        let asked = self.cache.lock().revision();
+        let resources = self.cloud.list(kind, region, filter).await?;
+        if *kind == Kind::EndpointGroup {
+            self.cache.lock().set_unreachable(BTreeSet::new());
+        }
+        self.see_listing(kind, filter, &resources, asked);
+        Ok(resources)
+    }
+
+    async fn list_reachable(&self, kind: &Kind, region: &Region, filter: &Filter) -> Result<Listing> {
+        let asked = self.cache.lock().revision();
+        let listing = self.cloud.list_reachable(kind, region, filter).await?;
+        if *kind == Kind::EndpointGroup {
+            self.cache.lock().set_unreachable(listing.unreachable.clone());
+        }
+        self.see_listing(kind, filter, &listing.resources, asked);
+        Ok(listing)
+    }
+
+    async fn insert(&self, resource: &Resource) -> Result<Option<ResourceId>> {
+        let id = self.cloud.insert(resource).await?;
+        if let Resource::EndpointGroup(group) = resource {
+            let mut cache = self.cache.lock();
+            cache.remove(&group.link);
+            let now = cache.revision();
+            cache.see_group(group, now);
+        }
+        Ok(id)
+    }
+
+    async fn update(&self, link: &Link, update: &Update) -> Result<()> {
+        let Some((endpoints, is_attach)) = update.membership() else {
+            return self.cloud.update(link, update).await;
+        };
+        let names = endpoints.iter().map(|endpoint| endpoint.instance.clone()).collect();
+        let write = MemberWrite { names, is_attach };
+        self.cache.lock().begin_write(link, &write);
+        let mut running = RunningWrite { cache: &self.cache, group: link, write, has_succeeded: false };
+        let result = self.cloud.update(link, update).await;
+        running.has_succeeded = result.is_ok();
+        drop(running);
+        result
+    }
+
+    async fn delete(&self, link: &Link) -> Result<()> {
+        self.forget_if_missing(link, self.cloud.delete(link).await)?;
+        self.cache.lock().remove(link);
+        Ok(())
+    }
+
+    async fn list_endpoints(&self, group: &Link) -> Result<Vec<Endpoint>> {
+        let known = self.cache.lock().members(group).cloned();
+        match known {
+            Some(names) => Ok(names.into_iter().map(Endpoint::new).collect()),
+            None => self.read_members(group).await,
+        }
+    }
+
+    async fn backend_health(&self, service: &Link, group: &Link) -> Result<Vec<BackendHealth>> {
+        self.cloud.backend_health(service, group).await
+    }
+
+    async fn quotas(&self, region: &Region) -> Result<Vec<Quota>> {
+        self.cloud.quotas(region).await
+    }
+
+    async fn list_instances(&self, group: &Link) -> Result<Vec<GroupMember>> {
+        self.cloud.list_instances(group).await
+    }
+
+    async fn list_in_project(
+        &self,
+        kind: &Kind,
+        project: &ProjectId,
+        filter: &Filter,
+    ) -> Result<Vec<Resource>> {
+        self.cloud.list_in_project(kind, project, filter).await
+    }
+
+    async fn project_quotas(&self, project: &ProjectId) -> Result<Vec<Quota>> {
+        self.cloud.project_quotas(project).await
+    }
+}

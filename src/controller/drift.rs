@@ -1,0 +1,95 @@
+//! The two searches for drift: a quick check for what is down, and a resync of everything.
+
+use std::{collections::HashMap, net::IpAddr};
+
+use futures::{StreamExt, stream};
+use k8s_openapi::api::core::v1::{Service, ServicePort};
+use tracing::warn;
+
+use super::{caching::CachingCloud, status::published_ips};
+use crate::{
+    compute::{self, ComputeService, Filter, ForwardingRule, IpProtocol, Kind, Priority, Region, Resource},
+    ilb::{Action, Plan, Step},
+};
+
+/// A resync reads one in this many endpoint groups whose size is right.
+const READ_TURNS: usize = 12;
+const READS_AT_ONCE: usize = 8;
+
+/// The region's forwarding rules, by IP.
+pub(super) struct Rules(HashMap<IpAddr, Vec<ForwardingRule>>);
+
+/// Lists the rules, and the endpoint groups for the cache. A failure is logged.
+pub(super) async fn quick_check(cloud: &CachingCloud, region: &Region) -> Option<Rules> {
+    let all = Filter::all();
+    let (rules, _) =
+        tokio::join!(cloud.list(&Kind::ForwardingRule, region, &all), list_groups(cloud, region));
+    let rules = rules.inspect_err(|error| warn!(%error, "cannot list the forwarding rules")).ok()?;
+    Some(rules.into_iter().collect())
+}
+
+async fn list_groups(cloud: &CachingCloud, region: &Region) -> compute::Result<()> {
+    let listed = cloud.list_reachable(&Kind::EndpointGroup, region, &Filter::all()).await;
+    listed.map(drop).inspect_err(|error| warn!(%error, "cannot list the endpoint groups"))
+}
+
+/// Shows the cache every group's size, and the members of those whose turn it is.
+pub(super) async fn read_groups(cloud: &CachingCloud, region: &Region) {
+    if list_groups(cloud, region).await.is_ok() {
+        let due = cloud.cache.lock().least_recently_read(READ_TURNS);
+        // One that cannot be read stays first in line.
+        let reads = stream::iter(due).for_each_concurrent(READS_AT_ONCE, |group| async move {
+            _ = cloud.read_members(&group).await;
+        });
+        Priority::Background.scope(reads).await;
+    }
+}
+
+impl FromIterator<Resource> for Rules {
+    fn from_iter<I: IntoIterator<Item = Resource>>(resources: I) -> Self {
+        let mut rules: HashMap<_, Vec<_>> = HashMap::new();
+        for rule in resources.into_iter().filter_map(|resource| ForwardingRule::try_from(resource).ok()) {
+            if let Some(ip) = rule.ip {
+                rules.entry(ip).or_default().push(rule);
+            }
+        }
+        Self(rules)
+    }
+}
+
+impl Rules {
+    /// Whether a rule takes each port on each IP that the Service has published.
+    pub(super) fn cover(&self, service: &Service) -> bool {
+        let ports = || service.spec.iter().flat_map(|spec| &spec.ports).flatten();
+        published_ips(service)
+            .iter()
+            .all(|ip| ports().all(|port| self.0.get(ip).into_iter().flatten().any(|rule| takes(rule, port))))
+    }
+}
+
+fn takes(rule: &ForwardingRule, port: &ServicePort) -> bool {
+    let is_udp = port.protocol.as_deref() == Some("UDP");
+    let other = if is_udp { IpProtocol::Tcp } else { IpProtocol::Udp };
+    let is_listed = |number| rule.ports.iter().any(|range| range.contains(number));
+    rule.protocol != Some(other) && (rule.all_ports || port.port.try_into().is_ok_and(is_listed))
+}
+
+/// How urgent it is to carry out what a resync has planned.
+pub(super) fn urgency(plan: &Plan) -> Priority {
+    let is_on_the_path =
+        |kind: &Kind| matches!(kind, Kind::ForwardingRule | Kind::BackendService | Kind::Firewall);
+    let restores = |step: &Step| step.action == Action::Create && is_on_the_path(step.resource.kind());
+    let only_tunes = |step: &Step| {
+        step.action == Action::Update && step.changes.iter().all(|change| TUNING.contains(&change.field))
+    };
+    if plan.steps.iter().any(restores) {
+        Priority::Outage
+    } else if plan.steps.iter().all(only_tunes) {
+        Priority::Background
+    } else {
+        Priority::Normal
+    }
+}
+
+/// The fields, as a plan names them, on which no connection depends.
+const TUNING: &[&str] = &["drainingTimeout", "labels"];

@@ -1,0 +1,296 @@
+//! What one leader has learned of its endpoint groups and of the VMs. No I/O.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
+    mem,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+};
+
+use tokio::time::Instant;
+
+use super::key::Key;
+use crate::{
+    address::Owner,
+    compute::{EndpointGroup, Instance, Link, Region, ResourceName, Scope},
+    ilb,
+};
+
+pub(super) type Names = BTreeSet<ResourceName>;
+pub(super) type Groups = BTreeMap<Link, Group>;
+
+/// Orders what the cache is told, so that a slow read cannot overwrite what a later write has shown.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Revision(u64);
+
+pub(super) struct Group {
+    pub subnet: Option<Link>,
+    pub network: Option<Link>,
+    pub members: Members,
+    /// Members whose detach is running.
+    pub draining: Names,
+    /// Since when it has been empty, with no write running.
+    pub empty_since: Option<Instant>,
+    /// As it was last listed, for when its members are not known.
+    size: usize,
+    running_writes: usize,
+    changed: Revision,
+    read: Revision,
+}
+
+#[derive(Debug, PartialEq)]
+pub(super) enum Members {
+    Known(Names),
+    /// This leader has only seen the group listed.
+    Unread,
+    /// They were known, and something has shown that they may have changed.
+    Stale,
+}
+
+impl Group {
+    pub(super) fn known(&self) -> Option<&Names> {
+        if let Members::Known(names) = &self.members { Some(names) } else { None }
+    }
+
+    pub(super) fn size(&self) -> usize {
+        self.known().map_or(self.size, Names::len)
+    }
+}
+
+/// Where a VM is.
+pub(super) enum Location {
+    /// The network and subnet of each interface.
+    In(Vec<(Link, Link)>),
+    Missing,
+}
+
+pub(super) struct GroupCache {
+    region: Region,
+    owner: Owner,
+    groups: HashMap<Key, Groups>,
+    service_of: HashMap<Link, Key>,
+    vms: HashMap<Link, Location>,
+    unreachable: BTreeSet<Scope>,
+    is_listed: bool,
+    changed: HashSet<Key>,
+    revision: Revision,
+}
+
+#[derive(Clone)]
+pub(super) struct SharedCache(Arc<Mutex<GroupCache>>);
+
+impl SharedCache {
+    pub(super) fn new(region: Region, owner: Owner) -> Self {
+        let (groups, service_of, vms, unreachable, changed, revision) = Default::default();
+        let is_listed = false;
+        let cache =
+            GroupCache { region, owner, groups, service_of, vms, unreachable, is_listed, changed, revision };
+        Self(Arc::new(Mutex::new(cache)))
+    }
+
+    pub(super) fn lock(&self) -> MutexGuard<'_, GroupCache> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// What is known.
+impl GroupCache {
+    pub(super) fn groups(&self, service: &Key) -> &Groups {
+        static NONE: Groups = Groups::new();
+        self.groups.get(service).unwrap_or(&NONE)
+    }
+
+    pub(super) fn members(&self, group: &Link) -> Option<&Names> {
+        self.groups(self.service_of.get(group)?).get(group)?.known()
+    }
+
+    pub(super) fn location(&self, vm: &Link) -> Option<&Location> {
+        self.vms.get(vm)
+    }
+
+    pub(super) fn unreachable(&self) -> &BTreeSet<Scope> {
+        &self.unreachable
+    }
+
+    /// Whether all groups have been listed once, so that a Service with none here has none.
+    pub(super) fn is_listed(&self) -> bool {
+        self.is_listed
+    }
+
+    /// The Services whose groups have changed since the last call.
+    pub(super) fn take_changed(&mut self) -> HashSet<Key> {
+        mem::take(&mut self.changed)
+    }
+
+    /// One in `turns` of the groups that have members: those that were read longest ago.
+    pub(super) fn least_recently_read(&self, turns: usize) -> Vec<Link> {
+        let all = self.groups.values().flatten().filter(|(link, group)| {
+            group.known().is_some_and(|members| !members.is_empty())
+                && !self.unreachable.contains(link.scope())
+        });
+        let by_age: BTreeSet<_> = all.map(|(link, group)| (group.read, link)).collect();
+        by_age.iter().take(by_age.len().div_ceil(turns)).map(|(_, link)| (*link).clone()).collect()
+    }
+}
+
+/// What is learned.
+impl GroupCache {
+    /// Take one before a read, and pass it in with the result.
+    pub(super) fn revision(&mut self) -> Revision {
+        self.revision.0 += 1;
+        self.revision
+    }
+
+    /// A group that was listed, read or inserted. A size that does not fit its known members makes them stale.
+    pub(super) fn see_group(&mut self, found: &EndpointGroup, asked: Revision) {
+        let Some(service) = self.service_of.get(&found.link).cloned().or_else(|| self.marked_for(found))
+        else {
+            return;
+        };
+        let size = found.size as usize;
+        let group =
+            self.groups.entry(service.clone()).or_default().entry(found.link.clone()).or_insert(Group {
+                subnet: found.subnetwork.clone(),
+                network: found.network.clone(),
+                members: Members::Unread,
+                draining: Names::new(),
+                empty_since: None,
+                size,
+                running_writes: 0,
+                changed: asked,
+                read: asked,
+            });
+        let is_news = group.changed <= asked && group.running_writes == 0 && group.size() != size;
+        if self.service_of.insert(found.link.clone(), service).is_none() || is_news {
+            self.change(&found.link, |group| {
+                group.size = size;
+                match group.members {
+                    Members::Unread if size == 0 => group.members = Members::Known(Names::new()),
+                    Members::Unread => {}
+                    _ => group.members = Members::Stale,
+                }
+            });
+        }
+    }
+
+    fn marked_for(&self, group: &EndpointGroup) -> Option<Key> {
+        let key = Key::of_part(&group.description, &self.region, &self.owner)?;
+        // A copy of a group keeps the marker, but is the user's.
+        let id = key.balancer(&self.owner).ok()?;
+        let names = ilb::Names { region: &self.region, balancer: id.name() };
+        names
+            .endpoint_groups(group.link.scope(), group.subnetwork.as_ref()?)
+            .contains(&group.link)
+            .then_some(key)
+    }
+
+    /// A listing of all groups: those that it lacks are gone.
+    pub(super) fn see_all(&mut self, listed: &HashSet<&Link>, asked: Revision) {
+        let gone = self.groups.values().flatten().filter(|(link, group)| {
+            group.changed < asked && !listed.contains(link) && !self.unreachable.contains(link.scope())
+        });
+        for link in gone.map(|(link, _)| link.clone()).collect::<Vec<_>>() {
+            self.remove(&link);
+        }
+        self.is_listed = true;
+    }
+
+    pub(super) fn remove(&mut self, group: &Link) {
+        let Some(service) = self.service_of.remove(group) else { return };
+        if self
+            .groups
+            .get_mut(&service)
+            .is_some_and(|groups| groups.remove(group).is_some() && groups.is_empty())
+        {
+            self.groups.remove(&service);
+        }
+        self.changed.insert(service);
+    }
+
+    pub(super) fn see_members(&mut self, group: &Link, members: Names, asked: Revision) {
+        self.change(group, |group| {
+            if group.changed <= asked {
+                (group.members, group.read) = (Members::Known(members), asked);
+            }
+        });
+    }
+
+    pub(super) fn begin_write(&mut self, group: &Link, write: &MemberWrite) {
+        self.change(group, |group| {
+            group.running_writes += 1;
+            group.draining.extend(write.names.iter().filter(|_| !write.is_attach).cloned());
+        });
+    }
+
+    pub(super) fn end_write(&mut self, group: &Link, write: &MemberWrite, has_succeeded: bool) {
+        self.change(group, |group| {
+            group.running_writes = group.running_writes.saturating_sub(1);
+            // An attach cancels a drain. Where the two overlap, only the cloud knows which has won.
+            let was_overtaken = !write.is_attach && !write.names.is_subset(&group.draining);
+            group.draining.retain(|name| !write.names.contains(name));
+            match (&mut group.members, has_succeeded && !was_overtaken) {
+                (Members::Known(members), true) if write.is_attach => {
+                    members.extend(write.names.iter().cloned())
+                }
+                (Members::Known(members), true) => members.retain(|name| !write.names.contains(name)),
+                (members, _) => *members = Members::Stale,
+            }
+        });
+    }
+
+    fn change(&mut self, link: &Link, change: impl FnOnce(&mut Group)) {
+        let revision = self.revision();
+        let Some(service) = self.service_of.get(link) else { return };
+        let Some(group) = self.groups.get_mut(service).and_then(|groups| groups.get_mut(link)) else {
+            return;
+        };
+        change(group);
+        group.changed = revision;
+        let is_empty = group.running_writes == 0 && group.known().is_some_and(Names::is_empty);
+        group.empty_since = is_empty.then(|| group.empty_since.unwrap_or_else(Instant::now));
+        self.changed.insert(service.clone());
+    }
+
+    pub(super) fn see_vm(&mut self, vm: &Link, found: Option<&Instance>) {
+        let location = found.map_or(Location::Missing, |found| {
+            let interfaces = found.network_interfaces.iter();
+            Location::In(
+                interfaces.filter_map(|nic| nic.network.clone().zip(nic.subnetwork.clone())).collect(),
+            )
+        });
+        self.vms.insert(vm.clone(), location);
+    }
+
+    pub(super) fn forget_location(&mut self, vm: &Link) {
+        self.vms.remove(vm);
+    }
+
+    /// Keeps the locations of these VMs, if they were found. One that was missing may have been made since.
+    pub(super) fn retain_locations(&mut self, vms: &HashSet<Link>) {
+        self.vms.retain(|vm, location| matches!(location, Location::In(_)) && vms.contains(vm));
+    }
+
+    /// A VM that is deleted leaves its groups, so one that may be new is looked for again.
+    pub(super) fn forget_vm(&mut self, vm: &Link) {
+        self.forget_location(vm);
+        let holders = self.groups.values().flatten().filter(|(link, group)| {
+            link.scope() == vm.scope() && group.known().is_some_and(|members| members.contains(vm.name()))
+        });
+        for link in holders.map(|(link, _)| link.clone()).collect::<Vec<_>>() {
+            self.change(&link, |group| group.members = Members::Stale);
+        }
+    }
+
+    pub(super) fn set_unreachable(&mut self, zones: BTreeSet<Scope>) {
+        self.unreachable = zones;
+    }
+
+    pub(super) fn add_unreachable(&mut self, zone: &Scope) {
+        self.unreachable.insert(zone.clone());
+    }
+}
+
+/// An attach or a detach.
+pub(super) struct MemberWrite {
+    pub names: Names,
+    pub is_attach: bool,
+}

@@ -1,0 +1,275 @@
+//! When a Service is synced: after an edit, a failure, or a finding of drift.
+
+use k8s_openapi::api::core::v1::Service;
+use kube::ResourceExt;
+use tokio::time::Instant;
+
+use super::{BackendState, Entry, Epoch, RunningSync, Scheduler};
+use crate::{
+    compute::Priority,
+    controller::{
+        annotations::{CONFIG, find, is_addressed_to_us},
+        drift::{Rules, urgency},
+        key::Key,
+        problem::{Problem, Reason},
+        queue::Started,
+        role::{Role, is_claimed},
+        state::{Input, State},
+        status::{Report, published_ips},
+        subset::Machines,
+        sync::{Duty, Outcome, Serve, SyncJob, Work},
+        watch::Seen,
+    },
+    ilb::{Backends, Plan, Removal},
+};
+
+/// How many Nodes are asked which subnet the cluster is in.
+const SUBNET_SAMPLE: usize = 9;
+
+impl Scheduler {
+    /// Nodes and slices must have been listed first, or Services would lose backends.
+    pub(in crate::controller) fn see_service(&mut self, seen: Seen<Service>, now: Instant) {
+        match seen {
+            Seen::Put(service) => {
+                self.put(Role::of(&service, self.options.serve_annotated), slim(service), now)
+            }
+            Seen::Deleted(service) => self.put(Role::Unrelated, slim(service), now),
+            Seen::Listed(keys) => {
+                let unlisted = Vec::from_iter(self.entries.keys().filter(|key| !keys.contains(key)).cloned());
+                unlisted.iter().for_each(|key| self.advance(key, Input::Unlisted));
+                self.has_listed_services = true;
+            }
+        }
+    }
+
+    fn advance(&mut self, key: &Key, input: Input) {
+        let Some(entry) = self.entries.get_mut(key) else { return };
+        entry.state = entry.state.next(input);
+        if !entry.state.is_ours_to_serve() {
+            (entry.confirmed_ips, entry.lacks_rule, entry.backends) = (None, false, BackendState::default());
+        }
+        if entry.state == State::Untracked && entry.running.is_none() {
+            self.entries.remove(key);
+        }
+    }
+
+    fn put(&mut self, role: Role, service: Service, now: Instant) {
+        let (key, input) = (Key::of(&service), Input::Seen { role, is_claimed: is_claimed(&service) });
+        let old = self.entries.get(&key);
+        let earlier = old.map_or(State::Untracked, |old| old.state);
+        let state = earlier.next(input);
+        let needs_sync = match old {
+            Some(old) => state.needs_sync_after(earlier) || self.is_edit(state, &old.service, &service),
+            None if state == State::Untracked => return,
+            // Those that an earlier leader served are left to the first resync.
+            None => self.has_listed_services || state != State::Served,
+        };
+        let is_new = old.is_none();
+        match self.entries.get_mut(&key) {
+            Some(entry) => entry.service = service,
+            None => drop(self.entries.insert(key.clone(), Entry::new(service))),
+        }
+        self.advance(&key, input);
+        if needs_sync {
+            self.syncs.reset(&key, now);
+            self.request(&key, Work::Full, Priority::Urgent, now);
+        }
+        if needs_sync || is_new {
+            self.stale.insert(key);
+        }
+    }
+
+    /// Our own writes to a Service, and changes that its load balancer would not show, are not edits.
+    fn is_edit(&self, state: State, old: &Service, new: &Service) -> bool {
+        let translated = |service| {
+            (
+                self.translator.warnings(service),
+                self.translator.spec_with(service, Backends::instances([]), &[]),
+                find(service, CONFIG),
+            )
+        };
+        let lost_our_marks = is_claimed(old) && !is_claimed(new)
+            || !published_ips(old).is_empty() && published_ips(new).is_empty();
+        let is_replaced = old.uid() != new.uid();
+        match state {
+            State::New | State::Served => is_replaced || lost_our_marks || translated(old) != translated(new),
+            State::Blocked | State::Suspended => Report::blocked(new).patch(new).is_some(),
+            State::Deleting => {
+                is_replaced || self.translator.retention(old) != self.translator.retention(new)
+            }
+            State::Deleted => is_replaced,
+            State::Untracked | State::Unblocked | State::Orphaned => false,
+        }
+    }
+
+    pub(in crate::controller) fn next_sync(
+        &mut self,
+        lowest: Priority,
+        now: Instant,
+    ) -> Option<Started<SyncJob>> {
+        loop {
+            let Started { task: key, is_retry, priority, due } = self.syncs.start(lowest, now)?;
+            match self.start_sync(&key) {
+                Some(duty) => {
+                    return Some(Started { task: SyncJob { key, is_retry, duty }, is_retry, priority, due });
+                }
+                None => self.syncs.finish(&key, false, now),
+            }
+        }
+    }
+
+    fn start_sync(&mut self, key: &Key) -> Option<Duty> {
+        let removal = if self.has_expired_groups(key) { Removal::EmptyGroups } else { Removal::Nothing };
+        let entry = self.entries.get_mut(key)?;
+        let (asked, _) = entry.pending.take()?;
+        let work = if entry.confirmed_ips.is_some() { asked } else { Work::Full };
+        let needs = &entry.backends.needs;
+        let vms = if work == Work::Status { Machines::new() } else { &needs.unlocated | &needs.ungrouped };
+        let duty = match entry.state {
+            State::Untracked => return None,
+            State::New | State::Served => {
+                let status = entry.backends.status();
+                if work != Work::Groups {
+                    entry.backends.reported = Some(status.clone());
+                }
+                Duty::Serve(Box::new(Serve {
+                    work,
+                    vms: Backends::instances(vms.iter().map(|machine| machine.vm.clone())),
+                    removal,
+                    status,
+                    confirmed_ips: entry.confirmed_ips.clone().unwrap_or_default(),
+                    oldest_nodes: if work == Work::Full {
+                        self.nodes.oldest(SUBNET_SAMPLE)
+                    } else {
+                        Vec::new()
+                    },
+                }))
+            }
+            State::Blocked | State::Suspended => Duty::Explain,
+            State::Unblocked => Duty::ClearCondition,
+            State::Deleting | State::Deleted => Duty::Delete,
+            State::Orphaned => Duty::DeleteOrphan(Box::new(entry.service.clone())),
+        };
+        let may_delete_groups = work != Work::Status && removal == Removal::EmptyGroups;
+        entry.running = Some(RunningSync { work, vms, may_delete_groups });
+        self.stale.insert(key.clone());
+        Some(duty)
+    }
+
+    pub(in crate::controller) fn finish_sync(&mut self, key: &Key, outcome: Outcome, now: Instant) {
+        self.syncs.finish(key, outcome == Outcome::Failed, now);
+        let epoch = self.epoch();
+        let Some(entry) = self.entries.get_mut(key) else { return };
+        let Some(RunningSync { work, vms, .. }) = entry.running.take() else { return };
+        if work != Work::Status {
+            entry.synced = epoch;
+        }
+        if let Some((_, priority)) = entry.pending {
+            self.syncs.push(key, priority, now);
+            self.syncs.expedite(key, now);
+        }
+        match outcome {
+            Outcome::Served(ips) => {
+                entry.confirmed_ips = entry.state.is_ours_to_serve().then_some(ips);
+                entry.lacks_rule &= work != Work::Full;
+                self.forget_unattached(key, &vms);
+            }
+            Outcome::Failed => {
+                entry.confirmed_ips = None;
+                self.request(key, Work::Full, Priority::Background, now);
+            }
+            Outcome::Deleted | Outcome::Withdrawn => self.advance(key, Input::CleanedUp),
+            Outcome::Skipped => entry.backends.reported = None,
+        }
+        if self.entries.get(key).is_some_and(|entry| entry.state == State::Untracked) {
+            self.entries.remove(key);
+        }
+        self.stale.insert(key.clone());
+    }
+
+    /// Asks at once for whatever has a published port with no rule.
+    pub(in crate::controller) fn see_rules(&mut self, rules: &Rules, started: Epoch, now: Instant) {
+        let mut down = Vec::new();
+        for (key, entry) in self.entries.iter_mut().filter(|(_, entry)| entry.state == State::Served) {
+            // A sync that waits for a worker has written nothing yet, so it can only be hurried.
+            let is_waiting =
+                entry.running.is_none() && entry.synced < started && self.syncs.failures(key) == 0;
+            if is_waiting && !rules.cover(&entry.service) {
+                entry.lacks_rule = true;
+                down.push(key.clone());
+            }
+        }
+        down.iter().for_each(|key| self.request(key, Work::Full, Priority::Outage, now));
+    }
+
+    /// The served Services that have no sync under way or to come.
+    pub(in crate::controller) fn start_resync(&mut self) -> (Epoch, Vec<Service>) {
+        let epoch = self.epoch();
+        let settled = self.entries.values().filter(|entry| entry.is_settled_since(epoch));
+        let services = settled.map(|entry| entry.service.clone()).collect();
+        self.cache.lock().retain_locations(&self.nodes.oldest(usize::MAX).into_iter().collect());
+        self.stale.extend(self.entries.keys().cloned());
+        (epoch, services)
+    }
+
+    pub(in crate::controller) fn see_plan(
+        &mut self,
+        key: &Key,
+        plan: Result<Plan, Problem>,
+        started: Epoch,
+        now: Instant,
+    ) {
+        let has_expired_groups = self.has_expired_groups(key);
+        let Some(entry) = self.entries.get_mut(key).filter(|entry| entry.is_settled_since(started)) else {
+            return;
+        };
+        match plan {
+            Ok(plan) if plan.is_empty() => {
+                let status = entry.backends.status();
+                let report = Report::served(
+                    &entry.service,
+                    &plan.ips,
+                    self.translator.warnings(&entry.service),
+                    &status,
+                );
+                entry.backends.reported = report.patch(&entry.service).is_none().then_some(status);
+                entry.confirmed_ips = Some(plan.ips);
+                self.stale.insert(key.clone());
+                if has_expired_groups {
+                    self.request(key, Work::Groups, Priority::Background, now);
+                }
+            }
+            Ok(plan) => {
+                let priority = urgency(&plan);
+                entry.lacks_rule |= priority == Priority::Outage;
+                self.request(key, Work::Full, priority, now);
+            }
+            // No edit of a confirmed Service can have been missed, so an outage is no reason to sync it.
+            Err(problem) if entry.confirmed_ips.is_some() && problem.reason == Reason::CloudUnavailable => {}
+            Err(_) => self.request(key, Work::Full, Priority::Normal, now),
+        }
+    }
+}
+
+impl Entry {
+    fn new(service: Service) -> Self {
+        Self {
+            service,
+            state: State::Untracked,
+            pending: None,
+            running: None,
+            synced: Epoch::default(),
+            confirmed_ips: None,
+            lacks_rule: false,
+            backends: BackendState::default(),
+        }
+    }
+}
+
+/// Drops what takes most of a Service's memory, and is never read.
+fn slim(mut service: Service) -> Service {
+    service.metadata.managed_fields = None;
+    service.metadata.labels = None;
+    service.annotations_mut().retain(|key, _| is_addressed_to_us(key));
+    service
+}

@@ -1,0 +1,114 @@
+//! The single calls by which backends follow the cluster, without a sync.
+
+use std::time::Duration;
+
+use tracing::{info, warn};
+
+use super::{
+    caching::CachingCloud,
+    group_cache::Names,
+    key::Key,
+    problem::{Problem, Reason, within},
+};
+use crate::{
+    compute::{self, ComputeService, Endpoint, ErrorKind, Filter, Kind, Link, Region, Update, if_found},
+    ilb,
+    text::listed,
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) enum Verb {
+    /// Finds a VM, for its subnet.
+    Locate,
+    /// Reads a group's members.
+    Read,
+    Attach,
+    Detach,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) struct ZonalTask {
+    pub verb: Verb,
+    /// The group, or the VM to locate.
+    pub target: Link,
+    /// `None` for a VM, which all Services share.
+    pub service: Option<Key>,
+}
+
+pub(super) struct ZonalJob {
+    pub task: ZonalTask,
+    /// The VMs to attach or detach.
+    pub names: Names,
+}
+
+impl ZonalJob {
+    pub(super) async fn run(
+        &self,
+        cloud: &CachingCloud,
+        region: &Region,
+        timeout: Duration,
+    ) -> Result<(), Problem> {
+        let ZonalTask { verb, target, service } = &self.task;
+        let service = service.as_ref().map(tracing::field::display);
+        let (group, vms) = (target.describe(), listed(&self.names));
+        let result = match verb {
+            Verb::Locate => within(timeout, locate(cloud, region, target)).await,
+            Verb::Read => within(timeout, read(cloud, target)).await,
+            Verb::Attach | Verb::Detach => within(timeout, self.write(cloud)).await,
+        };
+        match &result {
+            Ok(()) if self.names.is_empty() => {}
+            Ok(()) => {
+                info!(service, group, vms, "{}", if *verb == Verb::Attach { "attached" } else { "detached" })
+            }
+            Err(Problem { reason, message }) => {
+                warn!(service, error = message, "cannot update the backends yet");
+                // The next listing that reaches the zone says otherwise.
+                if matches!(reason, Reason::CloudUnavailable | Reason::TimedOut) && self.names.is_empty() {
+                    cloud.cache.lock().add_unreachable(target.scope());
+                }
+            }
+        }
+        result
+    }
+
+    async fn write(&self, cloud: &CachingCloud) -> Result<(), ilb::Error> {
+        let group = &self.task.target;
+        let endpoints = self.names.iter().cloned().map(Endpoint::new).collect();
+        let (step, update) = match self.task.verb {
+            Verb::Attach => ("attach VMs to", Update::attach(endpoints)),
+            _ => ("detach VMs from", Update::detach(endpoints)),
+        };
+        cloud.update(group, &update).await.map_err(|cause| {
+            // One VM that has gone fails the call for all, so each is looked for again.
+            for name in &self.names {
+                let vm =
+                    Link::new(group.project().clone(), group.scope().clone(), Kind::Instance, name.clone());
+                cloud.cache.lock().forget_location(&vm);
+            }
+            ilb::Error::cloud(step, group, cause)
+        })
+    }
+}
+
+async fn read(cloud: &CachingCloud, group: &Link) -> Result<(), ilb::Error> {
+    if_found(cloud.read_members(group).await)
+        .map(drop)
+        .map_err(|cause| ilb::Error::cloud("read", group, cause))
+}
+
+/// By a listing, which needs no further permission and leaves out the VM's metadata. One that lags may lack a new VM,
+/// so that is a failure, to be tried again.
+async fn locate(cloud: &CachingCloud, region: &Region, vm: &Link) -> Result<(), ilb::Error> {
+    let failed = |cause| ilb::Error::cloud("find", vm, cause);
+    let named = Filter::all().names([vm.name().clone()]);
+    let listing = cloud.list_reachable(&Kind::Instance, region, &named).await.map_err(failed)?;
+    if listing.unreachable.contains(vm.scope()) {
+        return Err(failed(compute::Error::new(ErrorKind::Incomplete, "its zone cannot be reached")));
+    }
+    if listing.resources.iter().any(|found| found.link() == vm) {
+        return Ok(());
+    }
+    cloud.cache.lock().see_vm(vm, None);
+    Err(ilb::Error::Missing { resource: vm.clone() })
+}
