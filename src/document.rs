@@ -2,7 +2,7 @@
 
 use serde::de::DeserializeOwned;
 
-use crate::excerpt::excerpt;
+use crate::text::excerpt;
 
 /// The largest file that is read, in bytes.
 pub const MAX_FILE_BYTES: usize = 8 * 1024 * 1024;

@@ -29,7 +29,6 @@ pub mod controller;
 mod converge;
 pub mod diagnosis;
 mod document;
-mod excerpt;
 pub mod ilb;
 mod naming;
 pub mod range;

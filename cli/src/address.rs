@@ -5,7 +5,7 @@ use std::{net::IpAddr, process::ExitCode};
 use clap::{Args, ValueEnum};
 use lbaddr::{
     AddressManager,
-    address::{AddressManagerBuilder, Change, Marker, MarkerKind, Owner, Ownership, ServiceName},
+    address::{AddressManagerBuilder, Change, Marker, MarkerKind, Owner, Ownership, Pool, ServiceName},
     compute::{
         Address, AddressService, AddressType, Filter, IpFamily, Link, NetworkTier, ResourceName, SubnetRef,
         parse_ip,
@@ -70,6 +70,10 @@ pub(crate) struct Hold {
     #[arg(long, value_parser = parse_ip)]
     ip: Option<IpAddr>,
 
+    /// Take a new IP from this pool: CIDRs or FIRST-LAST inside the subnet, between commas; may be repeated
+    #[arg(long, value_name = "RANGE")]
+    from: Vec<Pool>,
+
     /// The subnet's name, partial URL or URL [default: default]
     #[arg(long)]
     subnet: Option<SubnetRef>,
@@ -103,6 +107,7 @@ impl Hold {
     pub(crate) async fn run(self, options: &Options) -> Outcome {
         let mut manager = self.identity.manager(options)?.shared(self.shared).replace(self.replace);
         manager = self.ip.into_iter().fold(manager, AddressManagerBuilder::ip);
+        manager = self.from.iter().cloned().fold(manager, AddressManagerBuilder::ip_from);
         manager = self.subnet.into_iter().fold(manager, AddressManagerBuilder::subnet);
         manager = match self.address_type {
             Some(Type::Internal) => manager.address_type(AddressType::Internal),
@@ -121,9 +126,13 @@ impl Hold {
             let whose = if plan.ownership == Ownership::User { "the user's" } else { "our" };
             let kept = plan.ip.filter(|_| !matches!(plan.changes.last(), Some(Change::Reserve { .. })));
             let kept = kept.map(|ip| format!("would use {whose} address {} ({ip})", plan.name));
-            output::result(options, &plan, || {
-                plan.changes.iter().map(|change| format!("would {change}")).chain(kept)
-            })?;
+            let describe = |change: &Change| match change {
+                Change::Reserve { name, ip: None, .. } if !self.from.is_empty() => {
+                    format!("would reserve address {name} (a free IP of the pool)")
+                }
+                change => format!("would {change}"),
+            };
+            output::result(options, &plan, || plan.changes.iter().map(describe).chain(kept))?;
         } else {
             let held = manager.hold().await?;
             if held.ownership == Ownership::User {

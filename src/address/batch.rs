@@ -7,7 +7,7 @@ use std::{
 
 use futures::{StreamExt, stream};
 
-use super::{AddressManager, Error, Held, reader::Listing};
+use super::{AddressManager, Error, Held, Picker, reader::Listing};
 use crate::{
     compute::{Kind, Region},
     converge::MAX_SMALL_BATCH,
@@ -16,7 +16,8 @@ use crate::{
 /// Holds every manager's address, at most `concurrency` at a time, and returns a result for each, in order.
 ///
 /// More than 16 managers of one region and one service share one listing, so addresses that it shows as held
-/// cost no further request. Given IPs are reserved before the cloud is asked to pick any. A name that comes twice
+/// cost no further request. Given IPs are reserved first, then those of pools, and only then does the cloud pick any.
+/// A name that comes twice
 /// is refused the second time.
 pub async fn hold_all(managers: &[AddressManager], concurrency: usize) -> Vec<Result<Held, Error>> {
     let mut groups: HashMap<_, Vec<&AddressManager>> = HashMap::new();
@@ -29,30 +30,32 @@ pub async fn hold_all(managers: &[AddressManager], concurrency: usize) -> Vec<Re
             true => Listing::read(&*group[0].cloud, place.1).await,
             false => Ok(Listing::default()),
         };
-        listings.insert(place, listing);
+        listings.insert(place, (listing, Picker::default()));
     }
 
     let mut results = Vec::with_capacity(managers.len());
     let mut names = HashSet::new();
-    let (mut given, mut picked) = (Vec::new(), Vec::new());
+    let (mut given, mut pooled, mut picked) = (Vec::new(), Vec::new(), Vec::new());
     for (index, manager) in managers.iter().enumerate() {
         let link = manager.identity.link(Kind::Address);
         if !names.insert(link.clone()) {
             results.push((index, Err(Error::invalid(format!("{} is in the batch twice", link.describe())))));
         } else if manager.wanted.ip.is_some() {
             given.push(index);
+        } else if manager.wanted.pool.is_some() {
+            pooled.push(index);
         } else {
             picked.push(index);
         }
     }
 
     let listings = &listings;
-    for phase in [given, picked] {
+    for phase in [given, pooled, picked] {
         let holds = stream::iter(phase).map(|index: usize| async move {
             let manager = &managers[index];
             match &listings[&place(manager)] {
-                Ok(listing) => (index, manager.hold_with(Some(listing)).await),
-                Err(error) => (index, Err(error.clone())),
+                (Ok(listing), picker) => (index, manager.hold_with(Some(listing), picker).await),
+                (Err(error), _) => (index, Err(error.clone())),
             }
         });
         results.extend(holds.buffer_unordered(concurrency.max(1)).collect::<Vec<_>>().await);

@@ -26,6 +26,8 @@ pub(crate) struct Candidates<'a> {
     pub subnet: Option<&'a Subnetwork>,
     /// Whether a forwarding rule of the requester serves on the wanted IP.
     pub is_serving: bool,
+    /// Whether the wanted IP is the one that the requester has, or last had. No pool takes that away.
+    pub has_ip: bool,
 }
 
 pub(crate) enum Choice<'a> {
@@ -49,12 +51,19 @@ pub(crate) fn choose<'a>(
         wanted.validate(address, is_own_hold)?;
         check_only_rules_use(address, is_own_hold).map(|()| address)
     };
+    let check_pool = || match (wanted.ip, &wanted.pool) {
+        (Some(ip), Some(pool)) if !candidates.has_ip && !pool.contains(ip) => {
+            Err(Error::OutsidePool { ip, pool: pool.clone() })
+        }
+        _ => Ok(()),
+    };
     if let Some(named) = candidates.named {
-        return check(named, false).map(Choice::Borrow);
+        return check_pool().and_then(|()| check(named, false)).map(Choice::Borrow);
     }
     if let Some(own) = candidates.own.iter().find(|own| wanted.staleness(own).is_none()) {
         return check(own, requester == Requester::Hold).map(Choice::Keep);
     }
+    check_pool()?;
     let mut target = wanted.resolve(&identity.region, candidates.current)?;
     if let Some(reservation) = users_reservation(identity, &target, &candidates.with_ip)? {
         return check(reservation, false).map(Choice::Borrow);

@@ -4,11 +4,11 @@ use std::{fmt, net::IpAddr};
 
 use ipnet::IpNet;
 
-use super::Marker;
+use super::{Marker, Occupant, Pool};
 use crate::{
     compute::{self, AddressType, ErrorKind, IpFamily, Link, NetworkTier, Purpose, ResourceName, User},
     converge::{Recoverable, Recovery},
-    text::listed,
+    text::{first_few, listed},
 };
 
 /// Why an address could not be held or released.
@@ -94,6 +94,36 @@ pub enum Error {
         #[source]
         cause: compute::Error,
     },
+
+    /// Every IP of the pool is taken.
+    #[error("the pool {pool} is full: {}", describe_occupants(occupants))]
+    #[non_exhaustive]
+    PoolFull { pool: Pool, occupants: Vec<Occupant> },
+
+    /// The IP that was asked for would be a new one, and is not in the pool.
+    #[error("{ip} is not in the pool {pool}")]
+    #[non_exhaustive]
+    OutsidePool { ip: IpAddr, pool: Pool },
+
+    /// The pool has no block of this family, or one that is not inside the subnet's `range`.
+    #[error("the pool {pool} {}", describe_misfit(pool, subnet, range))]
+    #[non_exhaustive]
+    PoolDoesNotFit { pool: Pool, subnet: Link, range: IpNet },
+}
+
+fn describe_occupants(occupants: &[Occupant]) -> String {
+    match occupants {
+        [] => "the cloud keeps the IPs at each end of a subnet for itself".into(),
+        _ => first_few(occupants.iter()),
+    }
+}
+
+fn describe_misfit(pool: &Pool, subnet: &Link, range: &IpNet) -> String {
+    let family = IpFamily::of(range.addr());
+    match pool.of_family(family) {
+        None => format!("has no {family} block"),
+        Some(_) => format!("is not inside {}, whose range is {range}", subnet.describe()),
+    }
 }
 
 impl Error {

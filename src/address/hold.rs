@@ -4,7 +4,7 @@ use tracing::{info, warn};
 
 use super::{
     AddressManager, Candidates, Change, Choice, Error, Held, HoldPlan, Holder, Marker, Mismatch, Ownership,
-    Requester, Standing, Target, Wanted, choose, delete,
+    Picker, Requester, Standing, Target, Wanted, choose, delete,
     reader::{Listing, Named, Reader},
     reserve,
     users::other_users,
@@ -30,18 +30,23 @@ pub(crate) struct Plan {
     wanted: Wanted,
 }
 
-impl Reconcile for &AddressManager {
+struct Run<'a> {
+    manager: &'a AddressManager,
+    picker: &'a Picker,
+}
+
+impl Reconcile for Run<'_> {
     type Plan = Plan;
     type Output = Held;
     type Error = Error;
 
     async fn plan(&mut self, previous: Option<&Plan>) -> Result<Plan, Error> {
-        let wanted = previous.map_or(&self.wanted, |previous| &previous.wanted);
-        self.decide(wanted, self.reader(None)).await
+        let wanted = previous.map_or(&self.manager.wanted, |previous| &previous.wanted);
+        self.manager.decide(wanted, self.manager.reader(None)).await
     }
 
     async fn apply(&mut self, plan: &Plan) -> Result<Option<Held>, Error> {
-        self.carry_out(plan).await.map(Some)
+        self.manager.carry_out(plan, self.picker).await.map(Some)
     }
 
     fn same_writes(one: &Plan, other: &Plan) -> bool {
@@ -49,13 +54,16 @@ impl Reconcile for &AddressManager {
     }
 
     fn unfinished(&self) -> Error {
-        Error::still_reserving(&self.identity.link(Kind::Address))
+        Error::still_reserving(&self.manager.identity.link(Kind::Address))
     }
 }
 
 impl AddressManager {
     pub(super) async fn describe_hold(&self) -> Result<HoldPlan, Error> {
         let plan = when_settled(|| self.decide(&self.wanted, self.reader(None))).await?;
+        if let (None, Some(pool)) = (plan.holder.ip, &self.wanted.pool) {
+            Picker::default().pick(&*self.cloud, &self.identity.region, &plan.holder, pool, false).await?;
+        }
         let changes = plan.writes.iter().map(|write| match write {
             Write::Reserve(address) => Change::reserve(address),
             Write::Delete(address) => Change::delete(address),
@@ -65,14 +73,14 @@ impl AddressManager {
         Ok(HoldPlan { name, ip: holder.ip, ownership: *ownership, changes: changes.collect() })
     }
 
-    pub(super) async fn hold_with(&self, listing: Option<&Listing>) -> Result<Held, Error> {
+    pub(super) async fn hold_with(&self, listing: Option<&Listing>, picker: &Picker) -> Result<Held, Error> {
         let mut planned = self.decide(&self.wanted, self.reader(listing)).await;
         // A listing may be minutes old: too old to delete or to refuse by. An insert finds out for itself.
         let deletes = |plan: &Plan| plan.writes.iter().any(|write| matches!(write, Write::Delete(_)));
         if listing.is_some_and(Listing::is_complete) && planned.as_ref().map_or(true, deletes) {
             planned = self.decide(&self.wanted, self.reader(None)).await;
         }
-        converge(self, planned).await
+        converge(Run { manager: self, picker }, planned).await
     }
 
     async fn decide(&self, wanted: &Wanted, reader: Reader<'_>) -> Result<Plan, Error> {
@@ -81,7 +89,9 @@ impl AddressManager {
         let mut candidates =
             Candidates { current: first.as_ref().or(second.as_ref()), ..Candidates::default() };
         match first.as_ref().map(|first| (first, identity.standing(first))) {
-            Some((first, Standing::Foreign(Holder::User))) => candidates.named = Some(first),
+            Some((first, Standing::Foreign(Holder::User))) => {
+                (candidates.named, candidates.has_ip) = (Some(first), true)
+            }
             Some((first, Standing::Foreign(holder))) => {
                 return Err(Error::NotOurs { address: first.link.clone(), holder });
             }
@@ -176,7 +186,7 @@ impl AddressManager {
         }
     }
 
-    async fn carry_out(&self, plan: &Plan) -> Result<Held, Error> {
+    async fn carry_out(&self, plan: &Plan, picker: &Picker) -> Result<Held, Error> {
         let mut reserved: Option<Address> = None;
         for write in &plan.writes {
             match write {
@@ -184,7 +194,14 @@ impl AddressManager {
                 Write::Reserve(body) => {
                     let mut body = body.clone();
                     body.ip = body.ip.or(reserved.as_ref().and_then(movable_ip));
-                    reserved = Some(reserve(&*self.cloud, &body, &self.rules).await?);
+                    reserved = Some(match (body.ip, &self.wanted.pool) {
+                        (None, Some(pool)) => {
+                            picker
+                                .reserve(&*self.cloud, &self.identity.region, &body, pool, &self.rules)
+                                .await?
+                        }
+                        _ => reserve(&*self.cloud, &body, &self.rules).await?,
+                    });
                 }
             }
         }
@@ -195,6 +212,9 @@ impl AddressManager {
         let name = holder.link.name().clone();
         if self.wanted.shared && !holder.is_shared() {
             warn!(address = %name, %ip, "not shared, and cannot become so without giving up the IP");
+        }
+        if let Some(pool) = self.wanted.pool.as_ref().filter(|pool| !pool.contains(ip)) {
+            warn!(address = %name, %ip, %pool, "the IP is outside the pool, and stays");
         }
         info!(address = %self.identity.name, %ip, ownership = ?plan.ownership, "held");
         Ok(Held { name, ip, ownership: plan.ownership, shared: holder.is_shared() })

@@ -3,7 +3,7 @@
 use std::{fmt, net::IpAddr, sync::Arc};
 
 use super::{
-    Change, Error, Held, HoldPlan, Identity, Owner, ServiceName, Wanted,
+    Change, Error, Held, HoldPlan, Identity, Owner, Picker, Pool, ServiceName, Wanted,
     reader::{Listing, Reader},
     release::Releasable,
 };
@@ -79,7 +79,7 @@ impl AddressManager {
     /// If the name or the IP is someone else's, an address does not fit, or the cloud fails. An IP that an
     /// earlier hold returned is still reserved then, unless its replacement had already been secured.
     pub async fn hold(&self) -> Result<Held, Error> {
-        self.hold_with(None).await
+        self.hold_with(None, &Picker::default()).await
     }
 
     /// Says what [`hold`](Self::hold) would do, and writes nothing.
@@ -152,6 +152,12 @@ impl AddressManagerBuilder {
     /// The IP to hold. Without one the cloud picks.
     pub fn ip(mut self, ip: IpAddr) -> Self {
         self.manager.wanted.ip = Some(ip);
+        self
+    }
+
+    /// Adds blocks to the pool that a new IP comes from. An IP that is held already stays, wherever it is.
+    pub fn ip_from(mut self, pool: Pool) -> Self {
+        self.manager.wanted.pool = Pool::union(self.manager.wanted.pool.iter().chain([&pool]));
         self
     }
 

@@ -26,8 +26,25 @@ pub(crate) async fn reserve(
     body: &Address,
     may_use: &[Link],
 ) -> Result<Address, Error> {
+    confirm(cloud, body, insert(cloud, body).await, may_use).await
+}
+
+/// The same, but an IP that is refused as in use is not asked for again in the way that promotes it.
+pub(super) async fn reserve_if_free(
+    cloud: &(impl AddressService + ?Sized),
+    body: &Address,
+    may_use: &[Link],
+) -> Result<Address, Error> {
+    confirm(cloud, body, cloud.insert_address(body).await, may_use).await
+}
+
+async fn confirm(
+    cloud: &(impl AddressService + ?Sized),
+    body: &Address,
+    inserted: compute::Result<Option<compute::ResourceId>>,
+    may_use: &[Link],
+) -> Result<Address, Error> {
     let link = &body.link;
-    let inserted = insert(cloud, body).await;
     let refusal = match &inserted {
         Err(error) if !error.is_outcome_unknown() && error.kind() != ErrorKind::AlreadyExists => {
             return Err(Error::cloud("reserve", link, error.clone()));

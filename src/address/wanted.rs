@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 
-use super::{Error, Marker, Mismatch};
+use super::{Error, Marker, Mismatch, Pool};
 use crate::compute::{
     Address, AddressType, IPV6_PREFIX_LEN, IpFamily, Kind, Link, NetworkTier, Purpose, Region, ResourceName,
     Subnetwork,
@@ -19,6 +19,8 @@ pub(crate) struct Wanted {
     pub family: Option<IpFamily>,
     pub shared: bool,
     pub tier: Option<NetworkTier>,
+    /// It applies only when an IP is chosen, and never makes an address stale.
+    pub pool: Option<Pool>,
 }
 
 impl Wanted {
@@ -41,6 +43,9 @@ impl Wanted {
         let is = |address_type| self.address_type == Some(address_type);
         if self.shared && (is(AddressType::External) || self.family() == Some(IpFamily::V6)) {
             return Err(Error::invalid("only an internal IPv4 address can be shared"));
+        }
+        if self.pool.is_some() && is(AddressType::External) {
+            return Err(Error::invalid("only an internal address can come from a pool"));
         }
         match &self.tier {
             Some(tier) if is(AddressType::Internal) && *tier != NetworkTier::Premium => {
@@ -94,7 +99,11 @@ impl Wanted {
             .clone()
             .or(current.map(Address::effective_type))
             .unwrap_or(AddressType::Internal);
-        let family = self.family().or(current.map(Address::family)).unwrap_or(IpFamily::V4);
+        let family = self
+            .family()
+            .or(current.map(Address::family))
+            .or(self.pool.as_ref().map(Pool::default_family))
+            .unwrap_or(IpFamily::V4);
         let internal = address_type == AddressType::Internal;
         let subnet = has_subnet(&address_type, family).then(|| {
             let kept = current.and_then(|current| current.subnetwork.clone());
@@ -110,6 +119,7 @@ impl Wanted {
             family,
             shared: self.shared || kept_sharing,
             tier: self.tier.clone().or(kept_tier),
+            pool: self.pool.clone(),
         };
         target.as_wanted().check().map(|()| target)
     }
@@ -140,6 +150,7 @@ pub(crate) struct Target {
     pub family: IpFamily,
     pub shared: bool,
     pub tier: Option<NetworkTier>,
+    pub pool: Option<Pool>,
 }
 
 impl Target {
@@ -151,6 +162,7 @@ impl Target {
             family: Some(self.family),
             shared: self.shared,
             tier: self.tier.clone(),
+            pool: self.pool.clone(),
         }
     }
 
@@ -170,6 +182,9 @@ impl Target {
             }
             (Some(range), Some(ip)) if !is_usable(range, ip) => {
                 Err(Error::OutsideSubnet { ip, subnet, range })
+            }
+            (Some(range), None) if let Some(pool) = self.pool.as_ref().filter(|pool| !pool.fits(range)) => {
+                Err(Error::PoolDoesNotFit { pool: pool.clone(), subnet, range })
             }
             _ => Ok(()),
         }

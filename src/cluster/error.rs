@@ -4,9 +4,9 @@ use std::fmt;
 
 use crate::{
     cause::Cause,
-    excerpt::excerpt,
     range::{self, Value},
     store,
+    text::excerpt,
 };
 
 const MAX_FIELDS_SHOWN: usize = 10;

@@ -1,7 +1,7 @@
 //! Reads Service manifests from the files that kubectl takes.
 
 use k8s_openapi::api::core::v1::Service;
-use serde::de::IgnoredAny;
+use serde::{Deserialize, de::IgnoredAny};
 use serde_ignored::Path;
 use serde_json::Value;
 use serde_saphyr::Spanned;
@@ -40,8 +40,12 @@ impl Manifests {
     /// line on which its document starts.
     pub fn parse(bytes: &[u8]) -> Result<Self, FileError> {
         let mut manifests = Self::default();
-        for (line, document) in documents(bytes)? {
-            manifests.add(document, "").map_err(|cause| FileError::new(Some(line), cause))?;
+        for (line, Compact(json)) in documents(bytes)? {
+            let document: Value =
+                serde_json::from_str(&json).map_err(|error| FileError::new(Some(line), error))?;
+            if !document.is_null() {
+                manifests.add(document, "").map_err(|cause| FileError::new(Some(line), cause))?;
+            }
         }
         Ok(manifests)
     }
@@ -91,14 +95,27 @@ impl Manifests {
     }
 }
 
-/// Each document that is not empty, with its first line.
-fn documents(bytes: &[u8]) -> Result<Vec<(u64, Value)>, FileError> {
+/// A document as JSON text. As a tree it takes up to a hundred times the memory, so only one is at a time.
+#[derive(Deserialize)]
+#[serde(from = "Value")]
+struct Compact(String);
+
+impl From<Value> for Compact {
+    fn from(document: Value) -> Self {
+        Self(document.to_string())
+    }
+}
+
+/// Each document, with its first line.
+fn documents(bytes: &[u8]) -> Result<Vec<(u64, Compact)>, FileError> {
     let (text, added_lines) = separate_json_objects(document::decode(bytes)?);
     let line_in_file = |line: u64| line - added_lines.partition_point(|added| *added <= line) as u64;
-    let documents = document::parse_text::<Spanned<Value>>(&text)
+    let documents = document::parse_text::<Spanned<Compact>>(&text)
         .map_err(|error| FileError::new(error.line().map(line_in_file), error.cause()))?;
-    let documents = documents.into_iter().filter(|document| !document.value.is_null());
-    Ok(documents.map(|document| (line_in_file(document.referenced.line()), document.value)).collect())
+    Ok(documents
+        .into_iter()
+        .map(|document| (line_in_file(document.referenced.line()), document.value))
+        .collect())
 }
 
 /// JSON objects with nothing between them, as jq prints them, are not YAML. This puts `---` between them, so

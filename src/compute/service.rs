@@ -32,6 +32,12 @@ pub trait AddressService: Send + Sync {
 
     /// Reads a forwarding rule, to learn whether a balancer is using an address.
     async fn get_forwarding_rule(&self, rule: &Link) -> Result<ForwardingRule>;
+
+    /// Lists what it can of a region's forwarding rules and VMs, so that a pick from a pool avoids their IPs.
+    /// An insert finds out about the rest. The default lists none.
+    async fn list_ip_users(&self, _region: &Region) -> Result<Vec<Resource>> {
+        Ok(Vec::new())
+    }
 }
 
 /// What whole load balancers need from the cloud.
@@ -154,6 +160,15 @@ impl<T: ComputeService + ?Sized> AddressService for T {
 
     async fn get_forwarding_rule(&self, rule: &Link) -> Result<ForwardingRule> {
         get(self, rule).await
+    }
+
+    async fn list_ip_users(&self, region: &Region) -> Result<Vec<Resource>> {
+        let visible = async |kind| match self.list_reachable(&kind, region, &Filter::all()).await {
+            Err(error) if matches!(error.kind(), ErrorKind::Denied | ErrorKind::Incomplete) => Ok(Vec::new()),
+            listing => listing.map(|listing| listing.resources),
+        };
+        let (rules, vms) = tokio::try_join!(visible(Kind::ForwardingRule), visible(Kind::Instance))?;
+        Ok(rules.into_iter().chain(vms).collect())
     }
 }
 

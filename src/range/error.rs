@@ -2,8 +2,8 @@
 
 use super::{Range, Value};
 use crate::{
-    excerpt::{excerpt, first_few},
     store,
+    text::{excerpt, first_few},
 };
 
 /// The result of a call to an allocator.

@@ -20,7 +20,7 @@ struct Story {
     fits: fn(&Address) -> bool,
 }
 
-const STORIES: [Story; 7] = [
+const STORIES: [Story; 9] = [
     Story { name: "fresh", holds_old_ip: false, ask: |hold| hold, fits: |_| true },
     Story {
         name: "fresh, given",
@@ -46,6 +46,18 @@ const STORIES: [Story; 7] = [
         holds_old_ip: true,
         ask: |hold| hold.subnet(parse("prod")),
         fits: |address| address.subnetwork.as_ref().is_some_and(|subnet| subnet.name().as_str() == "prod"),
+    },
+    Story {
+        name: "from a pool",
+        holds_old_ip: false,
+        ask: |hold| hold.ip_from(parse("10.128.0.0-10.128.0.5")),
+        fits: |_| true,
+    },
+    Story {
+        name: "another subnet's pool",
+        holds_old_ip: true,
+        ask: |hold| hold.subnet(parse("prod")).ip_from(parse("10.10.0.9")),
+        fits: |address| address.ip == Some(ip("10.10.0.9")),
     },
     Story {
         name: "another type",

@@ -23,6 +23,7 @@ mod ilb_scenarios;
 mod ilb_settings;
 mod ilb_surroundings;
 mod preflight;
+mod pool;
 mod promises;
 mod promises_fail;
 mod promises_traffic;

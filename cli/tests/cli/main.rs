@@ -18,6 +18,7 @@ mod ilb;
 mod interruption;
 mod loopback;
 mod on_call;
+mod pool;
 mod prune;
 mod range;
 mod range_etcd;

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use super::{Services, claims::RangeKind, spec::Family};
 use crate::{
     cluster::{Error, ErrorKind, Result},
-    excerpt::first_few,
     range::{self, Holding, Range, RangeName, Resize},
+    text::first_few,
 };
 
 /// Each change is one compare-and-swap, and returns whether it changed anything. No Service is written, and other
