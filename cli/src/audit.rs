@@ -5,7 +5,7 @@ use std::{collections::HashSet, time::Duration};
 use clap::Args;
 use lbaddr::{
     audit::{Auditor, Entry, Finding, Group, QuotaScope, Report},
-    compute::Kind,
+    compute::{Kind, Link},
 };
 
 use crate::{
@@ -51,11 +51,17 @@ fn lines(report: &Report) -> impl Iterator<Item = String> {
     let (faults, idle): (Vec<&Finding>, Vec<&Finding>) =
         report.findings.iter().partition(|finding| finding.needs_action);
     let header = ["OWNER", "SERVICE", "IP", "RESOURCE", "AGE", "USED BY", "DESCRIPTION"];
-    let subnets = report.subnets.iter().map(|usage| {
-        let (subnet, project) = (usage.subnet.name(), usage.subnet.project());
-        let name =
-            if *project == report.project { subnet.to_string() } else { format!("{project}/{subnet}") };
-        [name, usage.range.to_string(), bar(usage.used, Some(usage.limit))]
+    let name = |subnet: &Link| match (subnet.project(), subnet.name()) {
+        (project, name) if *project == report.project => name.to_string(),
+        (project, name) => format!("{project}/{name}"),
+    };
+    let subnets = report
+        .subnets
+        .iter()
+        .map(|usage| [name(&usage.subnet), usage.range.to_string(), bar(usage.used, Some(usage.limit))]);
+    let pools = report.pools.iter().map(|usage| match &usage.subnet {
+        Some(subnet) => [usage.pool.to_string(), name(subnet), bar(usage.used, Some(usage.limit))],
+        None => [usage.pool.to_string(), "-".into(), "it is inside no subnet".into()],
     });
     let quotas = report.quotas.iter().map(|quota| {
         let scope = if quota.scope == QuotaScope::Project { " (project)" } else { "" };
@@ -66,6 +72,7 @@ fn lines(report: &Report) -> impl Iterator<Item = String> {
     let sections = [
         output::table(header, report.groups.iter().flat_map(rows)),
         output::table(["SUBNET", "RANGE", "USED"], subnets),
+        output::table(["POOL", "SUBNET", "USED"], pools),
         output::table(["QUOTA", "USED"], quotas),
         findings("IDLE, PERHAPS ON PURPOSE", &idle),
         findings("TO MEND", &faults),

@@ -10,7 +10,10 @@ use super::{
     snapshot::{Detail, Snapshot},
     usage,
 };
-use crate::compute::{BaseUrl, ComputeService, Region};
+use crate::{
+    address::Pool,
+    compute::{BaseUrl, ComputeService, Region},
+};
 
 /// Reports on every owner's resources in one region. It only reads, and lists each kind once.
 ///
@@ -34,18 +37,25 @@ pub struct Auditor {
     cloud: Arc<dyn ComputeService>,
     region: Region,
     expected: Option<Expected>,
+    pools: Vec<Pool>,
     endpoint: Option<BaseUrl>,
 }
 
 impl Auditor {
     /// An auditor of `region`.
     pub fn new(cloud: Arc<dyn ComputeService>, region: Region) -> Self {
-        Self { cloud, region, expected: None, endpoint: None }
+        Self { cloud, region, expected: None, pools: Vec::new(), endpoint: None }
     }
 
     /// Also reports the load balancers of the list's owner that are missing from it.
     pub fn expected(mut self, expected: Expected) -> Self {
         self.expected = Some(expected);
+        self
+    }
+
+    /// Also reports how full this pool is. Those of an [expected](Self::expected) file need no naming.
+    pub fn pool(mut self, pool: Pool) -> Self {
+        self.pools.push(pool);
         self
     }
 
@@ -71,12 +81,15 @@ impl Auditor {
         let commands = Commands { region: &self.region, endpoint: self.endpoint.as_ref() };
         let findings = Checker { owners: &owners, expected: self.expected.as_ref(), commands }.findings();
         let grouping = Grouping::new(owners);
+        let pools = self.pools.iter().chain(self.expected.iter().flat_map(|list| &list.pools));
+        let pools = usage::pools(&snapshot.inventory, pools);
         Ok(Report {
             project: self.region.project().clone(),
             region: self.region.name().clone(),
             groups: grouping.fill(snapshot.inventory, snapshot.at),
             findings,
             subnets,
+            pools,
             quotas: usage::quotas(quotas),
             denied: snapshot.denied,
         })

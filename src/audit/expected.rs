@@ -3,7 +3,7 @@
 use std::{collections::HashSet, fmt, net::IpAddr, path::PathBuf, sync::Arc};
 
 use crate::{
-    address::{Identity, Owner},
+    address::{Identity, Owner, Pool},
     compute::{Address, ResourceName},
     ilb::{Id, Spec},
 };
@@ -15,11 +15,12 @@ use crate::{
 #[derive(Clone)]
 pub struct Expected {
     pub(super) owner: Owner,
-    ids: HashSet<Id>,
+    ids: Arc<HashSet<Id>>,
     covers: Arc<dyn Fn(&Id) -> bool + Send + Sync>,
     /// The reservations and IPs that the entries name, which they may not be using yet.
     addresses: HashSet<ResourceName>,
     ips: HashSet<IpAddr>,
+    pub(super) pools: Vec<Pool>,
     pub(super) files: Option<Vec<PathBuf>>,
 }
 
@@ -52,6 +53,7 @@ impl Expected {
         Self {
             addresses: specs.iter().flat_map(|spec| &spec.addresses).cloned().collect(),
             ips: specs.iter().flat_map(|spec| &spec.ips).copied().collect(),
+            pools: specs.iter().filter_map(|spec| Pool::union(&spec.pools)).collect(),
             files: Some(paths.into_iter().map(Into::into).collect()),
             ..Self::new(owner, ids, |id| id.service().as_str() == id.name().as_str())
         }
@@ -65,8 +67,16 @@ impl Expected {
         ids: impl IntoIterator<Item = Id>,
         covers: impl Fn(&Id) -> bool + Send + Sync + 'static,
     ) -> Self {
-        let (ids, covers) = (ids.into_iter().collect(), Arc::new(covers));
-        Self { owner, ids, covers, addresses: HashSet::new(), ips: HashSet::new(), files: None }
+        let (ids, covers) = (Arc::new(ids.into_iter().collect()), Arc::new(covers));
+        Self {
+            owner,
+            ids,
+            covers,
+            addresses: HashSet::new(),
+            ips: HashSet::new(),
+            pools: Vec::new(),
+            files: None,
+        }
     }
 
     pub(super) fn verdict(&self, balancer: &Identity) -> Verdict<'_> {

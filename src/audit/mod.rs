@@ -22,7 +22,8 @@ pub use error::Error;
 pub use expected::Expected;
 pub use prune::{Prune, Pruned, Pruner};
 pub use report::{
-    Alternative, Entry, Finding, FindingKind, Group, Origin, QuotaScope, QuotaUsage, Report, SubnetUsage,
+    Alternative, Entry, Finding, FindingKind, Group, Origin, PoolUsage, QuotaScope, QuotaUsage, Report,
+    SubnetUsage,
 };
 pub use sweep::{Item, Outcome, Reason, Selection, Sweep, Sweeper};
 

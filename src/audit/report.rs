@@ -6,7 +6,7 @@ use ipnet::IpNet;
 use serde::{Serialize, Serializer};
 
 use crate::{
-    address::{Identity, Owner, ServiceName},
+    address::{Identity, Owner, Pool, ServiceName},
     compute::{Link, ProjectId, ResourceName},
 };
 
@@ -26,6 +26,8 @@ pub struct Report {
     pub findings: Vec<Finding>,
     /// The project's subnets, and those of host projects that it uses.
     pub subnets: Vec<SubnetUsage>,
+    /// The pools that the audit was told of, once for each family.
+    pub pools: Vec<PoolUsage>,
     /// The region's quotas on addresses, and the region's and the project's on other parts of load balancers.
     pub quotas: Vec<QuotaUsage>,
     /// The reads that were denied, each as a sentence. The report lacks what they would have shown.
@@ -204,6 +206,20 @@ pub struct SubnetUsage {
     /// The IPs of this project's addresses, forwarding rules and VMs. Alias IPs and other projects are not seen.
     pub used: u64,
     /// The IPs that can be used: all but the four that the cloud keeps.
+    pub limit: u64,
+}
+
+/// How full a pool is.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct PoolUsage {
+    /// Its blocks of one family.
+    pub pool: Pool,
+    /// The subnet that it is inside, if any is. Subnets of several VPCs give one report each.
+    pub subnet: Option<Link>,
+    /// The IPs, or IPv6 /96s, of this project's addresses, forwarding rules and VMs.
+    pub used: u64,
+    /// How many it can give.
     pub limit: u64,
 }
 

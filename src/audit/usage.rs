@@ -1,15 +1,16 @@
-//! How full subnets and quotas are.
+//! How full subnets, pools and quotas are.
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::{BTreeSet, HashMap, HashSet},
     net::IpAddr,
 };
 
 use ipnet::IpNet;
 
-use super::{QuotaScope, QuotaUsage, SubnetUsage};
+use super::{PoolUsage, QuotaScope, QuotaUsage, SubnetUsage};
 use crate::{
-    compute::{Link, Quota, Resource, Subnetwork, Typed},
+    address::{Occupants, Pool},
+    compute::{IpFamily, Link, Quota, Resource, Subnetwork, Typed},
     ilb::{Inventory, KINDS, quota_metric},
 };
 
@@ -46,6 +47,30 @@ pub(super) fn subnets(inventory: &Inventory) -> Vec<SubnetUsage> {
     let mut subnets: Vec<_> = inventory.resources().filter_map(Subnetwork::of).filter_map(usage).collect();
     subnets.sort_unstable_by(|one, other| one.subnet.cmp(&other.subnet));
     subnets
+}
+
+pub(super) fn pools<'a>(inventory: &Inventory, pools: impl Iterator<Item = &'a Pool>) -> Vec<PoolUsage> {
+    let families = |pool: &Pool| [IpFamily::V4, IpFamily::V6].map(|family| pool.of_family(family));
+    let mut subnets: Vec<_> = inventory.resources().filter_map(Subnetwork::of).collect();
+    subnets.sort_unstable_by_key(|subnet| &subnet.link);
+    let (mut occupants, mut usage) = (HashMap::new(), Vec::new());
+    for pool in pools.flat_map(families).flatten().collect::<BTreeSet<_>>() {
+        let (family, before) = (pool.default_family(), usage.len());
+        for subnet in subnets
+            .iter()
+            .filter(|subnet| subnet.internal_range(family).is_some_and(|range| pool.fits(range)))
+        {
+            let occupants = occupants
+                .entry(&subnet.link)
+                .or_insert_with(|| Occupants::of(&subnet.link, inventory.resources()));
+            let (used, limit) = occupants.count(&pool, subnet, family);
+            usage.push(PoolUsage { pool: pool.clone(), subnet: Some(subnet.link.clone()), used, limit });
+        }
+        if usage.len() == before {
+            usage.push(PoolUsage { pool, subnet: None, used: 0, limit: 0 });
+        }
+    }
+    usage
 }
 
 fn size(ipv4: &IpNet) -> u64 {

@@ -15,7 +15,10 @@ use super::{
     step::GapRole,
     write::Write,
 };
-use crate::compute::{IpFamily, Link, Priority, ResourceName};
+use crate::{
+    address::Picker,
+    compute::{IpFamily, Link, Priority, ResourceName},
+};
 
 /// A gap takes four requests, so this many fit in the default rate limit's burst.
 pub(super) const MAX_OPEN_GAPS: usize = 8;
@@ -41,6 +44,7 @@ pub enum Event<'a> {
 /// The work on one balancer, which may take several plans.
 pub(super) struct Applier<'a> {
     provisioner: &'a Provisioner,
+    picker: &'a Picker,
     /// Its place among the balancers of a batch that are written at once.
     turn: Option<OwnedSemaphorePermit>,
     /// The rules that it has deleted to make them again.
@@ -49,8 +53,12 @@ pub(super) struct Applier<'a> {
 }
 
 impl<'a> Applier<'a> {
-    pub(super) fn new(provisioner: &'a Provisioner, turn: Option<OwnedSemaphorePermit>) -> Self {
-        Self { provisioner, turn, missing: BTreeSet::new(), gaps: None }
+    pub(super) fn new(
+        provisioner: &'a Provisioner,
+        picker: &'a Picker,
+        turn: Option<OwnedSemaphorePermit>,
+    ) -> Self {
+        Self { provisioner, picker, turn, missing: BTreeSet::new(), gaps: None }
     }
 
     pub(super) fn is_down(&self) -> bool {
@@ -59,7 +67,8 @@ impl<'a> Applier<'a> {
 
     /// Returns the balancer's IPs. After a failure, whatever does not depend on it is still done.
     pub(super) async fn apply(&mut self, plan: &Plan) -> Result<Vec<IpAddr>, Error> {
-        let Provisioner { cloud, report, shutdown, open_gaps, .. } = self.provisioner;
+        let picker = self.picker;
+        let Provisioner { cloud, region, report, shutdown, open_gaps, .. } = self.provisioner;
         report(Event::Planned(plan));
         let steps = &plan.steps;
         let with_role = |role| (0..steps.len()).filter(move |index| steps[*index].gap == role);
@@ -89,7 +98,7 @@ impl<'a> Applier<'a> {
                 self.starts(step);
                 let restores = self.is_down() && step.gap != GapRole::None;
                 running.push(async move {
-                    let sent = send(&**cloud, step, &known);
+                    let sent = send(&**cloud, region, picker, step, &known);
                     let result = match &step.write {
                         _ if restores => Some(Priority::Outage.scope(sent).await),
                         // It may have to be undone.

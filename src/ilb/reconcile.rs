@@ -16,6 +16,7 @@ use super::{
     preflight::{Preflight, warn_of_quotas},
 };
 use crate::{
+    address::Picker,
     compute::{self, ErrorKind, Priority},
     converge::{Reconcile, converge},
 };
@@ -59,7 +60,7 @@ impl Provisioner {
     pub(super) async fn reach(&self, goal: &Goal<'_>) -> Result<Applied, Error> {
         let preflight = Preflight::new(&*self.cloud, &self.region);
         let planning = async { preflight.check(self.plan_goal(goal).await).await };
-        self.converge(goal, self.unless_stopped(goal, planning).await, None).await
+        self.converge(goal, self.unless_stopped(goal, planning).await, &Picker::default(), None).await
     }
 
     pub(super) async fn reach_all(&self, goals: &[Goal<'_>]) -> Vec<Result<Applied, Error>> {
@@ -75,6 +76,7 @@ impl Provisioner {
         let (conflicts, listed) = (&plan::check_conflicts(goals, &plans), &listed);
         let preflight = &Preflight::new(&*self.cloud, &self.region);
         let turns = &Arc::new(Semaphore::new(self.concurrency));
+        let picker = &Picker::default();
         let mut results = Vec::with_capacity(goals.len());
         for wave in plan::waves(plans) {
             let starts_at_once = if results.is_empty() && !listed.is_complete { self.concurrency } else { 0 };
@@ -89,7 +91,7 @@ impl Provisioner {
                         Ok(()) if stands => planned,
                         Ok(()) => self.unless_stopped(goal, self.confirmed_plan(goal, listed)).await,
                     };
-                    (index, self.converge(goal, preflight.check(planned).await, turn).await)
+                    (index, self.converge(goal, preflight.check(planned).await, picker, turn).await)
                 }
             };
             let turns = stream::repeat(turns).then(|turns| turns.clone().acquire_owned()).map(Result::ok);
@@ -138,10 +140,14 @@ impl Provisioner {
         &self,
         goal: &Goal<'_>,
         planned: Planned,
+        picker: &Picker,
         turn: Option<OwnedSemaphorePermit>,
     ) -> Result<Applied, Error> {
-        converge(Run { provisioner: self, goal, applier: Applier::new(self, turn), changed: false }, planned)
-            .await
+        converge(
+            Run { provisioner: self, goal, applier: Applier::new(self, picker, turn), changed: false },
+            planned,
+        )
+        .await
     }
 }
 

@@ -9,10 +9,10 @@ use super::{
     write::{Write, with_googles_labels},
 };
 use crate::{
-    address,
+    address::{self, Picker},
     compute::{
-        self, ComputeService, Endpoint, ErrorKind, Firewall, IpFamily, Labels, Link, Resource, Update,
-        if_found,
+        self, ComputeService, Endpoint, ErrorKind, Firewall, IpFamily, Labels, Link, Region, Resource,
+        Update, if_found,
     },
 };
 
@@ -21,6 +21,8 @@ pub(super) type Ips = BTreeMap<IpFamily, IpAddr>;
 /// Returns the IP, if the step reserved one.
 pub(super) async fn send(
     cloud: &dyn ComputeService,
+    region: &Region,
+    picker: &Picker,
     step: &Step,
     ips: &Ips,
 ) -> Result<Option<IpAddr>, Error> {
@@ -30,7 +32,10 @@ pub(super) async fn send(
     let no_ip = || failed(compute::Error::new(ErrorKind::Other, "its IP has not been reserved"));
     let mut firewall = (*link.kind() == compute::Kind::Firewall).then(|| Firewall::new(link.clone()));
     let written = match &step.write {
-        Write::Reserve { address, may_use } => {
+        Write::Reserve { address, may_use, pool: Some(pool) } => {
+            return Ok(picker.reserve(cloud, region, address, pool, may_use).await?.ip);
+        }
+        Write::Reserve { address, may_use, pool: None } => {
             return Ok(address::reserve(cloud, address, may_use).await?.ip);
         }
         Write::Release { seen, deleted_rules } => {

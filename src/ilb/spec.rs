@@ -10,7 +10,7 @@ use super::{
     settings::{Balancing, FirewallSettings, FrontendSettings, ProbeSettings},
 };
 use crate::{
-    address::ServiceName,
+    address::{Pool, ServiceName},
     compute::{IpFamily, Labels, ProjectId, Region, ResourceName, SubnetRef},
 };
 
@@ -71,6 +71,7 @@ pub struct Spec {
     pub(super) subnet: Option<SubnetRef>,
     pub(crate) ips: BTreeSet<IpAddr>,
     pub(crate) addresses: BTreeSet<ResourceName>,
+    pub(crate) pools: BTreeSet<Pool>,
     pub(super) last_known_ips: BTreeSet<IpAddr>,
     pub(super) families: BTreeSet<IpFamily>,
     pub(super) probe_port: u16,
@@ -104,6 +105,7 @@ impl Spec {
             subnet: None,
             ips: BTreeSet::new(),
             addresses: BTreeSet::new(),
+            pools: BTreeSet::new(),
             last_known_ips: BTreeSet::new(),
             families: BTreeSet::new(),
             probe_port: 0,
@@ -199,6 +201,12 @@ impl SpecBuilder {
     /// Adds an existing reservation to serve on, at most one of each family. It is never changed or deleted.
     pub fn address(mut self, name: ResourceName) -> Self {
         self.spec.addresses.insert(name);
+        self
+    }
+
+    /// Adds blocks to the pool that every new IP must come from. An IP that it has already stays, wherever it is.
+    pub fn ip_from(mut self, pool: Pool) -> Self {
+        self.spec.pools.insert(pool);
         self
     }
 

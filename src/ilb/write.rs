@@ -7,8 +7,12 @@ use std::{
 
 use ipnet::IpNet;
 
-use crate::compute::{
-    Address, Firewall, IPV6_PREFIX_LEN, IpFamily, IpProtocol, Labels, Link, Resource, ResourceName, Update,
+use crate::{
+    address::Pool,
+    compute::{
+        Address, Firewall, IPV6_PREFIX_LEN, IpFamily, IpProtocol, Labels, Link, Resource, ResourceName,
+        Update,
+    },
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -16,6 +20,8 @@ pub(super) enum Write {
     Reserve {
         address: Box<Address>,
         may_use: Vec<Link>,
+        /// Where its IP is picked from, if it has none yet.
+        pool: Option<Pool>,
     },
     /// Deletes an address, if it is still as it was seen and the rules that were on it are gone.
     Release {

@@ -29,6 +29,11 @@ const VALUES: &[(&str, &str, &str)] = &[
     ("region", r#"["us-central1"]"#, r#"["US"]"#),
     ("subnet", r#"["prod", "projects/host/regions/us-central1/subnetworks/a"]"#, r#"["a/b"]"#),
     ("ip", r#"["10.0.0.5", ["10.0.0.5", "fd20:0:0:1::/96"], []]"#, r#"["vip", [null]]"#),
+    (
+        "ipFrom",
+        r#"["10.0.0.0/26", ["10.0.1.1 - 10.0.1.9", "fd20::/92, 10.0.2.1"], []]"#,
+        r#"["pool", [""], true]"#,
+    ),
     ("address", r#"["vip", ["a", "b"]]"#, r#"["10.0.0.5"]"#),
     ("ipFamilies", r#"["IPv4", ["ipv6", "IPV4"]]"#, r#"["IPv5", 4]"#),
     (

@@ -54,7 +54,7 @@ impl Pool {
     }
 
     /// Whether it has blocks of `range`'s family, and all of them are inside it.
-    pub(super) fn fits(&self, range: IpNet) -> bool {
+    pub(crate) fn fits(&self, range: IpNet) -> bool {
         let whole = Span::of_cidr(range);
         self.of_family(whole.family())
             .is_some_and(|own| own.0.iter().all(|span| span.overlap(whole) == Some(span)))

@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, net::IpAddr};
 
 use crate::{
-    address::{Candidates, Choice, Holder, Marker, Requester, Target, Wanted, choose},
+    address::{Candidates, Choice, Holder, Marker, Pool, Requester, Target, Wanted, choose},
     compute::{Address, AddressType, ForwardingRule, IpFamily, Kind, Labels, Link, Subnetwork},
     ilb::{Error, FAMILIES, RETAIN_LABEL, Spec, View, view::Current, write::range_of},
 };
@@ -16,6 +16,7 @@ pub(in crate::ilb) struct Frontend<'a> {
     pub address: Address,
     pub is_new: bool,
     pub is_own: bool,
+    pub pool: Option<Pool>,
     /// What its labels should be, if it is our own.
     pub labels: Labels,
 }
@@ -51,7 +52,8 @@ pub(super) fn frontends<'a>(
         families.extend(named.iter().map(|address| address.family()));
     }
     if families.is_empty() {
-        families.insert(view.hold.map_or(IpFamily::V4, Address::family));
+        let of_pool = Pool::union(&spec.pools).map_or(IpFamily::V4, |pool| pool.default_family());
+        families.insert(view.hold.map_or(of_pool, Address::family));
     }
     let of_family = |family| {
         let named = named.iter().copied().find(|address| address.family() == family);
@@ -104,6 +106,7 @@ fn frontend<'a>(
         subnet: Some(subnet.link.clone()),
         address_type: Some(AddressType::Internal),
         family: Some(family),
+        pool: Pool::union(&spec.pools),
         ..Wanted::default()
     };
     let hold = view.hold.filter(|_| current.is_none() || ip.is_some());
@@ -116,6 +119,7 @@ fn frontend<'a>(
         is_serving: view
             .all::<ForwardingRule>()
             .any(|rule| ip.is_some() && (rule.ip, &rule.subnetwork) == (ip, &wanted.subnet)),
+        has_ip: ip == kept,
         ..Candidates::default()
     };
     let (address, is_new) = match choose(view.identity, Requester::Balancer, &wanted, &candidates)? {
@@ -127,7 +131,15 @@ fn frontend<'a>(
     };
     let mut labels = spec.labels.clone();
     labels.extend(spec.retain_address.then(|| (RETAIN_LABEL.into(), "true".into())));
-    Ok(Frontend { family, current, is_own: is_new || view.owns(&address.link), address, is_new, labels })
+    Ok(Frontend {
+        family,
+        current,
+        is_own: is_new || view.owns(&address.link),
+        address,
+        is_new,
+        pool: wanted.pool,
+        labels,
+    })
 }
 
 fn free_name(view: &View<'_>, target: &Target, current: Option<Current<'_>>) -> Result<Link, Error> {

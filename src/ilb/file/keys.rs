@@ -33,6 +33,7 @@ pub(super) static KEYS: &[Key] = keys! {
     "region" => spec.region, "The region that it is in. The default is the command's.";
     "subnet" => spec.subnet, "The subnet of its IPs: a name, or for Shared VPC projects/HOST/regions/REGION/subnetworks/NAME.";
     "ip" => spec.ips, "The IP to serve on, or one per family. Left out, it stays, or the cloud picks one.";
+    "ipFrom" => spec.pools, "The pool that a new IP comes from: CIDRs or FIRST-LAST, inside the subnet.";
     "address" => spec.addresses, "The name of an existing reservation to serve on, or one per family.";
     "ipFamilies" => spec.families, "IPv4, IPv6 or both.";
     "ports" => spec.ports.0, "The ports to serve, such as 80, 53/udp, 8000-8100, all and all/udp.";

@@ -7,6 +7,7 @@ use jiff::SignedDuration;
 use serde_json::{Value, json};
 
 use crate::{
+    address::Pool,
     compute::{
         ConnectionPersistence, HealthCheckType, IpFamily, ProjectId, Ratio, ResourceName, SessionAffinity,
         Spillover, SubnetRef, TrackingMode, parse_cidr, parse_ip,
@@ -79,6 +80,7 @@ as_text! {
     Vm: parsed::<Self>, r".+/[a-z][-a-z0-9]*";
     Group: parsed::<Self>, r".+/[a-z][-a-z0-9]*";
     AccountEmail: parsed::<Self>, "[-._a-z0-9]+@[-._a-z0-9]+";
+    Pool: parsed::<Self>, r"[.:0-9a-fA-F][-+,./:0-9a-fA-F\s]*";
     IpAddr: parse_ip, "[.:0-9a-fA-F]+(/96)?";
     IpNet: parse_cidr, r"[.:0-9a-fA-F]+(/\+?[0-9]+)?";
 }

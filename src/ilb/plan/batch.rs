@@ -8,7 +8,7 @@ use std::{
 use crate::{
     compute::{ForwardingRule, Link, Resource},
     ilb::{
-        Error, Inventory, Plan,
+        Error, Inventory, Plan, Step,
         desired::{in_use, overlap},
         goal::Goal,
         write::Write,
@@ -66,19 +66,19 @@ pub(in crate::ilb) fn check_conflicts(goals: &[Goal<'_>], plans: &[Planned]) -> 
     goals.iter().enumerate().map(check).collect()
 }
 
-/// Splits plans, with their positions, so that the cloud picks no IP before the given ones are reserved.
-pub(in crate::ilb) fn waves(plans: Vec<Planned>) -> [Vec<(usize, Planned)>; 2] {
-    let lets_the_cloud_pick = |(_, plan): &(usize, Planned)| {
-        let mut writes = plan.iter().flat_map(|plan| &plan.steps).map(|step| &step.write);
-        writes.any(|write| matches!(write, Write::Reserve { address, .. } if address.ip.is_none()))
+/// Splits plans, with their positions, so that given IPs are reserved first, then those of pools, and only then
+/// does the cloud pick any.
+pub(in crate::ilb) fn waves(plans: Vec<Planned>) -> impl Iterator<Item = Vec<(usize, Planned)>> {
+    let wave_of = |step: &Step| match &step.write {
+        Write::Reserve { address, .. } if address.ip.is_some() => Some(0),
+        Write::Reserve { pool, .. } => Some(if pool.is_some() { 1 } else { 2 }),
+        _ => None,
     };
-    let names_an_ip = |plan: &Plan| {
-        plan.steps
-            .iter()
-            .any(|step| matches!(&step.write, Write::Reserve { address, .. } if address.ip.is_some()))
-    };
-    let must_wait = plans.iter().flatten().any(names_an_ip);
-    let (later, first) =
-        plans.into_iter().enumerate().partition(|plan| must_wait && lets_the_cloud_pick(plan));
-    [first, later]
+    let first = plans.iter().flatten().flat_map(|plan| &plan.steps).filter_map(wave_of).min().unwrap_or(0);
+    let mut waves: [Vec<_>; 3] = Default::default();
+    for (index, plan) in plans.into_iter().enumerate() {
+        let wave = plan.iter().flat_map(|plan| &plan.steps).filter_map(wave_of).max().unwrap_or(first);
+        waves[wave].push((index, plan));
+    }
+    waves.into_iter()
 }

@@ -7,7 +7,7 @@ use super::{
 use crate::{
     compute::{Address, ForwardingRule, Labels, Update},
     ilb::{
-        View,
+        FieldChange, View,
         desired::{Desired, MAX_RULES_ON_SHARED_IP, is_abandoned, overlap, rules_on, serves_on},
         family_of,
         write::Write,
@@ -20,8 +20,15 @@ pub(super) fn addresses(changes: &mut Changes, view: &View<'_>, desired: &Desire
         if frontend.is_new {
             let mut labelled = Box::new(address.clone());
             labelled.labels = frontend.labels.clone();
-            let write = Write::Reserve { address: labelled, may_use: view.names.rules().collect() };
-            let change = changes.push(Purpose::Reserve, &address.link, diff(None, address).fields, write);
+            let (pool, mut fields) =
+                (frontend.pool.clone().filter(|_| address.ip.is_none()), diff(None, address).fields);
+            fields.extend(pool.iter().map(|pool| FieldChange {
+                field: "ipFrom",
+                from: String::new(),
+                to: pool.to_string(),
+            }));
+            let write = Write::Reserve { address: labelled, may_use: view.names.rules().collect(), pool };
+            let change = changes.push(Purpose::Reserve, &address.link, fields, write);
             change.moves.ip = frontend.leaves().is_some();
         }
         changes.label(Purpose::LabelAddress, &address.link, &address.labels, &frontend.labels);

@@ -37,7 +37,14 @@ pub(super) fn warnings(view: &View<'_>, spec: &Spec, desired: &Desired<'_>) -> i
         keeps_sharing(spec, desired),
         loses_dns_name(view, desired),
     ];
-    texts.into_iter().flatten().chain(dropped_routes(view, desired)).map(Warning)
+    texts.into_iter().flatten().chain(dropped_routes(view, desired)).chain(outside_pool(desired)).map(Warning)
+}
+
+fn outside_pool(desired: &Desired<'_>) -> Vec<String> {
+    let with_pool =
+        desired.frontends.iter().filter_map(|frontend| frontend.address.ip.zip(frontend.pool.as_ref()));
+    let outside = with_pool.filter(|(ip, pool)| !pool.contains(*ip));
+    outside.map(|(ip, pool)| format!("{ip} is outside the pool {pool}, and stays")).collect()
 }
 
 /// An unset variable in a template leaves an empty list, which is easy to miss.

@@ -13,13 +13,13 @@ use crate::{
             protocol_name, source_ranges,
         },
     },
-    excerpt::first_few,
     ilb::{
         Admits, Cut, Warning,
         desired::Frontend,
         plan::change::{Change, Purpose},
         port_set::PortSet,
     },
+    text::first_few,
     text::listed,
 };
 
