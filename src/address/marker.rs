@@ -4,6 +4,16 @@ use serde::{Deserialize, Serialize};
 
 use crate::compute::{ParseError, ProjectId, Region, ResourceName, checked_text};
 
+/// The label that says which load balancer has a forwarding rule or an address, whatever its marker says.
+pub(crate) const HOLDER_LABEL: &str = "lbaddr-holder";
+/// Its value on what has been abandoned.
+pub(crate) const NO_HOLDER: &str = "none";
+
+/// The load balancer's name in a value of that label, which ends in two hashes.
+pub(crate) fn holder_name(value: &str) -> Option<ResourceName> {
+    value.rsplitn(3, '-').nth(2)?.parse().ok()
+}
+
 checked_text! {
     /// One installation: a cluster, a team or a pipeline. Owners never change each other's resources.
     ///

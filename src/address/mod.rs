@@ -26,6 +26,7 @@ pub use pool::{Occupant, Pool};
 
 pub(crate) use choose::{Candidates, Choice, Requester, check_settled, choose, is_unsettled};
 pub(crate) use identity::{Identity, Standing};
+pub(crate) use marker::{HOLDER_LABEL, NO_HOLDER, holder_name};
 pub(crate) use pool::{Occupants, Picker};
 pub(crate) use reserve::{delete, delete_if_unused, reserve};
 pub(crate) use users::{check_only_rules_use, other_balancers, remaining_users};

@@ -2,7 +2,10 @@
 
 use tracing::info;
 
-use super::{AddressManager, Error, Marker, MarkerKind, Standing, delete, reader::Named, users::other_users};
+use super::{
+    AddressManager, Error, HOLDER_LABEL, Marker, MarkerKind, Standing, delete, holder_name, reader::Named,
+    users::other_users,
+};
 use crate::compute::{Address, User, if_found};
 
 /// What a release deletes, and why it must then fail all the same.
@@ -48,6 +51,19 @@ impl AddressManager {
         for rule in address.users.iter().filter_map(User::as_rule) {
             let read = if_found(self.cloud.get_forwarding_rule(rule).await);
             let found = read.map_err(|cause| Error::cloud("read", rule, cause))?;
+            match found
+                .as_ref()
+                .and_then(|found| found.labels.get(HOLDER_LABEL))
+                .map(|value| holder_name(value))
+            {
+                Some(Some(balancer)) => return Err(Error::UsedByBalancer { address: link(), balancer }),
+                // Whoever has an abandoned rule now is a stranger.
+                Some(None) => {
+                    may_use.retain(|allowed| allowed != rule);
+                    continue;
+                }
+                None => {}
+            }
             let marker = found.and_then(|found| Marker::parse(&found.description));
             let Some(marker) = marker.filter(|marker| marker.kind() == Some(&MarkerKind::Ilb)) else {
                 continue;

@@ -206,12 +206,10 @@ pub(crate) fn places(resource: &Resource) -> Vec<&Link> {
 
 /// A marker whose owner or service lbaddr would have refused was written by someone else, and names no balancer.
 pub(crate) fn balancer_identities(inventory: &Inventory) -> Vec<Identity> {
-    let named: BTreeSet<_> =
-        inventory.markers().map(|(name, marker)| (name, marker.owner(), marker.service())).collect();
-    let identities = named.into_iter().filter_map(|(name, owner, service)| {
-        let (owner, service) = (owner?.parse().ok()?, service?.parse().ok()?);
-        let (region, name) = (inventory.region.clone(), name.clone());
-        Some(Identity { region, name, service, owner, adopt_unmarked: false })
-    });
-    identities.collect()
+    let mut identities: Vec<_> =
+        inventory.balancer_names().flat_map(|name| inventory.identities(name)).collect();
+    // One that has moved or was abandoned leaves its markers behind.
+    identities.retain(|identity| !inventory.view(identity).parts.is_empty());
+    identities.sort_by(|one, other| one.name.cmp(&other.name));
+    identities
 }

@@ -171,7 +171,7 @@ pub(crate) fn probe_ranges(family: IpFamily) -> impl Iterator<Item = IpNet> {
 }
 
 /// Whether only health checks come from `range`. Those of external load balancers count: GKE admits them too.
-fn is_probe_range(range: IpNet) -> bool {
+pub(crate) fn is_probe_range(range: IpNet) -> bool {
     let external =
         ["209.85.152.0/22", "209.85.204.0/22", "2600:1901:8001::/48"].into_iter().flat_map(str::parse);
     probe_ranges(IpFamily::of(range.addr())).chain(external).any(|probes| probes.contains(&range))

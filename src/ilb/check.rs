@@ -118,6 +118,8 @@ pub(super) fn check_label(key: &str, value: &str) -> Result<(), String> {
     };
     let rule = if key == RETAIN_LABEL {
         "is ours; set `retainAddress` instead"
+    } else if key == crate::address::HOLDER_LABEL {
+        "is ours, and marks what has been adopted"
     } else if !key.starts_with(is_letter) || !fits(key) {
         "must start with a letter, and have at most 63 lowercase letters, digits, _ and -"
     } else if !fits(value) {

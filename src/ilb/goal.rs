@@ -18,6 +18,7 @@ pub(super) enum Request<'a> {
     Ensure { spec: &'a Spec, default_subnet: Option<&'a SubnetRef> },
     SetBackends { backends: &'a Backends, skip_missing: bool },
     Delete(Retention),
+    Abandon,
 }
 
 impl<'a> Goal<'a> {
@@ -36,8 +37,14 @@ impl<'a> Goal<'a> {
         self.identity.service.as_str() == self.identity.name.as_str()
     }
 
+    /// Whether it may take over parts that a listing shows as another's.
+    pub(super) fn takes_over(&self) -> bool {
+        self.spec().is_some_and(|spec| !spec.adopt.is_empty() || spec.moved_from.is_some())
+    }
+
+    /// Whether the balancer is to be gone, with its parts or without them. No part may then be missed.
     pub(super) fn is_delete(&self) -> bool {
-        matches!(self.request, Request::Delete(_))
+        matches!(self.request, Request::Delete(_) | Request::Abandon)
     }
 
     /// The subnet that planning will ask about.

@@ -6,9 +6,16 @@ use std::{
     sync::Arc,
 };
 
-use super::{Error, Removal, admission::Admission, parts::Names, record::Record, referrers::Referrers};
+use super::{
+    Error, Removal,
+    admission::Admission,
+    ownership::{AdoptedPart, Takeover},
+    parts::Names,
+    record::Record,
+    referrers::Referrers,
+};
 use crate::{
-    address::Marker,
+    address::{Identity, Marker},
     compute::{
         self, Address, AddressType, ForwardingRule, Kind, Link, ProjectId, Region, Resource, ResourceName,
         Scope, Subnetwork, Typed,
@@ -28,6 +35,9 @@ pub(crate) struct Inventory {
     records: HashMap<Link, Record>,
     /// The health checks whose record names an address that is not their own.
     borrowers: HashMap<ResourceName, Vec<Link>>,
+    /// The health checks whose record has adopted a part.
+    adopters: HashMap<Link, Vec<Link>>,
+    pub takeover: Takeover,
     // What can fail for some balancers only is kept with its error, so that the others go on.
     pub unread: HashMap<Link, compute::Error>,
     pub unlisted_firewalls: HashMap<ProjectId, compute::Error>,
@@ -52,6 +62,8 @@ impl Inventory {
             by_ip: HashMap::new(),
             records: HashMap::new(),
             borrowers: HashMap::new(),
+            adopters: HashMap::new(),
+            takeover: Takeover::default(),
             unread: HashMap::new(),
             unlisted_firewalls: HashMap::new(),
             admission: Admission::default(),
@@ -79,6 +91,9 @@ impl Inventory {
                 for address in &record.borrowed {
                     self.borrowers.entry(address.clone()).or_default().push(link.clone());
                 }
+                for part in record.adopted.iter().filter_map(|part| part.link(&self.region)) {
+                    self.adopters.entry(part).or_default().push(link.clone());
+                }
                 self.records.insert(link.clone(), record);
             }
             let parts = self.parts.entry(balancer.clone()).or_default();
@@ -101,9 +116,9 @@ impl Inventory {
         self.resources.values()
     }
 
-    /// The balancer's name and the marker of every owner's parts, in no order.
-    pub(crate) fn markers(&self) -> impl Iterator<Item = (&ResourceName, &Marker)> {
-        self.parts.iter().flat_map(|(name, parts)| parts.iter().map(move |(_, marker)| (name, &**marker)))
+    /// The names that every owner's parts are marked with, in no order.
+    pub(crate) fn balancer_names(&self) -> impl Iterator<Item = &ResourceName> {
+        self.parts.keys()
     }
 
     pub(crate) fn resource(&self, link: &Link) -> Option<&Resource> {
@@ -117,6 +132,14 @@ impl Inventory {
 
     pub(crate) fn into_resources(self) -> HashMap<Link, Resource> {
         self.resources
+    }
+
+    /// Whether a GET would tell nothing new, or cannot be made.
+    pub(super) fn was_asked_for(&self, link: &Link) -> bool {
+        self.resources.contains_key(link)
+            || self.absent.contains(link)
+            || self.unreachable.contains(link.scope())
+            || *link.kind() == Kind::Firewall && self.unlisted_firewalls.contains_key(link.project())
     }
 
     pub(crate) fn get<T: Typed>(&self, link: &Link) -> Option<&T> {
@@ -166,6 +189,39 @@ impl Inventory {
             .network
             .as_ref()
             .ok_or_else(|| Error::unusable(subnet, "it has no network"))
+    }
+
+    /// The health checks whose record names this very resource as adopted.
+    pub(super) fn claimants<'a>(&'a self, part: &'a Resource) -> impl Iterator<Item = &'a Resource> {
+        let checks = self.adopters.get(part.link()).into_iter().flatten();
+        let claims = |check: &&Link| {
+            self.record(check).is_some_and(|record| record.adopted.contains(&AdoptedPart::of(part)))
+        };
+        checks.filter(claims).filter_map(|check| self.resource(check))
+    }
+
+    /// Whether lbaddr made it for a balancer, whoever has it now.
+    pub(super) fn is_marked(&self, resource: &Resource) -> bool {
+        let marker = Marker::parse(resource.description());
+        let balancer = marker.as_ref().and_then(|marker| marker.balancer_in(&self.region));
+        balancer.is_some_and(|name| self.marked_as(name).iter().any(|(link, _)| link == resource.link()))
+    }
+
+    /// The owners and services that have marked a part with this balancer's name.
+    pub(crate) fn identities(&self, balancer: &ResourceName) -> Vec<Identity> {
+        let named: BTreeSet<_> =
+            self.marked_as(balancer).iter().map(|(_, marker)| (marker.owner(), marker.service())).collect();
+        let identities = named.into_iter().filter_map(|(owner, service)| {
+            let (owner, service) = (owner?.parse().ok()?, service?.parse().ok()?);
+            Some(Identity {
+                region: self.region.clone(),
+                name: balancer.clone(),
+                service,
+                owner,
+                adopt_unmarked: false,
+            })
+        });
+        identities.collect()
     }
 
     /// The parts of every owner's and service's balancer of this name.

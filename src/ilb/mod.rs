@@ -16,6 +16,7 @@ mod goal;
 mod inventory;
 mod observe;
 mod observer;
+mod ownership;
 mod parts;
 mod plan;
 mod port_set;

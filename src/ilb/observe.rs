@@ -3,14 +3,16 @@
 use std::{collections::BTreeSet, net::IpAddr};
 
 use super::{
-    Action, Admits, Backends, Error, Inventory, Observer, Plan, View,
+    Action, Admits, Backends, Error, Inventory, Observer, Plan, Spec, View, Warning,
     admission::Query,
     desired::{groups_to_look_into, instances_to_read},
-    goal::{Goal, Request},
-    parts::references,
+    goal::Goal,
+    ownership::{find_adopted, find_moved},
+    parts::{Names, references},
     referrers::sources_of,
 };
 use crate::{
+    address::Identity,
     compute::{
         self, Address, ComputeService, ErrorKind, Filter, ForwardingRule, IpFamily, Kind, Link, ProjectId,
         Region, Resource, User,
@@ -38,7 +40,13 @@ pub(super) async fn list(
     let is_needed = |kind: &Kind| goals.iter().any(|goal| goal.concerns(kind));
     let is_complete = goals.len() > MAX_SMALL_BATCH;
     let narrow = if is_complete { &[] } else { goals };
-    let marked = Filter::mentioning(narrow.iter().map(|goal| goal.identity.name.clone()));
+    let marked = Filter::mentioning(
+        narrow
+            .iter()
+            .flat_map(|goal| [Some(&goal.identity.name), goal.spec().and_then(Spec::moved_from)])
+            .flatten()
+            .cloned(),
+    );
     let kinds = [Kind::ForwardingRule, Kind::BackendService, Kind::HealthCheck, Kind::EndpointGroup];
     let mut listings: Vec<_> =
         kinds.into_iter().filter(is_needed).map(|kind| (kind, marked.clone())).collect();
@@ -75,23 +83,39 @@ pub(super) async fn confirm(
     observer.inventory.referrers.clone_from(&listed.inventory.referrers);
     (observer.inventory.removal, observer.inventory.unreachable) =
         (goal.removal, listed.inventory.unreachable.clone());
-    let identity = &goal.identity;
-    let named = goal.spec().into_iter().flat_map(|spec| &spec.addresses).chain([&identity.name]);
-    let mut links: BTreeSet<Link> = named.map(|name| identity.region.link(Kind::Address, name)).collect();
-    links.insert(observer.inventory.view(identity).names.health_check());
-    links.extend(listed.inventory.marked_as(&identity.name).iter().map(|(link, _)| link.clone()));
-    let (mut asked, mut asked_ips) = (BTreeSet::new(), BTreeSet::new());
-    while !links.is_empty() {
-        asked.extend(links.iter().cloned());
-        links.retain(|link| goal.concerns(link.kind()));
-        observer.require(links).await?;
+    let (identity, spec) = (&goal.identity, goal.spec());
+    let named = spec
+        .into_iter()
+        .flat_map(|spec| &spec.addresses)
+        .map(|name| identity.region.link(Kind::Address, name));
+    let mut links: BTreeSet<Link> = named.collect();
+    for balancer in [Some(&identity.name), spec.and_then(Spec::moved_from)].into_iter().flatten() {
+        let check = Names { region: &identity.region, balancer }.health_check();
+        links.extend([check, identity.region.link(Kind::Address, balancer)]);
+        links.extend(listed.inventory.marked_as(balancer).iter().map(|(link, _)| link.clone()));
+    }
+    let mut asked_ips = BTreeSet::new();
+    follow(&mut observer, goal, links).await?;
+    // A group cannot say that another balancer has taken it over, but then no service of ours uses it.
+    let view = observer.inventory.view(identity);
+    let is_idle = |group: &Link| view.parts.iter().all(|part| !references(part).contains(&group));
+    let idle =
+        view.groups().filter(|group| is_idle(&group.link)).map(|group| group.link.name().clone()).collect();
+    observer.find_claimants(idle).await?;
+    if let Some(spec) = spec.filter(|_| goal.takes_over()) {
+        find_takeover(&mut observer, identity, spec).await?;
+    }
+    loop {
         let view = observer.inventory.view(identity);
-        let unasked = |links: Vec<Link>| links.into_iter().filter(|link| !asked.contains(link)).collect();
-        links = unasked(referred_to(&view));
-        if links.is_empty() {
-            let ips = &unreserved_ips(goal, &view) - &asked_ips;
-            links = unasked([holders(cloud, listed, &ips).await?, expected(goal, &view)].concat());
-            asked_ips.extend(ips);
+        let ips = &unreserved_ips(goal, &view) - &asked_ips;
+        let links = [
+            holders(cloud, listed, &ips).await?,
+            expected(goal, &view),
+            referred_to(goal, &observer.inventory),
+        ];
+        asked_ips.extend(ips);
+        if !follow(&mut observer, goal, links.into_iter().flatten().collect()).await? {
+            break;
         }
     }
     let groups =
@@ -101,21 +125,70 @@ pub(super) async fn confirm(
     Ok(observer.inventory)
 }
 
+/// Reads `links`, and whatever the goal's parts refer to in turn. Returns whether any had not been asked for before.
+async fn follow(
+    observer: &mut Observer<'_>,
+    goal: &Goal<'_>,
+    mut links: BTreeSet<Link>,
+) -> Result<bool, Error> {
+    let mut is_news = false;
+    loop {
+        links.retain(|link| goal.concerns(link.kind()) && !observer.inventory.was_asked_for(link));
+        if links.is_empty() {
+            return Ok(is_news);
+        }
+        observer.require(links).await?;
+        (links, is_news) = (referred_to(goal, &observer.inventory).into_iter().collect(), true);
+    }
+}
+
+/// `adopt` and `movedFrom` act only on a balancer that is not there yet, so that they may stay in a file.
+async fn find_takeover(observer: &mut Observer<'_>, identity: &Identity, spec: &Spec) -> Result<(), Error> {
+    let rules = || spec.adopt.iter().map(|name| identity.region.link(Kind::ForwardingRule, name));
+    if let Some(former) = spec.moved_from() {
+        observer
+            .find_claimants(
+                observer.inventory.marked_as(former).iter().map(|(link, _)| link.name().clone()).collect(),
+            )
+            .await?;
+        observer.inventory.takeover = find_moved(&observer.inventory, identity, former)?.unwrap_or_default();
+    }
+    if spec.adopt.is_empty() {
+        return Ok(());
+    }
+    if !observer.inventory.view(identity).is_built() {
+        observer.inventory.takeover = find_adopted(observer, identity, spec).await?;
+        return Ok(());
+    }
+    observer.require(rules().collect()).await?;
+    let view = observer.inventory.view(identity);
+    let left = rules().filter(|rule| view.inventory.resource(rule).is_some() && !view.owns(rule));
+    let warn = |rule: Link| {
+        Warning(format!(
+            "{} is not adopted, since load balancer {} exists already",
+            rule.describe(),
+            identity.name
+        ))
+    };
+    let warnings: Vec<_> = left.map(warn).collect();
+    observer.inventory.takeover.warnings.extend(warnings);
+    Ok(())
+}
+
 /// Reads what only some plans need to know. Returns whether the plan must be made again.
 pub(super) async fn supplement(observer: &mut Observer<'_>, plan: &Plan) -> Result<bool, Error> {
     // The names of groups and of further rules depend on much else, so only the plan tells which to ask for.
     let creates = plan.steps.iter().filter(|step| step.action == Action::Create).map(|step| &step.resource);
     let is_unasked = |link: &&Link| {
         matches!(link.kind(), Kind::EndpointGroup | Kind::ForwardingRule)
-            && observer.inventory.resource(link).is_none()
-            && !observer.inventory.absent.contains(*link)
+            && !observer.inventory.was_asked_for(link)
     };
     let mut found: Vec<Link> = creates.filter(is_unasked).cloned().collect();
     observer.require(found.iter().cloned().collect()).await?;
     found.retain(|link| observer.inventory.resource(link).is_some());
     observer.inventory.admission = plan.query.read(observer.cloud, &observer.inventory.region).await;
-    let released: Vec<_> = plan.deleted_addresses().map(|address| address.name().clone()).collect();
     let deletes = plan.steps.iter().filter(|step| step.action == Action::Delete);
+    let released: BTreeSet<_> = plan.deleted_addresses().map(|address| address.name().clone()).collect();
     let sources =
         deletes.filter_map(|step| observer.inventory.get(&step.resource)).flat_map(sources_of).collect();
     let is_outdated = observer.list_referrers(sources).await
@@ -125,7 +198,7 @@ pub(super) async fn supplement(observer: &mut Observer<'_>, plan: &Plan) -> Resu
     observer
         .list_members(found.into_iter().filter(|link| *link.kind() == Kind::EndpointGroup).collect())
         .await;
-    observer.find_borrowers(&released).await?;
+    observer.find_claimants(released).await?;
     Ok(is_outdated)
 }
 
@@ -163,7 +236,7 @@ fn referrer_sources(goal: &Goal<'_>, inventory: &Inventory, is_complete: bool) -
 }
 
 fn firewall_projects(goal: &Goal<'_>, view: &View<'_>) -> BTreeSet<ProjectId> {
-    if matches!(goal.request, Request::SetBackends { .. }) {
+    if !goal.concerns(&Kind::Firewall) {
         return BTreeSet::new();
     }
     let mut projects = view.firewall_projects();
@@ -217,13 +290,21 @@ fn may_move(
         || goal.named_ips().any(|named| IpFamily::of(named) == family && named != ip)
 }
 
-fn referred_to(view: &View<'_>) -> Vec<Link> {
-    let region = &view.identity.region;
-    let recorded = view.record.into_iter().flat_map(|record| record.addresses());
-    let mut links: Vec<Link> = recorded.map(|name| region.link(Kind::Address, name)).collect();
-    let referred = view.parts.iter().flat_map(|part| references(part));
-    links.extend(referred.filter(|link| view.names.may_include(link)).cloned());
-    for resource in view.inventory.resources() {
+fn referred_to(goal: &Goal<'_>, inventory: &Inventory) -> Vec<Link> {
+    let (region, mut links) = (&inventory.region, Vec::new());
+    let former =
+        goal.spec().and_then(Spec::moved_from).map(|name| inventory.identities(name)).unwrap_or_default();
+    let views =
+        former.iter().chain([&goal.identity]).map(|identity| inventory.view_before_letting_go(identity));
+    for view in views.chain(goal.takes_over().then(|| inventory.view(&goal.identity))) {
+        if let Some(record) = view.record {
+            links.extend(record.addresses().map(|name| region.link(Kind::Address, name)));
+            links.extend(record.adopted.iter().filter_map(|part| part.link(region)));
+        }
+        let referred = view.parts.iter().flat_map(|part| references(part));
+        links.extend(referred.filter(|link| view.names.may_include(link)).cloned());
+    }
+    for resource in inventory.resources() {
         if let Resource::Address(address) = resource {
             links.extend(address.users.iter().filter_map(User::as_rule).cloned());
         }

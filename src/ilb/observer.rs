@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use futures::{StreamExt, future::try_join_all, stream};
 
-use super::{Error, Inventory, Removal};
+use super::{Error, Inventory, Removal, ownership::AdoptedPart};
 use crate::compute::{
     self, ComputeService, ErrorKind, Filter, Kind, Link, Listing, ProjectId, Region, Resource, ResourceName,
     if_found,
@@ -78,16 +78,24 @@ impl Observer<'_> {
         Ok(())
     }
 
-    /// Reads the health checks of the balancers that borrow these addresses right now.
-    pub(crate) async fn find_borrowers(&mut self, addresses: &[ResourceName]) -> Result<(), Error> {
-        if addresses.is_empty() {
+    /// Reads the health checks whose record names a resource with one of these names.
+    pub(crate) async fn find_claimants(&mut self, names: BTreeSet<ResourceName>) -> Result<(), Error> {
+        if names.is_empty() {
             return Ok(());
         }
         let mut listed =
             Observer { cloud: self.cloud, inventory: Inventory::new(self.inventory.region.clone()) };
-        listed.list(vec![(Kind::HealthCheck, Filter::mentioning(addresses.to_vec()))]).await?;
-        self.require(addresses.iter().flat_map(|name| listed.inventory.borrowers(name)).cloned().collect())
-            .await
+        listed.list(vec![(Kind::HealthCheck, Filter::mentioning(names.clone()))]).await?;
+        let claims = |check: &&Link| {
+            listed.inventory.record(check).is_some_and(|record| {
+                record
+                    .borrowed
+                    .iter()
+                    .chain(record.adopted.iter().map(AdoptedPart::name))
+                    .any(|name| names.contains(name))
+            })
+        };
+        self.require(listed.inventory.resources().map(Resource::link).filter(claims).cloned().collect()).await
     }
 
     pub(super) fn copy(&mut self, from: &Inventory, links: impl IntoIterator<Item = Link>) {

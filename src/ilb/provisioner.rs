@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     address::{Identity, Owner},
-    compute::{ComputeService, Region, ResourceName, SubnetRef},
+    compute::{ComputeService, Link, Region, ResourceName, SubnetRef},
 };
 
 /// Creates, changes and deletes the load balancers of one owner in one region.
@@ -180,6 +180,31 @@ impl Provisioner {
     /// If any part remains, or [`Error::NotOurs`] if the only load balancer of that name is someone else's.
     pub async fn delete(&self, id: &Id, retention: Retention) -> Result<Deleted, Error> {
         self.reach(&self.goal(id, Request::Delete(retention))).await.map(deleted)
+    }
+
+    /// Says what [`abandon`](Self::abandon) would write, and writes nothing.
+    ///
+    /// # Errors
+    /// As `abandon`.
+    pub async fn plan_abandon(&self, id: &Id) -> Result<Plan, Error> {
+        self.plan_goals(&[self.goal(id, Request::Abandon)]).await.swap_remove(0)
+    }
+
+    /// Gives up a load balancer and deletes nothing: it serves on, and no later delete or sweep touches it. Returns
+    /// its parts.
+    ///
+    /// # Errors
+    /// [`Error::NotFound`] or [`Error::NotOurs`] if there is no such load balancer of ours; or if the cloud fails.
+    pub async fn abandon(&self, id: &Id) -> Result<Vec<Link>, Error> {
+        let goal = self.goal(id, Request::Abandon);
+        self.reach(&goal).await?;
+        let inventory = self.observe(&goal).await?;
+        Ok(inventory
+            .view_before_letting_go(&goal.identity)
+            .parts
+            .iter()
+            .map(|part| part.link().clone())
+            .collect())
     }
 
     /// Deletes many load balancers, and returns a result for each, in order.

@@ -38,10 +38,14 @@ impl Provisioner {
             Err(error) => return vec![Err(error); goals.len()],
         };
         let mut plans = self.first_plans(goals, listed).await;
-        // What a plan cuts cannot be told from listings alone.
-        let is_inexact = |plan: &Plan| listed.is_complete && plan.query != Query::default();
-        let inexact: Vec<_> =
-            (0..goals.len()).filter(|index| plans[*index].as_ref().is_ok_and(is_inexact)).collect();
+        // What a plan cuts, or takes over, cannot be told from listings alone.
+        let is_inexact = |goal: &Goal<'_>, plan: &Planned| {
+            goal.takes_over() && !plan.as_ref().is_ok_and(Plan::is_empty)
+                || plan.as_ref().is_ok_and(|plan| plan.query != Query::default())
+        };
+        let inexact: Vec<_> = (0..goals.len())
+            .filter(|index| listed.is_complete && is_inexact(&goals[*index], &plans[*index]))
+            .collect();
         for (index, plan) in each(inexact, |index| self.confirmed_plan(&goals[index], listed)).await {
             plans[index] = plan;
         }

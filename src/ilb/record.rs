@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
+use super::ownership::{AdoptedPart, HeldBy};
 use crate::{
     address::Marker,
     compute::{Address, ResourceName},
@@ -24,6 +25,15 @@ pub(crate) struct Record {
     /// See [`SetKeys`].
     #[serde(rename = "lbaddr/settings", skip_serializing_if = "BTreeSet::is_empty")]
     pub keys: BTreeSet<String>,
+    /// The parts that it has, and that are not marked or named as its own.
+    #[serde(rename = "lbaddr/adopted", skip_serializing_if = "BTreeSet::is_empty")]
+    pub adopted: BTreeSet<AdoptedPart>,
+    /// Whom the labels of adopted parts may still name, until the takeover is done.
+    #[serde(rename = "lbaddr/taken-from", skip_serializing_if = "Option::is_none")]
+    pub taken_from: Option<HeldBy>,
+    /// Who has this part now. On the health check it speaks for the whole balancer.
+    #[serde(rename = "lbaddr/held-by", skip_serializing_if = "Option::is_none")]
+    pub held_by: Option<HeldBy>,
 }
 
 impl Record {

@@ -30,7 +30,8 @@ pub(super) async fn send(
     let failed = |cause| Error::cloud(step.action.verb(), link, cause);
     // Sent without its IP, a rule would take an ephemeral one, and a firewall would open every IP.
     let no_ip = || failed(compute::Error::new(ErrorKind::Other, "its IP has not been reserved"));
-    let mut firewall = (*link.kind() == compute::Kind::Firewall).then(|| Firewall::new(link.clone()));
+    let mut firewall = (*link.kind() == compute::Kind::Firewall && step.write.deletes())
+        .then(|| Firewall::new(link.clone()));
     let written = match &step.write {
         Write::Reserve { address, may_use, pool: Some(pool) } => {
             return Ok(picker.reserve(cloud, region, address, pool, may_use).await?.ip);
@@ -58,6 +59,10 @@ pub(super) async fn send(
         Write::Attach(vms) => cloud.update(link, &Update::attach(endpoints(vms))).await,
         Write::Detach(vms) => cloud.update(link, &Update::detach(endpoints(vms))).await,
         Write::DropGroups(groups) => drop_groups(cloud, link, groups).await,
+        Write::DeleteIfUnused => match if_found(cloud.delete(link).await) {
+            Err(error) if error.kind() == ErrorKind::InUse => Ok(()),
+            deleted => deleted.map(drop),
+        },
         Write::Delete => if_found(cloud.delete(link).await).map(drop),
     };
     written.map(|()| None).map_err(|cause| match firewall {

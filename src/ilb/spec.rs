@@ -67,6 +67,8 @@ pub struct Spec {
     pub(super) region: Option<ResourceName>,
     pub(super) ports: Ports,
     pub(super) forwarding: Forwarding,
+    pub(super) adopt: BTreeSet<ResourceName>,
+    pub(super) moved_from: Option<ResourceName>,
     pub(super) backends: Backends,
     pub(super) subnet: Option<SubnetRef>,
     pub(crate) ips: BTreeSet<IpAddr>,
@@ -101,6 +103,8 @@ impl Spec {
             region: None,
             ports: Ports(ports.into_iter().collect()),
             forwarding: Forwarding::Exact,
+            adopt: BTreeSet::new(),
+            moved_from: None,
             backends,
             subnet: None,
             ips: BTreeSet::new(),
@@ -154,6 +158,11 @@ impl Spec {
     /// The primary backends, and then those for failover.
     pub(super) fn all_backends(&self) -> impl Iterator<Item = &Backends> {
         [&self.backends].into_iter().chain(&self.balancing.failover)
+    }
+
+    /// The load balancer that it takes over from, if it names one.
+    pub fn moved_from(&self) -> Option<&ResourceName> {
+        self.moved_from.as_ref()
     }
 
     /// Whether its address is to outlive it.
@@ -219,6 +228,20 @@ impl SpecBuilder {
     /// How the ports are spread over forwarding rules. With the default, an edit of the ports interrupts traffic.
     pub fn forwarding(mut self, forwarding: Forwarding) -> Self {
         self.spec.forwarding = forwarding;
+        self
+    }
+
+    /// Adds a forwarding rule of a live load balancer that lbaddr did not make, to take over in place with its backend
+    /// service and IP. It has no effect once the load balancer exists.
+    pub fn adopt(mut self, rule: ResourceName) -> Self {
+        self.spec.adopt.insert(rule);
+        self
+    }
+
+    /// Takes over lbaddr's load balancer of this name in place, whichever owner and service has it. The name may be
+    /// its own. It has no effect once the load balancer exists.
+    pub fn moved_from(mut self, name: ResourceName) -> Self {
+        self.spec.moved_from = Some(name);
         self
     }
 

@@ -2,20 +2,45 @@
 
 use std::{collections::BTreeSet, net::IpAddr};
 
-use super::{Error, Inventory, RETAIN_LABEL, inventory::Members, parts::Names, record::Record};
+use super::{
+    Error, Inventory, Protocol, RETAIN_LABEL,
+    inventory::Members,
+    ownership::{AdoptedPart, HeldBy},
+    parts::Names,
+    record::Record,
+};
 use crate::{
     address::{Holder, Identity, Marker, Standing, other_balancers},
     compute::{
         Address, AddressType, BackendService, EndpointGroup, Firewall, ForwardingRule, HealthCheck, IpFamily,
-        Kind, Link, ProjectId, Resource, Typed, User,
+        IpProtocol, Kind, Labels, Link, ProjectId, Resource, Scope, Typed, User,
     },
 };
 
 impl Inventory {
+    /// The parts that the balancer has now.
     pub(crate) fn view<'a>(&'a self, identity: &'a Identity) -> View<'a> {
-        let ours = || self.marked_as(&identity.name).iter().filter(|(_, marker)| identity.matches(marker));
-        let mut parts: Vec<&Resource> = ours().filter_map(|(link, _)| self.resource(link)).collect();
-        let record = ours().find_map(|(link, _)| self.record(link));
+        let mut view = self.view_before_letting_go(identity);
+        if view.record.is_some_and(|record| record.held_by.is_some()) {
+            (view.parts, view.adopted, view.record) = (Vec::new(), Vec::new(), None);
+        }
+        view.parts.retain(|part| {
+            HeldBy::of(part) != Some(HeldBy::nobody())
+                || view.record.is_some_and(|record| record.taken_from.is_some())
+        });
+        if self.takeover.taker.as_ref().is_some_and(|taker| *taker == HeldBy::balancer(identity)) {
+            let taken = self.takeover.parts.iter().filter_map(|link| self.resource(link));
+            view.add_adopted(taken);
+            view.record = view.record.or_else(|| self.record(self.takeover.former_check.as_ref()?));
+        }
+        view
+    }
+
+    /// The same, as if it had not been abandoned or begun to move.
+    pub(crate) fn view_before_letting_go<'a>(&'a self, identity: &'a Identity) -> View<'a> {
+        let marked = self.marked_as(&identity.name).iter().filter(|(_, marker)| identity.matches(marker));
+        let mut parts: Vec<&Resource> = marked.filter_map(|(link, _)| self.resource(link)).collect();
+        let record = parts.iter().find_map(|part| self.record(part.link()));
 
         let mut hold = None;
         if let Some(resource @ Resource::Address(address)) = self.resource(&identity.link(Kind::Address))
@@ -29,9 +54,23 @@ impl Inventory {
                 false => hold = Some(&**address),
             }
         }
-        parts.sort_by_key(|part| part.link());
+        let is_held = |part: &&Resource| {
+            HeldBy::of(part).is_none_or(|holder| match record {
+                Some(record) if [&record.taken_from, &record.held_by].contains(&&Some(holder.clone())) => {
+                    true
+                }
+                None if holder == HeldBy::nobody() => true,
+                _ => holder == HeldBy::balancer(identity),
+            })
+        };
+        parts.retain(|part| is_held(part) && self.claimants(part).next().is_none());
         let names = Names { region: &self.region, balancer: &identity.name };
-        View { inventory: self, identity, names, parts, hold, record }
+        let mut view = View { inventory: self, identity, names, parts, adopted: Vec::new(), hold, record };
+        let recorded = record.into_iter().flat_map(|record| &record.adopted).filter_map(|recorded| {
+            self.resource(&recorded.link(&self.region)?).filter(|part| AdoptedPart::of(part) == *recorded)
+        });
+        view.add_adopted(recorded.filter(is_held));
+        view
     }
 }
 
@@ -40,6 +79,8 @@ pub(crate) struct View<'a> {
     pub identity: &'a Identity,
     pub names: Names<'a>,
     pub parts: Vec<&'a Resource>,
+    /// Those of the parts that are its own only by its record.
+    pub adopted: Vec<&'a Resource>,
     /// A bare hold of the balancer's own name, which it uses but does not own.
     pub hold: Option<&'a Address>,
     pub record: Option<&'a Record>,
@@ -55,6 +96,68 @@ pub(crate) struct Current<'a> {
 }
 
 impl<'a> View<'a> {
+    fn add_adopted(&mut self, parts: impl Iterator<Item = &'a Resource>) {
+        for part in parts {
+            self.parts.push(part);
+            // The record's own check gets our marker instead.
+            self.adopted.extend((*part.link() != self.names.health_check()).then_some(part));
+        }
+        for parts in [&mut self.parts, &mut self.adopted] {
+            parts.sort_by_key(|part| part.link());
+            parts.dedup_by_key(|part| part.link());
+        }
+    }
+
+    /// Whether it has a forwarding rule or a backend service.
+    pub(super) fn is_built(&self) -> bool {
+        self.all::<ForwardingRule>().next().is_some() || self.services().next().is_some()
+    }
+
+    /// `labels`, and on an adopted part the one that names us.
+    pub(super) fn labels_of(&self, part: &Link, labels: &Labels) -> Labels {
+        let is_adopted = self.adopted.iter().any(|adopted| adopted.link() == part);
+        labels
+            .clone()
+            .into_iter()
+            .chain(is_adopted.then(|| HeldBy::balancer(self.identity).as_label()))
+            .collect()
+    }
+
+    /// The backend service for a protocol, or for all: an adopted one, since a rule cannot change it, or else ours.
+    pub(super) fn service_for(&self, protocol: Option<Protocol>) -> Link {
+        let (of_rule, of_service) = protocol
+            .map_or((IpProtocol::L3Default, IpProtocol::Unspecified), |one| (one.in_api(), one.in_api()));
+        let adopted = || self.adopted.iter().copied().filter_map(BackendService::of);
+        let mut rules = self
+            .all::<ForwardingRule>()
+            .filter(|rule| rule.protocol.as_ref().unwrap_or(&IpProtocol::Tcp) == &of_rule);
+        let in_use = rules.find_map(|rule| rule.backend_service.clone().filter(|service| self.owns(service)));
+        let fitting = || adopted().find(|service| service.protocol.as_ref() == Some(&of_service));
+        in_use
+            .or_else(|| Some(fitting()?.link.clone()))
+            .unwrap_or_else(|| self.names.backend_service(protocol))
+    }
+
+    /// The two groups for the VMs of a zone and subnet: those that it has, before those that it would make.
+    pub(super) fn groups_for(&self, zone: &Scope, subnet: &Link) -> [Link; 2] {
+        let mut links = self.names.endpoint_groups(zone, subnet);
+        let adopted = self.adopted.iter().copied().filter_map(EndpointGroup::of);
+        let mut adopted =
+            adopted.filter(|group| (group.link.scope(), group.subnetwork.as_ref()) == (zone, Some(subnet)));
+        let named = links.clone();
+        for link in links.iter_mut().filter(|link| !self.owns(link)) {
+            *link = adopted
+                .find(|group| !named.contains(&group.link))
+                .map_or(link.clone(), |group| group.link.clone());
+        }
+        links
+    }
+
+    /// The check that its backends are probed with now, whoever has it.
+    pub(super) fn probing_check(&self) -> Option<&'a HealthCheck> {
+        self.services().flat_map(|service| &service.health_checks).find_map(|check| self.inventory.get(check))
+    }
+
     pub(crate) fn all<T: Typed + 'a>(&self) -> impl Iterator<Item = &'a T> {
         self.parts.iter().copied().filter_map(T::of)
     }
@@ -134,7 +237,8 @@ impl<'a> View<'a> {
     }
 
     pub(super) fn network(&self) -> Option<&'a Link> {
-        self.services().find_map(|service| service.network.as_ref())
+        let of_rules = self.all::<ForwardingRule>().filter_map(|rule| rule.network.as_ref());
+        self.services().filter_map(|service| service.network.as_ref()).chain(of_rules).next()
     }
 
     pub(super) fn members(&self, group: &Link) -> &'a Members {
@@ -143,7 +247,7 @@ impl<'a> View<'a> {
     }
 
     pub(super) fn check(&self) -> Option<&'a HealthCheck> {
-        self.all().next()
+        self.all::<HealthCheck>().find(|check| check.link == self.names.health_check())
     }
 
     pub(super) fn services(&self) -> impl Iterator<Item = &'a BackendService> {

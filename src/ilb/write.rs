@@ -40,9 +40,15 @@ pub(super) enum Write {
     /// Takes groups out of a backend service as it is by then.
     DropGroups(Vec<Link>),
     Delete,
+    /// Leaves it, if something that we cannot see still uses it.
+    DeleteIfUnused,
 }
 
 impl Write {
+    pub(super) fn deletes(&self) -> bool {
+        matches!(self, Self::Release { .. } | Self::Delete | Self::DeleteIfUnused)
+    }
+
     pub(super) fn inserts_all_protocols_on_ipv6(&self) -> bool {
         matches!(self, Self::Insert(Resource::ForwardingRule(rule))
             if rule.protocol == Some(IpProtocol::L3Default) && rule.ip_version == Some(IpFamily::V6))

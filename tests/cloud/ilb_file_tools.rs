@@ -91,6 +91,8 @@ const VALUES: &[(&str, &str, &str)] = &[
     ("logging.optionalFields", r#"["ALL", [], ["serverGkeDetails.pod", "tls"]]"#, "[]"),
     ("healthCheck.port", r#"[80, 81.0, "8080"]"#, r#"[0, "http", 70000]"#),
     ("healthCheck.path", r##"["/", "/a?b=c#d:e,[f]"]"##, "[]"),
+    ("adopt", r#"["web-rule", ["a", " b "], []]"#, r#"["Web", [""]]"#),
+    ("movedFrom", r#"["orders-old"]"#, r#"["a/b", ["a"]]"#),
     ("forwarding", r#"["exact", " Additive ", "ALL"]"#, r#"["append", 5]"#),
     ("sourceRanges", r#"["10.1.2.3/8", ["fd20::/20", "10.0.0.1"]]"#, r#"["everyone", [""]]"#),
     ("targetTags", r#"["web", ["on", "y"]]"#, r#"["Web"]"#),

@@ -8,6 +8,8 @@ mod audit_support;
 mod diagnosis;
 mod diagnosis_support;
 mod diagnosis_trace;
+#[path = "../../fakes/tests/fakes/gke/mod.rs"]
+mod gke;
 mod golden_plans;
 mod hold;
 mod hold_batch;
@@ -22,6 +24,7 @@ mod ilb_frontend;
 mod ilb_scenarios;
 mod ilb_settings;
 mod ilb_surroundings;
+mod ownership;
 mod pool;
 mod pool_balancers;
 mod preflight;

@@ -1,6 +1,6 @@
 //! Carries out a sweep, reading each resource again just before it deletes it.
 
-use std::{collections::HashMap, slice};
+use std::collections::HashMap;
 
 use futures::{StreamExt, future::join_all, stream};
 use tracing::info;
@@ -106,7 +106,7 @@ impl Deleter<'_> {
     async fn borrowers(&self, address: &Address) -> compute::Result<Vec<User>> {
         let name = address.link.name();
         let mut observer = Observer { cloud: self.cloud, inventory: Inventory::new(self.region.clone()) };
-        observer.find_borrowers(slice::from_ref(name)).await.map_err(|error| {
+        observer.find_claimants([name.clone()].into()).await.map_err(|error| {
             error
                 .cloud_error()
                 .cloned()

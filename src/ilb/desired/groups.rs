@@ -188,7 +188,7 @@ fn place(
     }
     let mut groups = Groups::default();
     for ((zone, subnet), [primary, failover]) in places {
-        let [mut first, mut second] = view.names.endpoint_groups(&zone, subnet);
+        let [mut first, mut second] = view.groups_for(&zone, subnet);
         // A group takes the role of its members, so that VMs change roles in one write, without moving.
         let staying = |one, other| {
             view.members(one).intersection(&primary).count()
@@ -249,16 +249,18 @@ fn check_group<'a>(view: &View<'_>, group: &'a Resource, network: &Link) -> Resu
         }
         _ => (&None, false),
     };
-    let reason =
-        if Marker::parse(group.description()).is_some_and(|marker| marker.kind() == Some(&MarkerKind::Ilb)) {
-            "it is a part of a load balancer, and is deleted with it".to_owned()
-        } else if !takes_vms {
-            "its endpoints are not of type GCE_VM_IP".to_owned()
-        } else if its_network.as_ref().is_some_and(|its_network| its_network != network) {
-            format!("it is not in {}", network.describe())
-        } else {
-            return Ok(group.link());
-        };
+    let reason = if Marker::parse(group.description())
+        .is_some_and(|marker| marker.kind() == Some(&MarkerKind::Ilb))
+        && !view.adopted.contains(&group)
+    {
+        "it is a part of a load balancer, and is deleted with it".to_owned()
+    } else if !takes_vms {
+        "its endpoints are not of type GCE_VM_IP".to_owned()
+    } else if its_network.as_ref().is_some_and(|its_network| its_network != network) {
+        format!("it is not in {}", network.describe())
+    } else {
+        return Ok(group.link());
+    };
     Err(Error::unusable(group.link(), reason))
 }
 

@@ -5,6 +5,7 @@ use crate::{
     compute::{HealthCheck, Probe, ProxyHeader},
     ilb::{
         Error, FAMILIES, Spec, View,
+        ownership::AdoptedPart,
         record::{Record, SetKeys},
         settings::{DEFAULT_PROBE_SECONDS, ProbeKind, ProbeSettings, seconds},
     },
@@ -20,7 +21,10 @@ pub(in crate::ilb) struct DesiredCheck {
 
 pub(super) fn check(view: &View<'_>, spec: &Spec, frontends: &[Frontend<'_>]) -> Result<DesiredCheck, Error> {
     let link = view.names.health_check();
-    let mut check = view.claim(&link)?.cloned().unwrap_or_else(|| HealthCheck::new(link));
+    // One that is made beside an adopted balancer's check starts as its copy.
+    let found = view.claim(&link)?.or(view.probing_check());
+    let mut check =
+        HealthCheck { link: link.clone(), ..found.cloned().unwrap_or_else(|| HealthCheck::new(link)) };
     let mut keys = SetKeys::of(&check.description);
     set_probe(&mut keys, &mut check, spec);
     set_schedule(&mut keys, &mut check, &spec.probe)?;
@@ -28,6 +32,11 @@ pub(super) fn check(view: &View<'_>, spec: &Spec, frontends: &[Frontend<'_>]) ->
     check.description = keys.description(&view.marker());
 
     let mut record = Record { no_firewall: !spec.manage_firewall, ..Record::default() };
+    // What is gone, and whom it was taken from, stay in the record until the plan's last step.
+    let (before, takeover) = (view.check().and(view.record), &view.inventory.takeover);
+    record.adopted.extend(before.into_iter().flat_map(|before| before.adopted.clone()));
+    record.adopted.extend(view.adopted.iter().map(|part| AdoptedPart::of(part)));
+    record.taken_from = takeover.from.clone().or_else(|| before?.taken_from.clone());
     let mut interim_record = record.clone();
     for family in FAMILIES {
         let frontend = frontends.iter().find(|frontend| frontend.family == family);

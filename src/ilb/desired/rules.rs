@@ -47,7 +47,8 @@ pub(super) fn rules(
             }
         }
         if spec.frontend.has_all_protocols() {
-            let link = view.names.rule(frontend.family, None);
+            let live = own.iter().find(|rule| protocol_of(rule) == IpProtocol::L3Default);
+            let link = live.map_or_else(|| view.names.rule(frontend.family, None), |rule| rule.link.clone());
             view.claim::<ForwardingRule>(&link)?;
             rules.push(rule(view, spec, subnet, frontend, None, link, Vec::new()));
         }
@@ -92,7 +93,7 @@ fn rule(
     rule.protocol = Some(protocol.map_or(IpProtocol::L3Default, Protocol::in_api));
     (rule.all_ports, rule.ports) = (ports.is_empty(), ports);
     rule.load_balancing_scheme = Some(Scheme::Internal);
-    rule.backend_service = Some(view.names.backend_service(protocol));
+    rule.backend_service = Some(view.service_for(protocol));
     rule.network = subnet.network.clone();
     rule.subnetwork = Some(subnet.link.clone());
     rule.network_tier = Some(NetworkTier::Premium);

@@ -24,13 +24,14 @@ pub(super) fn services(
 ) -> Result<Vec<BackendService>, Error> {
     let settings = &spec.balancing;
     let service = |protocol: Option<Protocol>| {
-        let link = view.names.backend_service(protocol);
+        let link = view.service_for(protocol);
         let found = view.claim::<BackendService>(&link)?;
         // Whatever we do not manage stays as it is found.
         let mut service = found.cloned().unwrap_or_else(|| BackendService::new(link));
         service.load_balancing_scheme = Some(Scheme::Internal);
-        service.protocol = Some(protocol.map_or(IpProtocol::Unspecified, Protocol::in_api));
-        service.network = Some(network.clone());
+        // An adopted one may carry several protocols, and may have left its network to its rules.
+        service.protocol.get_or_insert(protocol.map_or(IpProtocol::Unspecified, Protocol::in_api));
+        service.network = Some(network.clone()).filter(|_| found.is_none_or(|found| found.network.is_some()));
         service.health_checks = vec![view.names.health_check()];
         service.session_affinity = Some(settings.affinity.clone().unwrap_or(SessionAffinity::None));
 
@@ -53,7 +54,9 @@ pub(super) fn services(
         check_combination(&service)?;
         Ok(with_groups(service, groups, manages_failover))
     };
-    spec.carried().into_iter().map(service).collect()
+    let mut services = spec.carried().into_iter().map(service).collect::<Result<Vec<_>, Error>>()?;
+    services.dedup_by_key(|service| service.link.clone());
+    Ok(services)
 }
 
 fn set_logging(keys: &mut SetKeys, logging: &mut LogConfig, settings: &Balancing) {

@@ -46,7 +46,9 @@ pub(super) fn backends(changes: &mut Changes, view: &View<'_>, desired: &Desired
     for found in view.services().filter(|found| desired.services.iter().all(|kept| kept.link != found.link)) {
         changes.delete(Purpose::RetireService, found);
     }
-    for found in view.groups().filter(|found| !desired.groups.own.contains_key(&found.link)) {
+    for found in view.groups().filter(|found| {
+        !desired.groups.own.contains_key(&found.link) && !desired.groups.named.contains(&found.link)
+    }) {
         changes.delete(Purpose::RetireGroup, found);
     }
 }

@@ -40,12 +40,37 @@ pub(super) fn claims(plan: &Plan, inventory: &Inventory) -> Vec<Claim> {
 /// Where two goals want the same name, IP or port, the earlier one gets it. Returns each later one's error.
 pub(in crate::ilb) fn check_conflicts(goals: &[Goal<'_>], plans: &[Planned]) -> Vec<Result<(), Error>> {
     let doomed: HashSet<&Link> = plans.iter().flatten().flat_map(Plan::deleted_addresses).collect();
-    let mut names = HashSet::new();
+    let all_names: HashSet<_> = goals.iter().map(|goal| &goal.identity.name).collect();
+    let (mut names, mut sources_taken) = (HashSet::new(), HashSet::new());
     let mut taken: HashMap<_, Vec<&ForwardingRule>> = HashMap::new();
     let check = |(index, goal): (usize, &Goal<'_>)| {
         let name = &goal.identity.name;
         if !names.insert(name.clone()) {
             return Err(Error::invalid("name", format!("load balancer {name} is in the batch twice")));
+        }
+        if let Some(spec) = goal.spec() {
+            if let Some(former) =
+                spec.moved_from().filter(|former| *former != name && all_names.contains(former))
+            {
+                return Err(Error::invalid(
+                    "movedFrom",
+                    format!("load balancer {former} is in the batch too"),
+                ));
+            }
+            let sources = spec
+                .adopt
+                .iter()
+                .map(|rule| ("adopt", rule))
+                .chain(spec.moved_from().map(|name| ("movedFrom", name)));
+            if let Some((key, source)) = sources
+                .map(|(key, name)| (key, name.clone()))
+                .find(|source| !sources_taken.insert(source.clone()))
+            {
+                return Err(Error::invalid(
+                    key,
+                    format!("another load balancer of the batch takes {source} too"),
+                ));
+            }
         }
         let claims = || plans[index].iter().flat_map(|plan| &plan.claims);
         for Claim { ip, rule, reservation, is_shared } in claims() {

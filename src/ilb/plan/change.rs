@@ -13,6 +13,10 @@ use crate::{
 /// What a change is for. A plan lists them in this order, and a change waits only for earlier ones.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Purpose {
+    /// Records that another has the whole balancer from now on, or that nobody does.
+    LetGo,
+    /// Says the same on one part.
+    Disown,
     /// Makes the health check, or changes its record to what holds while the plan runs.
     Record,
     UpdateCheck,
@@ -52,6 +56,9 @@ pub(super) enum Purpose {
     RetireGroup,
     FinishRecord,
     RetireAddress,
+    RetireAdoptedCheck,
+    /// Takes out of the record what is gone.
+    PruneRecord,
     RetireCheck,
 }
 
@@ -59,6 +66,7 @@ pub(super) enum Purpose {
 #[derive(Clone, Copy, Default)]
 pub(super) struct Moves {
     pub ip: bool,
+    pub owner: bool,
     pub probe: bool,
     /// The VMs that serve, or that the firewall applies to.
     pub targets: bool,

@@ -11,6 +11,7 @@ use crate::{
     ilb::{
         FieldChange,
         desired::has_subsetting,
+        ownership::HeldBy,
         record::Record,
         settings::{DEFAULT_PROBE_SECONDS, ProbeKind},
         write::PendingFirewall,
@@ -69,6 +70,15 @@ impl<'a, R> Diff<'a, R> {
         if self.verdict == Verdict::Same {
             self.patched("notedSettings", |part| Record::parse(description(part)).keys, listed);
         }
+    }
+
+    /// A part that is taken back no longer says that another has it.
+    fn holder(&mut self, description: impl Fn(&'a R) -> &'a String) {
+        self.patched(
+            "heldBy",
+            |part| HeldBy::in_description(description(part)),
+            |holder| listed(holder.map(|holder| holder.as_label().1)),
+        );
     }
 
     /// A field that only an insert can set.
@@ -168,6 +178,7 @@ impl Managed for BackendService {
             |service| set(service.backends.iter().flat_map(|backend| &backend.group)),
             links(link),
         );
+        diff.holder(|service| &service.description);
         diff.patched("healthCheck", |service| &service.health_checks, links(link));
         diff.patched(
             "sessionAffinity",
@@ -261,6 +272,9 @@ impl Managed for HealthCheck {
                 listed(set(own.iter().map(ToString::to_string).chain(borrowed)))
             },
         );
+        diff.patched("notedAdopted", |check| record(check).adopted, listed);
+        diff.patched("notedTakeover", |check| record(check).taken_from, |from| flag(from.is_some()));
+        diff.holder(|check| &check.description);
         diff.patched("notedNoFirewall", |check| record(check).no_firewall, flag);
         diff.keys(|check| &check.description);
     }
@@ -288,6 +302,7 @@ impl Managed for PendingFirewall {
         );
         diff.patched("targetTags", |rule| set(&rule.firewall.target_tags), listed);
         diff.patched("targetServiceAccounts", |rule| set(&rule.firewall.target_service_accounts), listed);
+        diff.holder(|rule| &rule.firewall.description);
         diff.patched("disabled", |rule| rule.firewall.disabled, flag);
         diff.keys(|rule| &rule.firewall.description);
     }

@@ -27,6 +27,7 @@ pub(super) fn firewalls(changes: &mut Changes, view: &View<'_>, desired: &Desire
                 .frontends
                 .iter()
                 .any(|frontend| frontend.family == *family && frontend.leaves().is_some()),
+            owner: false,
             probe: probe_moves && *admits == Admits::Probes,
             targets: found.as_ref().is_some_and(|found| !same_targets(&found.firewall, &wanted.firewall)),
         };

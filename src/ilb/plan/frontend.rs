@@ -27,11 +27,18 @@ pub(super) fn addresses(changes: &mut Changes, view: &View<'_>, desired: &Desire
                 from: String::new(),
                 to: pool.to_string(),
             }));
-            let write = Write::Reserve { address: labelled, may_use: view.names.rules().collect(), pool };
+            let may_use =
+                view.names.rules().chain(view.all::<ForwardingRule>().map(|rule| rule.link.clone()));
+            let write = Write::Reserve { address: labelled, may_use: may_use.collect(), pool };
             let change = changes.push(Purpose::Reserve, &address.link, fields, write);
             change.moves.ip = frontend.leaves().is_some();
         }
-        changes.label(Purpose::LabelAddress, &address.link, &address.labels, &frontend.labels);
+        let labels = if frontend.is_new {
+            frontend.labels.clone()
+        } else {
+            view.labels_of(&address.link, &frontend.labels)
+        };
+        changes.label(Purpose::LabelAddress, &address.link, &address.labels, &labels);
     }
     let is_wanted = |own: &Address| {
         desired.frontends.iter().any(|frontend| !frontend.is_new && frontend.address.link == own.link)
@@ -58,7 +65,12 @@ pub(super) fn rules(changes: &mut Changes, view: &View<'_>, desired: &Desired<'_
                 let patch =
                     |rule: &ForwardingRule| Write::Patch(Update::global_access(rule.allow_global_access));
                 changes.update(Purpose::UpdateRule, found, wanted, patch);
-                changes.label(Purpose::LabelRule, &wanted.link, &found.labels, &wanted.labels);
+                changes.label(
+                    Purpose::LabelRule,
+                    &wanted.link,
+                    &found.labels,
+                    &view.labels_of(&found.link, &wanted.labels),
+                );
                 old.retain(|other| other.link != found.link);
             }
             None => {

@@ -11,6 +11,7 @@ mod frontend;
 mod health_check;
 mod notices;
 mod order;
+mod ownership;
 mod teardown;
 
 pub(super) use batch::{Claim, check_conflicts, waves};
@@ -39,15 +40,18 @@ pub(super) fn plan(goal: &Goal<'_>, inventory: &Inventory) -> Result<Plan, Error
             let mut changes = Changes::default();
             let desired = desired::backends(view, backends, skip_missing)?;
             backends::backends(&mut changes, view, &desired);
-            cuts::assess_backends(&mut changes, view, &desired);
+            let (rules, firewalls): (Vec<_>, Vec<_>) = (view.all().collect(), view.all().collect());
+            let query = cuts::assess_backends(&mut changes, view, &desired, (&rules, &firewalls));
             let ips = FAMILIES.into_iter().filter_map(|family| Some(view.current(family)?.ip)).collect();
-            Ok(Plan { ips, ..Plan::new(view.identity.name.clone(), order::steps(changes)) })
+            Ok(Plan { ips, query, ..Plan::new(view.identity.name.clone(), order::steps(changes)) })
         }
+        Request::Abandon => ownership::abandon(&inventory.view_before_letting_go(&goal.identity)),
         Request::Delete(retention) => teardown::plan(view, retention),
     }
 }
 
 fn ensure(view: &View<'_>, spec: &Spec, subnet: &Link) -> Result<Plan, Error> {
+    ownership::check_not_let_go(view)?;
     let desired = desired::balancer(view, spec, subnet)?;
     let mut changes = Changes::default();
     frontend::addresses(&mut changes, view, &desired);
@@ -55,6 +59,7 @@ fn ensure(view: &View<'_>, spec: &Spec, subnet: &Link) -> Result<Plan, Error> {
     backends::backends(&mut changes, view, &desired.backends);
     health_check::health_check(&mut changes, view, &desired.check);
     firewall::firewalls(&mut changes, view, &desired);
+    ownership::take_over(&mut changes, view)?;
     let (query, of_cuts) = cuts::assess(&mut changes, view, spec, &desired);
 
     let gives_up = FAMILIES.into_iter().filter_map(|family| {
@@ -67,6 +72,7 @@ fn ensure(view: &View<'_>, spec: &Spec, subnet: &Link) -> Result<Plan, Error> {
         notices::check_referrers(&changes, view)?.into_iter().chain(notices::warnings(view, spec, &desired));
     let mut plan = Plan::new(view.identity.name.clone(), order::steps(changes));
     plan.warnings.extend(warnings.chain(of_cuts));
+    plan.warnings.extend(view.inventory.takeover.warnings.iter().cloned());
     plan.query = query;
     plan.ips = desired.frontends.iter().filter_map(|frontend| frontend.address.ip).collect();
     plan.gives_up = gives_up.collect();

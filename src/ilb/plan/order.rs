@@ -27,11 +27,23 @@ impl Rule {
     }
 }
 
+/// Whatever is earlier in the plan, or later.
+const ANY: &[Purpose] = &[];
 const RULE_DELETES: &[Purpose] = &[ClearRule, DisplaceRule, RetireRule];
 /// What moves traffic. It starts only when all that it moves to is there, so that a gap is as short as can be.
 const CUTOVER: &[Purpose] = &[DisplaceRule, DisplaceFirewall, CreateRule, RetireRule];
 
 const RULES: &[Rule] = &[
+    rule("let go before another takes over", &[LetGo], ANY),
+    rule("record a part before changing it", &[Record], ANY)
+        .when(|_, next| next.moves.owner && next.purpose != Reserve),
+    rule("reserve an adopted IP before changing its balancer", &[Reserve], ANY)
+        .when(|reserve, _| reserve.moves.owner),
+    rule("admit through our firewall before an adopted one goes", &[CreateFirewall], &[RetireFirewall]),
+    rule("keep both records until all has changed hands", ANY, &[RetireAdoptedCheck, PruneRecord]),
+    rule("keep the record until all that it names is gone", ANY, &[RetireCheck])
+        .when(|_, check| check.moves.owner),
+    //
     rule(
         "make a part before referring to it",
         &[Record, CreateGroup],
@@ -143,7 +155,8 @@ fn is_hosted(one: &Change, other: &Change) -> bool {
 /// Whether `then`, which is later in the plan, waits for `first`.
 fn waits(first: &Change, then: &Change) -> bool {
     let applies = |rule: &Rule| {
-        rule.first.contains(&first.purpose) && rule.then.contains(&then.purpose) && (rule.when)(first, then)
+        let has = |purposes: &[Purpose], purpose| purposes == ANY || purposes.contains(purpose);
+        has(rule.first, &first.purpose) && has(rule.then, &then.purpose) && (rule.when)(first, then)
     };
     // The cloud runs one operation on a resource at a time.
     first.link == then.link || RULES.iter().any(applies)
@@ -154,7 +167,7 @@ pub(super) fn steps(Changes(mut changes): Changes) -> Vec<Step> {
     let step = |(position, change): (usize, &Change)| {
         let action = match (&change.write, &change.from) {
             (Write::Reserve { .. } | Write::Insert(_), _) | (Write::Firewall(_), None) => Action::Create,
-            (Write::Release { .. } | Write::Delete, _) => Action::Delete,
+            (write, _) if write.deletes() => Action::Delete,
             _ => Action::Update,
         };
         Step {
@@ -187,7 +200,7 @@ mod tests {
     #[test]
     fn every_rule_points_backwards_so_no_plan_has_a_cycle() {
         for Rule { reason, first, then, .. } in RULES {
-            assert!(first.iter().max() < then.iter().min(), "{reason}");
+            assert!(*then == ANY || first.iter().max() < then.iter().min(), "{reason}");
         }
     }
 }

@@ -5,9 +5,9 @@ use super::{
     cuts,
     frontend::{delete_rule, release},
     order,
+    ownership::{check_not_anothers, retire_adopted_checks},
 };
 use crate::{
-    address::Holder,
     compute::Resource,
     ilb::{
         Error, Plan, RETAIN_LABEL, Retention, View, desired::check_firewalls_listed, is_retained,
@@ -17,9 +17,7 @@ use crate::{
 
 pub(crate) fn plan(view: &View<'_>, retention: Retention) -> Result<Plan, Error> {
     let name = &view.identity.name;
-    if let (true, Some((link, marker))) = (view.parts.is_empty(), view.inventory.marked_as(name).first()) {
-        return Err(Error::NotOurs { resource: link.clone(), holder: Holder::of(Some(marker)) });
-    }
+    check_not_anothers(view)?;
     check_firewalls_listed(
         view,
         &view.firewall_projects(),
@@ -53,12 +51,19 @@ pub(crate) fn plan(view: &View<'_>, retention: Retention) -> Result<Plan, Error>
             }
             Resource::Firewall(_) => Purpose::DisplaceFirewall,
             Resource::BackendService(_) => Purpose::RetireService,
-            Resource::HealthCheck(_) => Purpose::RetireCheck,
+            Resource::HealthCheck(_) => continue,
             _ => Purpose::RetireGroup,
         };
         changes.delete(purpose, *part);
     }
     plan.warnings.extend(super::notices::check_referrers(&changes, view)?);
+    retire_adopted_checks(&mut changes, view);
+    // An adopted address that stays is ours only by the record.
+    let stays =
+        |part: &&Resource| !changes.any(|change| change.link == *part.link() && change.write.deletes());
+    if let Some(check) = view.check().filter(|_| !view.adopted.iter().any(stays)) {
+        changes.delete(Purpose::RetireCheck, check).moves.owner = !view.adopted.is_empty();
+    }
     cuts::assess_teardown(&mut changes);
     plan.shortfall = check_all_zones_seen(view.inventory).err().or(plan.shortfall);
     plan.steps = order::steps(changes);

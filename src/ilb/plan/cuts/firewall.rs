@@ -7,15 +7,17 @@ use ipnet::IpNet;
 use super::Assessor;
 use crate::{
     compute::{
-        Allowed, Firewall, HealthCheck, Instance, IpFamily, Typed,
+        Allowed, Firewall, ForwardingRule, HealthCheck, Instance, IpFamily,
         ingress::{
-            can_receive, covers_destination, covers_protocol, covers_vm, denies, has_targets, probe_ranges,
-            protocol_name, source_ranges,
+            can_receive, covers_destination, covers_protocol, covers_vm, denies, has_targets, is_probe_range,
+            probe_ranges, protocol_name, source_ranges,
         },
     },
     ilb::{
-        Admits, Cut, Warning,
-        desired::Frontend,
+        Admits, Cut, View, Warning,
+        admission::Query,
+        desired::{Frontend, Groups},
+        family_of,
         plan::change::{Change, Purpose},
         port_set::PortSet,
     },
@@ -60,15 +62,8 @@ fn keeps_targets(from: &Firewall, to: &Firewall) -> bool {
 }
 
 impl<'a> Assessor<'a> {
-    /// The VMs that stay or join, if they are known.
     fn backends(&mut self) -> Option<&'a [Instance]> {
-        let groups = &self.desired.backends.groups;
-        self.query.backends = groups.vms(self.view.inventory).chain(groups.named.iter().cloned()).collect();
-        if self.query.backends.is_empty() {
-            Some(&[])
-        } else {
-            self.view.inventory.admission.backends.as_deref()
-        }
+        read_backends(self.view, &self.desired.backends.groups, &mut self.query)
     }
 
     /// The network's rules for the frontend's IP that are not ours, if they are known.
@@ -117,7 +112,7 @@ impl<'a> Assessor<'a> {
         };
         for protocol in protocols(from) {
             let mut closed = ports(from, protocol).without(&ports(to, protocol));
-            if change.purpose == Purpose::NarrowFirewall {
+            if change.purpose != Purpose::WidenFirewall {
                 // By then the old forwarding rules are gone.
                 closed = closed.and(&self.forwarded(Some(family), protocol));
             }
@@ -177,6 +172,14 @@ impl<'a> Assessor<'a> {
             .copied()
             .or(source_ranges(firewall).next())
             .map_or(IpFamily::V4, |range| IpFamily::of(range.addr()));
+        // An adopted one gives way to ours of the same role.
+        let is_for_probes = source_ranges(firewall).all(is_probe_range);
+        let admits = if is_for_probes { Admits::Probes } else { Admits::Traffic };
+        let successor =
+            self.desired.firewalls.iter().find(|ours| (ours.family, ours.admits) == (family, admits));
+        if let Some(successor) = successor.filter(|_| change.purpose == Purpose::RetireFirewall) {
+            return self.firewall_changed(change, firewall, &successor.rule.firewall);
+        }
         let stays = |frontend: &&Frontend<'_>| {
             change.purpose == Purpose::RetireFirewall && frontend.leaves().is_none()
         };
@@ -193,7 +196,7 @@ impl<'a> Assessor<'a> {
     /// With no firewall rule of ours, nothing lets in the probes of a new port.
     pub(super) fn probe_moved(&mut self, change: &Change) -> Option<Cut> {
         let port = self.desired.check.check.effective_port()?;
-        let was = change.from.as_ref().and_then(HealthCheck::of).and_then(HealthCheck::effective_port);
+        let was = self.view.probing_check().and_then(HealthCheck::effective_port);
         let desired = self.desired;
         let mut serving = desired
             .frontends
@@ -210,29 +213,35 @@ impl<'a> Assessor<'a> {
         let what = format!("no firewall rule is known to admit probes of port {port}");
         is_shut_out.then(|| Cut::side_effect(what, "admit them in a firewall rule of your own first"))
     }
+}
 
-    /// When backends leave, those that stay or join must be ones that the traffic can get to.
-    pub(super) fn no_backend_admitted(&mut self) -> Option<Cut> {
-        let desired = self.desired;
-        let targeted =
-            desired.firewalls.iter().map(|wanted| &wanted.rule.firewall).find(|rule| has_targets(rule));
-        let has_ipv6 = self.frontend(IpFamily::V6).is_some();
-        if targeted.is_none() && !has_ipv6 {
-            return None;
-        }
-        let backends = self.backends().filter(|backends| !backends.is_empty())?;
-        let admitted = || backends.iter().filter(|vm| targeted.is_none_or(|rule| covers_vm(rule, vm)));
-        let names: Vec<_> = backends.iter().map(|vm| vm.link.describe()).collect();
-        if admitted().next().is_none() {
-            let what = format!(
-                "the firewall's targets leave out every backend that is left: {}",
-                first_few(names.iter())
-            );
-            Some(Cut::side_effect(what, "correct the targets, or tag the VMs first"))
-        } else if has_ipv6 && !admitted().any(|vm| can_receive(vm, desired.network, IpFamily::V6)) {
-            Some(Cut::side_effect("no backend that is left has IPv6", "give the VMs IPv6 first"))
-        } else {
-            None
-        }
+/// The VMs that stay or join, if they are known.
+fn read_backends<'a>(view: &View<'a>, groups: &Groups, query: &mut Query) -> Option<&'a [Instance]> {
+    query.backends = groups.vms(view.inventory).chain(groups.named.iter().cloned()).collect();
+    if query.backends.is_empty() { Some(&[]) } else { view.inventory.admission.backends.as_deref() }
+}
+
+/// When backends leave, those that stay or join must be ones that traffic through these rules can get to.
+pub(super) fn no_backend_admitted(
+    view: &View<'_>,
+    groups: &Groups,
+    (rules, firewalls): (&[&ForwardingRule], &[&Firewall]),
+    query: &mut Query,
+) -> Option<Cut> {
+    let targeted = firewalls.iter().find(|firewall| has_targets(firewall));
+    let ipv6_network =
+        rules.iter().find(|rule| family_of(rule) == IpFamily::V6).and_then(|rule| rule.network.as_ref());
+    if targeted.is_none() && ipv6_network.is_none() {
+        return None;
     }
+    let backends = read_backends(view, groups, query).filter(|backends| !backends.is_empty())?;
+    let admitted = || backends.iter().filter(|vm| targeted.is_none_or(|rule| covers_vm(rule, vm)));
+    if admitted().next().is_none() {
+        let names = first_few(backends.iter().map(|vm| vm.link.describe()));
+        let what = format!("the firewall's targets leave out every backend that is left: {names}");
+        return Some(Cut::side_effect(what, "correct the targets, or tag the VMs first"));
+    }
+    let lacks_ipv6 =
+        ipv6_network.is_some_and(|network| !admitted().any(|vm| can_receive(vm, network, IpFamily::V6)));
+    lacks_ipv6.then(|| Cut::side_effect("no backend that is left has IPv6", "give the VMs IPv6 first"))
 }

@@ -5,7 +5,7 @@ mod firewall;
 
 use super::change::{Change, Changes, Purpose};
 use crate::{
-    compute::{ForwardingRule, IpFamily, IpProtocol, Resource},
+    compute::{Firewall, ForwardingRule, IpFamily, IpProtocol, Resource},
     ilb::{
         Cut, Forwarding, Protocol, Spec, View, Warning,
         admission::Query,
@@ -34,10 +34,12 @@ pub(super) fn assess(
     spec: &Spec,
     desired: &Desired<'_>,
 ) -> (Query, Vec<Warning>) {
-    assess_backends(changes, view, &desired.backends);
-    let mut assessor = Assessor { view, spec, desired, query: Query::default(), warnings: Vec::new() };
+    let firewalls: Vec<_> = desired.firewalls.iter().map(|wanted| &wanted.rule.firewall).collect();
+    let query =
+        assess_backends(changes, view, &desired.backends, (&Vec::from_iter(&desired.rules), &firewalls));
+    let mut assessor = Assessor { view, spec, desired, query, warnings: Vec::new() };
     for change in &mut changes.0 {
-        let mut cuts = match (&change.from, &change.to) {
+        let cuts = match (&change.from, &change.to) {
             (Some(Resource::ForwardingRule(rule)), None) => assessor.rule_deleted(change, rule),
             (Some(Resource::ForwardingRule(from)), Some(Resource::ForwardingRule(to))) => {
                 let is_ended = from.allow_global_access && !to.allow_global_access;
@@ -50,7 +52,6 @@ pub(super) fn assess(
             _ if change.moves.probe => Vec::from_iter(assessor.probe_moved(change)),
             _ => Vec::new(),
         };
-        cuts.extend(backends::removes_any(change, view).then(|| assessor.no_backend_admitted()).flatten());
         change.cuts.extend(cuts);
     }
     assessor.warn_of_spare_ports();
@@ -58,8 +59,21 @@ pub(super) fn assess(
     (assessor.query, assessor.warnings)
 }
 
-pub(super) fn assess_backends(changes: &mut Changes, view: &View<'_>, desired: &DesiredBackends) {
-    changes.0.iter_mut().for_each(|change| change.cuts.extend(backends::cuts(change, view, desired)));
+/// Flags the changes to backends, behind these forwarding rules and firewall rules.
+pub(super) fn assess_backends(
+    changes: &mut Changes,
+    view: &View<'_>,
+    desired: &DesiredBackends,
+    in_front: (&[&ForwardingRule], &[&Firewall]),
+) -> Query {
+    let mut query = Query::default();
+    for change in &mut changes.0 {
+        change.cuts.extend(backends::cuts(change, view, desired));
+        if backends::removes_any(change, view) {
+            change.cuts.extend(firewall::no_backend_admitted(view, &desired.groups, in_front, &mut query));
+        }
+    }
+    query
 }
 
 /// A delete is asked to end everything.

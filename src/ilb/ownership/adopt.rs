@@ -1,0 +1,194 @@
+//! Finds what a balancer takes over with the forwarding rules that it adopts.
+
+use std::collections::BTreeSet;
+
+use super::{HeldBy, Takeover};
+use crate::{
+    address::{Holder, Identity, Marker},
+    compute::{
+        BackendService, Filter, Firewall, ForwardingRule, HealthCheck, Kind, Link, Resource, Scheme, Typed,
+        ingress::{covers_destination, denies},
+    },
+    ilb::{
+        Error, Inventory, Observer, Spec, Warning, desired::protocol_of, family_of, parts::references,
+        write::range_of,
+    },
+};
+
+/// The rules and their backend services; and the health checks and firewall rules that serve nobody else.
+pub(in crate::ilb) async fn find_adopted(
+    observer: &mut Observer<'_>,
+    identity: &Identity,
+    spec: &Spec,
+) -> Result<Takeover, Error> {
+    let region = &identity.region;
+    let links: BTreeSet<Link> =
+        spec.adopt.iter().map(|name| region.link(Kind::ForwardingRule, name)).collect();
+    observer.require(links.clone()).await?;
+    let services = referred_to(&observer.inventory, &links, &Kind::BackendService);
+    observer.require(services.clone()).await?;
+    let checks = referred_to(&observer.inventory, &services, &Kind::HealthCheck);
+    let groups = referred_to(&observer.inventory, &services, &Kind::EndpointGroup);
+    observer.require(&checks | &groups).await?;
+    observer.find_claimants(spec.adopt.clone()).await?;
+
+    let mut around = Observer { cloud: observer.cloud, inventory: Inventory::new(region.clone()) };
+    around.list(vec![(Kind::ForwardingRule, Filter::all())]).await?;
+    let rules = links.iter().map(|link| observer.inventory.require::<ForwardingRule>(link).cloned());
+    let rules = rules.collect::<Result<Vec<_>, _>>()?;
+    let mut takeover = Takeover {
+        taker: Some(HeldBy::balancer(identity)),
+        from: Some(HeldBy::nobody()),
+        ..Takeover::default()
+    };
+    for rule in &rules {
+        check_rule(&observer.inventory, identity, rule, &rules)?;
+        check_service_unshared(&around.inventory, rule, &links)?;
+        if let Some(service) = kubernetes_service(&rule.description) {
+            takeover.warnings.push(Warning(format!(
+                "a Kubernetes controller made {} for Service {service:?}, and will change or delete it unless it has let \
+                 go first",
+                rule.link.describe()
+            )));
+        }
+    }
+
+    // A health check may be global, and so serve any region. If that cannot be seen, it is left alone.
+    let all_services =
+        observer.cloud.list_in_project(&Kind::BackendService, region.project(), &Filter::all()).await;
+    let is_exclusive = |check: &&HealthCheck| {
+        let is_used =
+            |other: &Resource| !services.contains(other.link()) && references(other).contains(&&check.link);
+        all_services.as_ref().is_ok_and(|all| !all.iter().any(is_used))
+            && !is_shared_by_cluster(check, &rules)
+    };
+    let checks =
+        checks.iter().filter_map(|link| observer.inventory.get::<HealthCheck>(link)).filter(is_exclusive);
+    // Only an abandoned balancer of lbaddr's has groups that were made for it alone.
+    let is_ours = |group: &&Link| {
+        observer.inventory.resource(group).is_some_and(|group| observer.inventory.is_marked(group))
+    };
+    takeover.parts.extend(checks.map(|check| &check.link).chain(groups.iter().filter(is_ours)).cloned());
+
+    let hosts = rules.iter().flat_map(|rule| &rule.subnetwork).map(|subnet| subnet.project().clone());
+    around.list_firewalls(hosts.filter(|_| spec.manage_firewall).collect(), &Filter::all()).await;
+    let firewalls = around.inventory.resources().filter_map(Firewall::of);
+    let firewalls: BTreeSet<Link> = firewalls
+        .filter(|firewall| is_only_for(firewall, &rules, &around.inventory))
+        .map(|firewall| firewall.link.clone())
+        .collect();
+    observer.require(firewalls.clone()).await?;
+    takeover.parts.extend(links.into_iter().chain(services).chain(firewalls));
+    Ok(takeover)
+}
+
+fn referred_to(inventory: &Inventory, users: &BTreeSet<Link>, kind: &Kind) -> BTreeSet<Link> {
+    let referred = users.iter().filter_map(|link| inventory.resource(link)).flat_map(references);
+    referred.filter(|link| link.kind() == kind).cloned().collect()
+}
+
+/// The Service that one of Google's controllers made a resource for.
+fn kubernetes_service(description: &str) -> Option<String> {
+    let marker = Marker::parse(description).filter(|marker| marker.owner().is_none())?;
+    marker.service().filter(|service| !service.is_empty()).map(Into::into)
+}
+
+fn check_rule(
+    inventory: &Inventory,
+    identity: &Identity,
+    rule: &ForwardingRule,
+    all: &[ForwardingRule],
+) -> Result<(), Error> {
+    let (resource, refuse) = (rule.clone().into(), |reason: String| Err(Error::unusable(&rule.link, reason)));
+    let not_ours = |description| {
+        Err(Error::NotOurs {
+            resource: rule.link.clone(),
+            holder: Holder::of(Marker::parse(description).as_ref()),
+        })
+    };
+    let mut claimants = inventory.claimants(&resource).filter(|check| HeldBy::of(check).is_none());
+    match (claimants.next(), HeldBy::of(&resource)) {
+        (Some(check), _) => return not_ours(check.description()),
+        (None, None) if inventory.is_marked(&resource) => return not_ours(&rule.description),
+        (None, Some(holder)) if holder != HeldBy::nobody() && holder != HeldBy::balancer(identity) => {
+            return refuse(format!("it {holder}"));
+        }
+        _ => {}
+    }
+    let service = rule.backend_service.as_ref().and_then(|link| inventory.get::<BackendService>(link));
+    if rule.load_balancing_scheme != Some(Scheme::Internal) || service.is_none() || rule.ip.is_none() {
+        return refuse("it is not the rule of an internal passthrough load balancer".into());
+    }
+    let differs = |other: &&ForwardingRule| {
+        other.subnetwork != rule.subnetwork
+            || family_of(other) == family_of(rule) && other.ip != rule.ip
+            || protocol_of(other) == protocol_of(rule) && other.backend_service != rule.backend_service
+    };
+    match all.iter().find(differs) {
+        Some(other) => refuse(format!(
+            "it and {} differ in subnet, IP or backend service, so they are two load balancers",
+            other.link.describe()
+        )),
+        None => Ok(()),
+    }
+}
+
+/// A rule cannot change its backend service, so one that others use too cannot be left to them.
+fn check_service_unshared(
+    around: &Inventory,
+    rule: &ForwardingRule,
+    adopted: &BTreeSet<Link>,
+) -> Result<(), Error> {
+    let others = around.resources().filter_map(ForwardingRule::of);
+    let sharers = others
+        .filter(|other| other.backend_service == rule.backend_service && !adopted.contains(&other.link));
+    match (sharers.map(|other| &other.link).min(), &rule.backend_service) {
+        (Some(other), Some(service)) => {
+            let reason = format!(
+                "{} uses it too; adopt that as well, or give it a backend service of its own",
+                other.describe()
+            );
+            Err(Error::unusable(service, reason))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Google's controllers keep one check for a whole cluster, and give it to the next Service at any moment.
+fn is_shared_by_cluster(check: &HealthCheck, rules: &[ForwardingRule]) -> bool {
+    rules.iter().any(|rule| {
+        let service = kubernetes_service(&rule.description);
+        service.is_some() && service != kubernetes_service(&check.description)
+    })
+}
+
+/// Whether the firewall rule is limited to these rules' IPs, or was made for their Service alone.
+fn is_only_for(firewall: &Firewall, rules: &[ForwardingRule], around: &Inventory) -> bool {
+    let applies = |rule: &ForwardingRule| {
+        rule.network
+            .as_ref()
+            .zip(rule.ip)
+            .is_some_and(|(network, ip)| covers_destination(firewall, network, ip))
+    };
+    let is_ours_alone = |range| {
+        rules.iter().filter_map(|rule| rule.ip).any(|ip| {
+            let mut on_ip = around.with_ip::<ForwardingRule>(ip);
+            range_of(ip) == range && on_ip.all(|other| rules.iter().any(|rule| rule.link == other.link))
+        })
+    };
+    let is_for_its_service = |rule: &ForwardingRule| {
+        let service = kubernetes_service(&rule.description);
+        // cloud-provider-gcp gives the one for probes no description.
+        service.is_some()
+            && (service == kubernetes_service(&firewall.description)
+                || firewall.link.name().as_str().strip_suffix("-hc") == Some(rule.link.name().as_str()))
+            && firewall
+                .link
+                .name()
+                .as_str()
+                .contains(rule.backend_service.as_ref().map_or("/", |link| link.name().as_str()))
+    };
+    let is_limited = !firewall.destination_ranges.is_empty()
+        && firewall.destination_ranges.iter().copied().all(is_ours_alone);
+    !denies(firewall) && rules.iter().any(applies) && (is_limited || rules.iter().any(is_for_its_service))
+}

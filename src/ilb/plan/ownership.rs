@@ -1,0 +1,147 @@
+//! The changes by which a balancer changes hands.
+
+use super::{
+    change::{Changes, Purpose},
+    order,
+};
+use crate::{
+    address::{Holder, Marker},
+    compute::{BackendService, Firewall, HealthCheck, Labels, Resource, Update},
+    ilb::{
+        Error, FieldChange, Plan, View,
+        desired::check_firewalls_listed,
+        ownership::{AdoptedPart, HeldBy},
+        record::Record,
+        write::Write,
+    },
+};
+
+/// The API's limit.
+const MAX_DESCRIPTION_LEN: usize = 2048;
+
+/// Comes after the other changes, since it depends on what they delete.
+pub(super) fn take_over(changes: &mut Changes, view: &View<'_>) -> Result<(), Error> {
+    if view.adopted.is_empty()
+        && view.record.is_none_or(|record| record.adopted.is_empty() && record.taken_from.is_none())
+        && view.inventory.takeover.taker.is_none()
+    {
+        return Ok(());
+    }
+    let own_check = view.names.health_check();
+    let former = view.inventory.takeover.former_check.as_ref().filter(|former| **former != own_check);
+    if let Some(former) = former.and_then(|former| view.inventory.resource(former)) {
+        let_go(changes, Purpose::LetGo, former, &HeldBy::balancer(view.identity));
+    }
+    retire_adopted_checks(changes, view);
+    let is_taking = !view.inventory.takeover.parts.is_empty()
+        || view.record.is_some_and(|record| record.taken_from.is_some());
+    changes.0.iter_mut().for_each(|change| change.moves.owner = is_taking);
+
+    let written =
+        changes.0.iter().filter(|change| change.link == own_check).max_by_key(|change| change.purpose);
+    let Some(last) =
+        written.and_then(|change| HealthCheck::try_from(change.to.clone()?).ok()).or(view.check().cloned())
+    else {
+        return Ok(());
+    };
+    if last.description.len() > MAX_DESCRIPTION_LEN {
+        return Err(Error::unusable(
+            &own_check,
+            "the names of the adopted parts do not fit in its description",
+        ));
+    }
+    let mut record = Record { taken_from: None, ..Record::parse(&last.description) };
+    let stays =
+        |part: &&&Resource| !changes.any(|change| change.link == *part.link() && change.write.deletes());
+    record.adopted = view.adopted.iter().filter(stays).map(|part| AdoptedPart::of(part)).collect();
+    let pruned = HealthCheck { description: record.description(&view.marker()), ..last.clone() };
+    changes.update(Purpose::PruneRecord, &last, &pruned, |to| {
+        Write::Patch(Update::replace_health_check(&last, to))
+    });
+    Ok(())
+}
+
+/// Ours takes their place, since the record must be where the balancer's name finds it.
+pub(super) fn retire_adopted_checks(changes: &mut Changes, view: &View<'_>) {
+    for check in view.adopted.iter().filter(|part| matches!(part, Resource::HealthCheck(_))) {
+        changes.delete(Purpose::RetireAdoptedCheck, *check).write = Write::DeleteIfUnused;
+    }
+}
+
+/// Gives up every part, and deletes none. The record lets go first, of all at once; the rest keeps that so, whatever
+/// becomes of the health check.
+pub(super) fn abandon(view: &View<'_>) -> Result<Plan, Error> {
+    let name = &view.identity.name;
+    let (mut changes, nobody) = (Changes::default(), HeldBy::nobody());
+    if view.parts.is_empty()
+        || view.record.is_some_and(|record| record.held_by.as_ref().is_some_and(|holder| *holder != nobody))
+    {
+        check_not_anothers(view)?;
+        return Err(Error::NotFound { name: name.clone() });
+    }
+    check_firewalls_listed(
+        view,
+        &view.firewall_projects(),
+        view.record.is_some_and(|record| !record.no_firewall),
+    )?;
+    for part in &view.parts {
+        let purpose =
+            if *part.link() == view.names.health_check() { Purpose::LetGo } else { Purpose::Disown };
+        let_go(&mut changes, purpose, part, &nobody);
+    }
+    Ok(Plan::new(name.clone(), order::steps(changes)))
+}
+
+/// Fails if the balancer of this name is another owner's or another service's.
+pub(super) fn check_not_anothers(view: &View<'_>) -> Result<(), Error> {
+    let name = &view.identity.name;
+    let others = view.inventory.identities(name);
+    let mut parts = others.iter().filter_map(|other| {
+        view.inventory.view(other).parts.first().map(|part| (other, part.link().clone()))
+    });
+    match parts.next().filter(|_| view.parts.is_empty()) {
+        Some((other, resource)) => {
+            let marker = Marker::part(&other.owner, &other.service, &other.region, name);
+            Err(Error::NotOurs { resource, holder: Holder::of(Some(&marker)) })
+        }
+        None => Ok(()),
+    }
+}
+
+/// Refuses to make a balancer anew while the parts that it let go of still have its names.
+pub(super) fn check_not_let_go(view: &View<'_>) -> Result<(), Error> {
+    let marked = view.inventory.marked_as(&view.identity.name).iter().filter(|_| view.parts.is_empty());
+    let mut former = marked.filter_map(|(link, _)| Some((link, HeldBy::of(view.inventory.resource(link)?)?)));
+    former.next().map_or(Ok(()), |(link, holder)| {
+        let key = if holder == HeldBy::nobody() { "adopt" } else { "movedFrom" };
+        Err(Error::unusable(link, format!("it {holder}; take it back with `{key}`, or choose another name")))
+    })
+}
+
+/// Says on a part, if it can carry that, who has it from now on.
+fn let_go(changes: &mut Changes, purpose: Purpose, part: &Resource, holder: &HeldBy) {
+    let labelled =
+        |labels: &Labels| Write::Label(labels.clone().into_iter().chain([holder.as_label()]).collect());
+    let described =
+        Marker::parse(part.description()).filter(|marker| marker.owner().is_some()).map(|marker| {
+            Record { held_by: Some(holder.clone()), ..Record::parse(part.description()) }.description(&marker)
+        });
+    let write = match (part, described) {
+        _ if HeldBy::of(part).as_ref() == Some(holder) => return,
+        (Resource::Address(address), _) => labelled(&address.labels),
+        (Resource::ForwardingRule(rule), _) => labelled(&rule.labels),
+        (Resource::HealthCheck(found), Some(description)) => Write::Patch(Update::replace_health_check(
+            found,
+            &HealthCheck { description, ..(**found).clone() },
+        )),
+        (Resource::BackendService(found), Some(description)) => Write::Patch(
+            Update::replace_backend_service(found, &BackendService { description, ..(**found).clone() }),
+        ),
+        (Resource::Firewall(found), Some(description)) => {
+            Write::Patch(Update::replace_firewall(found, &Firewall { description, ..(**found).clone() }))
+        }
+        _ => return,
+    };
+    let field = FieldChange { field: "heldBy", from: String::new(), to: holder.as_label().1 };
+    changes.push(purpose, part.link(), vec![field], write);
+}
