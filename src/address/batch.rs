@@ -1,15 +1,12 @@
 //! Holds many addresses at once.
 
-use std::{
-    collections::{HashMap, HashSet},
-    sync::Arc,
-};
+use std::collections::{HashMap, HashSet};
 
 use futures::{StreamExt, stream};
 
 use super::{AddressManager, Error, Held, Picker, reader::Listing};
 use crate::{
-    compute::{Kind, Region},
+    compute::{Kind, Region, ServiceId},
     converge::MAX_SMALL_BATCH,
 };
 
@@ -17,8 +14,7 @@ use crate::{
 ///
 /// More than 16 managers of one region and one service share one listing, so addresses that it shows as held
 /// cost no further request. Given IPs are reserved first, then those of pools, and only then does the cloud pick any.
-/// A name that comes twice
-/// is refused the second time.
+/// A name that comes twice is refused the second time.
 pub async fn hold_all(managers: &[AddressManager], concurrency: usize) -> Vec<Result<Held, Error>> {
     let mut groups: HashMap<_, Vec<&AddressManager>> = HashMap::new();
     for manager in managers {
@@ -65,6 +61,9 @@ pub async fn hold_all(managers: &[AddressManager], concurrency: usize) -> Vec<Re
 }
 
 /// Two services may have different credentials, so they never answer for each other.
-fn place(manager: &AddressManager) -> (usize, &Region) {
-    (Arc::as_ptr(&manager.cloud).addr(), &manager.identity.region)
+fn place(manager: &AddressManager) -> (ServiceId, &Region) {
+    (
+        manager.cloud.address_service_id().unwrap_or_else(|| ServiceId::of(&manager.cloud)),
+        &manager.identity.region,
+    )
 }

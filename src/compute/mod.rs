@@ -28,5 +28,5 @@ pub(crate) use priority::SharedPriority;
 pub(crate) use priority_queue::PriorityQueue;
 pub use resources::*;
 pub(crate) use service::Typed;
-pub use service::{AddressService, ComputeService, Listing};
+pub use service::{AddressService, ComputeService, Listing, ServiceId};
 pub use update::Update;

@@ -33,6 +33,11 @@ pub trait AddressService: Send + Sync {
     /// Reads a forwarding rule, to learn whether a balancer is using an address.
     async fn get_forwarding_rule(&self, rule: &Link) -> Result<ForwardingRule>;
 
+    /// See [`ComputeService::service_id`].
+    fn address_service_id(&self) -> Option<ServiceId> {
+        None
+    }
+
     /// Lists what it can of a region's forwarding rules and VMs, so that a pick from a pool avoids their IPs.
     /// An insert finds out about the rest. The default lists none.
     async fn list_ip_users(&self, _region: &Region) -> Result<Vec<Resource>> {
@@ -72,6 +77,12 @@ pub trait ComputeService: Send + Sync {
     /// Reads a region's quotas.
     async fn quotas(&self, region: &Region) -> Result<Vec<Quota>>;
 
+    /// The same for all values that reach one cloud with the same credentials, so that one's listing can serve them
+    /// all. With `None`, only clones of one `Arc` count as the same.
+    fn service_id(&self) -> Option<ServiceId> {
+        None
+    }
+
     /// Lists the members of an instance group, from all pages. The default fails.
     async fn list_instances(&self, group: &Link) -> Result<Vec<GroupMember>> {
         Err(Error::new(ErrorKind::Other, format!("this ComputeService cannot list the members of {group}")))
@@ -109,6 +120,17 @@ pub struct Listing {
     pub resources: Vec<Resource>,
     /// The zones that were out of reach. That a resource of theirs is absent proves nothing.
     pub unreachable: BTreeSet<Scope>,
+}
+
+/// Tells services apart while they are alive.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct ServiceId(usize);
+
+impl ServiceId {
+    /// The id of the services that share `state`.
+    pub fn of<T: ?Sized>(state: &Arc<T>) -> Self {
+        Self(Arc::as_ptr(state).addr())
+    }
 }
 
 /// One of the structs that a [`Resource`] can hold.
@@ -158,6 +180,10 @@ impl<T: ComputeService + ?Sized> AddressService for T {
         get(self, subnetwork).await
     }
 
+    fn address_service_id(&self) -> Option<ServiceId> {
+        self.service_id()
+    }
+
     async fn get_forwarding_rule(&self, rule: &Link) -> Result<ForwardingRule> {
         get(self, rule).await
     }
@@ -200,6 +226,10 @@ impl<T: ComputeService + ?Sized> ComputeService for Arc<T> {
 
     async fn backend_health(&self, service: &Link, group: &Link) -> Result<Vec<BackendHealth>> {
         (**self).backend_health(service, group).await
+    }
+
+    fn service_id(&self) -> Option<ServiceId> {
+        (**self).service_id()
     }
 
     async fn quotas(&self, region: &Region) -> Result<Vec<Quota>> {

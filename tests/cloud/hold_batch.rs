@@ -52,6 +52,17 @@ async fn requests_over_http_stay_within_their_budgets() {
     assert!(fresh.iter().all(Result::is_ok));
 }
 
+#[tokio::test]
+async fn clones_of_one_service_share_a_listing_and_other_services_do_not() {
+    let clouds = [FakeCloud::new(), FakeCloud::new()];
+    let each = |index: usize| plain(&clouds[index % 2], &format!("a-{index}"));
+    let managers: Vec<_> = (0..40).map(each).collect();
+    let fresh = hold_all(&managers, 8).await;
+    clouds.iter().for_each(FakeCloud::clear_calls);
+    assert_eq!(hold_all(&managers, 8).await, fresh);
+    assert_eq!(clouds.each_ref().map(|cloud| (addresses(cloud).len(), cloud.calls().len())), [(20, 1); 2]);
+}
+
 #[tokio::test(start_paused = true)]
 async fn concurrency_is_used_and_bounded() {
     let cloud = FakeCloud::new();

@@ -7,7 +7,7 @@ use std::{
 
 use lbaddr::compute::{Kind, Link, ProjectId, Region, Scope};
 
-use super::{FakeCloud, gate::Trap};
+use super::{FakeCloud, interceptor::Trap};
 use crate::{Call, Change, Departure, Fault, Metric, Quirk, Verb, model::MAX_PAGE_SIZE};
 
 const LONGEST_DELAY: Duration = Duration::from_secs(365 * 24 * 3600);
@@ -61,12 +61,15 @@ impl FakeCloud {
 
     /// Answers 403 to these verbs on this kind in this project. See [`Verb::WRITES`] and [`Verb::READS`].
     pub fn deny(&self, project: &ProjectId, kind: Kind, verbs: &[Verb]) {
-        self.state().gate.denied.extend(verbs.iter().map(|verb| (project.clone(), kind.clone(), *verb)));
+        self.state()
+            .interceptor
+            .denied
+            .extend(verbs.iter().map(|verb| (project.clone(), kind.clone(), *verb)));
     }
 
     /// Lifts every denial.
     pub fn allow_all(&self) {
-        self.state().gate.denied.clear();
+        self.state().interceptor.denied.clear();
     }
 
     /// Forgets finished Operations and their request ids, as happens by itself after an hour.
@@ -80,26 +83,30 @@ impl FakeCloud {
     /// Fails the call that is `k` calls from now: 0 is the next. Right after [`Self::clear_calls`], that is the
     /// one that will be `calls()[k]`.
     pub fn fail_call(&self, k: usize, fault: Fault) {
-        let gate = &mut self.state().gate;
-        gate.faults_by_number.insert(gate.count.saturating_add(k), fault);
+        let interceptor = &mut self.state().interceptor;
+        interceptor.faults_by_number.insert(interceptor.count.saturating_add(k), fault);
     }
 
     /// Fails every call that `picks` accepts, until [`Self::clear_faults`].
     pub fn fail_when(&self, picks: impl Fn(&Call) -> bool + Send + Sync + 'static, fault: Fault) {
-        self.state().gate.traps.push(Arc::new(Trap { picks: Box::new(picks), fault, has_sprung: None }));
+        self.state().interceptor.traps.push(Arc::new(Trap {
+            picks: Box::new(picks),
+            fault,
+            has_sprung: None,
+        }));
     }
 
     /// Fails the next call that `picks` accepts.
     pub fn fail_once(&self, picks: impl Fn(&Call) -> bool + Send + Sync + 'static, fault: Fault) {
         let has_sprung = Some(AtomicBool::new(false));
-        self.state().gate.traps.push(Arc::new(Trap { picks: Box::new(picks), fault, has_sprung }));
+        self.state().interceptor.traps.push(Arc::new(Trap { picks: Box::new(picks), fault, has_sprung }));
     }
 
     /// Drops every fault that is still waiting. Calls that hang stay so.
     pub fn clear_faults(&self) {
-        let gate = &mut self.state().gate;
-        gate.faults_by_number.clear();
-        gate.traps.clear();
+        let interceptor = &mut self.state().interceptor;
+        interceptor.faults_by_number.clear();
+        interceptor.traps.clear();
     }
 }
 
@@ -110,7 +117,7 @@ impl FakeCloud {
 impl FakeCloud {
     /// Runs `hook` as each call arrives, before it is logged, failed or served.
     pub fn before_call(&self, hook: impl Fn(&Self, &Call) + Send + Sync + 'static) {
-        self.state().gate.before_call.push(Arc::new(hook));
+        self.state().interceptor.before_call.push(Arc::new(hook));
     }
 
     /// Runs `hook` after each change, those of hooks included, and before its Operation is seen to end.
@@ -121,23 +128,23 @@ impl FakeCloud {
     /// Drops every hook.
     pub fn clear_hooks(&self) {
         let mut state = self.state();
-        state.gate.before_call.clear();
+        state.interceptor.before_call.clear();
         state.after_change.clear();
     }
 
     /// The calls since the last [`Self::clear_calls`], in order of arrival.
     pub fn calls(&self) -> Vec<Call> {
-        self.state().gate.calls.clone()
+        self.state().interceptor.calls.clone()
     }
 
     /// Those of [`Self::calls`] that ask for a change.
     pub fn writes(&self) -> Vec<Call> {
-        self.state().gate.calls.iter().filter(|call| call.is_write()).cloned().collect()
+        self.state().interceptor.calls.iter().filter(|call| call.is_write()).cloned().collect()
     }
 
     /// Empties the log of calls.
     pub fn clear_calls(&self) {
-        self.state().gate.calls.clear();
+        self.state().interceptor.calls.clear();
     }
 
     /// The changes since the last [`Self::clear_changes`], in the order in which they took effect.

@@ -2,7 +2,7 @@
 
 mod controls;
 mod direct;
-mod gate;
+mod interceptor;
 mod operations;
 mod service;
 
@@ -15,9 +15,9 @@ use std::{
 
 use lbaddr::compute::{Region, Resource};
 
-use self::{gate::Gate, operations::Operations};
+use self::{interceptor::Interceptor, operations::Operations};
 pub(crate) use self::{
-    gate::{Answer, Delivery},
+    interceptor::{Answer, Delivery},
     operations::Operation,
 };
 use crate::{
@@ -56,7 +56,7 @@ pub struct FakeCloud(Arc<Mutex<State>>);
 pub(crate) struct State {
     pub world: World,
     pub operations: Operations,
-    gate: Gate,
+    interceptor: Interceptor,
     changes: Vec<Change>,
     after_change: Vec<Hook<Change>>,
     /// A hook may run on a task that nobody joins, so its panic is kept for the test's own task.

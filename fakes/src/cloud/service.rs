@@ -114,6 +114,10 @@ impl FakeCloud {
 
 #[async_trait]
 impl ComputeService for FakeCloud {
+    fn service_id(&self) -> Option<compute::ServiceId> {
+        Some(compute::ServiceId::of(&self.0))
+    }
+
     async fn get(&self, link: &Link) -> compute::Result<Resource> {
         self.read(Call::on(Verb::Get, link), |world| Ok(world.get(link)?.resource.clone())).await
     }

@@ -30,7 +30,7 @@ pub use self::{
 };
 use super::{
     BackendHealth, ComputeService, Endpoint, Error, Filter, GroupMember, Kind, Link, Listing, ProjectId,
-    Quota, Region, Resource, ResourceId, Result, Update,
+    Quota, Region, Resource, ResourceId, Result, ServiceId, Update,
 };
 
 /// Talks to Compute Engine, or to an emulator of it. Clones share connections and the rate limit.
@@ -64,6 +64,10 @@ impl fmt::Debug for Client {
 
 #[async_trait]
 impl ComputeService for Client {
+    fn service_id(&self) -> Option<ServiceId> {
+        Some(ServiceId::of(&self.transport))
+    }
+
     async fn get(&self, link: &Link) -> Result<Resource> {
         let reply: serde_json::Value = self.transport.read(&Request::new(Method::GET, link)).await?;
         Resource::from_reply(link.kind(), reply).map_err(reply::unreadable)

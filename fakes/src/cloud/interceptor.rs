@@ -17,7 +17,7 @@ use crate::{
 };
 
 #[derive(Default)]
-pub(super) struct Gate {
+pub(super) struct Interceptor {
     pub calls: Vec<Call>,
     /// How many calls there have ever been.
     pub count: usize,
@@ -92,18 +92,18 @@ impl FakeCloud {
 
     /// Runs the hooks, picks the call's fault, and logs it.
     fn admit(&self, call: &mut Call) -> Result<()> {
-        let hooks = self.lock().gate.before_call.clone();
+        let hooks = self.lock().interceptor.before_call.clone();
         self.run_hooks(&hooks, call);
         let (numbered, traps) = {
-            let gate = &mut self.lock().gate;
-            gate.count += 1;
-            (gate.faults_by_number.remove(&(gate.count - 1)), gate.traps.clone())
+            let interceptor = &mut self.lock().interceptor;
+            interceptor.count += 1;
+            (interceptor.faults_by_number.remove(&(interceptor.count - 1)), interceptor.traps.clone())
         };
         call.fault =
             numbered.or_else(|| Some(traps.iter().find(|trap| trap.springs_on(call))?.fault.clone()));
         let mut state = self.lock();
         if !state.world.keeps_no_history {
-            state.gate.calls.push(call.clone());
+            state.interceptor.calls.push(call.clone());
         }
         state.check_access(call)
     }
@@ -111,7 +111,7 @@ impl FakeCloud {
 
 impl State {
     fn check_access(&self, call: &Call) -> Result<()> {
-        let denied = &self.gate.denied;
+        let denied = &self.interceptor.denied;
         if !denied.is_empty() && denied.contains(&(call.project.clone(), call.kind.clone(), call.verb)) {
             let message = format!("Required 'compute.{}' permission for '{}'", permission(call), call.path());
             return Err(ApiError::new(403, "forbidden", message));
