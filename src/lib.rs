@@ -39,6 +39,18 @@ pub use address::AddressManager;
 /// For implementing this crate's traits.
 pub use async_trait::async_trait;
 pub use document::{FileError, MAX_FILE_BYTES};
+/// For the ranges in this crate's signatures.
+pub use ipnet;
+/// For the times in this crate's signatures.
+pub use jiff;
+/// For the Kubernetes objects in this crate's signatures.
+#[cfg(any(feature = "cluster", feature = "controller"))]
+pub use k8s_openapi;
+/// For the Kubernetes client in this crate's signatures.
+#[cfg(any(feature = "cluster", feature = "controller"))]
+pub use kube;
+/// For the JSON values in this crate's signatures.
+pub use serde_json;
 
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]

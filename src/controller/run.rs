@@ -39,7 +39,7 @@ use crate::{
 /// use lbaddr::{compute::Client, controller::Controller};
 ///
 /// # async fn example() -> Result<(), Box<dyn std::error::Error>> {
-/// let (cluster, cloud) = (kube::Client::try_default().await?, Arc::new(Client::builder().build()?));
+/// let (cluster, cloud) = (lbaddr::kube::Client::try_default().await?, Arc::new(Client::builder().build()?));
 /// let controller = Controller::builder(cluster, cloud, "demo/us-central1".parse()?).workers(16).build()?;
 /// controller.run(async { tokio::signal::ctrl_c().await.unwrap_or_default() }).await?;
 /// # Ok(()) }

@@ -25,7 +25,7 @@ pub struct WantedBalancers {
 ///
 /// ```no_run
 /// # async fn example() -> Result<(), Box<dyn std::error::Error>> {
-/// let wanted = lbaddr::controller::wanted_balancers(&kube::Client::try_default().await?).await?;
+/// let wanted = lbaddr::controller::wanted_balancers(&lbaddr::kube::Client::try_default().await?).await?;
 /// println!("{} wants {} load balancers", wanted.owner, wanted.balancers.len());
 /// # Ok(()) }
 /// ```

@@ -193,18 +193,22 @@ fn an_unreachable_zone_holds_up_only_the_work_that_needs_it() {
 fn urgent_work_goes_first_and_routine_work_is_cheap_among_100_services() {
     let (cluster, leader) = LargeCluster::start(100, 3);
     let (requests, services) = cluster.node_joins(&leader, None);
+    println!("a Node joins: {requests} requests");
     assert!(services == 100 && requests <= 3 * services, "{requests} requests for {services} Services");
     leader.stop();
     let (_, resync, leader) = cluster.restart_and_resync();
+    println!("a resync: {resync} requests");
     assert!(resync <= 40, "a resync took {resync} requests");
     leader.stop();
     let (requests, writes) = cluster.missing_rule();
+    println!("a missing rule: {requests} requests");
     assert!(requests <= 60 && writes == 0, "{requests} requests and {writes} writes came before the rule");
     // It asserts that no resync was needed.
-    cluster.late_delete();
+    println!("a late delete: {:.1?}", cluster.late_delete());
     // Zone a has a group, and zone b needs one.
     for zone in ['a', 'b'] {
         let requests = cluster.pod_moves(zone);
+        println!("a pod moves to zone {zone}: {requests} requests");
         assert!(requests <= 40, "{requests} requests came before the attach in zone {zone}");
     }
 }

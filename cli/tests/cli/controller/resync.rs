@@ -74,8 +74,9 @@ fn a_missing_or_stale_status_is_mended_from_the_shared_listing(rig: &Rig) {
         rig.wait(name, |shown| shown.ips == [ip] && shown.reason == "Serving");
     }
     replica.stop();
-    let listings = rig.cloud.calls().iter().filter(|call| call.is(Verb::List, Kind::Address)).count();
-    assert_eq!((rig.cloud.writes(), listings), (vec![], 1));
+    // The resync's, and one for the Service whose published IP has no rule.
+    let listings = rig.cloud.calls().iter().filter(|call| call.is(Verb::List, Kind::HealthCheck)).count();
+    assert_eq!((rig.cloud.writes(), listings), (vec![], 2));
 }
 
 fn a_member_that_was_swapped_by_hand_is_found_when_its_turn_comes(rig: &Rig) {
