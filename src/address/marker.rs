@@ -132,6 +132,11 @@ impl Marker {
         self.balancer.as_ref().filter(|_| here && self.kind == Some(MarkerKind::Ilb))
     }
 
+    /// The region of the load balancer that it is a part of.
+    pub(crate) fn place(&self) -> Option<Region> {
+        Some(Region::new(self.project.clone()?, self.region.clone()?))
+    }
+
     pub(crate) fn hold(owner: &Owner, service: &ServiceName) -> Self {
         Self {
             service: Some(service.to_string()),

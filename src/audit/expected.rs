@@ -49,7 +49,9 @@ impl Expected {
 
     /// The same, for entries that come from several files or folders.
     pub fn files(owner: Owner, paths: impl IntoIterator<Item: Into<PathBuf>>, specs: &[Spec]) -> Self {
-        let ids = specs.iter().map(|spec| spec.id().clone());
+        // Until an entry has taken it over, the balancer that it moves from is the one that serves.
+        let former = specs.iter().filter_map(|spec| spec.moved_from().cloned().map(Id::from));
+        let ids = specs.iter().map(|spec| spec.id().clone()).chain(former);
         Self {
             addresses: specs.iter().flat_map(|spec| &spec.addresses).cloned().collect(),
             ips: specs.iter().flat_map(|spec| &spec.ips).copied().collect(),

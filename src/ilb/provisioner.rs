@@ -218,7 +218,7 @@ impl Provisioner {
         self.goal(&spec.id, Request::Ensure { spec, default_subnet: self.default_subnet.as_ref() })
     }
 
-    fn goal<'a>(&self, id: &Id, request: Request<'a>) -> Goal<'a> {
+    pub(super) fn goal<'a>(&self, id: &Id, request: Request<'a>) -> Goal<'a> {
         let (name, service) = (id.name().clone(), id.service().clone());
         let (region, owner) = (self.region.clone(), self.owner.clone());
         Goal {

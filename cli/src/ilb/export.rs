@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use clap::Args;
-use lbaddr::{address::ServiceName, compute::ResourceName, ilb::Terraform};
+use lbaddr::{address::ServiceName, compute::ResourceName};
 use serde_json::json;
 
 use super::provisioner::{Provisioners, id};
@@ -26,13 +26,12 @@ impl ExportArgs {
     pub(super) async fn run(self, options: &Options) -> Outcome {
         let (region, provisioners) = (options.cloud.region()?, Provisioners::new(options)?);
         let id = id(self.name, self.service);
-        let Some(balancer) = provisioners.of(&region).build().get(&id).await? else {
+        let Some(terraform) = provisioners.of(&region).build().export(&id).await? else {
             let owner = options.cloud.owner()?;
             let failure =
                 Failure::failed(format!("owner {owner:?} has no load balancer {} in {region}", id.name()));
             return Err(failure.hint("`lbaddr ilb list` shows each load balancer's owner and service"));
         };
-        let terraform = Terraform::read(&*provisioners.client, &region, &balancer.parts).await?;
         let hcl = terraform.to_string();
         let document = json!({"name": id.name(), "terraform": hcl, "notes": terraform.notes()});
         output::result(options, &document, || hcl.lines())?;

@@ -1,9 +1,11 @@
 //! The `ilb` commands.
 
+mod abandon;
 mod apply;
 mod batch;
 mod delete;
 mod export;
+mod import;
 mod list;
 mod plan;
 mod provisioner;
@@ -31,6 +33,10 @@ pub(crate) enum Command {
     Status(status::StatusArgs),
     /// Delete whatever is left of a load balancer, or of each one in a file
     Delete(delete::DeleteArgs),
+    /// Print entries that describe live load balancers, whoever made them, and adopt them when applied
+    Import(import::ImportArgs),
+    /// Give up a load balancer, and delete nothing
+    Abandon(abandon::AbandonArgs),
     /// Print a load balancer as Terraform resources with import blocks
     Export(export::ExportArgs),
 }
@@ -45,6 +51,8 @@ impl Command {
             Self::List => list::run(options).await,
             Self::Status(command) => command.run(options).await,
             Self::Delete(command) => command.run(options).await,
+            Self::Import(command) => command.run(options).await,
+            Self::Abandon(command) => command.run(options).await,
             Self::Export(command) => command.run(options).await,
         }
     }

@@ -11,12 +11,16 @@ mod examples;
 mod export;
 mod fleet;
 mod fleet_page;
+#[path = "../../../fakes/tests/fakes/gke/mod.rs"]
+mod gke;
 mod google_tools;
 mod hints;
 mod hold;
 mod ilb;
+mod import;
 mod interruption;
 mod loopback;
+mod migration;
 mod on_call;
 mod pool;
 mod prune;

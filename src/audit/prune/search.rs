@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 
 use futures::future::try_join_all;
-use serde::Deserialize;
 
 use crate::{
     address::{Marker, Owner},
@@ -51,19 +50,10 @@ pub(super) async fn file_made(
     Ok(parts.iter().chain(firewalls.iter().flatten()).filter_map(|part| balancer_of(part, owner)).collect())
 }
 
-#[derive(Deserialize)]
-struct Place {
-    #[serde(rename = "lbaddr/project")]
-    project: ProjectId,
-    #[serde(rename = "lbaddr/region")]
-    region: ResourceName,
-}
-
 /// A file gives a balancer its own name as its service, which the controller never does.
 fn balancer_of(part: &Resource, owner: &Owner) -> Option<(Region, ResourceName)> {
     let marker = Marker::parse(part.description())?;
-    let Place { project, region } = serde_json::from_str(part.description()).ok()?;
-    let region = Region::new(project, region);
+    let region = marker.place()?;
     let name = marker.balancer_in(&region)?.clone();
     (marker.owner() == Some(owner.as_str()) && marker.service() == Some(name.as_str()))
         .then_some((region, name))

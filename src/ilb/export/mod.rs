@@ -9,7 +9,7 @@ use std::{collections::BTreeMap, fmt};
 use futures::future::try_join_all;
 
 use self::module::{Members, Module};
-use super::Error;
+use super::{Error, Id, Provisioner, desired::check_firewalls_listed, goal::Request, ownership::HeldBy};
 use crate::compute::{ComputeService, EndpointGroup, Filter, Instance, Kind, Link, Region, Resource, Typed};
 
 /// What is used comes before its users.
@@ -31,16 +31,38 @@ pub struct Terraform {
     notes: Vec<String>,
 }
 
-impl Terraform {
-    /// Reads `parts`, such as [`Balancer::parts`](super::Balancer::parts). Whatever else they use is named by URL.
+impl Provisioner {
+    /// Describes a load balancer as Terraform resources, before or after it is [abandoned](Self::abandon). What it
+    /// uses and does not own is named by URL. `None` if no part of it exists.
     ///
     /// # Errors
     /// If the cloud cannot be read.
-    pub async fn read(cloud: &dyn ComputeService, region: &Region, parts: &[Link]) -> Result<Self, Error> {
-        let reads = parts.iter().map(|part| async move {
-            cloud.get(part).await.map_err(|cause| Error::cloud("read", part, cause))
-        });
-        let mut parts = try_join_all(reads).await?;
+    pub async fn export(&self, id: &Id) -> Result<Option<Terraform>, Error> {
+        let goal = self.goal(id, Request::Abandon);
+        let inventory = self.observe(&goal).await?;
+        let view = inventory.view_before_letting_go(&goal.identity);
+        let has_moved = view
+            .record
+            .and_then(|record| record.held_by.as_ref())
+            .is_some_and(|holder| *holder != HeldBy::nobody());
+        if view.parts.is_empty() || has_moved {
+            return Ok(None);
+        }
+        check_firewalls_listed(
+            &view,
+            &view.firewall_projects(),
+            view.record.is_some_and(|record| !record.no_firewall),
+        )?;
+        Terraform::read(&*self.cloud, &self.region, view.parts.into_iter().cloned().collect()).await.map(Some)
+    }
+}
+
+impl Terraform {
+    async fn read(
+        cloud: &dyn ComputeService,
+        region: &Region,
+        mut parts: Vec<Resource>,
+    ) -> Result<Self, Error> {
         parts.sort_by_key(|part| {
             (ORDER.iter().position(|kind| kind == part.link().kind()), part.link().clone())
         });
