@@ -73,6 +73,9 @@ impl From<ilb::Error> for Failure {
             Missing { .. } | Unusable { .. } => {
                 failure.hint("correct the file, then apply again")
             }
+            Referenced { .. } => failure.hint(
+                "for a port edit, set `forwarding: additive` or leave the ports; otherwise point them elsewhere first",
+            ),
             Remains { .. } => failure.hint("leave it to them for as long as they need it; once they are gone, delete again"),
             FirewallDenied { project, commands, cause, .. } => {
                 let failure =

@@ -9,6 +9,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 use futures::future::join_all;
+use lbaddr::ilb::warn_of_quotas;
 
 use self::proposal::Proposal;
 use super::{
@@ -70,10 +71,12 @@ impl PlanArgs {
         failures: &mut Failures,
     ) -> Vec<About<Proposal>> {
         let plans = (fleet.regions.iter()).map(|(region, specs)| async move {
-            provisioners.of(region).allow_interruption(!self.no_interruption).build().plan_all(specs).await
+            provisioners.of(region).allow_interruption(!self.no_interruption).check_quotas(false).build().plan_all(specs).await
         });
+        let mut plans = join_all(plans).await;
+        warn_of_quotas(&*provisioners.client, &mut Vec::from_iter(plans.iter_mut().flatten().flatten())).await;
         let mut proposals = Vec::new();
-        for ((region, specs), results) in fleet.regions.iter().zip(join_all(plans).await) {
+        for ((region, specs), results) in fleet.regions.iter().zip(plans) {
             for (spec, planned) in specs.iter().zip(results) {
                 let subject = fleet.naming.subject(region, spec.id().name());
                 let result = match planned {
