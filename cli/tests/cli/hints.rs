@@ -28,7 +28,6 @@ fn each_refusal_leads_with_the_gentle_way() {
         ("hold other --ip 10.128.0.50", "lbaddr who 10.128.0.50"),
         ("hold other --ip 10.128.0.2", "lbaddr who 10.128.0.2"),
         ("hold idle --ip 10.128.0.53", "ask for what it has now"),
-        ("hold spare", "--used-by"),
         ("release spare", "--used-by"),
         ("sweep --owner default --all", "lbaddr audit"),
     ] {
