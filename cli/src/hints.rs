@@ -67,8 +67,8 @@ impl From<ilb::Error> for Failure {
             Address(error) => error.into(),
             ReplaceNeeded { .. } => failure.hint(REPLACE),
             NotOurs { holder: Holder::User, .. } => failure
-                .hint("rename the load balancer; to serve on an address of yours, name it in `address`"),
-            NotOurs { .. } => failure.hint("if it is yours, use the --owner and service that it was made with; in a file, the service is the name"),
+                .hint("`lbaddr ilb import RULE` takes over a live load balancer, and `address` uses a reservation of yours; or choose another name"),
+            NotOurs { .. } => failure.hint("if it is yours, use the --owner and service that it was made with; in a file, the service is the name, and `movedFrom` takes it over"),
             PortConflict { ip, .. } => failure.hint(format!("choose other ports or another IP; `lbaddr who {ip}` shows whose that rule is")),
             Missing { .. } | Unusable { .. } => {
                 failure.hint("correct the file, then apply again")

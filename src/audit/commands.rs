@@ -65,6 +65,10 @@ impl Commands<'_> {
         ))
     }
 
+    pub(super) fn import(self, rule: &ResourceName) -> String {
+        self.lbaddr(format!("ilb import {rule}"))
+    }
+
     pub(crate) fn who(self, ip: IpAddr) -> String {
         self.lbaddr(format!("who {ip}"))
     }

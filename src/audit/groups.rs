@@ -22,22 +22,23 @@ pub(super) struct Grouping {
 
 impl Grouping {
     pub(super) fn new(owners: OwnerIndex<'_>) -> Self {
-        let (mut members, mut used_by) = (BTreeMap::<_, Vec<_>>::new(), HashMap::new());
+        let users = owners.inventory.resources().map(Resource::link).map(|link| (link, owners.used_by(link)));
+        let used_by = users.filter(|(_, users)| !users.is_empty()).map(|(link, users)| (link.clone(), users)).collect();
+        let (balancers, holds, others) = owners.into_lists();
+        let mut members = BTreeMap::<_, Vec<_>>::new();
         let mut add = |origin: Origin, resources: &[&Resource], balancer: Option<&ResourceName>| {
             let links = resources.iter().map(|resource| resource.link());
             // Most groups have one balancer or one address, and there may be tens of thousands of them.
             let group = members.entry(origin).or_insert_with(|| Vec::with_capacity(resources.len()));
-            group.extend(links.clone().map(|link| (link.clone(), balancer.cloned())));
-            let users = links.map(|link| (link.clone(), owners.used_by(link)));
-            used_by.extend(users.filter(|(_, users)| !users.is_empty()));
+            group.extend(links.map(|link| (link.clone(), balancer.cloned())));
         };
-        for view in &owners.balancers {
+        for view in balancers {
             add(Origin::of(view.identity), &view.parts, Some(&view.identity.name));
         }
-        for hold in &owners.holds {
+        for hold in holds {
             add(Origin::of(&hold.identity), &Vec::from_iter(hold.addresses()), None);
         }
-        owners.others.iter().for_each(|(origin, resource)| add(origin.clone(), &[resource], None));
+        others.into_iter().for_each(|(origin, resource)| add(origin, &[resource], None));
         Self { members, used_by }
     }
 

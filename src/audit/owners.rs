@@ -69,6 +69,11 @@ impl<'a> OwnerIndex<'a> {
         Self { inventory, balancers, holds: paired(holds), others, part_of, users, now: Timestamp::now() }
     }
 
+    /// The balancers, the holds and the others. The rest is freed.
+    pub(super) fn into_lists(self) -> (Vec<View<'a>>, Vec<Hold<'a>>, Vec<(Origin, &'a Resource)>) {
+        (self.balancers, self.holds, self.others)
+    }
+
     /// Whose a part, an address or a forwarding rule is.
     pub(crate) fn origin(&self, resource: &Resource) -> Origin {
         match self.balancer_of(resource.link()) {

@@ -1,6 +1,7 @@
 //! The library against the fake cloud.
 
 mod audit;
+mod audit_handover;
 mod audit_projects;
 mod audit_rules;
 mod audit_simulation;

@@ -153,7 +153,7 @@ fn refusal(plan: &Prune, naming: &Naming) -> Failure {
         .iter()
         .map(|one| format!("{} {}", naming.label(&one.region, &one.name), spaced(one.gives_up())));
     lines.fold(
-        failure.hint("put back those that are wanted, or pass --replace to delete these:"),
+        failure.hint("put back those that are wanted, give a renamed one `movedFrom`, or pass --replace to delete these:"),
         Failure::line,
     )
 }

@@ -58,7 +58,9 @@ impl<'a> Tracer<'a> {
         serving.retain(|member| member.is_up);
         let drops_all = serving.is_empty();
         hops.push(probes.stopping(drops_all && unprobed.len() == up.len()));
-        hops.push(self.health(vip, check, &members, &serving));
+        let health = self.health(vip, check, &members, &serving);
+        let is_explained = health.state == State::Failed && unprobed.len() == up.len();
+        hops.push(if is_explained { health.with(Remedy::advice("let the probes in first")) } else { health });
         let (clients, reached) = self.clients(connection, if drops_all { &up } else { &serving }, &up);
         hops.push(clients);
         reached
