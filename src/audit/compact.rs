@@ -3,7 +3,7 @@
 
 use std::collections::HashSet;
 
-use crate::compute::{Firewall, HealthCheck, Link, ProjectId, Resource, Scope, User};
+use crate::{compute::{Firewall, HealthCheck, Link, ProjectId, Resource, Scope, User}, ilb::HeldBy};
 
 /// Makes equal links one allocation, and likewise their projects and scopes.
 #[derive(Default)]
@@ -69,6 +69,10 @@ fn links_of(resource: &mut Resource) -> Vec<&mut Link> {
 
 /// Drops what an audit no longer needs once an inventory has indexed the resource by its marker.
 pub(super) fn strip(resource: &mut Resource) {
+    // Whose such a part is, is read from it later.
+    if HeldBy::of(resource).is_some() {
+        return;
+    }
     match resource {
         Resource::Firewall(rule) => {
             **rule = Firewall { id: rule.id, created: rule.created, ..Firewall::new(rule.link.clone()) }

@@ -54,6 +54,7 @@ pub use step::{Action, Cut, FieldChange, Plan, Step, Warning};
 
 pub(crate) use admission::vms_of;
 #[cfg(feature = "controller")]
+pub(crate) use ownership::HeldBy;
 pub(crate) use parts::Names;
 
 pub(crate) use gcloud::{firewall_command, shell_word};

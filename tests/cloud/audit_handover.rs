@@ -95,3 +95,19 @@ async fn what_was_abandoned_is_the_users() {
         assert!(cloud.trace(&Connection::tcp(ip("10.128.0.2"), ip(LEGACY_IP), 80)).is_served());
     }
 }
+
+#[tokio::test]
+async fn a_rule_that_changes_hands_after_the_last_listing_is_spared() {
+    let cloud = FakeCloud::new();
+    apply_keys(&cloud, "old", "name: orders, ports: [80]").await;
+    let (sweeper, rule) = (sweeper(&cloud, "old"), sample::link(Kind::ForwardingRule, "orders"));
+    let plan = sweeper.plan(&Selection::All).await.unwrap();
+    cloud.before_call(move |cloud, call| {
+        if call.is(lbaddr_fakes::Verb::Get, Kind::ForwardingRule) {
+            let found: lbaddr::compute::ForwardingRule = cloud.find(&rule).unwrap();
+            let labels = [("lbaddr-holder".into(), "another".into())].into();
+            cloud.edit(&rule, &lbaddr::compute::Update::labels(labels, found.label_fingerprint)).unwrap();
+        }
+    });
+    without_writes(&cloud, sweeper.run(&Selection::All, &plan)).await.unwrap();
+}

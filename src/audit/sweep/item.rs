@@ -9,6 +9,7 @@ use crate::{
     address::{Owner, ServiceName},
     audit::report::seconds,
     compute::{self, Link, Resource, ResourceId},
+    ilb::HeldBy,
 };
 
 /// What a sweep would do, or did.
@@ -120,16 +121,17 @@ fn as_text<S: Serializer>(error: &compute::Error, serializer: S) -> Result<S::Ok
     serializer.collect_str(error)
 }
 
-/// What tells a resource from another of the same name, or from itself with another marker.
+/// What tells a resource from another of the same name, or from itself with another marker or holder.
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct ResourceVersion {
     id: Option<ResourceId>,
     created: Option<Timestamp>,
     description: Box<str>,
+    holder: Option<HeldBy>,
 }
 
 impl ResourceVersion {
     pub(super) fn of(resource: &Resource) -> Self {
-        Self { id: resource.id(), created: resource.created(), description: resource.description().into() }
+        Self { id: resource.id(), created: resource.created(), description: resource.description().into(), holder: HeldBy::of(resource) }
     }
 }
