@@ -3,7 +3,10 @@
 
 use std::collections::HashSet;
 
-use crate::{compute::{Firewall, HealthCheck, Link, ProjectId, Resource, Scope, User}, ilb::HeldBy};
+use crate::{
+    compute::{Firewall, HealthCheck, Link, ProjectId, Resource, Scope, User},
+    ilb::HeldBy,
+};
 
 /// Makes equal links one allocation, and likewise their projects and scopes.
 #[derive(Default)]

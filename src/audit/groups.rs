@@ -23,7 +23,8 @@ pub(super) struct Grouping {
 impl Grouping {
     pub(super) fn new(owners: OwnerIndex<'_>) -> Self {
         let users = owners.inventory.resources().map(Resource::link).map(|link| (link, owners.used_by(link)));
-        let used_by = users.filter(|(_, users)| !users.is_empty()).map(|(link, users)| (link.clone(), users)).collect();
+        let used_by =
+            users.filter(|(_, users)| !users.is_empty()).map(|(link, users)| (link.clone(), users)).collect();
         let (balancers, holds, others) = owners.into_lists();
         let mut members = BTreeMap::<_, Vec<_>>::new();
         let mut add = |origin: Origin, resources: &[&Resource], balancer: Option<&ResourceName>| {

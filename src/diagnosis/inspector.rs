@@ -160,11 +160,10 @@ impl Inspector {
     /// Lists the load balancers, by region and name.
     ///
     /// # Errors
-    /// If a listing fails or is incomplete.
+    /// As [`status`](Self::status). Firewall rules and endpoint groups that cannot be listed are left out of the parts.
     pub async fn list(&self) -> Result<Vec<Summary>, Error> {
         let regions = self.regions(|_| true).await?;
-        let readings =
-            try_join_all(regions.iter().map(|region| Reading::start(&*self.cloud, region))).await?;
+        let readings = try_join_all(regions.iter().map(|region| self.read_parts(region))).await?;
         Ok(readings.iter().flat_map(|reading| balancers(&reading.inventory)).collect())
     }
 
@@ -181,8 +180,7 @@ impl Inspector {
         };
         let mut diagnoses = Vec::new();
         for region in &self.regions(may_lead_to_it).await? {
-            let mut reading = Reading::start(&*self.cloud, region).await?;
-            reading.add_other_parts().await;
+            let mut reading = self.read_parts(region).await?;
             let mut found = balancers(&reading.inventory);
             found.retain(|summary| question.is_about(summary));
             if found.is_empty() {
@@ -197,6 +195,12 @@ impl Inspector {
         }
         diagnoses.sort_by_key(|diagnosis| diagnosis.cause.is_none());
         Ok(diagnoses)
+    }
+
+    async fn read_parts(&self, region: &Region) -> Result<Reading<'_>, Error> {
+        let mut reading = Reading::start(&*self.cloud, region).await?;
+        reading.add_other_parts().await;
+        Ok(reading)
     }
 
     /// The regions that have an address or a forwarding rule that `counts`.

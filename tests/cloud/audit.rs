@@ -93,6 +93,7 @@ async fn the_json_names_owner_service_age_and_command() {
         }],
         "subnets": [{"subnet": url("subnetworks/default"), "range": "10.128.0.0/20", "used": 5, "limit": 4092}],
         "quotas": [{"metric": "INTERNAL_ADDRESSES", "used": 2, "limit": 200, "scope": "region"}],
+        "pools": [],
         "denied": [],
     });
     assert_eq!(report, expected);

@@ -32,7 +32,9 @@ async fn assert_whole(cloud: &FakeCloud, vip: IpAddr, name: &str, whose: &str) {
     assert_eq!(origin.to_string(), whose);
     assert_eq!(inspector(cloud).list().await.unwrap(), std::slice::from_ref(&status.summary));
     let holders = inspector(cloud).who(vip, &[]).await.holders;
-    assert!(holders.iter().any(|one| *one.entry.resource.kind() == Kind::ForwardingRule && one.origin == *origin));
+    assert!(
+        holders.iter().any(|one| *one.entry.resource.kind() == Kind::ForwardingRule && one.origin == *origin)
+    );
 
     let report = audit(cloud).await;
     assert_eq!(report.findings, []);
@@ -49,7 +51,9 @@ async fn a_strangers_bare_ip_is_first_offered_an_import() {
     cloud.remove(&sample::link(Kind::Address, "legacy-ip")).unwrap();
     let finding = audit(&cloud).await.findings.remove(0);
     assert!(finding.command.unwrap().starts_with("lbaddr ilb import legacy "));
-    assert!(finding.alternative.unwrap().command.unwrap().starts_with("gcloud compute addresses create legacy "));
+    assert!(
+        finding.alternative.unwrap().command.unwrap().starts_with("gcloud compute addresses create legacy ")
+    );
     apply_keys(&cloud, "prod", ADOPTED).await;
     assert_whole(&cloud, ip(LEGACY_IP), "orders", "owner prod, service orders").await;
 }
@@ -62,7 +66,10 @@ async fn adopted_parts_are_ours_and_the_users_reservation_is_not() {
     assert_whole(&cloud, ip(LEGACY_IP), "orders", "owner prod, service orders").await;
     sweep(&cloud, "prod").await;
     let left = links(&cloud);
-    assert!(!left.iter().any(|link| matches!(link.kind(), Kind::ForwardingRule | Kind::BackendService)), "{left:?}");
+    assert!(
+        !left.iter().any(|link| matches!(link.kind(), Kind::ForwardingRule | Kind::BackendService)),
+        "{left:?}"
+    );
     assert!(left.contains(&sample::link(Kind::Address, "legacy-ip")));
 }
 

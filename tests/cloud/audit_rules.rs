@@ -47,7 +47,8 @@ async fn status_misses_any_one_of_its_rules() {
         cloud.remove(&lost.link).unwrap();
         let cause = diagnose(&cloud, &about("orders")).await.cause.unwrap();
         assert!(
-            cause.hop == Hop::Rule && cause.detail.contains(&format!("port {} on", lost.ports.iter().min().unwrap())),
+            cause.hop == Hop::Rule
+                && cause.detail.contains(&format!("port {} on", lost.ports.iter().min().unwrap())),
             "{cause:?}"
         );
     }

@@ -230,7 +230,10 @@ async fn audit_finds_every_leak_and_sweep_deletes_nothing_else() {
 #[tokio::test(start_paused = true)]
 async fn the_judge_catches_wrong_audits() {
     let mut caught = BTreeSet::new();
-    for seed in 0..30 {
+    for seed in 0..100 {
+        if seed >= 30 && caught.len() == 8 {
+            break;
+        }
         let project = Project::build(seed).await;
         let (judge, right) = (Judge::of(&project), report_on(&project).await);
         for finding in &right.findings {

@@ -73,7 +73,12 @@ async fn the_settings_of_a_file_are_followed() {
     cloud.set_tags(&vm("us-central1-c/vm-3"), &["app"]).unwrap();
     let failover = "backends: {instances: [us-central1-a/vm-1], failover: {instances: [us-central1-b/vm-2]}}";
     let probe = "healthCheck: {protocol: HTTPS, port: 8008, path: /primary}";
-    apply_keys(&cloud, "prod", &format!("name: pg, ports: [5432], serviceLabel: pg, sourceTags: [app], {probe}, {failover}")).await;
+    apply_keys(
+        &cloud,
+        "prod",
+        &format!("name: pg, ports: [5432], serviceLabel: pg, sourceTags: [app], {probe}, {failover}"),
+    )
+    .await;
     apply_keys(&cloud, "prod", "name: dns, ports: [53, 53/udp, 10000-10299/udp], allProtocols: true").await;
     assert_eq!(paths(&diagnose(&cloud, &about("dns")).await), ["TCP 53", "UDP 53 10000-10299"]);
 
@@ -81,7 +86,12 @@ async fn the_settings_of_a_file_are_followed() {
     let pg = diagnose(&cloud, &about("pg").client(ip("10.128.0.4"))).await;
     assert_eq!((&pg.cause, &pg.paths[0].reaches[..]), (&None, &[vm("us-central1-b/vm-2")][..]));
     assert_eq!(pg.dns_names, ["pg.pg.il4.us-central1.lb.demo.internal"]);
-    assert_cause(&diagnose(&cloud, &about("pg").client(ip("10.128.0.2"))).await, Clients, true, &["the tag app"]);
+    assert_cause(
+        &diagnose(&cloud, &about("pg").client(ip("10.128.0.2"))).await,
+        Clients,
+        true,
+        &["the tag app"],
+    );
 }
 
 #[tokio::test]

@@ -167,6 +167,10 @@ fn a_plan_warns_of_quotas_and_an_apply_of_a_balancer_that_nothing_reaches() {
     let project = Project::new();
     project.cloud.set_quota(&project.cloud.region(), lbaddr_fakes::Metric::HealthChecks, 1);
     project.write("lb.yaml", &["first", "second"]);
-    project.run("ilb plan -f lb.yaml").fails(0, &["warning: second: the quota HEALTH_CHECKS of project demo"]);
-    project.apply("prod", &["first, targetTags: [serach]"]).fails(0, &["warning: first: no connection could reach it"]);
+    project
+        .run("ilb plan -f lb.yaml")
+        .fails(0, &["warning: second: the quota HEALTH_CHECKS of project demo"]);
+    project
+        .apply("prod", &["first, targetTags: [serach]"])
+        .fails(0, &["warning: first: no connection could reach it"]);
 }

@@ -66,12 +66,15 @@ impl Checker<'_> {
             ),
             None => {
                 let reserve = |advice| Remedy::new(advice, self.commands.reserve(name, place));
-                let scheme = inventory.get::<ForwardingRule>(&rules[0]).and_then(|rule| rule.load_balancing_scheme.as_ref());
+                let scheme = inventory
+                    .get::<ForwardingRule>(&rules[0])
+                    .and_then(|rule| rule.load_balancing_scheme.as_ref());
                 if scheme != Some(&Scheme::Internal) {
                     return reserve("reserve the IP, which leaves traffic alone");
                 }
                 let import = "to have lbaddr keep the IP, apply the entry that this prints, which leaves traffic alone";
-                Remedy::new(import, self.commands.import(rule)).or(reserve("or only reserve the IP, as your own"))
+                Remedy::new(import, self.commands.import(rule))
+                    .or(reserve("or only reserve the IP, as your own"))
             }
         }
     }

@@ -132,6 +132,11 @@ pub(super) struct ResourceVersion {
 
 impl ResourceVersion {
     pub(super) fn of(resource: &Resource) -> Self {
-        Self { id: resource.id(), created: resource.created(), description: resource.description().into(), holder: HeldBy::of(resource) }
+        Self {
+            id: resource.id(),
+            created: resource.created(),
+            description: resource.description().into(),
+            holder: HeldBy::of(resource),
+        }
     }
 }

@@ -117,7 +117,8 @@ impl<'a> Traffic<'a> {
             _ => admits_clients(rule),
         };
         let mut allowing: Vec<&Firewall> = self.for_port().filter(is_for_it).collect();
-        allowing.sort_by_key(|rule| (!is_own(rule), rule.destination_ranges.is_empty(), admits_clients(rule)));
+        allowing
+            .sort_by_key(|rule| (!is_own(rule), rule.destination_ranges.is_empty(), admits_clients(rule)));
         let shut_out = self.senders.iter().zip(self.decisions(vm));
         let shut_out: Vec<_> = shut_out.filter(|(_, rule)| rule.is_none_or(ingress::denies)).collect();
         for (sender, denial) in &shut_out {

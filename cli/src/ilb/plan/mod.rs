@@ -71,10 +71,17 @@ impl PlanArgs {
         failures: &mut Failures,
     ) -> Vec<About<Proposal>> {
         let plans = (fleet.regions.iter()).map(|(region, specs)| async move {
-            provisioners.of(region).allow_interruption(!self.no_interruption).check_quotas(false).build().plan_all(specs).await
+            provisioners
+                .of(region)
+                .allow_interruption(!self.no_interruption)
+                .check_quotas(false)
+                .build()
+                .plan_all(specs)
+                .await
         });
         let mut plans = join_all(plans).await;
-        warn_of_quotas(&*provisioners.client, &mut Vec::from_iter(plans.iter_mut().flatten().flatten())).await;
+        warn_of_quotas(&*provisioners.client, &mut Vec::from_iter(plans.iter_mut().flatten().flatten()))
+            .await;
         let mut proposals = Vec::new();
         for ((region, specs), results) in fleet.regions.iter().zip(plans) {
             for (spec, planned) in specs.iter().zip(results) {
