@@ -32,10 +32,9 @@ rules:
   - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create]
-  # Its UID is the default owner.
+  # For a Namespace's pool. The UID of kube-system is the default owner.
   - apiGroups: [""]
     resources: [namespaces]
-    resourceNames: [kube-system]
     verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1

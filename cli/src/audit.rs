@@ -36,6 +36,7 @@ impl Audit {
         let mut auditor = Auditor::new(options.cloud.client()?, options.cloud.region()?);
         auditor = options.cloud.endpoint.iter().cloned().fold(auditor, Auditor::commands_endpoint);
         auditor = self.expected.read(options).await?.into_iter().fold(auditor, Auditor::expected);
+        auditor = self.expected.cluster_pools().await?.into_iter().fold(auditor, Auditor::pool);
         let report = auditor.run().await?;
         output::result(options, &report, || lines(&report))?;
         warn_of(&report.denied);

@@ -4,13 +4,13 @@ use std::path::{Path, PathBuf};
 
 use clap::Args;
 use lbaddr::{
-    address::Owner,
+    address::{Owner, Pool},
     audit::Expected,
     controller::{self, balancer_id},
     ilb::Id,
 };
 
-use crate::{failure::Failure, fleet::Fleet, kubeconfig, options::Options};
+use crate::{failure::Failure, fleet::Fleet, kubeconfig, options::Options, output};
 
 #[derive(Args)]
 #[group(skip)]
@@ -37,6 +37,21 @@ impl ExpectedArgs {
         // A suggested command cannot name a pipe, which is gone by then.
         let paths = self.file.iter().map(|path| if is_lasting(path) { path } else { Path::new("-") });
         Ok(Some(Expected::files(options.cloud.owner()?, paths, &specs)))
+    }
+
+    /// The pools of the cluster's Namespaces. What cannot be read is a warning.
+    pub(crate) async fn cluster_pools(&self) -> Result<Vec<Pool>, Failure> {
+        let Some(path) = self.kubeconfig.as_ref().filter(|path| is_lasting(path)) else {
+            return Ok(Vec::new());
+        };
+        let listed = controller::namespace_pools(&kubeconfig::client(Some(path)).await?).await;
+        let listed =
+            listed.inspect_err(|error| output::note(format_args!("warning: pools are not shown: {error}")));
+        let readable = listed.into_iter().flatten().filter_map(|(namespace, pool)| {
+            pool.inspect_err(|error| output::note(format_args!("warning: Namespace {namespace}: {error}")))
+                .ok()
+        });
+        Ok(readable.collect())
     }
 
     pub(crate) fn can_be_read_again(&self) -> bool {

@@ -22,6 +22,7 @@ mod membership;
 mod metered;
 mod metrics;
 mod nodes;
+mod pool;
 mod probes;
 mod problem;
 mod queue;
@@ -43,6 +44,7 @@ mod zonal;
 pub use builder::ControllerBuilder;
 pub use error::Error;
 pub use key::balancer_id;
+pub use pool::namespace_pools;
 pub use run::Controller;
 pub use translate::Translator;
 #[allow(deprecated, reason = "it is still exported")]

@@ -51,9 +51,10 @@ impl Provisioner {
         }
         let conflicts = plan::check_conflicts(goals, &plans);
         let preflight = Preflight::new(&*self.cloud, &self.region);
-        let mut checked = Vec::with_capacity(plans.len());
+        let (mut checked, picker) = (Vec::with_capacity(plans.len()), Picker::default());
         for (conflict, plan) in conflicts.into_iter().zip(plans) {
-            checked.push(preflight.check(conflict.and(plan)).await.and_then(|plan| self.permitted(plan)));
+            let plan = preflight.check_pools(conflict.and(plan), &picker).await;
+            checked.push(preflight.check(plan).await.and_then(|plan| self.permitted(plan)));
         }
         if self.check_quotas {
             warn_of_quotas(&*self.cloud, &mut Vec::from_iter(checked.iter_mut().flatten())).await;

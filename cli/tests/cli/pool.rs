@@ -24,5 +24,11 @@ fn eight_processes_that_race_for_six_ips_get_six_and_two_refusals() {
         ran.fails(1, &["the pool 10.128.4.0/30, 10.128.5.1-10.128.5.2 is full", "10.128.5.2 ("]);
     }
     assert_eq!(served.lbaddr("list -o json").json().as_array().unwrap().len(), 6);
+    let entry =
+        |name| format!("- {{name: {name}, ipFrom: 10.128.6.1, ports: [80], backends: {{groups: []}}}}\n");
+    served.lbaddr_with_input("ilb plan -f -", entry("one")).ok();
+    served
+        .lbaddr_with_input("ilb plan -f -", entry("one") + &entry("two"))
+        .fails(1, &["is full: 10.128.6.1 (address one)"]);
     served.lbaddr("hold z --from 10.128.4.9-10.128.4.1").fails(2, &["ends before it starts"]);
 }

@@ -84,7 +84,7 @@ impl Picker {
     }
 
     /// "Full" always rests on a listing that began after this call did, and so does a pick with `looks_again`.
-    pub(in crate::address) async fn pick(
+    pub(crate) async fn pick(
         &self,
         cloud: &(impl AddressService + ?Sized),
         region: &Region,

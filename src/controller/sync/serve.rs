@@ -12,6 +12,7 @@ use crate::{
     controller::{
         annotations::ADDRESSES,
         events::EventReason,
+        pool,
         problem::{Problem, within},
         role::is_claimed,
         status::{Report, published_ips},
@@ -87,8 +88,10 @@ impl Syncer {
         let published = published_ips(service);
         let mut last_known = published.clone();
         let (mut named, mut lenders_lock) = (service.clone(), None);
+        let pool = pool::read(&self.services.client, &service.namespace().unwrap_or_default()).await?;
         let ips = loop {
-            let (spec, ignored) = self.spec(&named, job.vms.clone(), &last_known).await?;
+            let (mut spec, ignored) = self.spec(&named, job.vms.clone(), &last_known).await?;
+            spec.pools.extend(pool.clone());
             if let Some(note) = ignored {
                 self.events.publish(service, EventReason::SettingIgnored, &note).await;
             }

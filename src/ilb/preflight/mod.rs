@@ -13,7 +13,7 @@ pub use self::quota::warn_of_quotas;
 pub(super) use self::reach::{Exposure, prepare};
 use super::{Error, Plan, Warning, vms_of, write::Write};
 use crate::{
-    address,
+    address::{self, Picker},
     compute::{
         Address, ComputeService, Filter, Firewall, Instance, Kind, Link, NetworkInterface, ProjectId, Region,
         Resource, User, ingress,
@@ -44,6 +44,24 @@ impl<'a> Preflight<'a> {
         }
         if let Some(exposure) = plan.exposure.take() {
             plan.warnings.extend(self.reach(&exposure).await);
+        }
+        Ok(plan)
+    }
+
+    /// Only for plans that are shown: an apply picks for itself. One `picker` serves all plans of a batch.
+    pub(super) async fn check_pools(
+        &self,
+        planned: Result<Plan, Error>,
+        picker: &Picker,
+    ) -> Result<Plan, Error> {
+        let plan = planned?;
+        for step in &plan.steps {
+            if let Write::Reserve { address, pool: Some(pool), .. } = &step.write
+                && let Err(full @ address::Error::PoolFull { .. }) =
+                    picker.pick(self.cloud, self.region, address, pool, false).await
+            {
+                return Err(full.into());
+            }
         }
         Ok(plan)
     }

@@ -5,6 +5,7 @@ mod cluster;
 mod failover;
 mod figures;
 mod installations;
+mod pool;
 mod proxy;
 mod resync;
 mod rig;
