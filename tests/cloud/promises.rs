@@ -13,8 +13,9 @@ use lbaddr::{
 use lbaddr_fakes::{Change, FakeCloud, Origin, Verb};
 
 use crate::{
-    promises_traffic::{Cut, Traffic},
+    promises_traffic::{Cut, Run, Traffic},
     wish::{Wish, provisioner},
+    wish_traffic::Flow,
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -29,6 +30,12 @@ pub(crate) enum Broken {
     UnflaggedCut(Cut),
     /// No step made it that was of that balancer and had its turn.
     UnplannedCut(Cut),
+    /// It is still wanted, and the provisioner was not allowed to interrupt.
+    ForbiddenCut(Cut),
+    /// It is still wanted, and the step said that all its cuts were asked for.
+    UnderstatedCut(Cut),
+    /// It is still wanted, and there was a way to keep it.
+    AvoidableCut(Cut),
 }
 
 type Fits = Box<dyn Fn(&Address) -> bool + Send>;
@@ -127,11 +134,16 @@ impl Promises {
     /// A provisioner whose plans are held against what it does to traffic. A balancer that is not among `wishes`
     /// wants none.
     pub(crate) fn provisioner(&self, wishes: &[Wish]) -> ProvisionerBuilder {
-        provisioner(&self.cloud).on_progress(self.listener(wishes))
+        provisioner(&self.cloud).on_progress(self.listener(wishes, true))
     }
 
-    pub(crate) fn listener(&self, wishes: &[Wish]) -> impl Fn(Event<'_>) + use<> {
-        let (promises, run) = (self.clone(), self.record().traffic.start_run(wishes));
+    pub(crate) fn provisioner_without_interruption(&self, wishes: &[Wish]) -> ProvisionerBuilder {
+        provisioner(&self.cloud).allow_interruption(false).on_progress(self.listener(wishes, false))
+    }
+
+    pub(crate) fn listener(&self, wishes: &[Wish], may_interrupt: bool) -> impl Fn(Event<'_>) + use<> {
+        let run = Run { wishes: wishes.to_vec(), may_interrupt };
+        let (promises, run) = (self.clone(), self.record().traffic.start_run(run));
         move |event| promises.record().traffic.hear(&promises.cloud, run, event)
     }
 
@@ -145,6 +157,11 @@ impl Promises {
     pub(crate) fn settle(&self) {
         self.cloud.settle();
         self.record().traffic.forget_plans();
+    }
+
+    /// What a balancer served when its last plan was made, still wants, and has no forwarding rule for.
+    pub(crate) fn without_a_rule(&self, balancer: &str) -> Vec<Flow> {
+        self.record().traffic.without_a_rule(&self.cloud, balancer)
     }
 
     /// Every cut so far, flagged or not.

@@ -2,7 +2,7 @@
 
 use lbaddr::{
     compute::{Address, AddressService, ComputeService, Endpoint, EndpointGroup, Kind, Labels, Update},
-    ilb::{Event, Plan},
+    ilb::{Event, Forwarding, Plan},
 };
 use lbaddr_fakes::{FakeCloud, Verb, sample};
 
@@ -95,7 +95,7 @@ async fn serving(wish: Wish) -> (FakeCloud, Promises) {
 
 /// Applies `wish` with a planner whose plans are as `falsify` leaves them.
 async fn apply_falsified(cloud: &FakeCloud, promises: &Promises, wish: Wish, falsify: fn(&mut Plan)) {
-    let listener = promises.listener(&[wish]);
+    let listener = promises.listener(&[wish], true);
     let lying = provisioner(cloud).on_progress(move |event| match event {
         Event::Planned(plan) => {
             let mut plan = plan.clone();
@@ -129,7 +129,7 @@ async fn a_flagged_step_that_is_taken_before_its_turn_excuses_nothing() {
     let (cloud, promises) = serving(ORDERS).await;
     let moved = Wish { ip: Some("10.128.0.51"), ..ORDERS };
     let plan = provisioner(&cloud).build().plan(&moved.spec()).await.unwrap();
-    promises.listener(&[moved])(Event::Planned(&plan));
+    promises.listener(&[moved], true)(Event::Planned(&plan));
     cloud.delete(&sample::link(Kind::ForwardingRule, "orders")).await.unwrap();
     assert!(matches!(promises.broken()[..], [Broken::UnplannedCut(_)]));
 }
@@ -143,7 +143,7 @@ async fn deleting_a_neighbours_rule_is_a_cut_whatever_the_plan_flags() {
     let mut plan = provisioner(&cloud).build().plan(&edited.spec()).await.unwrap();
     let delete = plan.steps.iter_mut().find(|step| step.interrupts_traffic).unwrap();
     (delete.resource, delete.after) = (sample::link(Kind::ForwardingRule, "orders"), Vec::new());
-    promises.listener(&[edited])(Event::Planned(&plan));
+    promises.listener(&[edited], true)(Event::Planned(&plan));
     cloud.delete(&sample::link(Kind::ForwardingRule, "orders")).await.unwrap();
     assert!(matches!(&promises.broken()[..], [Broken::UnplannedCut(cut)] if cut.flow.port == 80));
 }
@@ -159,4 +159,30 @@ async fn draining_the_old_backend_while_the_new_one_joins_is_a_cut() {
     let (attached, detached) = tokio::join!(cloud.update(&group, &attach), cloud.update(&group, &detach));
     attached.and(detached).unwrap();
     assert!(matches!(&promises.broken()[..], [Broken::UnplannedCut(cut)] if cut.by == (Verb::Detach, group)));
+}
+
+#[tokio::test]
+async fn a_wanted_cut_that_is_called_asked_for_is_found() {
+    let (cloud, promises) = serving(ORDERS).await;
+    let understate = |plan: &mut Plan| {
+        plan.steps.iter_mut().flat_map(|step| &mut step.cuts).for_each(|cut| cut.still_wanted = false);
+    };
+    apply_falsified(&cloud, &promises, TWO_PORTS, understate).await;
+    assert!(matches!(promises.broken()[..], [Broken::UnderstatedCut(_)]));
+}
+
+/// What the checker says of an exact port edit by a provisioner that was told otherwise.
+async fn ignoring(told: Wish, may_interrupt: bool) -> Vec<Broken> {
+    let (cloud, promises) = serving(ORDERS).await;
+    let deaf = provisioner(&cloud).on_progress(promises.listener(&[told], may_interrupt));
+    deaf.build().ensure(&TWO_PORTS.spec()).await.unwrap();
+    promises.broken()
+}
+
+#[tokio::test]
+async fn a_flag_does_not_excuse_ignoring_additive_or_the_ban_on_interruptions() {
+    let additive = Wish { forwarding: Forwarding::Additive, ..TWO_PORTS };
+    assert!(matches!(ignoring(additive, true).await[..], [Broken::AvoidableCut(_)]));
+    assert!(matches!(ignoring(TWO_PORTS, false).await[..], [Broken::ForbiddenCut(_)]));
+    assert_eq!(ignoring(TWO_PORTS, true).await, []);
 }

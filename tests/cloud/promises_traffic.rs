@@ -8,30 +8,18 @@ use std::{
 };
 
 use lbaddr::{
-    compute::{ForwardingRule, IpProtocol, Kind, Link},
+    compute::{ForwardingRule, Kind, Link},
     ilb::{Action, Event, Step},
 };
 use lbaddr_fakes::{Change, FakeCloud, Origin, Verb};
 
 use crate::{
     promises::Broken,
-    wish::Wish,
+    wish::{Wish, port_range},
+    wish_cuts::is_udp,
     wish_parts::parts_of,
     wish_traffic::{Flow, UNLISTED_PORT},
 };
-
-/// Writes that may cut traffic with no flag. Each is a fault that the planner still has.
-const KNOWN_CUTS: &[(Verb, Kind)] = &[
-    // A dropped port of an all-ports rule, narrower sources, or target tags that leave a backend out.
-    (Verb::Update, Kind::Firewall),
-    // The end of global access.
-    (Verb::Update, Kind::ForwardingRule),
-    // A probe that moves before the firewall admits it.
-    (Verb::Update, Kind::HealthCheck),
-    // A group that is dropped with its members, and the last member of all.
-    (Verb::Update, Kind::BackendService),
-    (Verb::Detach, Kind::EndpointGroup),
-];
 
 /// A connection that was served when an edit was planned, and that a change took from some or all of its VMs.
 #[derive(Clone, Debug, PartialEq)]
@@ -40,15 +28,22 @@ pub(crate) struct Cut {
     pub by: (Verb, Link),
     /// No VM is left, and the wish wants the connection.
     pub is_still_wanted: bool,
+    /// The wish could have been met with no such cut.
+    pub is_avoidable: bool,
 }
 
 #[derive(Default)]
 pub(crate) struct Traffic {
-    /// The wishes that each provisioner was given.
-    runs: Vec<Vec<Wish>>,
+    runs: Vec<Run>,
     plans: Vec<Progress>,
     balancers: BTreeMap<String, Watched>,
     pub cuts: Vec<Cut>,
+}
+
+/// What one provisioner was given.
+pub(crate) struct Run {
+    pub wishes: Vec<Wish>,
+    pub may_interrupt: bool,
 }
 
 /// How far a plan has come.
@@ -71,12 +66,15 @@ struct Watched {
 struct WatchedFlow {
     flow: Flow,
     is_wanted: bool,
+    must_lose_its_rule: bool,
+    /// The wish's own firewall rules will open no backend to it.
+    must_lose_its_vms: bool,
     vms: BTreeSet<Link>,
 }
 
 impl Traffic {
-    pub(crate) fn start_run(&mut self, wishes: &[Wish]) -> usize {
-        self.runs.push(wishes.to_vec());
+    pub(crate) fn start_run(&mut self, run: Run) -> usize {
+        self.runs.push(run);
         self.runs.len() - 1
     }
 
@@ -84,7 +82,7 @@ impl Traffic {
         match event {
             Event::Planned(plan) if !plan.is_empty() => {
                 let balancer = plan.name.to_string();
-                let wish = self.runs[run].iter().copied().find(|wish| wish.name == balancer);
+                let wish = self.runs[run].wishes.iter().copied().find(|wish| wish.name == balancer);
                 self.watch(cloud, &balancer, wish, &plan.ips);
                 let succeeded = vec![false; plan.steps.len()];
                 self.plans.push(Progress { run, balancer, steps: plan.steps.clone(), succeeded });
@@ -97,6 +95,13 @@ impl Traffic {
         }
     }
 
+    /// The wanted connections that have no forwarding rule now.
+    pub(crate) fn without_a_rule(&self, cloud: &FakeCloud, balancer: &str) -> Vec<Flow> {
+        let flows = self.balancers.get(balancer).into_iter().flat_map(|watched| &watched.flows);
+        let lost = flows.filter(|watched| watched.is_wanted && watched.flow.trace(cloud).rule.is_none());
+        lost.map(|watched| watched.flow).collect()
+    }
+
     pub(crate) fn forget_plans(&mut self) {
         self.plans.clear();
     }
@@ -106,7 +111,7 @@ impl Traffic {
     pub(crate) fn watch(&mut self, cloud: &FakeCloud, balancer: &str, wish: Option<Wish>, chosen: &[IpAddr]) {
         let watched = self.balancers.entry(balancer.into()).or_default();
         let listed =
-            wish.iter().flat_map(|wish| wish.ports).filter_map(|port| port.split('/').next()?.parse().ok());
+            wish.iter().flat_map(|wish| wish.ports).filter_map(|entry| Some(*port_range(entry)?.end()));
         watched.ports.extend(listed.chain([UNLISTED_PORT]));
         watched.wish = wish;
         watched.flows.clear();
@@ -120,11 +125,20 @@ impl Traffic {
                 .iter()
                 .any(|other| *other != ip && other.is_ipv4() == ip.is_ipv4() && may_stay.contains(other));
             let stays = may_stay.contains(&ip) && !is_passed_over;
+            let must_lose_its_rule = stays && wish.is_some_and(|wish| wish.must_replace(cloud, rule, &rules));
+            let must_lose_its_vms =
+                stays && wish.is_some_and(|wish| wish.open_backends(cloud, ip).is_empty());
             for flow in flows_through(rule, &watched.ports) {
                 let vms = flow.served_by(cloud);
                 if !vms.is_empty() {
                     let is_wanted = stays && wish.is_some_and(|wish| wish.wants(&flow));
-                    watched.flows.push(WatchedFlow { flow, is_wanted, vms });
+                    watched.flows.push(WatchedFlow {
+                        flow,
+                        is_wanted,
+                        must_lose_its_rule,
+                        must_lose_its_vms,
+                        vms,
+                    });
                 }
             }
         }
@@ -135,29 +149,40 @@ impl Traffic {
         let mut broken = Vec::new();
         for (balancer, watched) in &mut self.balancers {
             for cut in watched.trace_again(cloud, balancer, change) {
-                let steps =
-                    self.plans.iter().flat_map(|plan| plan.running().map(|step| (&plan.balancer, step)));
+                let steps = self.plans.iter().flat_map(|plan| plan.running().map(move |step| (plan, step)));
                 let (own, others): (Vec<_>, Vec<_>) = steps
                     .filter(|(_, step)| makes(step, &cut))
-                    .partition(|(planned_for, _)| *planned_for == balancer);
-                let (verb, kind) = (cut.by.0, cut.by.1.kind().clone());
-                if own.is_empty() {
-                    // On a shared IP, a neighbour's firewall rule may admit traffic by chance. It owes that to nobody.
-                    if kind == Kind::Firewall && !others.is_empty() {
-                        continue;
-                    }
-                    broken.push(Broken::UnplannedCut(cut.clone()));
-                } else if !own.iter().any(|(_, step)| step.interrupts_traffic)
-                    && !KNOWN_CUTS.contains(&(verb, kind))
-                {
-                    broken.push(Broken::UnflaggedCut(cut.clone()));
+                    .partition(|(plan, _)| plan.balancer == *balancer);
+                // On a shared IP, a neighbour's firewall rule may admit traffic by chance. It owes that to nobody.
+                if own.is_empty() && !others.is_empty() && *cut.by.1.kind() == Kind::Firewall {
+                    continue;
                 }
+                let own: Vec<_> = own.into_iter().map(|(plan, step)| (&self.runs[plan.run], step)).collect();
+                broken.extend(judge(cut.clone(), &own));
                 self.cuts.push(cut);
             }
         }
         // One connection is example enough.
         broken.truncate(1);
         broken
+    }
+}
+
+/// `steps` are those that can have made the cut.
+fn judge(cut: Cut, steps: &[(&Run, &Step)]) -> Option<Broken> {
+    let calls_it_wanted = |step: &Step| step.cuts.iter().any(|said| said.still_wanted);
+    if steps.is_empty() {
+        Some(Broken::UnplannedCut(cut))
+    } else if !steps.iter().any(|(_, step)| step.interrupts_traffic) {
+        Some(Broken::UnflaggedCut(cut))
+    } else if !cut.is_still_wanted {
+        None
+    } else if !steps.iter().any(|(run, _)| run.may_interrupt) {
+        Some(Broken::ForbiddenCut(cut))
+    } else if !steps.iter().any(|(_, step)| calls_it_wanted(step)) {
+        Some(Broken::UnderstatedCut(cut))
+    } else {
+        cut.is_avoidable.then_some(Broken::AvoidableCut(cut))
     }
 }
 
@@ -171,7 +196,7 @@ impl Watched {
             change.origin() == Origin::Direct || is_users_firewall && *kind == Kind::HealthCheck;
         let is_asked_for = is_users_firewall && *kind == Kind::Firewall;
         let mut cuts = Vec::new();
-        for WatchedFlow { flow, is_wanted, vms } in &mut self.flows {
+        for WatchedFlow { flow, is_wanted, must_lose_its_rule, must_lose_its_vms, vms } in &mut self.flows {
             let trace = flow.trace(cloud);
             let now = trace.served_by();
             // A VM takes no new connection from the start of its detach, which is before this change.
@@ -183,6 +208,7 @@ impl Watched {
                         flow: *flow,
                         by: (Verb::Detach, draining.group.clone()),
                         is_still_wanted: *is_wanted,
+                        is_avoidable: !*must_lose_its_vms,
                     });
                 }
             }
@@ -198,7 +224,14 @@ impl Watched {
             let only_drains = change.verb() == Verb::Detach && !now.is_empty();
             if vms.iter().any(|vm| !now.contains(&vm)) && !only_drains && !is_users_doing {
                 let is_still_wanted = *is_wanted && now.is_empty() && !is_asked_for;
-                cuts.push(Cut { flow: *flow, by: (change.verb(), change.link().clone()), is_still_wanted });
+                let is_avoidable =
+                    !if *kind == Kind::ForwardingRule { *must_lose_its_rule } else { *must_lose_its_vms };
+                cuts.push(Cut {
+                    flow: *flow,
+                    by: (change.verb(), change.link().clone()),
+                    is_still_wanted,
+                    is_avoidable,
+                });
             }
             *vms = now.into_iter().cloned().collect();
         }
@@ -235,7 +268,6 @@ fn makes(step: &Step, cut: &Cut) -> bool {
 fn flows_through(rule: &ForwardingRule, for_all_ports: &BTreeSet<u16>) -> Vec<Flow> {
     let listed = rule.ports.iter().map(|port| port.first());
     let ports = listed.chain(for_all_ports.iter().copied().filter(|_| rule.all_ports));
-    let through =
-        Flow { is_udp: rule.protocol == Some(IpProtocol::Udp), ..Flow::to(rule.ip.unwrap(), "all") };
+    let through = Flow { is_udp: is_udp(rule), ..Flow::to(rule.ip.unwrap(), "all") };
     ports.flat_map(|port| Flow { port, ..through }.by_each_client()).collect()
 }

@@ -5,7 +5,7 @@ use std::{fmt::Debug, net::IpAddr, str::FromStr, sync::Arc, time::Duration};
 use lbaddr::{
     AddressManager,
     address::AddressManagerBuilder,
-    compute::{Address, Kind, Link, Purpose, Scope},
+    compute::{Address, Kind, Link, Purpose, Scope, ServiceAccount},
 };
 use lbaddr_fakes::{FakeCloud, sample};
 
@@ -85,9 +85,11 @@ pub(crate) fn add_vm_in(cloud: &FakeCloud, name: &str, subnet: &Link) {
     cloud.add(vm).unwrap();
 }
 
+/// Its service account is named after the tag.
 pub(crate) fn add_tagged_vm(cloud: &FakeCloud, name: &str, tag: &str) -> Link {
     let mut vm = sample::dual_stack_vm(name);
     vm.tags.items = vec![tag.into()];
+    vm.service_accounts = vec![ServiceAccount::new(format!("{tag}@demo.iam.gserviceaccount.com"))];
     cloud.add(vm).unwrap().link
 }
 

@@ -4,15 +4,20 @@ use std::{
     collections::{BTreeMap, BTreeSet},
     fmt,
     net::IpAddr,
+    ops::RangeInclusive,
     sync::Arc,
 };
 
 use lbaddr::{
     compute::{IpFamily, Link},
-    ilb::{Applied, Deleted, Error, Provisioner, ProvisionerBuilder, Retention, Spec},
+    ilb::{Applied, Deleted, Error, Forwarding, Provisioner, ProvisionerBuilder, Retention, Spec},
 };
 use lbaddr_fakes::FakeCloud;
 use serde_json::{Value, json};
+
+use crate::{support::parse, wish_settings::Setting};
+
+pub(crate) const MAX_RULE_PORTS: usize = 5;
 
 pub(crate) type Texts = &'static [&'static str];
 
@@ -24,11 +29,16 @@ pub(crate) struct Wish {
     pub address: Option<&'static str>,
     pub families: Texts,
     pub ports: Texts,
+    pub forwarding: Forwarding,
     pub instances: Texts,
+    pub failover: Texts,
     pub groups: Texts,
     pub probe: Option<(u16, Option<&'static str>)>,
     pub sources: Texts,
+    pub source_tags: Texts,
     pub tags: Texts,
+    pub accounts: Texts,
+    pub settings: &'static [Setting],
     pub global_access: bool,
     pub sticky: bool,
     pub retain: bool,
@@ -44,10 +54,15 @@ pub(crate) const ORDERS: Wish = Wish {
     families: &[],
     ports: &["80"],
     instances: &["us-central1-a/vm-1", "us-central1-b/vm-2"],
+    forwarding: Forwarding::Exact,
+    failover: &[],
     groups: &[],
     probe: None,
     sources: &[],
+    source_tags: &[],
     tags: &[],
+    accounts: &[],
+    settings: &[],
     global_access: false,
     sticky: false,
     retain: false,
@@ -59,9 +74,16 @@ pub(crate) fn provisioner(cloud: &FakeCloud) -> ProvisionerBuilder {
     Provisioner::builder(Arc::new(cloud.clone()), cloud.region())
 }
 
+/// The numbers of an entry of `ports`. `None` is all.
+pub(crate) fn port_range(entry: &str) -> Option<RangeInclusive<u16>> {
+    let numbers = entry.split('/').next().filter(|numbers| *numbers != "all")?;
+    let (first, last) = numbers.split_once('-').unwrap_or((numbers, numbers));
+    Some(parse(first)..=parse(last))
+}
+
 impl Wish {
     fn file(&self) -> Value {
-        json!({
+        let mut file = json!({
             "name": self.name, "subnet": self.subnet, "ip": self.ip, "address": self.address,
             "ipFamilies": self.families, "ports": self.ports,
             "backends": {"instances": self.instances, "groups": self.groups},
@@ -70,7 +92,18 @@ impl Wish {
             "sessionAffinity": if self.sticky { "ClientIP" } else { "None" },
             "retainAddress": self.retain, "manageFirewall": self.firewall,
             "labels": BTreeMap::from_iter(self.labels.iter().copied()),
-        })
+        });
+        if self.forwarding != Forwarding::Exact {
+            file["forwarding"] = json!(format!("{:?}", self.forwarding));
+        }
+        for (key, texts) in [("sourceTags", self.source_tags), ("targetServiceAccounts", self.accounts)] {
+            file.as_object_mut().unwrap().extend((!texts.is_empty()).then(|| (key.into(), json!(texts))));
+        }
+        if !self.failover.is_empty() {
+            file["backends"]["failover"] = json!({"instances": self.failover});
+        }
+        self.settings.iter().for_each(|setting| setting.write(&mut file));
+        file
     }
 
     pub(crate) fn spec(&self) -> Spec {
@@ -104,6 +137,17 @@ impl Wish {
             ports.iter_mut().for_each(|ports| ports.extend([number.to_owned()]));
         }
         protocols
+    }
+
+    /// One protocol's ports. `None` is all.
+    pub(crate) fn port_numbers(&self, is_udp: bool) -> Option<BTreeSet<u16>> {
+        let entries = self.ports.iter().filter(|entry| entry.ends_with("/udp") == is_udp);
+        let ranges: Option<Vec<_>> = entries.map(|entry| port_range(entry)).collect();
+        ranges.map(|ranges| ranges.into_iter().flatten().collect())
+    }
+
+    pub(crate) fn is_in_default_network(&self) -> bool {
+        !self.instances.iter().any(|vm| vm.ends_with("lab-1") || vm.ends_with("shared-1"))
     }
 
     pub(crate) fn allows_family(&self, family: IpFamily) -> bool {

@@ -5,13 +5,19 @@ use std::{
     net::IpAddr,
 };
 
-use lbaddr::compute::{
-    Address, BackendService, EndpointGroup, Firewall, ForwardingRule, HealthCheck, Link, Resource,
-    SessionAffinity,
+use lbaddr::{
+    compute::{
+        Address, BackendService, EndpointGroup, Firewall, ForwardingRule, HealthCheck, Link, Resource,
+        SessionAffinity,
+    },
+    ilb::Forwarding,
 };
 use lbaddr_fakes::{FakeCloud, ResourceType};
 
-use crate::wish::{Texts, Wish};
+use crate::{
+    wish::{Texts, Wish},
+    wish_cuts::{is_udp, ports_of},
+};
 
 fn set(items: impl IntoIterator<Item: ToString>) -> BTreeSet<String> {
     items.into_iter().map(|item| item.to_string()).collect()
@@ -35,17 +41,22 @@ impl Wish {
     /// Whether it asks for `port` (`None` is all) to be open to the sources of `firewall`.
     pub(crate) fn opens(&self, protocol: &str, port: Option<String>, firewall: &Firewall) -> bool {
         let is_listed = |range: &ipnet::IpNet| {
-            self.sources.is_empty() || self.sources.contains(&range.to_string().as_str())
+            self.admits_everyone() || self.sources.contains(&range.to_string().as_str())
         };
         let has_port = |ports: &Option<BTreeSet<String>>| {
             ports.as_ref().is_none_or(|ports| port.is_some_and(|port| ports.contains(&port)))
         };
         self.ports_by_protocol().get(protocol).is_some_and(has_port)
             && firewall.source_ranges.iter().all(is_listed)
+            && firewall.source_tags.iter().all(|tag| self.source_tags.contains(&tag.as_str()))
+    }
+
+    pub(crate) fn admits_everyone(&self) -> bool {
+        self.sources.is_empty() && self.source_tags.is_empty()
     }
 
     fn probe_port(&self) -> u16 {
-        let lowest_tcp = || self.ports.iter().filter_map(|port| port.parse().ok()).min().unwrap();
+        let lowest_tcp = || self.port_numbers(false).unwrap().pop_first().unwrap();
         self.probe.map_or_else(lowest_tcp, |(port, _)| port)
     }
 
@@ -72,7 +83,6 @@ impl Wish {
     pub(crate) fn assert_parts(&self, cloud: &FakeCloud, ips: &[IpAddr]) {
         let protocols = self.ports_by_protocol();
         let rules: Vec<ForwardingRule> = self.parts(cloud);
-        assert_eq!(rules.len(), ips.len() * protocols.len());
         assert!(self.ip.is_none_or(|ip| ips.contains(&ip.parse().unwrap())));
         if !self.families.is_empty() {
             assert_eq!(
@@ -80,29 +90,35 @@ impl Wish {
                 set(self.families)
             );
         }
-        for ip in ips {
-            for (protocol, ports) in &protocols {
-                let carries = |rule: &&ForwardingRule| {
-                    rule.protocol.as_ref().unwrap().as_str().eq_ignore_ascii_case(protocol)
-                };
-                let rule = rules.iter().filter(carries).find(|rule| rule.ip == Some(*ip)).unwrap();
-                let listed = ports.clone().filter(|ports| ports.len() <= 5);
-                assert_eq!(
-                    (rule.all_ports, set(&rule.ports)),
-                    (listed.is_none(), listed.unwrap_or_default())
-                );
-                assert_eq!(
-                    (rule.allow_global_access, self.labels()),
-                    (self.global_access, rule.labels.clone())
-                );
-                assert!(self.allows_subnet(rule.subnetwork.as_ref().unwrap()));
-                self.assert_reserved(cloud, rule);
-                self.assert_backends(cloud, rule.backend_service.as_ref().unwrap());
-            }
+        for (ip, udp) in ips.iter().flat_map(|ip| [(*ip, false), (*ip, true)]) {
+            self.assert_ports(udp, rules.iter().filter(|rule| rule.ip == Some(ip) && is_udp(rule) == udp));
+        }
+        for rule in &rules {
+            assert!(ips.contains(&rule.ip.unwrap()) && self.allows_subnet(rule.subnetwork.as_ref().unwrap()));
+            assert_eq!((rule.allow_global_access, self.labels()), (self.global_access, rule.labels.clone()));
+            self.assert_reserved(cloud, rule);
+            self.assert_backends(cloud, rule.backend_service.as_ref().unwrap());
         }
         assert_eq!(self.parts::<BackendService>(cloud).len(), protocols.len());
         assert_eq!(self.parts::<HealthCheck>(cloud).len(), 1);
         self.assert_firewalls(cloud, ips, &rules[0].network);
+    }
+
+    /// `rules` are those of one IP and protocol.
+    fn assert_ports<'a>(&self, udp: bool, rules: impl Iterator<Item = &'a ForwardingRule>) {
+        let found: Vec<_> = rules.map(ports_of).collect();
+        match self.port_numbers(udp) {
+            Some(wanted) if wanted.is_empty() => assert_eq!(found, []),
+            Some(wanted) if self.forwarding == Forwarding::Additive && found != [None] => {
+                let listed: Vec<BTreeSet<u16>> = found.into_iter().map(Option::unwrap).collect();
+                assert!(
+                    listed.iter().all(|ports| !ports.is_disjoint(&wanted)),
+                    "a rule is left over: {listed:?}"
+                );
+                assert!(wanted.is_subset(&listed.into_iter().flatten().collect()));
+            }
+            _ => assert_eq!(found, [self.ports_of_single_rule(udp)]),
+        }
     }
 
     fn labels(&self) -> BTreeMap<String, String> {
@@ -126,22 +142,24 @@ impl Wish {
         let service: BackendService = cloud.find(service).unwrap();
         assert_eq!(service.session_affinity == Some(SessionAffinity::ClientIp), self.sticky);
         let check: HealthCheck = cloud.find(&service.health_checks[0]).unwrap();
-        let path = self.probe.and_then(|(_, path)| path);
-        let probe = if path.is_some() { check.http_health_check } else { check.tcp_health_check }.unwrap();
-        assert_eq!((probe.port, probe.request_path.as_deref()), (Some(self.probe_port()), path));
+        assert_eq!(check.probe().unwrap().port, Some(self.probe_port()));
+        self.assert_settings(&service, &check);
 
         let groups: Vec<&Link> = service.backends.iter().flat_map(|backend| &backend.group).collect();
         let zone = |group: &Link| group.scope().to_string().replace("zones/", "");
         let own = self.parts::<EndpointGroup>(cloud);
         if self.groups.is_empty() {
-            let members = |group: &&Link| {
-                let vms = cloud.endpoints(group);
-                assert!(!vms.is_empty());
-                vms.iter().map(|vm| format!("{}/{}", zone(group), vm.instance)).collect::<Vec<_>>()
+            let members = |is_failover| {
+                let backends = service.backends.iter().filter(|backend| backend.failover == is_failover);
+                set(backends.flat_map(|backend| &backend.group).flat_map(|group| {
+                    let vms = cloud.endpoints(group);
+                    assert!(!vms.is_empty());
+                    vms.into_iter().map(|vm| format!("{}/{}", zone(group), vm.instance))
+                }))
             };
             assert_eq!(
-                (set(groups.iter().flat_map(members)), own.len()),
-                (set(self.instances), groups.len())
+                (members(false), members(true), own.len()),
+                (set(self.instances), set(self.failover), groups.len())
             );
         } else {
             let named = groups.iter().map(|group| format!("{}/{}", zone(group), group.name()));
@@ -156,8 +174,9 @@ impl Wish {
                 IpAddr::V4(_) => (format!("{ip}/32"), &["0.0.0.0/0"], &["35.191.0.0/16", "130.211.0.0/22"]),
                 IpAddr::V6(_) => (format!("{ip}/96"), &["::/0"], &["2600:2d00:1:b029::/64"]),
             };
-            let sources = if self.sources.is_empty() { anyone } else { self.sources };
+            let sources = if self.admits_everyone() { anyone } else { self.sources };
             let sources = set(sources.iter().filter(|range| range.contains(':') == ip.is_ipv6()));
+            let sources = &sources | &set(self.source_tags);
             expected.extend((!sources.is_empty()).then(|| (set([&to]), sources, self.ports_by_protocol())));
             expected.insert((
                 set([to]),
@@ -167,11 +186,18 @@ impl Wish {
         }
         let found = self.parts::<Firewall>(cloud).into_iter().map(|firewall| {
             assert_eq!((&firewall.network, set(&firewall.target_tags)), (network, set(self.tags)));
-            assert!(!firewall.disabled && firewall.source_tags.is_empty());
+            assert_eq!(
+                (firewall.disabled, set(&firewall.target_service_accounts)),
+                (false, set(self.accounts))
+            );
             let allowed = firewall.allowed.iter();
             let ports = allowed
                 .map(|one| (one.protocol.clone(), Some(set(&one.ports)).filter(|ports| !ports.is_empty())));
-            (set(&firewall.destination_ranges), set(&firewall.source_ranges), ports.collect())
+            (
+                set(&firewall.destination_ranges),
+                &set(&firewall.source_ranges) | &set(&firewall.source_tags),
+                ports.collect(),
+            )
         });
         let mut found: Vec<_> = found.collect();
         found.sort();

@@ -10,11 +10,17 @@ use ipnet::IpNet;
 use lbaddr::compute::{ForwardingRule, Instance, IpFamily, Kind, Link};
 use lbaddr_fakes::{Connection, FakeCloud, Trace, sample};
 
-use crate::{support::*, wish::Wish};
+use crate::{
+    support::*,
+    wish::{Wish, port_range},
+};
+
+/// In the simulation, a VM with the tag `client`.
+pub(crate) const TAGGED_CLIENT: Ipv4Addr = Ipv4Addr::new(10, 128, 0, 99);
 
 /// Each is outside one more of the source ranges that tests use.
 const IPV4_CLIENTS: [Ipv4Addr; 3] =
-    [Ipv4Addr::new(10, 1, 0, 9), Ipv4Addr::new(10, 200, 0, 9), Ipv4Addr::new(192, 168, 0, 9)];
+    [Ipv4Addr::new(10, 1, 0, 9), TAGGED_CLIENT, Ipv4Addr::new(192, 168, 0, 9)];
 const IPV6_CLIENTS: [Ipv6Addr; 2] =
     [Ipv6Addr::new(0xfd20, 0, 0, 9, 0, 0, 0, 9), Ipv6Addr::new(0xfd99, 0, 0, 9, 0, 0, 0, 9)];
 
@@ -34,13 +40,12 @@ pub(crate) struct Flow {
 impl Flow {
     /// From the client that the narrowest source ranges admit. `port` is written as in a file.
     pub(crate) fn to(ip: IpAddr, port: &str) -> Self {
-        let number = port.trim_end_matches("/udp").trim_end_matches("/tcp");
         Self {
             client: if ip.is_ipv4() { IPV4_CLIENTS[0].into() } else { IPV6_CLIENTS[0].into() },
             is_from_another_region: false,
             ip,
             is_udp: port.ends_with("/udp"),
-            port: if number == "all" { UNLISTED_PORT } else { parse(number) },
+            port: port_range(port).map_or(UNLISTED_PORT, |ports| *ports.end()),
         }
     }
 
@@ -87,13 +92,16 @@ impl fmt::Debug for Flow {
 impl Wish {
     /// Whether it asks for this client and port, on whichever IP. Target tags have no say: they are a means.
     pub(crate) fn wants(&self, flow: &Flow) -> bool {
-        let has_port = |port: &&str| {
-            let listed = Flow::to(flow.ip, port);
-            listed.is_udp == flow.is_udp && (listed.port == flow.port || port.starts_with("all"))
+        let has_port = |entry: &&str| {
+            entry.ends_with("/udp") == flow.is_udp
+                && port_range(entry).is_none_or(|ports| ports.contains(&flow.port))
         };
+        let has_tag = flow.client == TAGGED_CLIENT
+            && self.source_tags.contains(&"client")
+            && self.is_in_default_network();
         let admits = |range: &&str| parse::<IpNet>(range).contains(&flow.client);
         self.ports.iter().any(has_port)
-            && (self.sources.is_empty() || self.sources.iter().any(admits))
+            && (self.admits_everyone() || has_tag || self.sources.iter().any(admits))
             && (self.global_access || !flow.is_from_another_region)
             && !(self.instances.is_empty() && self.groups.is_empty())
     }
@@ -116,14 +124,16 @@ impl Wish {
             let members = cloud.endpoints(&sample::link(Kind::InstanceGroup, group));
             members.into_iter().map(move |member| format!("{zone}/{}", member.instance))
         });
-        let names = self.instances.iter().map(ToString::to_string).chain(members);
+        let names = self.instances.iter().chain(self.failover).map(ToString::to_string).chain(members);
         names.filter_map(|name| cloud.find(&sample::link(Kind::Instance, &name)))
     }
 
     /// The backends that its own firewall rules open to traffic for `ip`.
     pub(crate) fn open_backends(&self, cloud: &FakeCloud, ip: IpAddr) -> BTreeSet<Link> {
         let is_target = |vm: &Instance| {
-            self.tags.is_empty() || vm.tags.items.iter().any(|tag| self.tags.contains(&tag.as_str()))
+            self.tags.is_empty() && self.accounts.is_empty()
+                || vm.tags.items.iter().any(|tag| self.tags.contains(&tag.as_str()))
+                || vm.service_accounts.iter().any(|account| self.accounts.contains(&account.email.as_str()))
         };
         let has_family = |vm: &Instance| ip.is_ipv4() || vm.network_interfaces[0].ipv6.is_some();
         self.backend_vms(cloud)

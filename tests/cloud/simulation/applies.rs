@@ -4,13 +4,13 @@ use std::time::Duration;
 
 use lbaddr::{
     address,
-    ilb::{Applied, Error, Spec},
+    ilb::{Applied, Error, Shutdown, Spec},
 };
 use rand::RngExt;
 use tokio::time::{sleep, timeout};
 
 use super::{faults::LONG_LIFE, tally::Seen, world::World};
-use crate::{promises::Promises, wish::Wish};
+use crate::{promises::Promises, support::SECOND, wish::Wish};
 
 type Results = Vec<Result<Applied, Error>>;
 
@@ -19,12 +19,21 @@ struct File {
     indexes: Vec<usize>,
     wishes: Vec<Wish>,
     specs: Vec<Spec>,
+    may_interrupt: bool,
     promises: Promises,
 }
 
 impl File {
     async fn apply(&self) -> Results {
-        let provisioner = self.promises.provisioner(&self.wishes).build();
+        self.apply_until(Shutdown::new()).await
+    }
+
+    async fn apply_until(&self, shutdown: Shutdown) -> Results {
+        let provisioner = match self.may_interrupt {
+            true => self.promises.provisioner(&self.wishes),
+            false => self.promises.provisioner_without_interruption(&self.wishes),
+        };
+        let provisioner = provisioner.shutdown(shutdown).build();
         match &self.specs[..] {
             [only] => vec![provisioner.ensure(only).await],
             specs => provisioner.ensure_all(specs).await,
@@ -53,24 +62,51 @@ impl World {
 
     pub(super) async fn apply(&mut self, indexes: &[usize]) {
         let file = self.write_file(indexes);
-        let results = timeout(self.arm_faults(30 * indexes.len()), file.apply()).await;
-        self.recover(&file, results.ok(), 0.6).await;
+        let results = match self.rng.random_bool(0.15) {
+            true => Some(self.apply_and_shut_down(&file).await),
+            false => timeout(self.arm_faults(40 * indexes.len()), file.apply()).await.ok(),
+        };
+        self.recover(&file, results, 0.6).await;
+    }
+
+    /// With no fault, a shutdown leaves no wanted connection without its rule.
+    async fn apply_and_shut_down(&mut self, file: &File) -> Results {
+        let (shutdown, delay) = (Shutdown::new(), self.rng.random_range(0..8) * SECOND / 2);
+        self.tell(format!("  it is shut down after {delay:?}"));
+        let down = |promises: &Promises| {
+            Vec::from_iter(file.wishes.iter().flat_map(|wish| promises.without_a_rule(wish.name)))
+        };
+        let down_before = down(&self.promises);
+        let request = async {
+            sleep(delay).await;
+            shutdown.request();
+        };
+        let (results, ()) = tokio::join!(biased; file.apply_until(shutdown.clone()), request);
+        self.promises.settle();
+        assert!(
+            down(&self.promises).iter().all(|flow| down_before.contains(flow)),
+            "{:?}",
+            down(&self.promises)
+        );
+        assert_eq!(shutdown.missing_rules(), []);
+        results
     }
 
     fn write_file(&mut self, indexes: &[usize]) -> File {
         let wishes: Vec<Wish> = indexes.iter().map(|index| self.balancers[*index].wish).collect();
-        self.tell(format!("apply {wishes:?}"));
+        let may_interrupt = self.rng.random_bool(0.7);
+        self.tell(format!("apply {wishes:?}{}", if may_interrupt { "" } else { " with no interruption" }));
         self.wishes.lock().unwrap().extend(&wishes);
         indexes.iter().for_each(|index| self.balancers[*index].ask(&self.cloud, &self.promises));
         let specs = wishes.iter().map(Wish::spec).collect();
-        File { indexes: indexes.to_vec(), wishes, specs, promises: self.promises.clone() }
+        File { indexes: indexes.to_vec(), wishes, specs, may_interrupt, promises: self.promises.clone() }
     }
 
     /// Follows a run that met faults. Unless it is `finished` now, the next edit meets what it left.
     async fn recover(&mut self, file: &File, results: Option<Results>, finished: f64) {
         self.cloud.clear_faults();
         self.take_results(file, results.as_ref());
-        let is_interrupted = results.is_none_or(|results| results.iter().any(is_cloud_error));
+        let is_interrupted = results.is_none_or(|results| results.iter().any(is_unfinished));
         self.tally.count(Seen::InterruptedRun, is_interrupted);
         // A rerun may start while the dead run's operations are still under way.
         if self.rng.random_bool(0.2) {
@@ -136,6 +172,7 @@ impl World {
     }
 
     fn check_refusal(&mut self, index: usize, error: &Error) {
+        self.tally.count(Seen::RefusedInterruption, matches!(error, Error::WouldInterrupt { .. }));
         let balancer = &mut self.balancers[index];
         let writes = self.cloud.writes();
         let mut written = writes.iter().filter_map(|call| call.link.as_ref());
@@ -149,6 +186,8 @@ impl World {
     }
 }
 
-fn is_cloud_error(result: &Result<Applied, Error>) -> bool {
-    result.as_ref().is_err_and(|error| error.cloud_error().is_some())
+fn is_unfinished(result: &Result<Applied, Error>) -> bool {
+    result
+        .as_ref()
+        .is_err_and(|error| error.cloud_error().is_some() || matches!(error, Error::Stopped { .. }))
 }

@@ -1,11 +1,13 @@
 //! The edits that users make to a balancer's file.
 
+use lbaddr::ilb::Forwarding;
 use rand::{RngExt, rngs::StdRng, seq::IndexedRandom};
 
 use super::{holds::HOLD, project::USERS_ADDRESSES};
 use crate::{
     support::HOST_SUBNET,
     wish::{ORDERS, Texts, Wish},
+    wish_settings::Setting::*,
 };
 
 pub(super) const NAMES: [&str; 3] = ["orders", "billing", "search"];
@@ -23,13 +25,26 @@ const PORTS: [&[Texts]; 3] = [
         &["53", "53/udp"],
         &["1", "2", "3", "4", "5", "80"],
         &["1", "2", "3", "4", "5", "80", "443"],
+        &["80", "8000-8002"],
+        &["80", "9100-9149"],
         &["all"],
     ],
-    &[&["81"], &["81", "444"], &["444", "8444"], &["54/udp"], &["81", "54/udp"], &["80", "81"]],
+    &[
+        &["81"],
+        &["81", "444"],
+        &["444", "8444"],
+        &["54/udp"],
+        &["81", "54/udp"],
+        &["80", "81"],
+        &["81", "8100-8139"],
+    ],
     &[&["82"], &["82", "445"], &["55/udp"], &["82", "55/udp", "56/udp"], &["82", "all/udp"]],
 ];
 
 const TAGGED: Texts = &["us-central1-a/web-1", "us-central1-b/web-2"];
+
+const FORWARDINGS: [Forwarding; 4] =
+    [Forwarding::Exact, Forwarding::Additive, Forwarding::Additive, Forwarding::All];
 
 fn pick<T: Copy>(rng: &mut StdRng, choices: &[T]) -> T {
     *choices.choose(rng).unwrap()
@@ -38,7 +53,8 @@ fn pick<T: Copy>(rng: &mut StdRng, choices: &[T]) -> T {
 /// The first file of the balancer at `index`. A later one often serves on the address of an earlier one.
 pub(super) fn first(rng: &mut StdRng, index: usize) -> Wish {
     let instances = pick(rng, &[ORDERS.instances, TAGGED]);
-    let mut wish = Wish { name: NAMES[index], ports: PORTS[index][0], instances, ..ORDERS };
+    let forwarding = pick(rng, &FORWARDINGS);
+    let mut wish = Wish { name: NAMES[index], ports: PORTS[index][0], forwarding, instances, ..ORDERS };
     for _ in 0..rng.random_range(0..=2) {
         wish = edit(rng, wish, index + 1);
     }
@@ -51,12 +67,16 @@ pub(super) fn next(rng: &mut StdRng, wish: Wish, count: usize) -> Wish {
 }
 
 fn edit(rng: &mut StdRng, wish: Wish, count: usize) -> Wish {
-    match rng.random_range(0..20) {
-        0..=5 => ports(rng, wish),
-        6..=13 => frontend(rng, wish, count),
-        14 | 15 => backends(rng, wish),
+    let edited = match rng.random_range(0..26) {
+        0..=6 => ports(rng, wish),
+        7 | 8 => Wish { forwarding: pick(rng, &FORWARDINGS), ..wish },
+        9..=15 => frontend(rng, wish, count),
+        16..=18 => backends(rng, wish),
+        19..=21 => firewall(rng, wish),
         _ => settings(rng, wish),
-    }
+    };
+    // A file cannot have these together.
+    Wish { sticky: edited.sticky && !edited.settings.contains(&Subsetting), ..edited }
 }
 
 fn ports(rng: &mut StdRng, wish: Wish) -> Wish {
@@ -88,7 +108,14 @@ fn frontend(rng: &mut StdRng, wish: Wish, count: usize) -> Wish {
                     (HOST_SUBNET, &["us-central1-a/shared-1"]),
                 ],
             );
-            Wish { subnet: Some(subnet), instances, groups: &[], families: &["IPv4"], ..unplaced }
+            Wish {
+                subnet: Some(subnet),
+                instances,
+                failover: &[],
+                groups: &[],
+                families: &["IPv4"],
+                ..unplaced
+            }
         }
         _ => {
             let families = pick(rng, &[&["IPv4"][..], &["IPv4", "IPv6"], &["IPv6"]]);
@@ -102,9 +129,7 @@ fn on_address(wish: Wish, address: &'static str) -> Wish {
 }
 
 fn in_default_subnet(wish: Wish) -> Wish {
-    let is_in_another_network =
-        wish.instances.iter().any(|vm| vm.ends_with("lab-1") || vm.ends_with("shared-1"));
-    let instances = if is_in_another_network { ORDERS.instances } else { wish.instances };
+    let instances = if wish.is_in_default_network() { wish.instances } else { ORDERS.instances };
     Wish { subnet: Some("default"), instances, ..wish }
 }
 
@@ -119,20 +144,50 @@ fn backends(rng: &mut StdRng, wish: Wish) -> Wish {
         (&[], &["us-central1-a/workers"]),
     ];
     let (instances, groups) = pick(rng, &choices);
-    Wish { instances, groups, ..wish }
+    let (vm_1, vm_2): (Texts, Texts) = (&["us-central1-a/vm-1"], &["us-central1-b/vm-2"]);
+    match rng.random_range(0..12) {
+        0 => Wish { instances: vm_1, failover: vm_2, groups: &[], ..wish },
+        1 => Wish { instances: vm_2, failover: vm_1, groups: &[], ..wish },
+        2 => Wish { instances: TAGGED, failover: vm_1, groups: &[], ..wish },
+        _ => Wish { instances, failover: &[], groups, ..wish },
+    }
+}
+
+fn firewall(rng: &mut StdRng, wish: Wish) -> Wish {
+    match rng.random_range(0..8) {
+        0 | 1 => {
+            Wish { sources: pick(rng, &[&[][..], &["10.0.0.0/8"], &["fd20::/20", "10.1.0.0/16"]]), ..wish }
+        }
+        2 => Wish { source_tags: pick(rng, &[&[][..], &["client"], &["client"]]), accounts: &[], ..wish },
+        3..=5 => {
+            Wish { tags: pick(rng, &[&[][..], &["web"], &["web", "api"], &["api"]]), accounts: &[], ..wish }
+        }
+        6 => Wish { accounts: &["web@demo.iam.gserviceaccount.com"], tags: &[], source_tags: &[], ..wish },
+        _ => Wish { firewall: !wish.firewall, ..wish },
+    }
 }
 
 fn settings(rng: &mut StdRng, wish: Wish) -> Wish {
     match rng.random_range(0..5) {
         0 => Wish { probe: Some(pick(rng, &[(9000, None), (9001, Some("/healthz"))])), ..wish },
-        1 => Wish { sources: pick(rng, &[&[][..], &["10.0.0.0/8"], &["fd20::/20", "10.1.0.0/16"]]), ..wish },
-        2 => Wish { tags: pick(rng, &[&[][..], &["web"], &["web", "api"], &["api"]]), ..wish },
-        3 => {
+        1 => {
             let labels = pick(rng, &[&[][..], &[("team", "a")], &[("team", "b")]]);
             Wish { labels, retain: rng.random(), ..wish }
         }
+        2 => Wish { global_access: rng.random(), sticky: rng.random(), ..wish },
         _ => {
-            Wish { global_access: rng.random(), sticky: rng.random(), firewall: rng.random_bool(0.7), ..wish }
+            let settings = pick(
+                rng,
+                &[
+                    &[][..],
+                    &[HttpsProbe, Weighted, Thresholds],
+                    &[HttpsProbe, QuickProbe, Draining(0)],
+                    &[ProbeLogging, Logging, Draining(120)],
+                    &[PerSession, ZonalAffinity, QuickProbe],
+                    &[Subsetting, Logging],
+                ],
+            );
+            Wish { settings, ..wish }
         }
     }
 }

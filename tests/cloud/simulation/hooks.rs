@@ -51,9 +51,11 @@ fn assert_opens_only_what_was_asked(firewall: &Firewall, wishes: &[Wish]) {
     assert!(!firewall.destination_ranges.is_empty());
     let name = firewall.link.name().as_str();
     let own = || wishes.iter().filter(|wish| name.starts_with(wish.name));
-    let was_a_target = |tag: &String| own().any(|wish| wish.tags.contains(&tag.as_str()));
-    let may_target_all = own().any(|wish| wish.tags.is_empty());
-    let targets = &firewall.target_tags;
+    let was_a_target =
+        |target: &String| own().any(|wish| [wish.tags, wish.accounts].concat().contains(&target.as_str()));
+    // A rule cannot have tags beside accounts, so between the two it has neither.
+    let may_target_all = own().any(|wish| wish.tags.is_empty()) && own().any(|wish| wish.accounts.is_empty());
+    let targets = [&firewall.target_tags[..], &firewall.target_service_accounts].concat();
     assert!(
         if targets.is_empty() { may_target_all } else { targets.iter().all(was_a_target) },
         "{firewall:?}"

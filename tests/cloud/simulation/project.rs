@@ -4,7 +4,7 @@ use lbaddr::compute::{Allowed, Kind};
 use lbaddr_fakes::{FakeCloud, Quirk::*, sample};
 use rand::{RngExt, rngs::StdRng};
 
-use crate::support::*;
+use crate::{support::*, wish_traffic::TAGGED_CLIENT};
 
 /// The user's addresses, which any balancer may serve on.
 pub(super) const USERS_ADDRESSES: [&str; 2] = ["vip-shared", "vip-plain"];
@@ -19,6 +19,8 @@ pub(super) fn draw(rng: &mut StdRng) -> (FakeCloud, String) {
     add_vm_in(&cloud, "shared-1", &add_shared_vpc(&cloud));
     add_tagged_vm(&cloud, "us-central1-a/web-1", "web");
     add_tagged_vm(&cloud, "us-central1-b/web-2", "web");
+    let client = cloud.add(sample::vm("client", Some(&TAGGED_CLIENT.to_string()))).unwrap();
+    cloud.set_tags(&client.link, &["client"]).unwrap();
     let workers = cloud.add(sample::instance_group("workers")).unwrap().link;
     cloud.add_to_instance_group(&workers, &sample::link(Kind::Instance, "web-1")).unwrap();
     add_shared_address(&cloud, USERS_ADDRESSES[0], "10.128.0.60");

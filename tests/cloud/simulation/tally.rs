@@ -11,7 +11,9 @@ pub(super) enum Seen {
     SharedIp,
     AddressKeptForGuest,
     HoldKeptForBalancer,
-    Cut,
+    RefusedInterruption,
+    CutOfUnwanted,
+    CutOfWanted,
 }
 
 /// How often each must be seen in 100 seeds.
@@ -23,7 +25,9 @@ const LEAST: &[(Seen, u64)] = &[
     (Seen::SharedIp, 20),
     (Seen::AddressKeptForGuest, 1),
     (Seen::HoldKeptForBalancer, 1),
-    (Seen::Cut, 100),
+    (Seen::RefusedInterruption, 3),
+    (Seen::CutOfUnwanted, 100),
+    (Seen::CutOfWanted, 20),
 ];
 
 #[derive(Default)]

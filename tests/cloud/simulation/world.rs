@@ -69,7 +69,9 @@ impl World {
         self.release_holds().await;
         self.promises.all_released();
         self.promises.assert_kept("after the last delete");
-        self.tally.count(Seen::Cut, self.promises.cuts().len() as u64);
+        for cut in self.promises.cuts() {
+            self.tally.count(if cut.is_still_wanted { Seen::CutOfWanted } else { Seen::CutOfUnwanted }, true);
+        }
         mem::take(&mut self.tally)
     }
 
