@@ -12,6 +12,8 @@ mod diagnosis_trace;
 #[path = "../../fakes/tests/fakes/gke/mod.rs"]
 mod gke;
 mod golden_plans;
+mod handover;
+mod handover_faults;
 mod hold;
 mod hold_batch;
 mod hold_faults;

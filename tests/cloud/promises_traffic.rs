@@ -16,7 +16,7 @@ use lbaddr_fakes::{Change, FakeCloud, Origin, Verb};
 use crate::{
     promises::Broken,
     wish::{Wish, port_range},
-    wish_cuts::is_udp,
+    wish_cuts::{has_all_protocols, is_udp},
     wish_parts::parts_of,
     wish_traffic::{Flow, UNLISTED_PORT},
 };
@@ -69,6 +69,8 @@ struct WatchedFlow {
     must_lose_its_rule: bool,
     /// The wish's own firewall rules will open no backend to it.
     must_lose_its_vms: bool,
+    /// The rule of its own that took it last.
+    rule: Link,
     vms: BTreeSet<Link>,
 }
 
@@ -129,14 +131,16 @@ impl Traffic {
             let must_lose_its_vms =
                 stays && wish.is_some_and(|wish| wish.open_backends(cloud, ip).is_empty());
             for flow in flows_through(rule, &watched.ports) {
-                let vms = flow.served_by(cloud);
-                if !vms.is_empty() {
+                let trace = flow.trace(cloud);
+                if trace.is_served() && trace.rule.as_ref() == Some(&rule.link) {
+                    let vms = trace.served_by().into_iter().cloned().collect();
                     let is_wanted = stays && wish.is_some_and(|wish| wish.wants(&flow));
                     watched.flows.push(WatchedFlow {
                         flow,
                         is_wanted,
                         must_lose_its_rule,
                         must_lose_its_vms,
+                        rule: rule.link.clone(),
                         vms,
                     });
                 }
@@ -196,9 +200,18 @@ impl Watched {
             change.origin() == Origin::Direct || is_users_firewall && *kind == Kind::HealthCheck;
         let is_asked_for = is_users_firewall && *kind == Kind::Firewall;
         let mut cuts = Vec::new();
-        for WatchedFlow { flow, is_wanted, must_lose_its_rule, must_lose_its_vms, vms } in &mut self.flows {
+        for WatchedFlow { flow, is_wanted, must_lose_its_rule, must_lose_its_vms, rule, vms } in
+            &mut self.flows
+        {
             let trace = flow.trace(cloud);
-            let now = trace.served_by();
+            let mut now = trace.served_by();
+            if let Some(taker) = trace.rule.as_ref().filter(|taker| *taker != rule) {
+                // What a neighbour on the IP takes is not served by this balancer.
+                match parts_of::<ForwardingRule>(cloud, balancer).iter().any(|own| own.link == *taker) {
+                    true => rule.clone_from(taker),
+                    false => now.clear(),
+                }
+            }
             // A VM takes no new connection from the start of its detach, which is before this change.
             for draining in
                 trace.members.iter().filter(|member| member.is_draining && !now.contains(&&member.vm))
@@ -212,13 +225,7 @@ impl Watched {
                     });
                 }
             }
-            let is_a_neighbours = || {
-                parts_of::<ForwardingRule>(cloud, balancer)
-                    .iter()
-                    .all(|own| trace.rule.as_ref() != Some(&own.link))
-            };
-            // A port that it has lost may since have been taken by a neighbour on the IP.
-            if now.iter().copied().eq(vms.iter()) || vms.is_empty() && is_a_neighbours() {
+            if now.iter().copied().eq(vms.iter()) {
                 continue;
             }
             let only_drains = change.verb() == Verb::Detach && !now.is_empty();
@@ -268,6 +275,9 @@ fn makes(step: &Step, cut: &Cut) -> bool {
 fn flows_through(rule: &ForwardingRule, for_all_ports: &BTreeSet<u16>) -> Vec<Flow> {
     let listed = rule.ports.iter().map(|port| port.first());
     let ports = listed.chain(for_all_ports.iter().copied().filter(|_| rule.all_ports));
-    let through = Flow { is_udp: is_udp(rule), ..Flow::to(rule.ip.unwrap(), "all") };
-    ports.flat_map(|port| Flow { port, ..through }.by_each_client()).collect()
+    let protocols = if has_all_protocols(rule) { &[false, true][..] } else { &[is_udp(rule)] };
+    let base = Flow::to(rule.ip.unwrap(), "all");
+    let flows =
+        ports.flat_map(|port| protocols.iter().map(move |is_udp| Flow { port, is_udp: *is_udp, ..base }));
+    flows.flat_map(Flow::by_each_client).collect()
 }

@@ -30,6 +30,9 @@ pub(crate) struct Wish {
     pub families: Texts,
     pub ports: Texts,
     pub forwarding: Forwarding,
+    pub all_protocols: bool,
+    pub service_label: Option<&'static str>,
+    pub shared_address: bool,
     pub instances: Texts,
     pub failover: Texts,
     pub groups: Texts,
@@ -55,6 +58,9 @@ pub(crate) const ORDERS: Wish = Wish {
     ports: &["80"],
     instances: &["us-central1-a/vm-1", "us-central1-b/vm-2"],
     forwarding: Forwarding::Exact,
+    all_protocols: false,
+    service_label: None,
+    shared_address: true,
     failover: &[],
     groups: &[],
     probe: None,
@@ -98,6 +104,15 @@ impl Wish {
         }
         for (key, texts) in [("sourceTags", self.source_tags), ("targetServiceAccounts", self.accounts)] {
             file.as_object_mut().unwrap().extend((!texts.is_empty()).then(|| (key.into(), json!(texts))));
+        }
+        if self.all_protocols {
+            file["allProtocols"] = json!(true);
+        }
+        if let Some(label) = self.service_label {
+            file["serviceLabel"] = json!(label);
+        }
+        if !self.shared_address {
+            file["sharedAddress"] = json!(false);
         }
         if !self.failover.is_empty() {
             file["backends"]["failover"] = json!({"instances": self.failover});

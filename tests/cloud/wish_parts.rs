@@ -16,7 +16,7 @@ use lbaddr_fakes::{FakeCloud, ResourceType};
 
 use crate::{
     wish::{Texts, Wish},
-    wish_cuts::{is_udp, ports_of},
+    wish_cuts::{has_all_protocols, is_udp, ports_of},
 };
 
 fn set(items: impl IntoIterator<Item: ToString>) -> BTreeSet<String> {
@@ -93,13 +93,19 @@ impl Wish {
         for (ip, udp) in ips.iter().flat_map(|ip| [(*ip, false), (*ip, true)]) {
             self.assert_ports(udp, rules.iter().filter(|rule| rule.ip == Some(ip) && is_udp(rule) == udp));
         }
+        let labels = Vec::from_iter(rules.iter().filter_map(|rule| rule.service_label.as_deref()));
+        assert_eq!(labels, self.service_label.as_slice());
         for rule in &rules {
+            assert_eq!(has_all_protocols(rule), self.all_protocols);
             assert!(ips.contains(&rule.ip.unwrap()) && self.allows_subnet(rule.subnetwork.as_ref().unwrap()));
             assert_eq!((rule.allow_global_access, self.labels()), (self.global_access, rule.labels.clone()));
             self.assert_reserved(cloud, rule);
             self.assert_backends(cloud, rule.backend_service.as_ref().unwrap());
         }
-        assert_eq!(self.parts::<BackendService>(cloud).len(), protocols.len());
+        assert_eq!(
+            self.parts::<BackendService>(cloud).len(),
+            if self.all_protocols { 1 } else { protocols.len() }
+        );
         assert_eq!(self.parts::<HealthCheck>(cloud).len(), 1);
         self.assert_firewalls(cloud, ips, &rules[0].network);
     }
@@ -108,6 +114,7 @@ impl Wish {
     fn assert_ports<'a>(&self, udp: bool, rules: impl Iterator<Item = &'a ForwardingRule>) {
         let found: Vec<_> = rules.map(ports_of).collect();
         match self.port_numbers(udp) {
+            _ if self.all_protocols => assert_eq!(found, Vec::from_iter((!udp).then_some(None))),
             Some(wanted) if wanted.is_empty() => assert_eq!(found, []),
             Some(wanted) if self.forwarding == Forwarding::Additive && found != [None] => {
                 let listed: Vec<BTreeSet<u16>> = found.into_iter().map(Option::unwrap).collect();

@@ -1,6 +1,9 @@
 //! Optional keys that each set one field of a health check or a backend service.
 
-use lbaddr::compute::{BackendService, HealthCheck, IpProtocol};
+use lbaddr::compute::{
+    BackendService, HealthCheck, HealthCheckType, IpProtocol, LocalityPolicy, Spillover, SubsettingPolicy,
+    TrackingMode,
+};
 use serde_json::{Value, json};
 
 use crate::wish::Wish;
@@ -42,7 +45,6 @@ impl Setting {
 impl Wish {
     /// Each field is as its key says, or at its default if the wish lacks that key.
     pub(crate) fn assert_settings(&self, service: &BackendService, check: &HealthCheck) {
-        use lbaddr::compute::{HealthCheckType, LocalityPolicy, Spillover, SubsettingPolicy, TrackingMode};
         let has = |setting| self.settings.contains(&setting);
         let path = self.probe.and_then(|(_, path)| path);
         let (check_type, path) = match path {
@@ -58,7 +60,7 @@ impl Wish {
         assert_eq!([check.check_interval_sec, check.timeout_sec], [seconds; 2]);
         assert_eq!(check.unhealthy_threshold, Some(if has(Thresholds) { 3 } else { 2 }));
 
-        let usual = if service.protocol == Some(IpProtocol::Udp) { 0 } else { 30 };
+        let usual = if service.protocol == Some(IpProtocol::Tcp) { 30 } else { 0 };
         let given = self
             .settings
             .iter()

@@ -67,22 +67,36 @@ pub(super) fn next(rng: &mut StdRng, wish: Wish, count: usize) -> Wish {
 }
 
 fn edit(rng: &mut StdRng, wish: Wish, count: usize) -> Wish {
-    let edited = match rng.random_range(0..26) {
+    let edited = match rng.random_range(0..28) {
         0..=6 => ports(rng, wish),
         7 | 8 => Wish { forwarding: pick(rng, &FORWARDINGS), ..wish },
         9..=15 => frontend(rng, wish, count),
         16..=18 => backends(rng, wish),
         19..=21 => firewall(rng, wish),
+        22 | 23 => rules(rng, wish),
         _ => settings(rng, wish),
     };
-    // A file cannot have these together.
-    Wish { sticky: edited.sticky && !edited.settings.contains(&Subsetting), ..edited }
+    // Some keys exclude or need others.
+    let has_one_rule = edited.service_label.is_some() || !edited.shared_address;
+    Wish {
+        sticky: edited.sticky && !edited.settings.contains(&Subsetting),
+        all_protocols: edited.all_protocols || has_one_rule && edited.ports_by_protocol().len() > 1,
+        ..edited
+    }
 }
 
 fn ports(rng: &mut StdRng, wish: Wish) -> Wish {
     let ports = pick(rng, PORTS[NAMES.iter().position(|name| *name == wish.name).unwrap()]);
     let has_a_port_to_probe = ports.iter().any(|port| port.parse::<u16>().is_ok());
     Wish { ports, probe: wish.probe.or((!has_a_port_to_probe).then_some((9000, None))), ..wish }
+}
+
+fn rules(rng: &mut StdRng, wish: Wish) -> Wish {
+    match rng.random_range(0..4) {
+        0 => Wish { service_label: wish.service_label.xor(Some("db")), ..wish },
+        1 => Wish { shared_address: !wish.shared_address, ..wish },
+        _ => Wish { all_protocols: !wish.all_protocols, ..wish },
+    }
 }
 
 fn frontend(rng: &mut StdRng, wish: Wish, count: usize) -> Wish {

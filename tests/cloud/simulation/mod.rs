@@ -1,5 +1,6 @@
 //! Random edits of balancers and holds that borrow each other's addresses, alone and in batches, with faults,
-//! crashes, lagging listings and rivals. The promises are checked after every change.
+//! crashes, lagging listings and rivals. The promises are checked after every change. In every eighth seed a
+//! balancer changes hands instead.
 //!
 //! `LBADDR_SEEDS=100000` runs that many seeds, and `LBADDR_SEEDS=17..18` only one.
 
@@ -8,9 +9,11 @@ mod balancer;
 mod deletes;
 mod edits;
 mod faults;
+mod handovers;
 mod holds;
 mod hooks;
 mod project;
+mod story;
 mod tally;
 mod world;
 
@@ -66,5 +69,5 @@ fn the_promises_hold_for_every_seed() {
 
 #[tokio::main(flavor = "current_thread", start_paused = true)]
 async fn simulate(seed: u64) -> Tally {
-    World::new(seed).run().await
+    if seed % 8 == 7 { handovers::run(seed).await } else { World::new(seed).run().await }
 }

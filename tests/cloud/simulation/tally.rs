@@ -14,6 +14,7 @@ pub(super) enum Seen {
     RefusedInterruption,
     CutOfUnwanted,
     CutOfWanted,
+    Handover,
 }
 
 /// How often each must be seen in 100 seeds.
@@ -22,12 +23,13 @@ const LEAST: &[(Seen, u64)] = &[
     (Seen::ServedInBatch, 30),
     (Seen::ChangeOfIp, 25),
     (Seen::InterruptedRun, 100),
-    (Seen::SharedIp, 20),
+    (Seen::SharedIp, 10),
     (Seen::AddressKeptForGuest, 1),
     (Seen::HoldKeptForBalancer, 1),
     (Seen::RefusedInterruption, 3),
     (Seen::CutOfUnwanted, 100),
     (Seen::CutOfWanted, 20),
+    (Seen::Handover, 30),
 ];
 
 #[derive(Default)]

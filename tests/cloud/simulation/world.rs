@@ -1,7 +1,5 @@
 //! One seed's story: who exists, and what happens next.
 
-use std::mem;
-
 use lbaddr_fakes::FakeCloud;
 use rand::{
     RngExt, SeedableRng,
@@ -14,6 +12,7 @@ use super::{
     edits,
     hooks::{self, Wishes},
     project::{self, USERS_ADDRESSES},
+    story::Story,
     tally::{Seen, Tally},
 };
 use crate::promises::Promises;
@@ -27,24 +26,26 @@ pub(super) struct World {
     pub balancers: Vec<Balancer>,
     pub wishes: Wishes,
     pub tally: Tally,
-    story: Vec<String>,
+    story: Story,
 }
 
 impl World {
     pub(super) fn new(seed: u64) -> Self {
         let mut rng = StdRng::seed_from_u64(seed);
         let (cloud, setting) = project::draw(&mut rng);
+        let mut story = Story::default();
+        story.tell(setting);
         let promises = Promises::watch(&cloud);
         USERS_ADDRESSES.iter().for_each(|name| promises.may_be_shared(name));
         let wishes = hooks::install(&cloud);
         let count = *[1, 1, 2, 2, 3].choose(&mut rng).unwrap();
         let balancers = (0..count).map(|index| Balancer::new(edits::first(&mut rng, index))).collect();
-        Self { rng, cloud, promises, balancers, wishes, tally: Tally::default(), story: vec![setting] }
+        Self { rng, cloud, promises, balancers, wishes, tally: Tally::default(), story }
     }
 
     /// Adds a line to what is printed if the seed fails.
     pub(super) fn tell(&mut self, line: String) {
-        self.story.push(line);
+        self.story.tell(line);
     }
 
     pub(super) async fn run(mut self) -> Tally {
@@ -72,7 +73,7 @@ impl World {
         for cut in self.promises.cuts() {
             self.tally.count(if cut.is_still_wanted { Seen::CutOfWanted } else { Seen::CutOfUnwanted }, true);
         }
-        mem::take(&mut self.tally)
+        self.tally
     }
 
     /// One balancer, or a batch in any order.
@@ -92,13 +93,5 @@ impl World {
             balancer.wish = edits::next(&mut self.rng, balancer.wish, count);
         }
         self.apply(&chosen).await;
-    }
-}
-
-impl Drop for World {
-    fn drop(&mut self) {
-        if std::thread::panicking() {
-            println!("{}", self.story.join("\n"));
-        }
     }
 }

@@ -115,6 +115,23 @@ async fn a_shutdown_at_any_call_starts_nothing_new_and_leaves_every_kept_port_se
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_shutdown_at_any_moment_of_a_move_to_another_network_leaves_a_rule() {
+    let moved = Wish { subnet: Some("lab"), instances: &["us-central1-a/lab-1"], ..ORDERS };
+    for half_seconds in 0..16 {
+        let (live, shutdown) = (Live::new(ORDERS).await, Shutdown::new());
+        add_vm_in(&live.cloud, "lab-1", &add_lab_network(&live.cloud, "10.30.0.0/24"));
+        let (stopping, spec) = (provisioner(&live.cloud).shutdown(shutdown.clone()).build(), moved.spec());
+        let request = async {
+            tokio::time::sleep(half_seconds * SECOND / 2).await;
+            shutdown.request();
+        };
+        let _stopped = tokio::join!(stopping.ensure(&spec), request);
+        live.cloud.settle();
+        assert_eq!((live.rules().len(), shutdown.missing_rules()), (1, vec![]), "after {half_seconds}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_gap_is_closed_after_a_shutdown_even_if_the_reply_to_the_delete_is_lost() {
     for fault in [Fault::LoseReply, Fault::LoseTrack] {
         let live = Live::new(ORDERS).await;

@@ -5,7 +5,7 @@ mod flags;
 mod gaps;
 mod ports;
 
-use std::net::IpAddr;
+use std::{collections::BTreeSet, net::IpAddr};
 
 use lbaddr::{
     compute::{ForwardingRule, Kind},
@@ -68,6 +68,7 @@ impl Live {
     }
 
     async fn check(&self, wish: Wish, Applied { ips, .. }: Applied) {
+        self.promises.settle();
         wish.assert_served(&self.cloud, &ips);
         self.promises.delivers(wish, &ips);
         self.promises.assert_kept(format!("{wish:?}"));
@@ -96,7 +97,9 @@ impl Live {
     fn rules(&self) -> Vec<String> {
         let ports = |rule: ForwardingRule| match rule.all_ports {
             true => "all".into(),
-            false => Vec::from_iter(rule.ports.iter().map(ToString::to_string)).join(" "),
+            false => {
+                Vec::from_iter(BTreeSet::from_iter(rule.ports).iter().map(ToString::to_string)).join(" ")
+            }
         };
         let mut rules: Vec<String> = self.cloud.all().into_iter().map(ports).collect();
         rules.sort();
