@@ -89,8 +89,10 @@ impl<'a> Applier<'a> {
             let (has_room, was_down) = (self.gaps.is_some(), self.is_down());
             let may_start = |index: &mut usize| {
                 let gap = steps[*index].gap;
+                // A delete whose outcome is unknown has opened its gap already.
+                let is_open = self.missing.contains(&steps[*index].resource);
                 is_ready(index)
-                    && (gap != GapRole::Opens || has_room)
+                    && (gap != GapRole::Opens || has_room || is_open)
                     && (!shutdown.is_requested() || was_down && gap != GapRole::None)
             };
             for index in waiting.extract_if(.., may_start).collect::<Vec<_>>() {
@@ -103,6 +105,8 @@ impl<'a> Applier<'a> {
                         _ if restores => Some(Priority::Outage.scope(sent).await),
                         // It may have to be undone.
                         Write::Reserve { .. } => Some(sent.await),
+                        // A gap may open while it runs, and could not be closed without it.
+                        _ if gap_count > 0 && step.gap != GapRole::None => Some(sent.await),
                         _ => shutdown.unless_requested(sent).await,
                     };
                     (index, result)

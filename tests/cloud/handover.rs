@@ -137,7 +137,7 @@ impl Handover {
         assert!(able.len() <= 1, "{able:?}");
     }
 
-    /// Tries each claimant's delete while the cloud takes no write, and plans a sweep of its owner.
+    /// Tries each claimant's delete, and a sweep of its owner, while the cloud takes no write.
     async fn able_to_delete(&self, counts: fn(&Link) -> bool) -> Vec<Holder> {
         self.cloud.clear_faults();
         self.cloud.fail_when(Call::is_write, Fault::Refuse);
@@ -153,14 +153,18 @@ impl Handover {
             });
             let _refused = watched.build().delete(&holder.id(), Retention::Delete).await;
         }
-        self.cloud.clear_faults();
         let mut able = able.lock().unwrap().clone();
         for holder in &self.claimants {
             if able.iter().all(|able| able.owner != holder.owner) {
-                let sweep = sweeper(&self.cloud, holder.owner).plan(&Selection::All).await.unwrap();
-                able.extend(sweep.planned().any(|item| counts(&item.resource)).then_some(*holder));
+                let sweeper = sweeper(&self.cloud, holder.owner);
+                let plan = sweeper.plan(&Selection::All).await.unwrap();
+                self.cloud.clear_calls();
+                sweeper.run(&Selection::All, &plan).await.unwrap();
+                let has_tried = self.cloud.writes().iter().flat_map(|call| &call.link).any(counts);
+                able.extend(has_tried.then_some(*holder));
             }
         }
+        self.cloud.clear_faults();
         able.dedup();
         able
     }
@@ -171,7 +175,8 @@ impl Handover {
         self.provisioner(holder).build().delete(&holder.id(), Retention::Delete).await.unwrap();
         let kinds = [Kind::ForwardingRule, Kind::BackendService, Kind::HealthCheck, Kind::Firewall];
         let left = Vec::from_iter(links(&self.cloud).into_iter().filter(|link| kinds.contains(link.kind())));
-        assert_eq!(left, []);
+        // An adoption that could not see who else uses the stranger's health check leaves it to the stranger.
+        assert!(left.iter().all(|link| *link == sample::link(Kind::HealthCheck, "legacy")), "{left:?}");
     }
 }
 

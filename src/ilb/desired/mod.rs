@@ -12,7 +12,9 @@ pub(super) use addresses::{Frontend, is_abandoned, serves_on};
 pub(super) use firewalls::{DesiredFirewall, check_firewalls_listed};
 pub(super) use groups::{Groups, groups_to_look_into, instances_to_read};
 pub(super) use health_check::DesiredCheck;
-pub(super) use rules::{MAX_RULES_ON_SHARED_IP, in_use, overlap, protocol_of, rules_on};
+pub(super) use rules::{
+    MAX_RULES_ON_SHARED_IP, competes, has_all_protocols, in_use, overlap, protocol_of, rules_on,
+};
 pub(super) use services::has_subsetting;
 
 use self::services::FAILOVER_KEY;

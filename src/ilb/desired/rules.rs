@@ -8,7 +8,7 @@ use super::{
     serves_on,
 };
 use crate::{
-    address::{self, Mismatch},
+    address::{self, Marker, Mismatch},
     compute::{
         Address, ForwardingRule, IpFamily, IpProtocol, Link, NetworkTier, PortRange, Purpose, Scheme,
         Subnetwork, User,
@@ -183,7 +183,7 @@ fn check_room(view: &View<'_>, frontend: &Frontend<'_>, rules: &[ForwardingRule]
     if is_full && !others.is_empty() {
         return Err(in_use(ip, &others));
     }
-    match others.iter().find(|other| rules.iter().any(|rule| overlap(rule, other))) {
+    match others.iter().find(|other| rules.iter().any(|rule| competes(rule, other))) {
         Some(other) => Err(Error::PortConflict { ip, rule: other.link.clone() }),
         None => Ok(()),
     }
@@ -209,6 +209,17 @@ pub(in crate::ilb) fn protocol_of(rule: &ForwardingRule) -> IpProtocol {
 pub(in crate::ilb) fn overlap(one: &ForwardingRule, other: &ForwardingRule) -> bool {
     protocol_of(one) == protocol_of(other)
         && !PortSet::of(&one.ports).and(&PortSet::of(&other.ports)).is_empty()
+}
+
+/// Whether our new rule and another balancer's cannot share an IP. A rule for all protocols gets only what no other
+/// rule takes, so one of lbaddr's would lose its traffic to a neighbour without an error.
+pub(in crate::ilb) fn competes(new: &ForwardingRule, other: &ForwardingRule) -> bool {
+    let is_lbaddrs = || Marker::parse(&other.description).is_some_and(|marker| marker.owner().is_some());
+    overlap(new, other) || has_all_protocols(new) || has_all_protocols(other) && is_lbaddrs()
+}
+
+pub(in crate::ilb) fn has_all_protocols(rule: &ForwardingRule) -> bool {
+    protocol_of(rule) == IpProtocol::L3Default
 }
 
 /// Refuses an IP that others are using, as if an insert had found that out.

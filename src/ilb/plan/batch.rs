@@ -9,7 +9,7 @@ use crate::{
     compute::{ForwardingRule, Link, Resource},
     ilb::{
         Error, Inventory, Plan, Step,
-        desired::{in_use, overlap},
+        desired::{competes, in_use},
         goal::Goal,
         write::Write,
     },
@@ -80,7 +80,7 @@ pub(in crate::ilb) fn check_conflicts(goals: &[Goal<'_>], plans: &[Planned]) -> 
             let mut earlier = taken.get(&(ip, &rule.subnetwork)).into_iter().flatten();
             if !is_shared {
                 earlier.next().map_or(Ok(()), |other| Err(in_use(*ip, &[other])))?;
-            } else if let Some(other) = earlier.find(|other| overlap(rule, other)) {
+            } else if let Some(other) = earlier.find(|other| competes(rule, other)) {
                 return Err(Error::PortConflict { ip: *ip, rule: other.link.clone() });
             }
         }

@@ -22,13 +22,20 @@ pub(super) fn firewalls(changes: &mut Changes, view: &View<'_>, desired: &Desire
     for DesiredFirewall { family, admits, rule: wanted } in &desired.firewalls {
         let found = view.inventory.get::<Firewall>(&wanted.firewall.link).filter(in_network);
         let found = found.map(|found| PendingFirewall { firewall: found.clone(), awaits: None });
+        // While the rule for probes is missing, they may get in only through the one for traffic.
+        let stands_in = desired.firewalls.iter().any(|other| {
+            let link = &other.rule.firewall.link;
+            other.family == *family
+                && other.admits == Admits::Probes
+                && view.inventory.resource(link).is_none()
+        });
         let moves = Moves {
             ip: desired
                 .frontends
                 .iter()
                 .any(|frontend| frontend.family == *family && frontend.leaves().is_some()),
             owner: false,
-            probe: probe_moves && *admits == Admits::Probes,
+            probe: probe_moves && (*admits == Admits::Probes || stands_in),
             targets: found.as_ref().is_some_and(|found| !same_targets(&found.firewall, &wanted.firewall)),
         };
         let loses_a_rule = changes.any(|change| {
@@ -54,7 +61,9 @@ pub(super) fn firewalls(changes: &mut Changes, view: &View<'_>, desired: &Desire
         };
         match &found {
             None => write(Purpose::CreateFirewall, None, wanted),
-            Some(found) if moves.ip || moves.probe || gains_targets(found) || loses_a_rule => {
+            Some(found)
+                if moves.ip || gains_targets(found) || !stands_in && (moves.probe || loses_a_rule) =>
+            {
                 let both = widened(&found.firewall, wanted, *admits);
                 write(Purpose::WidenFirewall, Some(found), &both);
                 write(Purpose::NarrowFirewall, Some(&both), wanted);

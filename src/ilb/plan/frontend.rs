@@ -8,7 +8,9 @@ use crate::{
     compute::{Address, ForwardingRule, Labels, Update},
     ilb::{
         FieldChange, View,
-        desired::{Desired, MAX_RULES_ON_SHARED_IP, is_abandoned, overlap, rules_on, serves_on},
+        desired::{
+            Desired, MAX_RULES_ON_SHARED_IP, has_all_protocols, is_abandoned, overlap, rules_on, serves_on,
+        },
         family_of,
         write::Write,
     },
@@ -74,7 +76,11 @@ pub(super) fn rules(changes: &mut Changes, view: &View<'_>, desired: &Desired<'_
                 old.retain(|other| other.link != found.link);
             }
             None => {
-                changes.insert(Purpose::CreateRule, found, wanted);
+                let changes_service = |old: &&ForwardingRule| {
+                    old.ip == wanted.ip && has_all_protocols(old) != has_all_protocols(wanted)
+                };
+                changes.insert(Purpose::CreateRule, found, wanted).moves.targets =
+                    old.iter().any(changes_service);
                 changes.label(Purpose::LabelRule, &wanted.link, &Labels::new(), &wanted.labels);
                 new.push(wanted);
             }

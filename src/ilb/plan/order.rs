@@ -71,6 +71,8 @@ const RULES: &[Rule] = &[
     rule("admit a new IP before moving to it", &[WidenFirewall], CUTOVER).when(|widen, _| widen.moves.ip),
     rule("clear the way for a rule", &[DisplaceRule], &[CreateRule])
         .when(|old, new| old.blocks.contains(&new.link)),
+    rule("fill a new service before it takes traffic", &[Attach], &[CreateRule])
+        .when(|_, rule| rule.moves.targets),
     rule("serve on new rules before old ones go", &[CreateRule], &[RetireRule]),
     //
     rule("admit probes before probing", &[WidenFirewall, CreateFirewall], &[MoveProbe, UpdateService])
@@ -91,6 +93,8 @@ const RULES: &[Rule] = &[
     ),
     rule("drain a group before it leaves its service", &[Detach], &[DropGroups]),
     //
+    rule("admit probes anew before narrowing what may let them in", &[CreateFirewall], &[NarrowFirewall])
+        .when(|created, narrowed| created.family == narrowed.family),
     rule("keep a network's firewall while its rules serve", &[DisplaceRule], &[DisplaceFirewall]),
     rule("keep a firewall rule while its rules serve", RULE_DELETES, &[NarrowFirewall, RetireFirewall])
         .when(|rule, firewall| firewall.family.is_none_or(|family| rule.family == Some(family))),

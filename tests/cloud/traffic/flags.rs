@@ -147,3 +147,38 @@ async fn the_probe_does_not_move_while_firewall_writes_are_denied() {
         assert_eq!(live.wanted_cuts(), 0);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_probe_that_moves_away_from_a_dropped_family_is_flagged() {
+    let edited = Wish { families: &["IPv6"], probe: Some((9000, None)), ..ORDERS };
+    let live = Live::new(ORDERS).await;
+    live.promises.releases("orders");
+    live.edit_without_interruption(edited).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_balancer_for_all_protocols_shares_its_ip_with_no_other() {
+    let guest = Wish { name: "guest", address: Some("orders"), ports: &["443"], ..ALL };
+    for (host, guest) in
+        [(Wish { all_protocols: true, ..ORDERS }, guest), (ALL, Wish { all_protocols: true, ..guest })]
+    {
+        let live = Live::new(host).await;
+        let error =
+            refused(without_writes(&live.cloud, live.try_edit(guest)).await, &["forwarding rule orders"]);
+        assert!(matches!(error, Error::PortConflict { .. }));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn traffic_moves_to_the_service_of_another_protocol_only_once_that_has_its_vms() {
+    let (all, replaced) = (Wish { all_protocols: true, ..ORDERS }, &["us-central1-c/vm-3"]);
+    for (first, edited) in
+        [(all, Wish { instances: replaced, ..ORDERS }), (ORDERS, Wish { instances: replaced, ..all })]
+    {
+        let live = Live::new(first).await;
+        live.cloud.fail_once(|call| call.verb == Verb::Attach, Fault::Refuse);
+        live.try_edit(edited).await.unwrap_err();
+        live.edit(edited).await;
+        assert_eq!(live.wanted_cuts(), 0);
+    }
+}

@@ -9,7 +9,10 @@ use crate::{
     ilb::{
         Cut, Forwarding, Protocol, Spec, View, Warning,
         admission::Query,
-        desired::{Desired, DesiredBackends, MAX_RULES_ON_SHARED_IP, protocol_of, rules_on, serves_on},
+        desired::{
+            Desired, DesiredBackends, MAX_RULES_ON_SHARED_IP, has_all_protocols, protocol_of, rules_on,
+            serves_on,
+        },
         family_of,
         port_set::PortSet,
     },
@@ -38,6 +41,11 @@ pub(super) fn assess(
     let query =
         assess_backends(changes, view, &desired.backends, (&Vec::from_iter(&desired.rules), &firewalls));
     let mut assessor = Assessor { view, spec, desired, query, warnings: Vec::new() };
+    // The firewall rules of a family or a network that it leaves are not widened to a new port.
+    let leaves_probes_behind = view.all::<ForwardingRule>().any(|rule| {
+        rule.network.as_ref() != Some(desired.network)
+            || desired.frontends.iter().all(|frontend| frontend.family != family_of(rule))
+    });
     for change in &mut changes.0 {
         let cuts = match (&change.from, &change.to) {
             (Some(Resource::ForwardingRule(rule)), None) => assessor.rule_deleted(change, rule),
@@ -49,7 +57,17 @@ pub(super) fn assess(
                 assessor.firewall_changed(change, from, to)
             }
             (Some(Resource::Firewall(firewall)), None) => assessor.firewall_deleted(change, firewall),
-            _ if change.moves.probe => Vec::from_iter(assessor.probe_moved(change)),
+            // A rule for one protocol takes its traffic from one for all, from the moment that it exists.
+            (None, Some(Resource::ForwardingRule(rule)))
+                if change.moves.targets && !has_all_protocols(rule) =>
+            {
+                vec![Cut::asked("connections move to a new backend service, and may end")]
+            }
+            _ if change.moves.probe => {
+                let left_behind =
+                    leaves_probes_behind.then(|| Cut::asked("probes no longer reach the IP that it leaves"));
+                assessor.probe_moved(change).into_iter().chain(left_behind).collect()
+            }
             _ => Vec::new(),
         };
         change.cuts.extend(cuts);
