@@ -10,6 +10,7 @@ pub(crate) fn firewall_command(action: Action, firewall: &Firewall) -> String {
         flags.extend(firewall.network.iter().map(|network| ("network", network.name().to_string())));
     }
     if action != Action::Delete {
+        flags.extend(firewall.priority.map(|priority| ("priority", priority.to_string())));
         // With our marker the rule is recognised as done, and deleted with its load balancer.
         flags.push(("description", firewall.description.clone()));
         let allowed = firewall.allowed.iter().flat_map(|allowed| match allowed.ports.as_slice() {

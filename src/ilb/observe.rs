@@ -59,9 +59,16 @@ pub(super) async fn list(
     // After the rules: an address is made before its rule, so a rule that is seen here has it too.
     observer.list(Vec::from_iter(is_needed(&Kind::Address).then(|| (Kind::Address, marked.clone())))).await?;
 
-    let projects =
-        goals.iter().flat_map(|goal| firewall_projects(goal, &observer.inventory.view(&goal.identity)));
-    let projects = projects.collect();
+    // Adopted rules and addresses have another's marker, and may be all that names a host project.
+    let views = narrow.iter().map(|goal| observer.inventory.view_before_letting_go(&goal.identity));
+    let adopted = views.filter_map(|view| view.record).flat_map(|record| &record.adopted);
+    let adopted = adopted.filter_map(|part| part.link(region)).filter(|link| {
+        matches!(link.kind(), Kind::ForwardingRule | Kind::Address) && is_needed(&Kind::Firewall)
+    });
+    let adopted = adopted.collect();
+    observer.get(adopted).await;
+    let views = goals.iter().map(|goal| (goal, observer.inventory.view_before_letting_go(&goal.identity)));
+    let projects = views.flat_map(|(goal, view)| firewall_projects(goal, &view)).collect();
     observer.list_firewalls(projects, &marked).await;
     let sources =
         goals.iter().flat_map(|goal| referrer_sources(goal, &observer.inventory, is_complete)).collect();

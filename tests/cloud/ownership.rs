@@ -298,3 +298,74 @@ async fn an_abandoned_balancer_serves_on_is_never_deleted_and_can_be_adopted_aga
         assert_eq!(parts(&cloud), ["address web".into()].into(), "the reservation had become the user's");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_adopted_rule_keeps_a_name_that_is_meant_for_another_protocol() {
+    let cloud = FakeCloud::new();
+    let us = of(&cloud, "us");
+    let keys = format!("{VMS}, healthCheck: {{port: 80}}, forwarding: additive");
+    us.ensure(&spec(&format!("name: dns, ports: 53/udp, {keys}"))).await.unwrap();
+    let name = rules(&cloud)[0].0.name().clone();
+    let both = spec(&format!("name: {name}, movedFrom: dns, ports: [53, 53/udp], {keys}"));
+    us.ensure(&both).await.unwrap();
+    without_writes(&cloud, us.ensure(&both)).await.unwrap();
+    assert_eq!(rules(&cloud).len(), 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn firewall_rules_that_replace_adopted_ones_have_their_priority() {
+    let cloud = FakeCloud::new();
+    of(&cloud, "us").ensure(&spec(&format!("name: old, ports: 80, {VMS}"))).await.unwrap();
+    for firewall in cloud.all::<Firewall>() {
+        cloud.write_json("PATCH", &firewall.link.to_string(), &serde_json::json!({"priority": 900})).unwrap();
+    }
+    of(&cloud, "us").ensure(&spec(&format!("name: new, movedFrom: old, ports: 80, {VMS}"))).await.unwrap();
+    assert_eq!(Vec::from_iter(cloud.all().iter().map(Firewall::effective_priority)), [900, 900]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_move_that_stops_at_once_fails_a_delete_and_can_be_undone() {
+    let cloud = FakeCloud::new();
+    let us = of(&cloud, "us");
+    us.ensure(&spec(&format!("name: old, ports: 80, {VMS}"))).await.unwrap();
+    cloud.fail_once(|call| call.is(Verb::Insert, Kind::HealthCheck), Fault::Refuse);
+    us.ensure(&spec(&format!("name: new, movedFrom: old, ports: 80, {VMS}"))).await.unwrap_err();
+    refused(without_writes(&cloud, us.delete(&id("old"), Retention::ByLabel)).await, &["new", "unfinished"]);
+
+    us.ensure(&spec(&format!("name: old, movedFrom: new, ports: 80, {VMS}"))).await.unwrap();
+    us.delete(&id("old"), Retention::ByLabel).await.unwrap();
+    assert_eq!(parts(&cloud), BTreeSet::new());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_group_that_another_balancer_uses_is_not_adopted() {
+    let cloud = FakeCloud::new();
+    let theirs = spec(&format!("name: theirs, ports: 80, {VMS}"));
+    of(&cloud, "them").ensure(&theirs).await.unwrap();
+    let (mut service, mut rule): (BackendService, ForwardingRule) =
+        (cloud.all().remove(0), cloud.all().remove(0));
+    (service.link, service.description) = (sample::link(Kind::BackendService, "by-hand"), String::new());
+    (rule.link, rule.description, rule.ip) =
+        (sample::link(Kind::ForwardingRule, "by-hand"), String::new(), None);
+    rule.backend_service = Some(cloud.add(service).unwrap().link);
+    cloud.add(rule).unwrap();
+
+    let ours = spec("name: ours, adopt: by-hand, ports: 80, backends: {instances: us-central1-c/vm-3}");
+    of(&cloud, "us").ensure(&ours).await.unwrap();
+    without_writes(&cloud, of(&cloud, "them").ensure(&theirs)).await.unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn backends_that_the_users_own_firewall_leaves_out_are_refused() {
+    let cloud = FakeCloud::new();
+    let rule = serde_json::json!({"name": "web", "allowed": [{"IPProtocol": "tcp"}], "targetTags": ["web"]});
+    cloud.write_json("POST", "projects/demo/global/firewalls", &rule).unwrap();
+    cloud.set_tags(&parse("projects/demo/zones/us-central1-a/instances/vm-1"), &["web"]).unwrap();
+    let on =
+        |vm| spec(&format!("name: web, ports: 80, manageFirewall: false, backends: {{instances: {vm}}}"));
+    of(&cloud, "us").ensure(&on("us-central1-a/vm-1")).await.unwrap();
+    refused(
+        without_writes(&cloud, of(&cloud, "us").ensure(&on("us-central1-b/vm-2"))).await,
+        &["leave out", "vm-2"],
+    );
+}

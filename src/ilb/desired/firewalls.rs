@@ -6,7 +6,7 @@ use ipnet::IpNet;
 
 use super::Frontend;
 use crate::{
-    compute::{Allowed, ErrorKind, Firewall, IpFamily, Link, ProjectId, ingress::probe_ranges},
+    compute::{Allowed, ErrorKind, Firewall, IpFamily, Link, ProjectId, Typed, ingress::probe_ranges},
     ilb::{
         Admits, Error, Spec, View,
         record::SetKeys,
@@ -45,6 +45,9 @@ pub(super) fn firewalls(
                 continue;
             }
             let found = view.claim::<Firewall>(&firewall.link)?;
+            // It must stand to the network's deny rules as the adopted ones that it replaces did.
+            let adopted = view.adopted.iter().copied().filter_map(Firewall::of).filter(|_| found.is_none());
+            firewall.priority = adopted.map(Firewall::effective_priority).min();
             let mut keys = SetKeys::of(found.map_or("", |found| &found.description));
             set_targets(&mut keys, &mut firewall, found, spec);
             firewall.description = keys.description(&view.marker());

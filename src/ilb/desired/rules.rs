@@ -13,7 +13,7 @@ use crate::{
         Address, ForwardingRule, IpFamily, IpProtocol, Link, NetworkTier, PortRange, Purpose, Scheme,
         Subnetwork, User,
     },
-    ilb::{Error, Forwarding, Protocol, Spec, View, port_set::PortSet, record::SetKeys},
+    ilb::{Error, Forwarding, Protocol, Spec, View, family_of, port_set::PortSet, record::SetKeys},
 };
 
 pub(in crate::ilb) const MAX_RULES_ON_SHARED_IP: usize = 10;
@@ -122,6 +122,11 @@ fn named(
     live: &[&ForwardingRule],
 ) -> Result<Vec<(Link, Vec<PortRange>)>, Error> {
     let mut named: Vec<_> = layout.kept.iter().map(|rule| (rule.link.clone(), rule.ports.clone())).collect();
+    // An adopted rule may have the name that is meant for another protocol or family.
+    let is_anothers = |link: &Link| {
+        let mut rules = view.all::<ForwardingRule>().filter(|rule| rule.link == *link);
+        rules.any(|rule| (family_of(rule), protocol_of(rule)) != (frontend.family, layout.protocol.in_api()))
+    };
     for ports in &layout.new {
         let must_wait = |link: &Link| {
             let holder = live.iter().find(|rule| rule.link == *link);
@@ -133,7 +138,7 @@ fn named(
         let free = view
             .names
             .rules_of(frontend.family, layout.protocol)
-            .filter(|link| named.iter().all(|(taken, _)| taken != link));
+            .filter(|link| named.iter().all(|(taken, _)| taken != link) && !is_anothers(link));
         let Some(link) = free.min_by_key(must_wait) else {
             let reason = format!(
                 "it takes at most {MAX_RULES_ON_SHARED_IP} forwarding rules, and these ports need more"

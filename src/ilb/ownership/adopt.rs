@@ -56,19 +56,19 @@ pub(in crate::ilb) async fn find_adopted(
     // A health check may be global, and so serve any region. If that cannot be seen, it is left alone.
     let all_services =
         observer.cloud.list_in_project(&Kind::BackendService, region.project(), &Filter::all()).await;
-    let is_exclusive = |check: &&HealthCheck| {
-        let is_used =
-            |other: &Resource| !services.contains(other.link()) && references(other).contains(&&check.link);
-        all_services.as_ref().is_ok_and(|all| !all.iter().any(is_used))
-            && !is_shared_by_cluster(check, &rules)
+    let is_exclusive = |part: &Link| {
+        let uses_it =
+            |other: &Resource| !services.contains(other.link()) && references(other).contains(&part);
+        all_services.as_ref().is_ok_and(|all| !all.iter().any(uses_it))
     };
-    let checks =
-        checks.iter().filter_map(|link| observer.inventory.get::<HealthCheck>(link)).filter(is_exclusive);
-    // Only an abandoned balancer of lbaddr's has groups that were made for it alone.
-    let is_ours = |group: &&Link| {
-        observer.inventory.resource(group).is_some_and(|group| observer.inventory.is_marked(group))
+    let comes_along = |part: &&Link| match observer.inventory.resource(part) {
+        Some(Resource::HealthCheck(check)) => !is_shared_by_cluster(check, &rules),
+        // Only an abandoned balancer of lbaddr's has groups that were made for it alone.
+        group => group.is_some_and(|group| observer.inventory.is_marked(group)),
     };
-    takeover.parts.extend(checks.map(|check| &check.link).chain(groups.iter().filter(is_ours)).cloned());
+    takeover
+        .parts
+        .extend(checks.union(&groups).filter(|part| is_exclusive(part)).filter(comes_along).cloned());
 
     let hosts = rules.iter().flat_map(|rule| &rule.subnetwork).map(|subnet| subnet.project().clone());
     around.list_firewalls(hosts.filter(|_| spec.manage_firewall).collect(), &Filter::all()).await;

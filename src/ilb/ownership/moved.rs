@@ -2,7 +2,7 @@
 
 use super::{HeldBy, Takeover};
 use crate::{
-    address::Identity,
+    address::{Identity, holder_name},
     compute::{Kind, ResourceName},
     ilb::{Error, Inventory, Warning},
 };
@@ -32,6 +32,21 @@ pub(in crate::ilb) fn find_moved(
     }
     sources.sort_by_key(|(.., takeover)| takeover.former_check.is_none());
     let Some((is_under_way, other, mut takeover)) = sources.into_iter().next() else {
+        // A move that stopped before `former` had recorded anything is undone.
+        let before = inventory.view_before_letting_go(identity);
+        if let Some(holder) = before.record.and_then(|record| record.held_by.clone())
+            && holder_name(&holder.0).as_ref() == Some(former)
+        {
+            let parts = before.parts.iter().map(|part| part.link().clone()).collect();
+            let former_check = before.check().map(|check| check.link.clone());
+            return Ok(Some(Takeover {
+                taker: Some(us),
+                parts,
+                from: Some(holder),
+                former_check,
+                warnings: Vec::new(),
+            }));
+        }
         let reason = format!(
             "there is no load balancer {former} in {}; take the key out to make a new one",
             identity.region

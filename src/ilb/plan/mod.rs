@@ -46,7 +46,9 @@ pub(super) fn plan(goal: &Goal<'_>, inventory: &Inventory) -> Result<Plan, Error
             Ok(Plan { ips, query, ..Plan::new(view.identity.name.clone(), order::steps(changes)) })
         }
         Request::Abandon => ownership::abandon(&inventory.view_before_letting_go(&goal.identity)),
-        Request::Delete(retention) => teardown::plan(view, retention),
+        Request::Delete(retention) => {
+            ownership::check_not_moving(view).and_then(|()| teardown::plan(view, retention))
+        }
     }
 }
 

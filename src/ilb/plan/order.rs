@@ -40,6 +40,8 @@ const RULES: &[Rule] = &[
     rule("reserve an adopted IP before changing its balancer", &[Reserve], ANY)
         .when(|reserve, _| reserve.moves.owner),
     rule("admit through our firewall before an adopted one goes", &[CreateFirewall], &[RetireFirewall]),
+    rule("and before its backends change", &[CreateFirewall], &[UpdateService, Detach])
+        .when(|ours, _| ours.moves.owner),
     rule("keep both records until all has changed hands", ANY, &[RetireAdoptedCheck, PruneRecord]),
     rule("keep the record until all that it names is gone", ANY, &[RetireCheck])
         .when(|_, check| check.moves.owner),

@@ -108,6 +108,18 @@ pub(super) fn check_not_anothers(view: &View<'_>) -> Result<(), Error> {
     }
 }
 
+/// Until a move is done, the parts may be nobody's to delete, and a delete must not report that they are gone.
+pub(super) fn check_not_moving(view: &View<'_>) -> Result<(), Error> {
+    let check = view.names.health_check();
+    match view.inventory.record(&check).and_then(|record| record.held_by.as_ref()) {
+        Some(holder) if *holder != HeldBy::nobody() => Err(Error::unusable(
+            &check,
+            format!("it {holder}, whose move is unfinished; apply that one first"),
+        )),
+        _ => Ok(()),
+    }
+}
+
 /// Refuses to make a balancer anew while the parts that it let go of still have its names.
 pub(super) fn check_not_let_go(view: &View<'_>) -> Result<(), Error> {
     let marked = view.inventory.marked_as(&view.identity.name).iter().filter(|_| view.parts.is_empty());

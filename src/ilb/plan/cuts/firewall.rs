@@ -14,7 +14,7 @@ use crate::{
         },
     },
     ilb::{
-        Admits, Cut, View, Warning,
+        Admits, Cut, Protocol, View, Warning,
         admission::Query,
         desired::{Frontend, Groups},
         family_of,
@@ -191,6 +191,30 @@ impl<'a> Assessor<'a> {
             )],
             _ => vec![Cut::asked("what only it admits is shut out")],
         }
+    }
+
+    /// With no firewall rule of ours, the network's must admit traffic to a backend that stays or joins.
+    pub(super) fn no_backend_admitted_by_others(&mut self) -> Option<Cut> {
+        let frontend = self.desired.frontends.first().filter(|_| !self.spec.manage_firewall)?;
+        let (others, backends) = (self.others(frontend), self.backends());
+        let is_for_clients = |rule: &&Firewall| {
+            let has_port =
+                |protocol: Protocol| !ports(rule, protocol.as_str()).and(&self.wanted(protocol)).is_empty();
+            !denies(rule)
+                && !source_ranges(rule).all(is_probe_range)
+                && Protocol::ALL.into_iter().any(has_port)
+        };
+        let (rules, backends): (Vec<_>, _) =
+            (others?.into_iter().filter(is_for_clients).collect(), backends?);
+        let is_admitted = |vm| rules.iter().any(|rule| covers_vm(rule, vm));
+        // With no such rule at all, a firewall policy decides, which cannot be seen.
+        (!rules.is_empty() && !backends.is_empty() && !backends.iter().any(is_admitted)).then(|| {
+            let names = first_few(backends.iter().map(|vm| vm.link.describe()));
+            Cut::side_effect(
+                format!("your firewall rules leave out every backend that is left: {names}"),
+                "tag the VMs first",
+            )
+        })
     }
 
     /// With no firewall rule of ours, nothing lets in the probes of a new port.

@@ -71,6 +71,9 @@ pub(super) fn assess(
             _ => Vec::new(),
         };
         change.cuts.extend(cuts);
+        if backends::removes_any(change, view) {
+            change.cuts.extend(assessor.no_backend_admitted_by_others());
+        }
     }
     assessor.warn_of_spare_ports();
     assessor.warn_of_few_rules_left(changes);
