@@ -143,7 +143,7 @@ impl Names<'_> {
         self.link(protocol.map_or(Part::AllProtocolsService, Part::Service))
     }
 
-    pub(super) fn health_check(self) -> Link {
+    pub(crate) fn health_check(self) -> Link {
         self.link(Part::HealthCheck)
     }
 

@@ -8,7 +8,7 @@ use tracing::info;
 use super::{
     Item, Outcome, Reason,
     item::ResourceVersion,
-    select::{Deletion, DeletionPlan},
+    select::{BalancerDeletion, Deletion, DeletionPlan},
 };
 use crate::{
     address::{other_balancers, remaining_users},
@@ -31,7 +31,7 @@ pub(super) struct Deleter<'a> {
 impl Deleter<'_> {
     pub(super) async fn run(&self, deletions: DeletionPlan) -> Vec<Item> {
         deletions.settled.iter().for_each(self.report);
-        let balancers = stream::iter(deletions.balancers).map(|stages| self.balancer(stages));
+        let balancers = stream::iter(deletions.balancers).map(|balancer| self.balancer(balancer));
         let mut items: Vec<Item> = in_order(balancers).await.into_iter().flatten().collect();
 
         let done = &outcomes(&items);
@@ -44,22 +44,28 @@ impl Deleter<'_> {
         items
     }
 
-    async fn balancer(&self, stages: Vec<Vec<Deletion>>) -> Vec<Item> {
+    async fn balancer(&self, BalancerDeletion { check, check_seen, stages }: BalancerDeletion) -> Vec<Item> {
         let mut items = Vec::new();
         // A part that changed means that someone is working on the balancer, so nothing more of it goes.
-        let mut halt: Option<Outcome> = None;
+        let changed = |part: &Link| {
+            Outcome::spared(Reason::Changed, format!("{} has changed since it was listed", part.describe()))
+        };
+        // A move or an abandon shows in the record first, and a listing may not have that yet.
+        let mut halt = match if_found(self.cloud.get(&check).await) {
+            Ok(now) => {
+                now.filter(|now| Some(ResourceVersion::of(now)) != check_seen).map(|_| changed(&check))
+            }
+            Err(error) => Some(Outcome::Failed { error }),
+        };
         for stage in stages {
             let mut refusals = vec![None; stage.len()];
             if halt.is_none() {
                 let done = outcomes(&items);
                 refusals = join_all(stage.iter().map(|target| self.refusal(target, &done))).await;
-                let changed = stage.iter().zip(&refusals).find(|(_, refusal)| {
+                let first = stage.iter().zip(&refusals).find(|(_, refusal)| {
                     matches!(refusal, Some(Outcome::Spared { reason: Reason::Changed, .. }))
                 });
-                halt = changed.map(|(Deletion { item, .. }, _)| {
-                    let detail = format!("{} has changed since it was listed", item.resource.describe());
-                    Outcome::spared(Reason::Changed, detail)
-                });
+                halt = first.map(|(Deletion { item, .. }, _)| changed(&item.resource));
             }
             let ends = stage.into_iter().zip(refusals);
             let ends = ends.map(|(target, refusal)| self.finish(target, refusal.or_else(|| halt.clone())));

@@ -34,10 +34,17 @@ pub(super) struct Deletion {
     pub users: Vec<Link>,
 }
 
+pub(super) struct BalancerDeletion {
+    /// Its health check, whose record says who has the balancer.
+    pub check: Link,
+    pub check_seen: Option<ResourceVersion>,
+    /// Each waits only for earlier ones.
+    pub stages: Vec<Vec<Deletion>>,
+}
+
 #[derive(Default)]
 pub(super) struct DeletionPlan {
-    /// For each balancer, stages of parts that wait only for earlier stages.
-    pub balancers: Vec<Vec<Vec<Deletion>>>,
+    pub balancers: Vec<BalancerDeletion>,
     /// Holds, and addresses that one balancer lent to another. They go after all balancers.
     pub addresses: Vec<Deletion>,
     /// What needs no request.
@@ -46,7 +53,8 @@ pub(super) struct DeletionPlan {
 
 impl DeletionPlan {
     pub(super) fn into_items(self) -> Vec<Item> {
-        let targets = self.balancers.into_iter().flatten().flatten().chain(self.addresses);
+        let targets =
+            self.balancers.into_iter().flat_map(|balancer| balancer.stages).flatten().chain(self.addresses);
         targets.map(|target| target.item).chain(self.settled).collect()
     }
 }
@@ -86,7 +94,13 @@ impl<'a> Selector<'a> {
                 targets.insert(part.link(), Deletion { item, after: Vec::new(), users });
             }
             if let Some(view) = unit.view.filter(|_| !targets.is_empty()) {
-                deletions.balancers.push(stages(view, &mut targets)?);
+                let check = view.names.health_check();
+                let check_seen = view.inventory.resource(&check).map(ResourceVersion::of);
+                deletions.balancers.push(BalancerDeletion {
+                    check,
+                    check_seen,
+                    stages: stages(view, &mut targets)?,
+                });
             }
             deletions.addresses.extend(unit.parts.iter().filter_map(|part| targets.remove(part.link())));
         }

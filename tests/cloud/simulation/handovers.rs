@@ -28,7 +28,8 @@ pub(super) async fn run(seed: u64) -> Tally {
     let starts = [Start::Ours(HOLDERS[0]), Start::StrangersOnAnEphemeralIp, Start::StrangersOnAReservedIp];
     let start = *starts.choose(&mut rng).unwrap();
     let mut handover = Handover::new(start).await;
-    let mut quirks = vec![Quirk::IgnoreFilters, Quirk::HideUnfinished, Quirk::KeepLabelsOnInsert];
+    let mut quirks =
+        vec![Quirk::LaggingListings, Quirk::HideUnfinished, Quirk::KeepLabelsOnInsert, Quirk::IgnoreFilters];
     quirks.retain(|_| rng.random_bool(0.3));
     quirks.iter().for_each(|quirk| handover.cloud.set_quirk(*quirk, true));
     sleep(10 * SECOND).await;
