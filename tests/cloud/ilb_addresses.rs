@@ -80,15 +80,16 @@ async fn an_ip_that_cannot_be_had_leaves_the_balancer_serving() {
     asking(&cloud, "cart", "10.128.0.31").hold().await.unwrap();
     cloud.add_rule("legacy", Some("10.128.0.32")).unwrap();
     let before = ORDERS.apply(&cloud).await;
-    for (wanted, named, needs_an_insert) in [
-        ("10.128.0.31", "cart", false),
-        ("10.128.0.32", "legacy", false),
-        ("10.99.0.1", "10.128.0.0/20", false),
-        ("10.128.0.2", "vm-1", true),
+    for (wanted, named) in [
+        ("10.128.0.31", "cart"),
+        ("10.128.0.32", "legacy"),
+        ("10.99.0.1", "10.128.0.0/20"),
+        ("10.128.0.2", "vm-1"),
     ] {
-        cloud.clear_calls();
-        refused(Wish { ip: Some(wanted), ..ORDERS }.try_apply(&cloud).await, &[named]);
-        assert_eq!(!cloud.writes().is_empty(), needs_an_insert);
+        refused(
+            without_writes(&cloud, Wish { ip: Some(wanted), ..ORDERS }.try_apply(&cloud)).await,
+            &[named],
+        );
         ORDERS.assert_served(&cloud, &[before]);
     }
 }
