@@ -40,7 +40,8 @@ fn suggested_gcloud_commands_mend_their_findings() {
 fn serve(project: &Project, owner: &str, name: &str) {
     let owner = owner.parse().unwrap();
     let id = balancer_id(&owner, "default", name).unwrap();
-    let spec = Spec::builder(id, [Port::tcp(80)], Backends::instances([])).build().unwrap();
+    let backends = Backends::instances(["us-central1-a/vm-1".parse().unwrap()]);
+    let spec = Spec::builder(id, [Port::tcp(80)], backends).build().unwrap();
     let provisioner =
         Provisioner::builder(Arc::new(project.cloud.clone()), project.cloud.region()).owner(owner);
     tokio::runtime::Runtime::new().unwrap().block_on(provisioner.build().ensure(&spec)).unwrap();
