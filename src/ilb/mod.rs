@@ -53,13 +53,12 @@ pub use status::{Balancer, Frontend, VmHealth};
 pub use step::{Action, Cut, FieldChange, Plan, Step, Warning};
 
 pub(crate) use admission::vms_of;
-#[cfg(feature = "controller")]
-pub(crate) use ownership::HeldBy;
-pub(crate) use parts::Names;
-
 pub(crate) use gcloud::{firewall_command, shell_word};
 pub(crate) use inventory::Inventory;
 pub(crate) use observer::Observer;
+pub(crate) use ownership::HeldBy;
+#[cfg(feature = "controller")]
+pub(crate) use parts::Names;
 pub(crate) use parts::{Admits, FAMILIES, KINDS, family_of, references};
 pub(crate) use plan::plan_teardown;
 pub(crate) use preflight::quota_metric;
