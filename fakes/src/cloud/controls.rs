@@ -19,6 +19,11 @@ impl FakeCloud {
         self.state().operations.delay = delay.min(LONGEST_DELAY);
     }
 
+    /// Gives the Operations of one kind and verb a delay of their own from now on.
+    pub fn set_operation_delay_of(&self, kind: Kind, verb: Verb, delay: Duration) {
+        self.state().operations.own_delays.insert((kind, verb), delay.min(LONGEST_DELAY));
+    }
+
     /// Whether draining takes its time, on tokio's clock. At first it takes none.
     ///
     /// If it does, a VM that is taken out of a group stays listed for the longest draining timeout of the group's

@@ -7,13 +7,13 @@ use std::{
 };
 
 use jiff::Timestamp;
-use lbaddr::compute::{Link, ProjectId, ResourceId};
+use lbaddr::compute::{Kind, Link, ProjectId, ResourceId};
 use tokio::{runtime::Handle, sync::SetOnce, time::Instant};
 use uuid::Uuid;
 
 use super::{FakeCloud, State};
 use crate::{
-    Change, Quirk,
+    Change, Quirk, Verb,
     error::{ApiError, Result},
     model::{Action, Checked, Phase, Write},
 };
@@ -50,6 +50,7 @@ enum Stage {
 #[derive(Default)]
 pub(crate) struct Operations {
     pub(super) delay: Duration,
+    pub(super) own_delays: HashMap<(Kind, Verb), Duration>,
     /// In the order in which they end.
     running: BTreeMap<(Instant, u64), Running>,
     /// Oldest first, which is also by id.
@@ -119,7 +120,8 @@ impl FakeCloud {
         if let Some(earlier) = earlier.filter(|_| !world.quirks.has(Quirk::ForgetRequestIds)) {
             return Ok(earlier.clone());
         }
-        let delay = operations.delay;
+        let own_delay = operations.own_delays.get(&(write.link.kind().clone(), write.action.verb()));
+        let delay = *own_delay.unwrap_or(&operations.delay);
         let target_id = world.target_id(&write);
         let checked =
             world.check(&write, target_id, if delay.is_zero() { Phase::AtOnce } else { Phase::Accept })?;

@@ -105,6 +105,17 @@ async fn a_hook_can_get_in_just_before_a_call() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn one_kind_and_verb_can_have_a_delay_of_its_own() {
+    let (cloud, started) = (FakeCloud::new(), tokio::time::Instant::now());
+    cloud.set_operation_delay_of(Kind::HealthCheck, Verb::Delete, MINUTE);
+    let check = sample::health_check("web").into();
+    cloud.insert(&check).await.unwrap();
+    assert_eq!(started.elapsed(), Duration::ZERO);
+    cloud.delete(check.link()).await.unwrap();
+    assert_eq!(started.elapsed(), MINUTE);
+}
+
+#[tokio::test(start_paused = true)]
 #[should_panic(expected = "a promise is broken")]
 async fn a_hook_that_panics_on_a_task_of_its_own_still_fails_the_test() {
     let cloud = FakeCloud::new();

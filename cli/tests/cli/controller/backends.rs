@@ -132,9 +132,7 @@ fn neither_new_nodes_nor_a_restart_evict_anyone_but_a_retiring_node_drains() {
     assert_eq!((before.len(), rig.cloud.writes()), (25, vec![]));
 
     // While it drains, for an hour here, its Service can still be edited.
-    rig.cloud.before_call(|cloud, call| {
-        cloud.set_operation_delay(Duration::from_secs(if call.verb == Verb::Detach { 3600 } else { 0 }));
-    });
+    rig.cloud.set_operation_delay_of(Kind::EndpointGroup, Verb::Detach, Duration::from_secs(3600));
     let retiring = before.first().unwrap();
     rig.retire(retiring);
     let writes = eventually(|| rig.cloud.writes(), |writes| writes.len() == 2);

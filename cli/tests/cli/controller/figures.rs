@@ -138,19 +138,16 @@ impl LargeCluster {
         leader.wait_for_metric("resyncs_total", 1.0);
         leader.wait_until_idle();
         rig.cloud.clear_calls();
-        rig.cloud.before_call(|cloud, call| {
-            cloud.set_operation_delay(Duration::from_secs(if call.is(Verb::Delete, Kind::ForwardingRule) {
-                3600
-            } else {
-                0
-            }));
-        });
+        rig.cloud.set_operation_delay_of(Kind::ForwardingRule, Verb::Delete, Duration::from_secs(3600));
         rig.patch("web-0000", json!({"spec": {"ports": [{"port": 81}]}}));
-        eventually(
-            || rig.cloud.calls().iter().any(|call| call.is(Verb::Delete, Kind::ForwardingRule)),
-            |sent| *sent,
-        );
+        let is_accepted = || {
+            let mut since_the_delete =
+                rig.cloud.calls().into_iter().skip_while(|call| !call.is(Verb::Delete, Kind::ForwardingRule));
+            since_the_delete.any(|call| call.verb == Verb::Wait && call.scope.as_ref() == Some(rule.scope()))
+        };
+        eventually(is_accepted, |is_accepted| *is_accepted);
         drop(leader);
+        rig.cloud.set_operation_delay_of(Kind::ForwardingRule, Verb::Delete, Duration::ZERO);
         rig.patch("web-0000", json!({"spec": {"ports": [{"port": 80}]}}));
 
         let leader = rig.replica(&[SHORT_LEASE, LIMITED]);
@@ -160,7 +157,6 @@ impl LargeCluster {
             || leader.metric("services_waiting") + leader.metric("syncs_running"),
             |busy| *busy == 0.0,
         );
-        rig.cloud.clear_hooks();
         rig.cloud.clear_changes();
         rig.cloud.settle();
         let landed = Instant::now();
