@@ -1,9 +1,12 @@
 //! What else decides whether traffic gets to the backends: other people's firewall rules, and the VMs' tags. It is
-//! read only for a plan that could cut traffic there. What cannot be read is `None`, and the plan assumes the worst.
+//! read only for a plan that could cut traffic there. What may not be read is `None`, and the plan assumes the worst.
 
 use std::collections::BTreeSet;
 
-use super::observer::each;
+use super::{
+    Error,
+    observer::{each, if_readable},
+};
 use crate::compute::{
     self, ComputeService, Filter, Firewall, Instance, Kind, Link, ProjectId, Region, Resource,
 };
@@ -23,13 +26,16 @@ pub(crate) struct Admission {
 }
 
 impl Query {
-    pub(super) async fn read(&self, cloud: &dyn ComputeService, region: &Region) -> Admission {
+    pub(super) async fn read(&self, cloud: &dyn ComputeService, region: &Region) -> Result<Admission, Error> {
         let firewalls = async {
-            let place = Region::new(self.firewalls_of.clone()?, region.name().clone());
-            cloud.list(&Kind::Firewall, &place, &Filter::all()).await.ok().map(typed)
+            let Some(project) = &self.firewalls_of else { return Ok(None) };
+            let place = Region::new(project.clone(), region.name().clone());
+            let listed = cloud.list(&Kind::Firewall, &place, &Filter::all()).await;
+            if_readable(listed.map(typed), format!("list the firewall rules of project {project}"))
         };
         let (firewalls, backends) = tokio::join!(firewalls, self.read_backends(cloud, region));
-        Admission { firewalls, backends: backends.ok().filter(|_| !self.backends.is_empty()) }
+        let backends = if_readable(backends, "read the VMs of the backends".into())?;
+        Ok(Admission { firewalls: firewalls?, backends: backends.filter(|_| !self.backends.is_empty()) })
     }
 
     async fn read_backends(

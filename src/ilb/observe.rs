@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, net::IpAddr};
 
 use super::{
-    Action, Admits, Backends, Error, Inventory, Observer, Plan, Spec, View, Warning,
+    Action, Admits, Backends, Error, Inventory, Observer, Plan, Protocol, Spec, View, Warning,
     admission::Query,
     desired::{groups_to_look_into, instances_to_read},
     goal::Goal,
@@ -193,7 +193,7 @@ pub(super) async fn supplement(observer: &mut Observer<'_>, plan: &Plan) -> Resu
     let mut found: Vec<Link> = creates.filter(is_unasked).cloned().collect();
     observer.require(found.iter().cloned().collect()).await?;
     found.retain(|link| observer.inventory.resource(link).is_some());
-    observer.inventory.admission = plan.query.read(observer.cloud, &observer.inventory.region).await;
+    observer.inventory.admission = plan.query.read(observer.cloud, &observer.inventory.region).await?;
     let deletes = plan.steps.iter().filter(|step| step.action == Action::Delete);
     let released: BTreeSet<_> = plan.deleted_addresses().map(|address| address.name().clone()).collect();
     let sources =
@@ -255,8 +255,12 @@ fn firewall_projects(goal: &Goal<'_>, view: &View<'_>) -> BTreeSet<ProjectId> {
 fn expected(goal: &Goal<'_>, view: &View<'_>) -> Vec<Link> {
     let names = view.names;
     let Some(spec) = goal.spec() else { return Vec::new() };
-    let mut links: Vec<Link> =
-        spec.carried().into_iter().map(|protocol| names.backend_service(protocol)).collect();
+    // Nothing refers to a backend service that has lost its rule.
+    let carried = match view.check() {
+        Some(_) => Protocol::ALL.into_iter().map(Some).chain([None]).collect(),
+        None => spec.carried(),
+    };
+    let mut links: Vec<Link> = carried.into_iter().map(|protocol| names.backend_service(protocol)).collect();
     let mut families: BTreeSet<IpFamily> =
         spec.families.iter().copied().chain(goal.named_ips().map(IpFamily::of)).collect();
     families.extend(view.inventory.resources().filter_map(|resource| match resource {

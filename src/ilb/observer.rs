@@ -170,3 +170,11 @@ pub(super) async fn each<K: Clone, F: Future>(
     let results: Vec<F::Output> = stream::iter(reads).buffered(READS_AT_ONCE).collect().await;
     keys.into_iter().zip(results).collect()
 }
+
+/// `None` where trying again would not help, as without a permission. A passing failure must not shape a plan.
+pub(super) fn if_readable<T>(read: compute::Result<T>, step: String) -> Result<Option<T>, Error> {
+    match read {
+        Err(cause) if cause.kind().is_transient() => Err(Error::Cloud { step, cause }),
+        read => Ok(read.ok()),
+    }
+}

@@ -175,8 +175,7 @@ impl Handover {
         self.provisioner(holder).build().delete(&holder.id(), Retention::Delete).await.unwrap();
         let kinds = [Kind::ForwardingRule, Kind::BackendService, Kind::HealthCheck, Kind::Firewall];
         let left = Vec::from_iter(links(&self.cloud).into_iter().filter(|link| kinds.contains(link.kind())));
-        // An adoption that could not see who else uses the stranger's health check leaves it to the stranger.
-        assert!(left.iter().all(|link| *link == sample::link(Kind::HealthCheck, "legacy")), "{left:?}");
+        assert_eq!(left, []);
     }
 }
 

@@ -221,7 +221,11 @@ impl Record {
             (_, Verb::Delete) => drop(self.alive.remove(&change.id())),
             _ => {}
         }
-        if *change.link().kind() == Kind::Address {
+        // An address that was reserved all along proves obtainable when a rule is made on it.
+        if matches!(
+            (change.link().kind(), change.verb()),
+            (Kind::Address, _) | (Kind::ForwardingRule, Verb::Insert)
+        ) {
             self.check_ips(cloud);
         }
         self.broken.extend(self.traffic.see(cloud, change));

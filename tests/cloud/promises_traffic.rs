@@ -231,8 +231,8 @@ impl Watched {
             let only_drains = change.verb() == Verb::Detach && !now.is_empty();
             if vms.iter().any(|vm| !now.contains(&vm)) && !only_drains && !is_users_doing {
                 let is_still_wanted = *is_wanted && now.is_empty() && !is_asked_for;
-                let is_avoidable =
-                    !if *kind == Kind::ForwardingRule { *must_lose_its_rule } else { *must_lose_its_vms };
+                let has_lost_its_rule = *kind == Kind::ForwardingRule && trace.rule.as_ref() != Some(rule);
+                let is_avoidable = !if has_lost_its_rule { *must_lose_its_rule } else { *must_lose_its_vms };
                 cuts.push(Cut {
                     flow: *flow,
                     by: (change.verb(), change.link().clone()),

@@ -10,7 +10,11 @@ use crate::{
         ingress::{covers_destination, denies},
     },
     ilb::{
-        Error, Inventory, Observer, Spec, Warning, desired::protocol_of, family_of, parts::references,
+        Error, Inventory, Observer, Spec, Warning,
+        desired::{check_firewalls_listed, protocol_of},
+        family_of,
+        observer::if_readable,
+        parts::references,
         write::range_of,
     },
 };
@@ -56,10 +60,12 @@ pub(in crate::ilb) async fn find_adopted(
     // A health check may be global, and so serve any region. If that cannot be seen, it is left alone.
     let all_services =
         observer.cloud.list_in_project(&Kind::BackendService, region.project(), &Filter::all()).await;
+    let step = format!("list the backend services of project {}", region.project());
+    let all_services = if_readable(all_services, step)?;
     let is_exclusive = |part: &Link| {
         let uses_it =
             |other: &Resource| !services.contains(other.link()) && references(other).contains(&part);
-        all_services.as_ref().is_ok_and(|all| !all.iter().any(uses_it))
+        all_services.as_ref().is_some_and(|all| !all.iter().any(uses_it))
     };
     let comes_along = |part: &&Link| match observer.inventory.resource(part) {
         Some(Resource::HealthCheck(check)) => !is_shared_by_cluster(check, &rules),
@@ -71,7 +77,9 @@ pub(in crate::ilb) async fn find_adopted(
         .extend(checks.union(&groups).filter(|part| is_exclusive(part)).filter(comes_along).cloned());
 
     let hosts = rules.iter().flat_map(|rule| &rule.subnetwork).map(|subnet| subnet.project().clone());
-    around.list_firewalls(hosts.filter(|_| spec.manage_firewall).collect(), &Filter::all()).await;
+    let hosts: BTreeSet<_> = hosts.filter(|_| spec.manage_firewall).collect();
+    around.list_firewalls(hosts.clone(), &Filter::all()).await;
+    check_firewalls_listed(&around.inventory.view(identity), &hosts, true)?;
     let firewalls = around.inventory.resources().filter_map(Firewall::of);
     let firewalls: BTreeSet<Link> = firewalls
         .filter(|firewall| is_only_for(firewall, &rules, &around.inventory))

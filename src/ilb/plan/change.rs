@@ -26,6 +26,8 @@ pub(super) enum Purpose {
     ClearRule,
     Reserve,
     LabelAddress,
+    /// Makes a missing rule for probes, for both what was and what will be.
+    RestoreProbes,
     /// Admits both what was and what will be.
     WidenFirewall,
     CreateGroup,
@@ -41,15 +43,15 @@ pub(super) enum Purpose {
     CreateFirewall,
     MoveProbe,
     UpdateService,
-    Detach,
-    /// Attaches the VMs for which there was no room before.
-    AttachRest,
-    DropGroups,
     CreateRule,
     UpdateRule,
     LabelRule,
     /// From here on, what is no longer wanted goes.
     RetireRule,
+    Detach,
+    /// Attaches the VMs for which there was no room before.
+    AttachRest,
+    DropGroups,
     NarrowFirewall,
     RetireFirewall,
     RetireService,

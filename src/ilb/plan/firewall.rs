@@ -7,7 +7,7 @@ use super::{
     diff::{Verdict, diff},
 };
 use crate::{
-    compute::{Firewall, Resource},
+    compute::{Allowed, Firewall, IpFamily, Resource},
     ilb::{
         Admits, View,
         desired::{Desired, DesiredFirewall},
@@ -21,21 +21,17 @@ pub(super) fn firewalls(changes: &mut Changes, view: &View<'_>, desired: &Desire
     let in_network = |firewall: &&Firewall| firewall.network.as_ref() == Some(desired.network);
     for DesiredFirewall { family, admits, rule: wanted } in &desired.firewalls {
         let found = view.inventory.get::<Firewall>(&wanted.firewall.link).filter(in_network);
-        let found = found.map(|found| PendingFirewall { firewall: found.clone(), awaits: None });
-        // While the rule for probes is missing, they may get in only through the one for traffic.
-        let stands_in = desired.firewalls.iter().any(|other| {
-            let link = &other.rule.firewall.link;
-            other.family == *family
-                && other.admits == Admits::Probes
-                && view.inventory.resource(link).is_none()
-        });
+        let is_missing = found.is_none();
+        let stand_in = || stand_in_for_probes(view, desired, *family).filter(|_| *admits == Admits::Probes);
+        let found =
+            found.cloned().or_else(stand_in).map(|firewall| PendingFirewall { firewall, awaits: None });
         let moves = Moves {
             ip: desired
                 .frontends
                 .iter()
                 .any(|frontend| frontend.family == *family && frontend.leaves().is_some()),
             owner: false,
-            probe: probe_moves && (*admits == Admits::Probes || stands_in),
+            probe: probe_moves && *admits == Admits::Probes,
             targets: found.as_ref().is_some_and(|found| !same_targets(&found.firewall, &wanted.firewall)),
         };
         let loses_a_rule = changes.any(|change| {
@@ -61,11 +57,12 @@ pub(super) fn firewalls(changes: &mut Changes, view: &View<'_>, desired: &Desire
         };
         match &found {
             None => write(Purpose::CreateFirewall, None, wanted),
-            Some(found)
-                if moves.ip || gains_targets(found) || !stands_in && (moves.probe || loses_a_rule) =>
-            {
+            Some(found) if is_missing || moves.ip || moves.probe || loses_a_rule || gains_targets(found) => {
                 let both = widened(&found.firewall, wanted, *admits);
-                write(Purpose::WidenFirewall, Some(found), &both);
+                match is_missing {
+                    true => write(Purpose::RestoreProbes, None, &both),
+                    false => write(Purpose::WidenFirewall, Some(found), &both),
+                }
                 write(Purpose::NarrowFirewall, Some(&both), wanted);
             }
             Some(found) => write(Purpose::NarrowFirewall, Some(found), wanted),
@@ -78,6 +75,16 @@ pub(super) fn firewalls(changes: &mut Changes, view: &View<'_>, desired: &Desire
             changes.delete(Purpose::RetireFirewall, found).moves.probe = probe_moves;
         }
     }
+}
+
+/// While the rule for probes is missing, they may get in through the one for traffic. Returns that part of it.
+fn stand_in_for_probes(view: &View<'_>, desired: &Desired<'_>, family: IpFamily) -> Option<Firewall> {
+    let link = view.names.firewall(desired.network.project(), family, Admits::Traffic);
+    let traffic = view
+        .firewalls()
+        .find(|found| found.link == link && found.network.as_ref() == Some(desired.network))?;
+    let port = view.probing_check()?.effective_port()?;
+    Some(Firewall { allowed: vec![Allowed::new("tcp", vec![port.into()])], ..traffic.clone() })
 }
 
 fn same<T: Ord>(one: &[T], other: &[T]) -> bool {

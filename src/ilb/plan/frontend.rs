@@ -112,6 +112,8 @@ pub(super) fn rules(changes: &mut Changes, view: &View<'_>, desired: &Desired<'_
         let is_current = view.current(family_of(rule)).is_some_and(|current| rule.ip == Some(current.ip));
         let change = delete_rule(changes, purpose, rule);
         (change.blocks, change.moves.ip) = (blocks, is_current && frontend.is_none());
+        change.moves.targets =
+            desired.backends.services.iter().all(|kept| rule.backend_service.as_ref() != Some(&kept.link));
     }
 }
 

@@ -30,6 +30,7 @@ impl Rule {
 /// Whatever is earlier in the plan, or later.
 const ANY: &[Purpose] = &[];
 const RULE_DELETES: &[Purpose] = &[ClearRule, DisplaceRule, RetireRule];
+const WIDENINGS: &[Purpose] = &[RestoreProbes, WidenFirewall];
 /// What moves traffic. It starts only when all that it moves to is there, so that a gap is as short as can be.
 const CUTOVER: &[Purpose] = &[DisplaceRule, DisplaceFirewall, CreateRule, RetireRule];
 
@@ -39,8 +40,12 @@ const RULES: &[Rule] = &[
         .when(|_, next| next.moves.owner && next.purpose != Reserve),
     rule("reserve an adopted IP before changing its balancer", &[Reserve], ANY)
         .when(|reserve, _| reserve.moves.owner),
-    rule("admit through our firewall before an adopted one goes", &[CreateFirewall], &[RetireFirewall]),
-    rule("and before its backends change", &[CreateFirewall], &[UpdateService, Detach])
+    rule(
+        "admit through our firewall before an adopted one goes",
+        &[RestoreProbes, CreateFirewall],
+        &[RetireFirewall],
+    ),
+    rule("and before its backends change", &[RestoreProbes, CreateFirewall], &[UpdateService, Detach])
         .when(|ours, _| ours.moves.owner),
     rule("keep both records until all has changed hands", ANY, &[RetireAdoptedCheck, PruneRecord]),
     rule("keep the record until all that it names is gone", ANY, &[RetireCheck])
@@ -68,20 +73,28 @@ const RULES: &[Rule] = &[
     rule("record the IP before deleting any other", &[Record], &[ClearAddress, RetireAddress]),
     rule("record the IP before reserving a second", &[Record], &[Reserve]).when(|_, second| second.moves.ip),
     rule("free a name or an IP before reserving it", &[ClearAddress, ClearRule], &[Reserve]),
-    rule("reserve an IP before admitting it", &[Reserve], &[WidenFirewall, CreateFirewall, NarrowFirewall]),
+    rule(
+        "reserve an IP before admitting it",
+        &[Reserve],
+        &[RestoreProbes, WidenFirewall, CreateFirewall, NarrowFirewall],
+    ),
     rule("have IPs and backends before the cutover", &[Reserve, CreateGroup, CreateService], CUTOVER),
-    rule("admit a new IP before moving to it", &[WidenFirewall], CUTOVER).when(|widen, _| widen.moves.ip),
+    rule("admit a new IP before moving to it", WIDENINGS, CUTOVER).when(|widen, _| widen.moves.ip),
     rule("clear the way for a rule", &[DisplaceRule], &[CreateRule])
         .when(|old, new| old.blocks.contains(&new.link)),
     rule("fill a new service before it takes traffic", &[Attach], &[CreateRule])
         .when(|_, rule| rule.moves.targets),
     rule("serve on new rules before old ones go", &[CreateRule], &[RetireRule]),
     //
-    rule("admit probes before probing", &[WidenFirewall, CreateFirewall], &[MoveProbe, UpdateService])
-        .when(|firewall, check| firewall.moves.probe && check.moves.probe),
+    rule(
+        "admit probes before probing",
+        &[RestoreProbes, WidenFirewall, CreateFirewall],
+        &[MoveProbe, UpdateService],
+    )
+    .when(|firewall, check| firewall.moves.probe && check.moves.probe),
     rule(
         "admit new backends before old ones leave",
-        &[WidenFirewall],
+        WIDENINGS,
         &[MakeRoom, UpdateService, Detach, NarrowFirewall],
     )
     .when(|widen, next| widen.moves.targets && next.moves.targets),
@@ -93,10 +106,16 @@ const RULES: &[Rule] = &[
         &[Attach, CreateService, RecreateService, UpdateService],
         &[Detach],
     ),
+    rule("take a leaving service's rules away before its VMs", RULE_DELETES, &[Detach])
+        .when(|rule, _| rule.moves.targets),
     rule("drain a group before it leaves its service", &[Detach], &[DropGroups]),
     //
-    rule("admit probes anew before narrowing what may let them in", &[CreateFirewall], &[NarrowFirewall])
-        .when(|created, narrowed| created.family == narrowed.family),
+    rule(
+        "admit probes anew before changing what may let them in",
+        &[RestoreProbes],
+        &[WidenFirewall, NarrowFirewall],
+    )
+    .when(|probes, traffic| probes.family == traffic.family),
     rule("keep a network's firewall while its rules serve", &[DisplaceRule], &[DisplaceFirewall]),
     rule("keep a firewall rule while its rules serve", RULE_DELETES, &[NarrowFirewall, RetireFirewall])
         .when(|rule, firewall| firewall.family.is_none_or(|family| rule.family == Some(family))),

@@ -117,7 +117,7 @@ impl World {
         self.promises.settle();
         if self.rng.random_bool(finished) {
             self.apply_without_faults(file).await;
-            self.maybe_delete_something_by_hand();
+            self.maybe_delete_something_by_hand().await;
         } else if is_interrupted {
             self.wait_a_minute().await;
         }

@@ -6,7 +6,7 @@ use lbaddr::compute::{Firewall, ForwardingRule};
 use lbaddr_fakes::Fault;
 use rand::{RngExt, seq::IndexedRandom};
 
-use super::world::World;
+use super::{balancer::Balancer, world::World};
 use crate::support::SECOND;
 
 /// How long a process that is not killed may take.
@@ -38,7 +38,7 @@ impl World {
         tokio::time::sleep(seconds * SECOND).await;
     }
 
-    pub(super) fn maybe_delete_something_by_hand(&mut self) {
+    pub(super) async fn maybe_delete_something_by_hand(&mut self) {
         if !self.rng.random_bool(0.12) {
             return;
         }
@@ -46,7 +46,15 @@ impl World {
         let firewalls = self.cloud.all::<Firewall>().into_iter().map(|firewall| firewall.link);
         if let Some(link) = Vec::from_iter(rules.chain(firewalls)).choose(&mut self.rng) {
             self.tell(format!("  {link} is deleted by hand"));
+            let rule = self.cloud.find::<ForwardingRule>(link);
             self.cloud.remove(link).unwrap();
+            // A stated limit: until listings catch up, only its rule tells that a balancer has borrowed an address.
+            let is_on_it = |balancer: &&Balancer| {
+                rule.iter().flat_map(|rule| rule.ip).any(|ip| balancer.ips.contains(&ip))
+            };
+            if self.balancers.iter().filter(is_on_it).count() > 1 {
+                tokio::time::sleep(10 * SECOND).await;
+            }
         }
     }
 }

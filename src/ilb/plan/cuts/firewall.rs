@@ -258,7 +258,13 @@ pub(super) fn no_backend_admitted(
     if targeted.is_none() && ipv6_network.is_none() {
         return None;
     }
-    let backends = read_backends(view, groups, query).filter(|backends| !backends.is_empty())?;
+    let Some(backends) = read_backends(view, groups, query) else {
+        let what = "traffic may not get to the backends that are left; the VMs could not be read";
+        return Some(Cut::side_effect(what, "grant the permission to list VMs"));
+    };
+    if backends.is_empty() {
+        return None;
+    }
     let admitted = || backends.iter().filter(|vm| targeted.is_none_or(|rule| covers_vm(rule, vm)));
     if admitted().next().is_none() {
         let names = first_few(backends.iter().map(|vm| vm.link.describe()));
