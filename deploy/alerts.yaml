@@ -1,4 +1,16 @@
-# Example alerts, for the Prometheus Operator. Without it, put what is under `spec` in a rule file.
+# Scraping and example alerts, for the Prometheus Operator. Without it, put the `groups` in a rule file.
+apiVersion: monitoring.coreos.com/v1
+kind: PodMonitor
+metadata:
+  name: lbaddr-controller
+spec:
+  namespaceSelector: {any: true}
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: lbaddr-controller
+  podMetricsEndpoints:
+    - port: metrics
+---
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata:

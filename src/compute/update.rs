@@ -191,6 +191,13 @@ impl Update {
         }
     }
 
+    /// The backends that it gives a backend service.
+    #[cfg(feature = "controller")]
+    pub(crate) fn backends(&self) -> Vec<Backend> {
+        let backends = fields(self).remove("backends").unwrap_or_default();
+        serde_json::from_value(backends).unwrap_or_default()
+    }
+
     /// Whether `resource` is as this update would leave it. A default that we do not know counts as "no".
     pub(super) fn shows_in(&self, resource: &Resource) -> bool {
         match (&self.0, resource) {

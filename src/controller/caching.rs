@@ -29,14 +29,22 @@ impl CachingCloud {
         match resource {
             Resource::EndpointGroup(group) => self.cache.lock().see_group(group, asked),
             Resource::Instance(vm) => self.cache.lock().see_vm(&vm.link, Some(vm)),
+            Resource::BackendService(service) => self.cache.lock().see_backends(&service.backends),
             _ => {}
         }
     }
 
-    fn see_listing(&self, kind: &Kind, filter: &Filter, resources: &[Resource], asked: Revision) {
-        resources.iter().for_each(|resource| self.see(resource, asked));
-        if *kind == Kind::EndpointGroup && *filter == Filter::all() {
-            self.cache.lock().see_all(&resources.iter().map(Resource::link).collect(), asked);
+    fn see_listing(&self, kind: &Kind, filter: &Filter, listing: &Listing, asked: Revision) {
+        listing.resources.iter().for_each(|resource| self.see(resource, asked));
+        let mut cache = self.cache.lock();
+        match kind {
+            // A zone is back only once all its groups are known.
+            Kind::EndpointGroup if *filter == Filter::all() => {
+                cache.set_unreachable(listing.unreachable.clone());
+                cache.see_all(&listing.resources.iter().map(Resource::link).collect(), asked);
+            }
+            Kind::EndpointGroup => listing.unreachable.iter().for_each(|zone| cache.add_unreachable(zone)),
+            _ => {}
         }
     }
 
@@ -72,37 +80,31 @@ impl ComputeService for CachingCloud {
     async fn list(&self, kind: &Kind, region: &Region, filter: &Filter) -> Result<Vec<Resource>> {
         let asked = self.cache.lock().revision();
         let resources = self.cloud.list(kind, region, filter).await?;
-        if *kind == Kind::EndpointGroup {
-            self.cache.lock().set_unreachable(BTreeSet::new());
-        }
-        self.see_listing(kind, filter, &resources, asked);
-        Ok(resources)
+        let listing = Listing { resources, unreachable: BTreeSet::new() };
+        self.see_listing(kind, filter, &listing, asked);
+        Ok(listing.resources)
     }
 
     async fn list_reachable(&self, kind: &Kind, region: &Region, filter: &Filter) -> Result<Listing> {
         let asked = self.cache.lock().revision();
         let listing = self.cloud.list_reachable(kind, region, filter).await?;
-        if *kind == Kind::EndpointGroup {
-            self.cache.lock().set_unreachable(listing.unreachable.clone());
-        }
-        self.see_listing(kind, filter, &listing.resources, asked);
+        self.see_listing(kind, filter, &listing, asked);
         Ok(listing)
     }
 
     async fn insert(&self, resource: &Resource) -> Result<Option<ResourceId>> {
         let id = self.cloud.insert(resource).await?;
-        if let Resource::EndpointGroup(group) = resource {
-            let mut cache = self.cache.lock();
-            cache.remove(&group.link);
-            let now = cache.revision();
-            cache.see_group(group, now);
-        }
+        self.cache.lock().remove(resource.link());
+        let now = self.cache.lock().revision();
+        self.see(resource, now);
         Ok(id)
     }
 
     async fn update(&self, link: &Link, update: &Update) -> Result<()> {
         let Some((endpoints, is_attach)) = update.membership() else {
-            return self.cloud.update(link, update).await;
+            self.cloud.update(link, update).await?;
+            self.cache.lock().see_backends(&update.backends());
+            return Ok(());
         };
         let names = endpoints.iter().map(|endpoint| endpoint.instance.clone()).collect();
         let write = MemberWrite { names, is_attach };

@@ -38,10 +38,8 @@ pub(super) async fn read_groups(cloud: &CachingCloud, region: &Region) {
     if list_groups(cloud, region).await.is_ok() {
         let due = cloud.cache.lock().least_recently_read(READ_TURNS);
         // One that cannot be read stays first in line.
-        let reads = stream::iter(due).for_each_concurrent(READS_AT_ONCE, |group| async move {
-            _ = cloud.read_members(&group).await;
-        });
-        Priority::Background.scope(reads).await;
+        let read = |group| async move { _ = cloud.read_members(&group).await };
+        stream::iter(due).for_each_concurrent(READS_AT_ONCE, read).await;
     }
 }
 
@@ -65,6 +63,10 @@ impl Rules {
             .iter()
             .all(|ip| ports().all(|port| self.0.get(ip).into_iter().flatten().any(|rule| takes(rule, port))))
     }
+
+    pub(super) fn serve_each_ip(&self, service: &Service) -> bool {
+        published_ips(service).iter().all(|ip| self.0.contains_key(ip))
+    }
 }
 
 fn takes(rule: &ForwardingRule, port: &ServicePort) -> bool {
@@ -74,15 +76,17 @@ fn takes(rule: &ForwardingRule, port: &ServicePort) -> bool {
     rule.protocol != Some(other) && (rule.all_ports || port.port.try_into().is_ok_and(is_listed))
 }
 
+/// Whether the plan makes a part of one of these kinds.
+pub(super) fn restores(plan: &Plan, kinds: &[Kind]) -> bool {
+    plan.steps.iter().any(|step| step.action == Action::Create && kinds.contains(step.resource.kind()))
+}
+
 /// How urgent it is to carry out what a resync has planned.
 pub(super) fn urgency(plan: &Plan) -> Priority {
-    let is_on_the_path =
-        |kind: &Kind| matches!(kind, Kind::ForwardingRule | Kind::BackendService | Kind::Firewall);
-    let restores = |step: &Step| step.action == Action::Create && is_on_the_path(step.resource.kind());
     let only_tunes = |step: &Step| {
         step.action == Action::Update && step.changes.iter().all(|change| TUNING.contains(&change.field))
     };
-    if plan.steps.iter().any(restores) {
+    if restores(plan, &[Kind::ForwardingRule, Kind::BackendService, Kind::Firewall]) {
         Priority::Outage
     } else if plan.steps.iter().all(only_tunes) {
         Priority::Background

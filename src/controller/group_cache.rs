@@ -11,7 +11,7 @@ use tokio::time::Instant;
 use super::key::Key;
 use crate::{
     address::Owner,
-    compute::{EndpointGroup, Instance, Link, Region, ResourceName, Scope},
+    compute::{Backend, EndpointGroup, Instance, Link, Region, ResourceName, Scope},
     ilb,
 };
 
@@ -51,6 +51,11 @@ impl Group {
         if let Members::Known(names) = &self.members { Some(names) } else { None }
     }
 
+    /// Whether it is known to have `vm`. `link` is its own.
+    pub(super) fn holds(&self, link: &Link, vm: &Link) -> bool {
+        link.scope() == vm.scope() && self.known().is_some_and(|members| members.contains(vm.name()))
+    }
+
     pub(super) fn size(&self) -> usize {
         self.known().map_or(self.size, Names::len)
     }
@@ -68,6 +73,8 @@ pub(super) struct GroupCache {
     owner: Owner,
     groups: HashMap<Key, Groups>,
     service_of: HashMap<Link, Key>,
+    /// The groups that a backend service has been seen to have.
+    in_service: HashSet<Link>,
     vms: HashMap<Link, Location>,
     unreachable: BTreeSet<Scope>,
     is_listed: bool,
@@ -80,10 +87,20 @@ pub(super) struct SharedCache(Arc<Mutex<GroupCache>>);
 
 impl SharedCache {
     pub(super) fn new(region: Region, owner: Owner) -> Self {
-        let (groups, service_of, vms, unreachable, changed, revision) = Default::default();
+        let (groups, service_of, in_service, vms, unreachable, changed, revision) = Default::default();
         let is_listed = false;
-        let cache =
-            GroupCache { region, owner, groups, service_of, vms, unreachable, is_listed, changed, revision };
+        let cache = GroupCache {
+            region,
+            owner,
+            groups,
+            service_of,
+            in_service,
+            vms,
+            unreachable,
+            is_listed,
+            changed,
+            revision,
+        };
         Self(Arc::new(Mutex::new(cache)))
     }
 
@@ -101,6 +118,10 @@ impl GroupCache {
 
     pub(super) fn members(&self, group: &Link) -> Option<&Names> {
         self.groups(self.service_of.get(group)?).get(group)?.known()
+    }
+
+    pub(super) fn is_in_service(&self, group: &Link) -> bool {
+        self.in_service.contains(group)
     }
 
     pub(super) fn location(&self, vm: &Link) -> Option<&Location> {
@@ -194,7 +215,16 @@ impl GroupCache {
         self.is_listed = true;
     }
 
+    pub(super) fn see_backends(&mut self, backends: &[Backend]) {
+        for group in backends.iter().flat_map(|backend| &backend.group) {
+            if self.in_service.insert(group.clone()) {
+                self.changed.extend(self.service_of.get(group).cloned());
+            }
+        }
+    }
+
     pub(super) fn remove(&mut self, group: &Link) {
+        self.in_service.remove(group);
         let Some(service) = self.service_of.remove(group) else { return };
         if self
             .groups
@@ -272,9 +302,7 @@ impl GroupCache {
     /// A VM that is deleted leaves its groups, so one that may be new is looked for again.
     pub(super) fn forget_vm(&mut self, vm: &Link) {
         self.forget_location(vm);
-        let holders = self.groups.values().flatten().filter(|(link, group)| {
-            link.scope() == vm.scope() && group.known().is_some_and(|members| members.contains(vm.name()))
-        });
+        let holders = self.groups.values().flatten().filter(|(link, group)| group.holds(link, vm));
         for link in holders.map(|(link, _)| link.clone()).collect::<Vec<_>>() {
             self.change(&link, |group| group.members = Members::Stale);
         }

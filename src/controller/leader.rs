@@ -34,14 +34,18 @@ const GRACE: Duration = Duration::from_secs(10);
 const REPAIRS_FIRST: Duration = Duration::from_secs(5);
 /// For this long a write of the last leader may still land.
 const LATE_WRITES: Duration = Duration::from_secs(10 * 60);
-/// The pause between quick checks, while such a write may land or a zone cannot be reached.
+/// The pause between quick checks, while such a write may land, a zone cannot be reached or syncs fail.
 const CHECK_PERIOD: Duration = Duration::from_secs(15);
 
 enum Finished {
     Sync(Key, Outcome),
     Zonal(ZonalTask, Result<(), Problem>),
     Check(Epoch, Option<Rules>),
-    Resync(Epoch, Vec<(Key, Result<Plan, Problem>)>),
+    /// The first half of a resync. Its findings do not wait for the second, which reads groups.
+    Plans(Epoch, Vec<(Key, Result<Plan, Problem>)>),
+    Resync {
+        is_ok: bool,
+    },
 }
 
 pub(super) struct Leader<'a> {
@@ -115,7 +119,7 @@ impl Leader<'_> {
             };
             let now = Instant::now();
             if let Some(finished) = finished {
-                self.take_in(finished, &mut scheduler, &mut timers, now);
+                self.take_in(finished, &mut scheduler, &mut timers, &mut others, now);
             }
             timers.is_repairing_first &=
                 now < timers.started + REPAIRS_FIRST && (!timers.has_checked || scheduler.is_repairing());
@@ -132,7 +136,14 @@ impl Leader<'_> {
         }
     }
 
-    fn take_in(&self, finished: Finished, scheduler: &mut Scheduler, timers: &mut Timers, now: Instant) {
+    fn take_in(
+        &self,
+        finished: Finished,
+        scheduler: &mut Scheduler,
+        timers: &mut Timers,
+        tasks: &mut JoinSet<Finished>,
+        now: Instant,
+    ) {
         match finished {
             Finished::Sync(key, outcome) => scheduler.finish_sync(&key, outcome, now),
             Finished::Zonal(task, result) => scheduler.finish_zonal(&task, result, now),
@@ -140,17 +151,24 @@ impl Leader<'_> {
                 rules.inspect(|rules| scheduler.see_rules(rules, epoch, now));
                 (timers.check, timers.has_checked) = (Some(now + CHECK_PERIOD), true);
             }
-            Finished::Resync(epoch, plans) => {
+            Finished::Plans(epoch, plans) => {
                 let drifted =
                     plans.iter().filter(|(_, plan)| plan.as_ref().is_ok_and(|plan| !plan.is_empty()));
                 let errors: Vec<_> = plans.iter().filter_map(|(_, plan)| plan.as_ref().err()).collect();
                 let (failed, error) = (errors.len(), errors.first().map(|problem| problem.message.clone()));
                 info!(services = plans.len(), drifted = drifted.count(), failed, error, "resynced");
                 plans.into_iter().for_each(|(key, plan)| scheduler.see_plan(&key, plan, epoch, now));
+                let syncer = self.syncer.clone();
+                tasks.spawn(self.fence.guard(Priority::Background.scope(async move {
+                    drift::read_groups(&syncer.cloud, &syncer.translator.region).await;
+                    Finished::Resync { is_ok: failed == 0 }
+                })));
+            }
+            Finished::Resync { is_ok } => {
                 (timers.resync, timers.has_resynced) = (now.checked_add(self.options.resync_period), true);
                 scheduler.follow_backends(now);
                 self.metrics.set_gauges(scheduler.gauges());
-                self.metrics.count_resync(failed == 0);
+                self.metrics.count_resync(is_ok);
             }
         }
     }
@@ -174,9 +192,11 @@ impl Leader<'_> {
             let (syncer, (epoch, services)) = (self.syncer.clone(), scheduler.start_resync());
             // The first also finds the edits that were made while no replica led.
             let priority = if timers.has_resynced { Priority::Background } else { Priority::Urgent };
-            tasks.spawn(self.fence.guard(
-                priority.scope(async move { Finished::Resync(epoch, syncer.resync(services).await) }),
-            ));
+            tasks.spawn(
+                self.fence.guard(
+                    priority.scope(async move { Finished::Plans(epoch, syncer.resync(services).await) }),
+                ),
+            );
         }
     }
 

@@ -1,6 +1,9 @@
 //! What one Service's endpoint groups need, judged from what is known of them. No I/O.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use super::{
     group_cache::{GroupCache, Groups, Location, Names},
@@ -16,7 +19,7 @@ pub(super) struct Needs {
     /// Groups whose members must be read first.
     pub read: Vec<Link>,
     pub attach: BTreeMap<Link, Names>,
-    /// Empty until the new backends have joined, unless those need the room.
+    /// Empty until the new backends have joined and one of those wanted takes traffic, unless those need the room.
     pub detach: BTreeMap<Link, Names>,
     /// Wanted VMs whose subnet must be looked up.
     pub unlocated: Machines,
@@ -69,7 +72,10 @@ impl Needs {
             }
         }
         needs.is_down = !wanted.is_empty() && !may_be_served;
-        if is_full || !is_joining {
+        let takes_traffic = |machine: &Arc<Machine>| {
+            groups.iter().any(|(link, group)| group.holds(link, &machine.link) && cache.is_in_service(link))
+        };
+        if is_full || !is_joining && (wanted.is_empty() || wanted.iter().any(takes_traffic)) {
             for (link, group) in groups.iter().filter(|(link, _)| is_reachable(link)) {
                 let mut surplus = group.known().map(|members| members - &group.draining).unwrap_or_default();
                 for machine in wanted.iter().filter(|machine| machine.link.scope() == link.scope()) {
@@ -80,6 +86,15 @@ impl Needs {
         }
         needs
     }
+
+    pub(super) fn has_newcomers(&self) -> bool {
+        !(self.attach.is_empty() && self.unlocated.is_empty() && self.ungrouped.is_empty())
+    }
+
+    /// Whether something must be read before all that is needed is known.
+    pub(super) fn is_undecided(&self) -> bool {
+        !(self.read.is_empty() && self.unlocated.is_empty())
+    }
 }
 
 fn placement<'a>(machine: &Machine, groups: &'a Groups, cache: &GroupCache) -> Placement<'a> {
@@ -88,7 +103,7 @@ fn placement<'a>(machine: &Machine, groups: &'a Groups, cache: &GroupCache) -> P
     if let Some((link, _)) = in_zone.clone().find(|(_, group)| group.draining.contains(name)) {
         return Placement::MissingFrom(link);
     }
-    if in_zone.clone().any(|(_, group)| group.known().is_some_and(|members| members.contains(name))) {
+    if in_zone.clone().any(|(link, group)| group.holds(link, vm)) {
         return Placement::Attached;
     }
     if in_zone.clone().any(|(_, group)| group.known().is_none()) {

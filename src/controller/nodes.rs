@@ -85,9 +85,13 @@ impl Nodes {
 
     /// Those for policy Cluster. Retiring Nodes stay if there is no other to give way to.
     pub(super) fn for_cluster(&self) -> Candidates {
-        let has_eligible = self.0.values().any(|node| node.at_least(Eligibility::Eligible).is_some());
-        let lowest = if has_eligible { Eligibility::Eligible } else { Eligibility::Retiring };
-        self.0.values().filter_map(|node| node.at_least(lowest)).collect()
+        let eligible: Candidates =
+            self.0.values().filter_map(|node| node.at_least(Eligibility::Eligible)).collect();
+        if eligible.len() > 0 { eligible } else { self.with_retiring() }
+    }
+
+    pub(super) fn with_retiring(&self) -> Candidates {
+        self.0.values().filter_map(|node| node.at_least(Eligibility::Retiring)).collect()
     }
 
     /// Those for policy Local. A retiring Node stays, since only it can reach its pods.

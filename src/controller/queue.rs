@@ -115,8 +115,7 @@ impl<T: Clone + Ord + Hash> Queue<T> {
     }
 
     pub(super) fn finish(&mut self, task: &T, has_failed: bool, now: Instant) {
-        let Some(Slot { pool, priority, .. }) = self.slots.remove(task) else { return };
-        self.running.entry(pool).and_modify(|running| *running -= 1);
+        let Some(priority) = self.free_worker(task) else { return };
         if !has_failed {
             self.failures.remove(task);
             return;
@@ -125,7 +124,20 @@ impl<T: Clone + Ord + Hash> Queue<T> {
         self.failures.insert(task.clone(), earlier.saturating_add(1));
         let delay = FIRST_DELAY.saturating_mul(2u32.saturating_pow(earlier)).min(self.longest_delay);
         let ceiling = if earlier < URGENT_FAILURES { Priority::Outage } else { Priority::Normal };
-        self.enqueue(task, priority.get().min(ceiling), now + delay);
+        self.enqueue(task, priority.min(ceiling), now + delay);
+    }
+
+    /// Puts back a task that was started and cannot run yet. That is neither a success nor a failure.
+    pub(super) fn postpone(&mut self, task: &T, now: Instant) {
+        if let Some(priority) = self.free_worker(task) {
+            self.enqueue(task, priority, now + FIRST_DELAY);
+        }
+    }
+
+    fn free_worker(&mut self, task: &T) -> Option<Priority> {
+        let Slot { pool, priority, .. } = self.slots.remove(task)?;
+        self.running.entry(pool).and_modify(|running| *running -= 1);
+        Some(priority.get())
     }
 
     pub(super) fn contains(&self, task: &T) -> bool {

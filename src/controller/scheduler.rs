@@ -111,6 +111,8 @@ pub(super) struct Scheduler {
     /// Whether the groups had been listed, and the zones that could not be reached, at the last look.
     reach: (bool, Vec<Scope>),
     has_listed_services: bool,
+    /// Whether a sync has failed, perhaps after it deleted a rule, since the rules were listed.
+    has_unchecked_failure: bool,
     epoch: Epoch,
 }
 
@@ -131,6 +133,7 @@ impl Scheduler {
             nodes_changed: false,
             reach: (false, Vec::new()),
             has_listed_services: false,
+            has_unchecked_failure: false,
             epoch: Epoch::default(),
         }
     }
@@ -151,9 +154,9 @@ impl Scheduler {
         self.syncs.is_busy_at(Priority::Outage)
     }
 
-    /// Whether the groups of some zone are not known from a listing.
+    /// Whether the rules, or the groups of some zone, are not known from a listing.
     pub(super) fn lacks_a_listing(&self) -> bool {
-        !self.reach.0 || !self.reach.1.is_empty()
+        !self.reach.0 || !self.reach.1.is_empty() || self.has_unchecked_failure
     }
 
     /// Asks for a sync that starts after now.

@@ -18,7 +18,6 @@ use tracing::warn;
 
 use super::{
     caching::CachingCloud,
-    drift,
     events::{EventReason, Events},
     key::Key,
     logging_config,
@@ -64,6 +63,8 @@ pub(super) struct Serve {
     pub work: Work,
     /// VMs that may need a new group. A sync detaches none, so it never waits for a drain.
     pub vms: Backends,
+    /// All that it should have, for a move to another network.
+    pub wanted_vms: Backends,
     pub removal: Removal,
     pub status: BackendStatus,
     pub confirmed_ips: Vec<IpAddr>,
@@ -171,7 +172,6 @@ impl Syncer {
         }
         let plans = self.provisioner(Removal::Nothing).plan_all(&specs).await;
         results.extend(keys.into_iter().zip(plans).map(|(key, plan)| (key, plan.map_err(Problem::from))));
-        drift::read_groups(&self.cloud, &self.translator.region).await;
         results
     }
 

@@ -5,7 +5,7 @@
 
 use super::{Backends, Error, Inventory, View, desired::Groups, goal::Goal};
 use crate::{
-    compute::{self, ErrorKind, Kind, Link},
+    compute::{self, EndpointGroup, ErrorKind, Kind, Link},
     text::listed,
 };
 
@@ -38,8 +38,13 @@ impl Goal<'_> {
 
 impl Groups {
     /// Adds what is there and must stay.
-    pub(super) fn keep_found(&mut self, view: &View<'_>, network: &Link) {
+    pub(super) fn keep_found(&mut self, view: &View<'_>, network: &Link) -> Result<(), Error> {
         let Inventory { removal, unreachable, .. } = view.inventory;
+        let is_left_behind =
+            |group: &EndpointGroup| group.network.as_ref() != Some(network) && group.size > 0;
+        if *removal != Removal::All && self.own.is_empty() && view.groups().any(is_left_behind) {
+            return Err(Error::unusable(network, "no backend is known to be in it"));
+        }
         let stays = |group: &Link| match removal {
             Removal::All => false,
             Removal::EmptyGroups => !view.members(group).is_empty(),
@@ -58,6 +63,7 @@ impl Groups {
                 self.named.push(group.clone());
             }
         }
+        Ok(())
     }
 }
 

@@ -40,6 +40,11 @@ impl Pool {
         Self::of(pools.into_iter().flat_map(|pool| pool.0.iter()).collect())
     }
 
+    #[cfg(feature = "controller")]
+    pub(crate) fn of_ips(ips: &[IpAddr]) -> Option<Self> {
+        Self::of(ips.iter().map(|ip| Span { first: slot(*ip), last: slot(*ip) }).collect())
+    }
+
     fn of(spans: Spans) -> Option<Self> {
         (spans.len() > 0).then_some(Self(spans))
     }

@@ -89,8 +89,11 @@ impl Scheduler {
         let in_sync = entry.running.as_ref().map(|sync| sync.vms.clone()).unwrap_or_default();
         let mut needs = Needs::of(wanted.as_ref().unwrap_or(&Machines::new()), &in_sync, groups, cache);
         needs.is_down &= is_published;
-        if wanted.is_none() || entry.running.as_ref().is_some_and(|sync| sync.may_delete_groups) {
-            needs = Needs { read: needs.read, stalled_zones: needs.stalled_zones, ..Needs::default() };
+        let may_delete_groups = entry.running.as_ref().is_some_and(|sync| sync.may_delete_groups);
+        let waits_for_the_sync = may_delete_groups && needs.has_newcomers();
+        if wanted.is_none() || may_delete_groups {
+            let Needs { read, stalled_zones, is_down, .. } = needs;
+            needs = Needs { read, stalled_zones, is_down, ..Needs::default() };
         }
 
         let Some(entry) = self.entries.get_mut(key) else { return };
@@ -138,6 +141,9 @@ impl Scheduler {
                 queue.expedite(&task, now);
             }
         }
+        if waits_for_the_sync {
+            self.syncs.push(key, priority, now);
+        }
         if needs_groups && (needs_other_groups || !self.syncs.contains(key)) {
             self.request(key, Work::Groups, priority, now);
             self.syncs.expedite(key, now);
@@ -163,7 +169,12 @@ impl Scheduler {
         });
         let chosen_earlier = entry.backends.wanted.as_ref().unwrap_or(&none);
         let incumbents = Incumbents { attached: attached.collect(), chosen_earlier };
-        Some(candidates.choose(key, limit, &incumbents, |machine| is_usable(machine, groups, cache)))
+        let choose =
+            |among: &Candidates| among.choose(key, limit, &incumbents, |vm| is_usable(vm, groups, cache));
+        let chosen = choose(candidates);
+        // Retiring Nodes do not give way to those whose VMs are missing.
+        let falls_back = chosen.is_empty() && local.is_none() && candidates.len() > 0;
+        Some(if falls_back { choose(&self.nodes.with_retiring()) } else { chosen })
     }
 
     fn local_candidates(&self, key: &Key, entry: &Entry) -> Option<Candidates> {
@@ -175,7 +186,7 @@ impl Scheduler {
         let (cache, lifetime) = (self.cache.lock(), self.options.empty_group_lifetime());
         let is_quiet = self.entries.get(key).is_some_and(|entry| {
             let needs = &entry.backends.needs;
-            needs.read.is_empty() && needs.attach.is_empty() && needs.unlocated.is_empty()
+            !needs.is_undecided() && needs.attach.is_empty()
         });
         let mut empty = cache.groups(key).values().filter(|group| group.size() == 0).peekable();
         is_quiet
@@ -188,10 +199,7 @@ impl Scheduler {
     pub(super) fn forget_unattached(&self, key: &Key, vms: &Machines) {
         let mut cache = self.cache.lock();
         for vm in vms.iter().map(|machine| &machine.link) {
-            let holds = |(link, group): (&Link, &Group)| {
-                link.scope() == vm.scope() && group.known().is_some_and(|members| members.contains(vm.name()))
-            };
-            if !cache.groups(key).iter().any(holds) {
+            if !cache.groups(key).iter().any(|(link, group)| group.holds(link, vm)) {
                 cache.forget_location(vm);
             }
         }
@@ -221,6 +229,10 @@ impl Scheduler {
             match names {
                 Some(names) => {
                     return Some(Started { task: ZonalJob { task, names }, is_retry, priority, due });
+                }
+                // A failed attach has its VMs looked for again, and must not forget its failures meanwhile.
+                None if is_retry && task.verb == Verb::Attach && needs.is_some_and(Needs::is_undecided) => {
+                    self.zonal.get_mut(&(task.target.scope().clone(), task.verb))?.postpone(&task, now);
                 }
                 None => self.finish_zonal(&task, Ok(()), now),
             }

@@ -6,10 +6,10 @@ use tokio::time::Instant;
 
 use super::{BackendState, Entry, Epoch, RunningSync, Scheduler};
 use crate::{
-    compute::Priority,
+    compute::{Kind, Priority},
     controller::{
         annotations::{CONFIG, find, is_addressed_to_us},
-        drift::{Rules, urgency},
+        drift::{Rules, restores, urgency},
         key::Key,
         problem::{Problem, Reason},
         queue::Started,
@@ -134,7 +134,8 @@ impl Scheduler {
                 }
                 Duty::Serve(Box::new(Serve {
                     work,
-                    vms: Backends::instances(vms.iter().map(|machine| machine.vm.clone())),
+                    vms: as_backends(&vms),
+                    wanted_vms: as_backends(entry.backends.wanted.as_ref().unwrap_or(&vms)),
                     removal,
                     status,
                     confirmed_ips: entry.confirmed_ips.clone().unwrap_or_default(),
@@ -176,6 +177,9 @@ impl Scheduler {
             }
             Outcome::Failed => {
                 entry.confirmed_ips = None;
+                // They are no news, which would end the wait for the retry.
+                entry.backends.needs.ungrouped.extend(vms);
+                self.has_unchecked_failure |= work == Work::Full && entry.is_published();
                 self.request(key, Work::Full, Priority::Background, now);
             }
             Outcome::Deleted | Outcome::Withdrawn => self.advance(key, Input::CleanedUp),
@@ -190,11 +194,15 @@ impl Scheduler {
     /// Asks at once for whatever has a published port with no rule.
     pub(in crate::controller) fn see_rules(&mut self, rules: &Rules, started: Epoch, now: Instant) {
         let mut down = Vec::new();
+        self.has_unchecked_failure = false;
         for (key, entry) in self.entries.iter_mut().filter(|(_, entry)| entry.state == State::Served) {
             // A sync that waits for a worker has written nothing yet, so it can only be hurried.
-            let is_waiting =
-                entry.running.is_none() && entry.synced < started && self.syncs.failures(key) == 0;
-            if is_waiting && !rules.cover(&entry.service) {
+            if entry.running.is_some() || entry.synced >= started {
+                self.has_unchecked_failure |= self.syncs.failures(key) > 0;
+            } else if self.syncs.failures(key) > 0 {
+                // Its last edit may never have been carried out, so its ports tell nothing.
+                entry.lacks_rule = !rules.serve_each_ip(&entry.service);
+            } else if !rules.cover(&entry.service) {
                 entry.lacks_rule = true;
                 down.push(key.clone());
             }
@@ -240,9 +248,8 @@ impl Scheduler {
                 }
             }
             Ok(plan) => {
-                let priority = urgency(&plan);
-                entry.lacks_rule |= priority == Priority::Outage;
-                self.request(key, Work::Full, priority, now);
+                entry.lacks_rule |= restores(&plan, &[Kind::ForwardingRule]);
+                self.request(key, Work::Full, urgency(&plan), now);
             }
             // No edit of a confirmed Service can have been missed, so an outage is no reason to sync it.
             Err(problem) if entry.confirmed_ips.is_some() && problem.reason == Reason::CloudUnavailable => {}
@@ -264,6 +271,10 @@ impl Entry {
             backends: BackendState::default(),
         }
     }
+}
+
+fn as_backends(machines: &Machines) -> Backends {
+    Backends::instances(machines.iter().map(|machine| machine.vm.clone()))
 }
 
 /// Drops what takes most of a Service's memory, and is never read.

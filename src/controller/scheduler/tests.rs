@@ -7,7 +7,7 @@ use crate::{
     address::Marker,
     compute::{self, EndpointGroup, ErrorKind, Instance, Kind, Priority::*},
     controller::{
-        group_cache::MemberWrite,
+        group_cache::{GroupCache, MemberWrite},
         role::FINALIZER,
         samples::{node, node_with, region, service, slice, translator},
         sync::{Duty, Outcome},
@@ -66,6 +66,7 @@ impl Leader {
                 cache.see_group(&group, now);
                 let now = cache.revision();
                 cache.see_members(&group.link, members.into_iter().collect(), now);
+                cache.see_backends(&[backend(letter)]);
             }
         }
         cache.lock().see_all(&HashSet::new(), Default::default());
@@ -89,6 +90,12 @@ impl Leader {
     fn join(&mut self, name: &str) {
         self.0.see_node(Seen::Put(node(name.chars().next().unwrap(), name)));
         self.0.apply_node_changes();
+    }
+
+    fn retire(&mut self, name: &str) {
+        let taints =
+            json!({"spec": {"taints": [{"key": "ToBeDeletedByClusterAutoscaler", "effect": "NoSchedule"}]}});
+        self.0.see_node(Seen::Put(node_with(name.chars().next().unwrap(), name, taints)));
     }
 
     fn pods(&mut self, pods: &[(&str, Value)]) {
@@ -151,6 +158,15 @@ fn group(letter: char) -> EndpointGroup {
     group
 }
 
+fn backend(letter: char) -> compute::Backend {
+    serde_json::from_value(json!({"group": group(letter).link})).unwrap()
+}
+
+fn vm(name: &str) -> Link {
+    let zone = zone(name.chars().next().unwrap());
+    Link::new(region().project().clone(), zone, Kind::Instance, name.parse().unwrap())
+}
+
 fn instance(link: &Link) -> Instance {
     let nic = json!({"network": default(Kind::Network), "subnetwork": default(Kind::Subnetwork)});
     let mut vm = Instance::new(link.clone());
@@ -203,6 +219,82 @@ fn a_zone_with_no_group_calls_for_a_sync_of_the_groups_alone() {
         (leader.calls(), leader.syncs()),
         (vec!["Locate Normal".into()], vec![(Work::Groups, Normal)])
     );
+}
+
+#[test]
+fn a_sync_that_cannot_make_a_group_waits_for_its_retry() {
+    let mut leader = Leader::confirmed(published(json!({})), &["a1"], &["a1"]);
+    leader.join("b1");
+    assert_eq!((leader.calls().len(), leader.duties(Outcome::Failed).len()), (1, 1));
+}
+
+#[test]
+fn old_nodes_stay_until_a_backend_service_has_the_new_group() {
+    let mut leader = Leader::confirmed(published(json!({})), &["a1"], &["a1"]);
+    leader.join("b1");
+    leader.retire("a1");
+    let cache = leader.0.cache.clone();
+    let asked = cache.lock().revision();
+    cache.lock().see_group(&group('b'), asked);
+    assert_eq!(leader.calls(), ["Locate Outage", "Attach b1 Outage"]);
+    cache.lock().see_backends(&[backend('b')]);
+    assert_eq!(leader.calls(), ["Detach a1 Normal"]);
+}
+
+#[test]
+fn a_retiring_node_stays_while_the_only_other_cannot_join() {
+    let obstacles: [fn(&mut GroupCache); 2] =
+        [|cache| cache.add_unreachable(&zone('b')), |cache| cache.see_vm(&vm("b1"), None)];
+    for obstacle in obstacles {
+        let mut leader = Leader::confirmed(published(json!({})), &["a1"], &["a1"]);
+        leader.join("b1");
+        obstacle(&mut leader.0.cache.lock());
+        leader.retire("a1");
+        assert_eq!(leader.calls(), [""; 0]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pod_that_waits_for_empty_groups_to_go_hurries_that_sync() {
+    let mut leader = Leader::confirmed(local(), &["a1"], &["a1"]);
+    leader.pods(&[]);
+    assert_eq!((leader.calls().len(), leader.syncs().len()), (1, 1));
+    tokio::time::advance(3 * PERIOD).await;
+    leader.0.request(&key(), Work::Groups, Background, Instant::now());
+    let sync = leader.0.next_sync(Background, Instant::now()).unwrap();
+    leader.pods(&[("a1", json!({}))]);
+    assert_eq!((leader.calls(), sync.priority.get()), (vec![], Outage));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_attach_keeps_its_failures_while_its_vm_is_looked_for() {
+    let mut leader = Leader::confirmed(published(json!({})), &["a1"], &["a1"]);
+    leader.join("a2");
+    let (cache, vm) = (leader.0.cache.clone(), vm("a2"));
+    for _ in 0..2 {
+        cache.lock().see_vm(&vm, Some(&instance(&vm)));
+        leader.0.stale.insert(key());
+        leader.0.follow_backends(Instant::now());
+        let attach = leader.0.next_zonal(Background, Instant::now()).unwrap().task.task;
+        cache.lock().forget_location(&vm);
+        leader.0.finish_zonal(&attach, Err(Problem::invalid("attach", "denied")), Instant::now());
+        // The retry is due while the VM is still being looked for.
+        tokio::time::advance(PERIOD).await;
+        leader.0.follow_backends(Instant::now());
+        while leader.0.next_zonal(Background, Instant::now()).is_some() {}
+        tokio::time::advance(PERIOD).await;
+    }
+    assert_eq!(leader.0.gauges().failing, 1);
+}
+
+#[test]
+fn a_failed_sync_that_has_left_no_rule_counts_as_down() {
+    let mut leader = Leader::confirmed(published(json!({})), &["a1"], &["a1"]);
+    leader.see(published(json!({"ports": [{"port": 81}]})));
+    assert_eq!((leader.duties(Outcome::Failed).len(), leader.0.lacks_a_listing()), (1, true));
+    let epoch = leader.0.epoch();
+    leader.0.see_rules(&iter::empty().collect(), epoch, Instant::now());
+    assert_eq!((leader.0.gauges().down, leader.0.lacks_a_listing(), leader.syncs()), (1, false, vec![]));
 }
 
 #[test]

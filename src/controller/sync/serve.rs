@@ -8,12 +8,13 @@ use tracing::{info, warn};
 
 use super::{Outcome, Serve, Syncer, Work};
 use crate::{
-    address,
+    address::{self, Pool},
+    compute::Kind,
     controller::{
         annotations::ADDRESSES,
         events::EventReason,
         pool,
-        problem::{Problem, within},
+        problem::{Problem, Reason, within},
         role::is_claimed,
         status::{Report, published_ips},
     },
@@ -88,9 +89,10 @@ impl Syncer {
         let published = published_ips(service);
         let mut last_known = published.clone();
         let (mut named, mut lenders_lock) = (service.clone(), None);
-        let pool = pool::read(&self.services.client, &service.namespace().unwrap_or_default()).await?;
+        let mut vms = &job.vms;
+        let (pool, pools_problem) = self.pool(service, &published).await?;
         let ips = loop {
-            let (mut spec, ignored) = self.spec(&named, job.vms.clone(), &last_known).await?;
+            let (mut spec, ignored) = self.spec(&named, vms.clone(), &last_known).await?;
             spec.pools.extend(pool.clone());
             if let Some(note) = ignored {
                 self.events.publish(service, EventReason::SettingIgnored, &note).await;
@@ -114,6 +116,16 @@ impl Syncer {
                     named.annotations_mut().insert(ADDRESSES[0].into(), address.name().to_string());
                     lenders_lock = Some(self.locks.acquire(&lender).await);
                 }
+                ilb::Error::Unusable { resource, .. }
+                    if *resource.kind() == Kind::Network && *vms != job.wanted_vms =>
+                {
+                    vms = &job.wanted_vms;
+                }
+                ilb::Error::Address(address::Error::OutsidePool { .. } | address::Error::PoolFull { .. })
+                    if let Some(problem) = pools_problem =>
+                {
+                    return Err(problem);
+                }
                 _ => return Err(Problem::of_ensure(error, &last_known)),
             }
         };
@@ -125,6 +137,21 @@ impl Syncer {
         }
         self.release_leftovers(service, &left).await?;
         Ok(ips)
+    }
+
+    /// While its Namespace's pool is mistyped, a Service keeps the IPs that it has and gets no other.
+    async fn pool(
+        &self,
+        service: &Service,
+        ips: &[IpAddr],
+    ) -> Result<(Option<Pool>, Option<Problem>), Problem> {
+        match pool::read(&self.services.client, &service.namespace().unwrap_or_default()).await {
+            Err(problem) if problem.reason == Reason::InvalidService && !ips.is_empty() => {
+                self.events.publish(service, EventReason::SettingIgnored, &problem.message).await;
+                Ok((Pool::of_ips(ips), Some(problem)))
+            }
+            read => Ok((read?, None)),
+        }
     }
 
     async fn add_backends(&self, id: &Id, job: &Serve) -> Result<(), Problem> {

@@ -96,7 +96,7 @@ fn assemble(
     let mut groups = place(view, [&primary.0, &failover.0], network, skip_missing)?;
     groups.named = primary.1.union(&failover.1).cloned().collect();
     groups.failover.extend(failover.1);
-    groups.keep_found(view, network);
+    groups.keep_found(view, network)?;
     if groups.links().map(Link::kind).collect::<BTreeSet<_>>().len() > 1 {
         let reason =
             "instance groups and endpoint groups cannot be mixed, and `instances` go in endpoint groups";

@@ -42,6 +42,8 @@ fn backends_follow_nodes_and_endpoints() {
     rig.wait_for_members("web", &["far", "vm-3"]);
     rig.patch("web", annotated("lbaddr/retain-address", "false"));
 
+    a_subnet_that_the_nodes_are_not_in_is_refused(&rig);
+
     // A Node whose VM is gone is skipped, and one in another subnet gets a group of its own.
     rig.add_node("us-central1-a/gone");
     rig.cloud.add(sample::subnet("pool", "default", "10.9.0.0/24")).unwrap();
@@ -57,6 +59,18 @@ fn backends_follow_nodes_and_endpoints() {
     let _replica = rig.replica(&["--resync-period=1s"]);
     eventually(|| rig.parts_of::<EndpointGroup>("web").len(), |groups| *groups == 3);
     rig.wait_for_members("web", &["far", "pooled", "vm-3"]);
+}
+
+fn a_subnet_that_the_nodes_are_not_in_is_refused(rig: &Rig) {
+    const SUBNET: &str = "networking.gke.io/load-balancer-subnet";
+    rig.cloud.add(sample::network("lab")).unwrap();
+    rig.cloud.add(sample::subnet("lab", "lab", "10.30.0.0/24")).unwrap();
+    let (ip, parts) = (rig.served("web"), rig.parts("web"));
+    rig.patch("web", annotated(SUBNET, "lab"));
+    let shown = rig.wait("web", |shown| shown.message.contains("it is not in network lab"));
+    assert_eq!((shown.ips, rig.parts("web")), (vec![ip], parts));
+    rig.patch("web", annotated(SUBNET, "default"));
+    assert_eq!(rig.served("web"), ip);
 }
 
 fn no_backends_is_a_warning_until_a_pod_starts(rig: &Rig, replica: &Replica) {
@@ -81,8 +95,8 @@ fn heartbeats_and_readiness_cause_no_call_and_a_pod_that_returns_causes_no_listi
     for pods in [&[("vm-1", Ready)][..], &[("vm-1", Ready), ("vm-2", Unready)]] {
         rig.set_pods("local", pods);
         rig.wait_for_members("local", &Vec::from_iter(pods.iter().map(|(node, _)| *node)));
+        replica.wait_until_idle();
     }
-    replica.wait_until_idle();
     let verbs = Vec::from_iter(rig.cloud.calls().iter().map(|call| call.verb));
     assert_eq!(verbs, [Verb::Detach, Verb::Wait, Verb::Attach, Verb::Wait]);
 }

@@ -12,6 +12,7 @@ use super::{
     rig::{Replica, Rig, eventually},
 };
 
+const HOUR: Duration = Duration::from_secs(3600);
 const SHORT_LEASE: &str = "--lease-duration=3s";
 
 /// Does `act`, kills the controller once the cloud has applied that write, and starts another.
@@ -124,11 +125,12 @@ fn a_leader_that_wakes_from_a_pause_writes_nothing(rig: &Rig) {
     let mut command = rig.command(&[SHORT_LEASE]);
     command.envs(emulator.env());
     let leader = Replica::start(command);
-    start_slow_create(rig, &cloud, "third", Duration::from_secs(2));
+    start_slow_create(rig, &cloud, "third", HOUR);
     leader.signal(Signal::STOP);
 
     let follower = rig.replica(&[SHORT_LEASE]);
     rig.served("third");
+    cloud.settle();
     leader.signal(Signal::CONT);
     leader.wait_for_log("standing by");
     assert_eq!((cloud.writes(), leader.metric("leader")), (vec![], 0.0));
@@ -137,12 +139,16 @@ fn a_leader_that_wakes_from_a_pause_writes_nothing(rig: &Rig) {
 }
 
 fn a_leader_stops_without_the_api_server_and_goes_on_after_its_restart(rig: &mut Rig) {
-    let (leader, operations) = (rig.replica(&[SHORT_LEASE]), Duration::from_secs(4));
+    let leader = rig.replica(&[SHORT_LEASE]);
     leader.wait_for_metric("resyncs_total", 1.0);
-    start_slow_create(rig, &rig.cloud, "fourth", operations);
+    start_slow_create(rig, &rig.cloud, "fourth", HOUR);
     rig.server.kill();
-    thread::sleep(operations + Duration::from_secs(1));
-    assert_eq!((rig.cloud.writes(), leader.metric("leader")), (vec![], 0.0));
+    eventually(|| leader.metric("leader"), |leads| *leads == 0.0);
+    rig.cloud.settle();
+    eventually(|| leader.http("/readyz").0, |status| *status == 503);
+    // Time for a write that must not come.
+    thread::sleep(Duration::from_secs(1));
+    assert_eq!(rig.cloud.writes(), []);
     assert_eq!([leader.http("/healthz").0, leader.http("/readyz").0], [200, 503]);
 
     rig.server.restart();

@@ -79,7 +79,8 @@ impl LargeCluster {
             leaving.into_iter().for_each(|node| self.rig.retire(node));
         };
         let last = if leaving.is_some() { Verb::Detach } else { Verb::Attach };
-        self.cost(leader, change, |calls| calls.iter().any(|call| call.verb == last))
+        let at_least = if leaving.is_some() { 1 } else { self.services };
+        self.cost(leader, change, |calls| calls.iter().filter(|call| call.verb == last).count() >= at_least)
     }
 
     /// The requests of a new leader until it knows every group, and those of its next resync.
@@ -103,18 +104,16 @@ impl LargeCluster {
         let (rig, name) = (&self.rig, format!("host-{zone}"));
         let leader = rig.replica(&[LIMITED]);
         leader.wait_for_metric("resyncs_total", 1.0);
+        rig.cloud.clear_calls();
         rig.add_machine(&format!("us-central1-{zone}/{name}"));
         rig.add_machine(&format!("us-central1-c/beside-{zone}"));
-        leader.wait_for_metric("backend_tasks", self.services as f64);
+        eventually(|| rig.cloud.writes().len(), |attaches| *attaches > 0);
 
+        let earlier = rig.cloud.calls().len();
         rig.set_pods("local", &[("vm-1", Pod::Ready), (&name, Pod::Unready)]);
-        // The attach may be on its way by now, so the log is cut by time and not cleared.
-        let moved = Instant::now() - Duration::from_millis(100);
         let is_it =
             |call: &Call| call.verb == Verb::Attach && call.to_string().contains("k8s-default-local-");
-        let since =
-            || Vec::from_iter(rig.cloud.calls().into_iter().filter(|call| call.at.into_std() >= moved));
-        let before = eventually(|| since().iter().position(is_it), Option::is_some);
+        let before = eventually(|| rig.cloud.calls()[earlier..].iter().position(is_it), Option::is_some);
         leader.stop();
         before.unwrap()
     }
@@ -150,7 +149,7 @@ impl LargeCluster {
         rig.cloud.set_operation_delay_of(Kind::ForwardingRule, Verb::Delete, Duration::ZERO);
         rig.patch("web-0000", json!({"spec": {"ports": [{"port": 80}]}}));
 
-        let leader = rig.replica(&[SHORT_LEASE, LIMITED]);
+        let leader = rig.replica(&[LIMITED]);
         leader.wait_for_metric("resyncs_total", 1.0);
         // It may have to close the firewall to the port that was never served.
         eventually(

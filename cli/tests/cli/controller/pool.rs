@@ -3,7 +3,7 @@
 use lbaddr_fakes::sample;
 use serde_json::json;
 
-use super::{annotated, ip, rig::Rig};
+use super::{annotated, ip, on_port, rig::Rig};
 use crate::support::{lbaddr, run};
 
 #[test]
@@ -29,6 +29,14 @@ fn a_namespace_gives_its_services_a_pool_that_they_cannot_leave() {
         rig.create(name, changes);
         assert!(rig.wait(name, |shown| shown.message.contains(words)).ips.is_empty());
     }
+
+    // A typo holds up only what needs a new IP.
+    set_pool("10.128.5.0/266");
+    rig.patch("first", on_port(81));
+    rig.wait_for_rule("first", ip("10.128.4.1"), 81);
+    rig.patch("first", json!({"spec": {"loadBalancerIP": "10.128.5.2"}}));
+    ["first", "second"].map(|name| rig.wait(name, |shown| shown.message.contains("lbaddr/ip-from")));
+    rig.patch("first", json!({"spec": {"loadBalancerIP": null}}));
 
     set_pool("10.128.5.1");
     assert_eq!((rig.served("second"), rig.served("first")), (ip("10.128.5.1"), ip("10.128.4.1")));

@@ -124,7 +124,7 @@ fn services_whose_calls_hang_back_off_and_starve_no_other() {
             && call.link.as_ref().is_some_and(|link| link.name().as_str().contains("stuck"))
     };
     rig.cloud.fail_when(is_stuck, Fault::Hang);
-    let replica = rig.replica(&["--workers=2", "--timeout=2s"]);
+    let replica = rig.replica(&["--workers=2", "--timeout=2s", "--resync-period=4s"]);
     rig.create("stuck-1", json!({}));
     rig.create("stuck-2", json!({}));
     rig.wait("stuck-2", |shown| shown.reason == "TimedOut");

@@ -7,7 +7,7 @@ use std::{
 };
 
 use lbaddr::compute::Instance;
-use lbaddr_fakes::{Connection, FakeCloud};
+use lbaddr_fakes::{Connection, FakeCloud, sample};
 use serde_json::json;
 
 use super::{
@@ -96,9 +96,10 @@ impl<'a> Deployment<'a> {
 
     fn replace_node(&mut self, old: &str, new: &str) {
         let (vm, name) = (self.rig.vm(old), new.split('/').nth(1).unwrap());
-        self.rig.add_machine(new);
+        self.rig.cloud.add(sample::vm(new, None)).unwrap();
         self.nodes.insert(name.into());
         self.publish();
+        self.rig.add_node(new);
         self.rig.retire(old);
         while self.pods.iter().any(|(node, _)| node == old) {
             self.move_pod(old, name);

@@ -151,7 +151,8 @@ fn logging_comes_from_an_l4lbconfig_and_zero_draining_is_raised(rig: &Rig) {
         let file = tempfile::NamedTempFile::new().unwrap();
         fs::write(&file, object.to_string()).unwrap();
         rig.kubectl(&["create", "--validate=false", "-f", file.path().to_str().unwrap()]);
-        rig.kubectl(&["wait", "--for=condition=Established", "crd/l4lbconfigs.networking.gke.io"]);
+        let status = || rig.kubectl(&["get", "crd/l4lbconfigs.networking.gke.io", "-o=jsonpath={.status}"]);
+        eventually(status, |status| status.contains(r#""status":"True","type":"Established""#));
     }
     let service = || rig.parts_of::<BackendService>("cart").remove(0);
     let found = eventually(service, |service| service.log_config.sample_rate == "0.25".parse().ok());
