@@ -62,7 +62,7 @@ fn lines(report: &Report) -> impl Iterator<Item = String> {
         .map(|usage| [name(&usage.subnet), usage.range.to_string(), bar(usage.used, Some(usage.limit))]);
     let pools = report.pools.iter().map(|usage| match &usage.subnet {
         Some(subnet) => [usage.pool.to_string(), name(subnet), bar(usage.used, Some(usage.limit))],
-        None => [usage.pool.to_string(), "-".into(), "it is inside no subnet".into()],
+        None => [usage.pool.to_string(), "-".into(), "it is inside no subnet that was read".into()],
     });
     let quotas = report.quotas.iter().map(|quota| {
         let scope = if quota.scope == QuotaScope::Project { " (project)" } else { "" };

@@ -41,7 +41,7 @@ pub(crate) enum Command {
         #[arg(value_parser = parse_range)]
         range: Range,
     },
-    /// Add a CIDR for cluster IPs, which is used once the others are full
+    /// Add a CIDR for cluster IPs, which is used once the others are nearly full
     AddCidr {
         /// It overlaps no other
         #[arg(value_parser = parse_range)]

@@ -9,17 +9,8 @@ tokio::task_local! {
 /// How soon a request goes when a [`RateLimit`](super::RateLimit) holds some back. The greater goes first.
 ///
 /// None starves: a priority that has been passed over for long enough gets one turn.
-///
-/// ```
-/// # use lbaddr::compute::Priority;
-/// # #[tokio::main] async fn main() {
-/// Priority::Background.scope(async { assert_eq!(Priority::current(), Priority::Background) }).await;
-/// assert_eq!(Priority::current(), Priority::Normal);
-/// # }
-/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[non_exhaustive]
-pub enum Priority {
+pub(crate) enum Priority {
     /// Nobody waits for it, as with a search for drift.
     Background,
     /// Whatever names no priority.
@@ -38,13 +29,8 @@ impl Priority {
     /// Runs `future` with its requests at this priority.
     ///
     /// An inner scope overrides an outer one. A task that `future` spawns does not inherit it.
-    pub fn scope<F: Future>(self, future: F) -> impl Future<Output = F::Output> {
+    pub(crate) fn scope<F: Future>(self, future: F) -> impl Future<Output = F::Output> {
         SharedPriority::new(self).scope(future)
-    }
-
-    /// The priority of the innermost [`scope`](Self::scope), or the default outside any.
-    pub fn current() -> Self {
-        CURRENT.try_with(SharedPriority::get).unwrap_or_default()
     }
 }
 
@@ -62,6 +48,7 @@ impl SharedPriority {
         CURRENT.try_with(Clone::clone).unwrap_or_else(|_| Self::new(Priority::default())).0.subscribe()
     }
 
+    #[cfg(any(feature = "controller", test))]
     pub(crate) fn get(&self) -> Priority {
         *self.0.borrow()
     }

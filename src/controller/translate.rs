@@ -108,7 +108,7 @@ impl Translator {
     /// The spec of the Service's load balancer. It takes the IPs in the status again if the cloud has lost them.
     ///
     /// It does not ask whose the Service is: neither its type nor its class is checked. It reads nothing, so an
-    /// `L4LBConfig` that the Service names is left out.
+    /// `L4LBConfig` that the Service names is left out, and so is its Namespace's pool.
     ///
     /// # Errors
     /// [`Error::Invalid`], naming the field, annotation or setting that cannot be honoured.

@@ -50,14 +50,14 @@ pub async fn wanted_balancers(client: &Client) -> Result<WantedBalancers, Error>
 }
 
 /// The earlier name of [`WantedBalancers`].
-#[deprecated(since = "0.2.0", note = "use `WantedBalancers`")]
+#[deprecated(since = "0.1.1", note = "use `WantedBalancers`")]
 pub type Survey = WantedBalancers;
 
 /// The earlier name of [`wanted_balancers`].
 ///
 /// # Errors
 /// As [`wanted_balancers`].
-#[deprecated(since = "0.2.0", note = "use `wanted_balancers`")]
+#[deprecated(since = "0.1.1", note = "use `wanted_balancers`")]
 pub async fn survey(client: &Client) -> Result<WantedBalancers, Error> {
     wanted_balancers(client).await
 }

@@ -14,6 +14,7 @@ use super::{
     observer::each,
     plan,
     preflight::{Preflight, warn_of_quotas},
+    write::Write,
 };
 use crate::{
     address::Picker,
@@ -51,7 +52,12 @@ impl Provisioner {
         }
         let conflicts = plan::check_conflicts(goals, &plans);
         let preflight = Preflight::new(&*self.cloud, &self.region);
-        let (mut checked, picker) = (Vec::with_capacity(plans.len()), Picker::default());
+        let named =
+            plans.iter().flatten().flat_map(|plan| &plan.steps).filter_map(|step| match &step.write {
+                Write::Reserve { address, .. } if address.ip.is_some() => Some((**address).clone().into()),
+                _ => None,
+            });
+        let (mut checked, picker) = (Vec::with_capacity(plans.len()), Picker::beside(named.collect()));
         for (conflict, plan) in conflicts.into_iter().zip(plans) {
             let plan = preflight.check_pools(conflict.and(plan), &picker).await;
             checked.push(preflight.check(plan).await.and_then(|plan| self.permitted(plan)));

@@ -161,7 +161,7 @@ impl Spec {
     }
 
     /// The load balancer that it takes over from, if it names one.
-    pub fn moved_from(&self) -> Option<&ResourceName> {
+    pub(crate) fn moved_from(&self) -> Option<&ResourceName> {
         self.moved_from.as_ref()
     }
 

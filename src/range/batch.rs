@@ -52,9 +52,11 @@ impl Writer {
     /// What to store if the key is missing.
     pub(super) fn empty_record(&self) -> Record {
         match &*lock(&self.known) {
-            Some((known, _)) => {
-                Record { earlier: known.earlier.clone(), ..Record::new(Snapshot::new(known.range())) }
-            }
+            Some((known, _)) => Record {
+                ranges: known.ranges.emptied(),
+                earlier: known.earlier.clone(),
+                ..Record::new(Snapshot::new(known.range()))
+            },
             None => Record::new(Snapshot::new(self.configured)),
         }
     }

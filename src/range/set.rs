@@ -60,6 +60,11 @@ impl RangeSet {
         self.0
     }
 
+    /// The same ranges, with nothing allocated.
+    pub(super) fn emptied(&self) -> Self {
+        Self(self.ranges().map(Snapshot::new).collect())
+    }
+
     /// `snapshot` is of the first range.
     pub(super) fn restore_first(&mut self, snapshot: Snapshot) {
         self.0[0] = snapshot;
@@ -184,7 +189,12 @@ impl RangeSet {
             }
             Resize::Add(new) if ranges.contains(&new) => {}
             Resize::Add(new) => ranges.push(new),
-            Resize::Remove(old) => ranges.retain(|range| *range != old),
+            Resize::Remove(old) => {
+                ranges.retain(|range| *range != old);
+                if let Some(other) = ranges.iter().find(|other| other.overlaps(old)) {
+                    return Err(refuse(format!("it has {other}, not {old}; remove that, or resize it")));
+                }
+            }
         }
         if self.ranges().eq(ranges.iter().copied()) {
             return Ok(None);

@@ -185,7 +185,9 @@ async fn a_plan_shows_changed_fields_and_flags_interruptions() {
     assert!(plan.gives_up.is_empty() && plan.steps.iter().all(|step| !step.changes_ip));
 
     let emptied = provisioner(&cloud).build().plan(&Wish { instances: &[], ..ORDERS }.spec()).await.unwrap();
-    assert!(emptied.steps.iter().any(|step| step.interrupts_traffic));
+    let flagged = emptied.steps.iter().filter(|step| step.interrupts_traffic);
+    let flagged = Vec::from_iter(flagged.map(|step| step.changes[0].to_string()));
+    assert_eq!(flagged, ["instances: vm-1 -> (none)", "instances: vm-2 -> (none)"]);
 }
 
 #[tokio::test]

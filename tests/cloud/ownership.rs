@@ -141,6 +141,22 @@ async fn the_controllers_balancers_are_adopted_in_place_and_deleted_without_what
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_read_that_fails_once_makes_an_adoption_leave_out_no_part() {
+    let (capture, mut outcomes) = (Capture::all().into_iter().next().unwrap(), BTreeSet::new());
+    for call in 0..40 {
+        let cloud = FakeCloud::new();
+        capture.replay(&cloud);
+        let spec = spec(&adopting(&cloud, &capture));
+        cloud.fail_call(call, Fault::Refuse);
+        _ = of(&cloud, "us").ensure(&spec).await;
+        cloud.clear_faults();
+        of(&cloud, "us").ensure(&spec).await.unwrap();
+        outcomes.insert(parts(&cloud));
+    }
+    assert_eq!(outcomes.len(), 1, "{outcomes:#?}");
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_later_rule_of_an_adopted_name_is_not_ours() {
     let (cloud, capture) = (FakeCloud::new(), Capture::all().next().unwrap());
     capture.replay(&cloud);

@@ -6,9 +6,9 @@ use futures::future::join_all;
 use lbaddr::{
     AddressManager,
     address::{Error, Pool, hold_all},
-    compute::{AddressService, AddressType, IpFamily, Kind, Subnetwork},
+    compute::{AddressService, AddressType, Instance, IpFamily, Kind, Subnetwork},
 };
-use lbaddr_fakes::{FakeCloud, Fault, Quirk, Verb, sample};
+use lbaddr_fakes::{ApiError, FakeCloud, Fault, Quirk, Verb, sample};
 
 use crate::{promises::Promises, support::*};
 
@@ -89,6 +89,29 @@ async fn an_unseen_vms_ip_is_never_kept() {
         cloud.clear_calls();
         refused(hold("b").await, &["is full", "10.128.0.2 (in another project, or not listed yet)"]);
         assert_eq!((addresses(&cloud), inserts(&cloud)), (vec!["a=10.128.0.5".into()], 3));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_ipv6_range_of_an_unseen_vm_is_passed_over() {
+    for name in ["a", "b", "c", "d"] {
+        let cloud = FakeCloud::new();
+        cloud.set_quirk(Quirk::StrictIpv6Forms, true);
+        hide_vms(&cloud);
+        let taken = cloud.all::<Instance>().into_iter().filter_map(|vm| vm.network_interfaces[0].ipv6);
+        let taken = Vec::from_iter(taken.map(|ip| format!("{ip}/96"))).join(",");
+        let held = from(&cloud, name, &format!("{taken}, fd20::1:0:9:0:0/96")).hold().await;
+        assert_eq!(held.unwrap().ip, ip("fd20::1:0:9:0:0"));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_policy_that_refuses_every_ipv6_range_is_not_called_a_full_pool() {
+    let cloud = FakeCloud::new();
+    let policy = ApiError::new(412, "conditionNotMet", "Constraint violated");
+    cloud.fail_when(|call| call.verb == Verb::Insert, Fault::RefuseWith(policy));
+    for pool in ["fd20::1:0:8:0:0/95", "fd20::1:1:0:0:0/88"] {
+        refused(from(&cloud, "a", pool).hold().await, &["Constraint violated"]);
     }
 }
 

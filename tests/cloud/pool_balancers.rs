@@ -29,6 +29,8 @@ async fn a_file_fills_its_pool_with_one_insert_each_before_the_cloud_picks() {
         (0..4).map(|index| spec(&format!("p{index}"), "ipFrom: [10.128.0.0/29, 10.128.0.8-10.128.0.9]"));
     let specs: Vec<_> =
         [spec("any", "")].into_iter().chain(pooled).chain([spec("named", "ip: 10.128.0.7")]).collect();
+    let one_too_many = [&[spec("p4", "ipFrom: 10.128.0.7")], &specs[..]].concat();
+    refused(provisioner(&cloud).build().plan_all(&one_too_many).await.remove(0), &["full", "address named"]);
     let applied = provisioner(&cloud).build().ensure_all(&specs).await;
     let ips = BTreeSet::from_iter(applied[1..5].iter().map(|applied| applied.as_ref().unwrap().ips[0]));
     assert_eq!(ips, ["10.128.0.5", "10.128.0.6", "10.128.0.8", "10.128.0.9"].map(ip).into());

@@ -6,7 +6,7 @@ use lbaddr::{
     AddressManager,
     address::{self, AddressManagerBuilder, hold_all},
     audit::{Outcome, Selection},
-    compute::{Address, AddressService, Kind},
+    compute::{Address, AddressService, ForwardingRule, Kind},
     ilb::{Backends, Error, Retention},
 };
 use lbaddr_fakes::{FakeCloud, Quirk, sample};
@@ -16,6 +16,7 @@ use crate::{
     promises::Promises,
     support::*,
     wish::{ORDERS, Wish, provisioner},
+    wish_cuts::is_udp,
 };
 
 const ON_50: Wish = Wish { ip: Some("10.128.0.50"), ..ORDERS };
@@ -282,6 +283,17 @@ async fn an_edit_that_is_taken_back_at_once_is_taken_back() {
         })
         .await;
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_backend_service_that_was_just_made_and_has_lost_its_rule_is_found() {
+    in_batches_of(SMALL, async |stage| {
+        stage.apply(Wish { ports: &["80", "53/udp"], ..ORDERS }).await;
+        let udp = stage.cloud.all::<ForwardingRule>().into_iter().find(is_udp).unwrap();
+        stage.cloud.remove(&udp.link).unwrap();
+        ORDERS.assert_parts(&stage.cloud, &[stage.apply(ORDERS).await]);
+    })
+    .await;
 }
 
 #[tokio::test(start_paused = true)]

@@ -117,7 +117,8 @@ fn a_resize_prints_the_range_or_names_who_is_in_the_way() {
     );
     assert_eq!(on(&store, "range status serviceips -o json").json()["further"][0]["free"], 14);
     assert_eq!(on(&store, "service init --cidr 10.0.0.0/24 -o json").json()["serviceips"], "10.0.0.0/24");
-    on(&store, "service remove-cidr 10.1.0.0/29").fails(0, &["nothing changed"]);
+    on(&store, "service remove-cidr 10.1.0.0/29").fails(1, &["it has 10.1.0.0/28, not 10.1.0.0/29"]);
+    on(&store, "service remove-cidr 10.2.0.0/28").fails(0, &["nothing changed"]);
     assert_eq!(
         on(&store, "service remove-cidr 10.1.0.0/28 -o json").json(),
         json!([{"name": "serviceips", "range": "10.0.0.0/24"}, {"name": "servicenodeports", "range": "30000-32767"}])

@@ -74,6 +74,10 @@ impl Occupants {
         self.0.remove(&Span::of_cidr(ip.into()));
     }
 
+    pub(super) fn has(&self, ip: IpAddr) -> bool {
+        self.0.contains_key(&Span::of_cidr(ip.into()))
+    }
+
     pub(super) fn spans(&self) -> impl Iterator<Item = Span> {
         self.0.keys().copied()
     }

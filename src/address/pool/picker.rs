@@ -21,12 +21,16 @@ use crate::{
 
 /// A listing may still show a deleted address, so this many occupants are read before a pool is called full.
 const MAX_CONFIRMED: usize = 32;
-/// A taken IPv6 range gets the same status as a broken policy, which every other range would get too.
+/// A taken IPv6 range gets the same status as a broken policy or request, which every other range would get too.
+const UNCLEAR: [ErrorKind; 2] = [ErrorKind::ConditionNotMet, ErrorKind::Invalid];
+/// Of those that no listing explains.
 const MAX_UNCLEAR_REFUSALS: usize = 5;
 
 /// What the reservations of one batch share, so that they list together and never pick the same IP.
 #[derive(Default)]
 pub(crate) struct Picker {
+    /// Addresses that the batch is yet to reserve, on IPs that it names.
+    named: Vec<Resource>,
     listings_begun: AtomicU64,
     subnets: Mutex<HashMap<Link, Known>>,
 }
@@ -41,6 +45,10 @@ struct Known {
 }
 
 impl Picker {
+    pub(crate) fn beside(named: Vec<Resource>) -> Self {
+        Self { named, ..Self::default() }
+    }
+
     /// Reserves `body`, which has a subnet and no IP, on an IP of `pool`. An equal run may have put a rule
     /// of `may_use` on it already.
     pub(crate) async fn reserve(
@@ -51,9 +59,18 @@ impl Picker {
         pool: &Pool,
         may_use: &[Link],
     ) -> Result<Address, Error> {
-        let (mut has_lost, mut unclear_refusals) = (false, 0);
-        loop {
-            let ip = self.pick(cloud, region, body, pool, has_lost).await?;
+        let (subnet, mut has_lost) = (subnet_of(body)?, false);
+        let mut unclear: Vec<(IpAddr, Error)> = Vec::new();
+        let error = loop {
+            let picked = self.pick(cloud, region, body, pool, has_lost).await;
+            if let Some(known) = self.subnets.lock().await.get(subnet) {
+                unclear.retain(|(ip, _)| !known.listed.has(*ip));
+            }
+            let ip = match (picked, unclear.last()) {
+                (Ok(ip), _) => ip,
+                (Err(Error::PoolFull { .. }), Some((_, refusal))) => break refusal.clone(),
+                (Err(error), _) => break error,
+            };
             let mut attempt = body.clone();
             attempt.ip = Some(ip);
             let error = match reserve_if_free(cloud, &attempt, may_use).await {
@@ -63,24 +80,29 @@ impl Picker {
             has_lost = match &error {
                 Error::IpInUse { .. } => true,
                 Error::Cloud { cause, .. } if cause.is_outcome_unknown() => false,
-                Error::Cloud { cause, .. } if ip.is_ipv6() && cause.kind() == ErrorKind::ConditionNotMet => {
-                    unclear_refusals += 1;
-                    unclear_refusals <= MAX_UNCLEAR_REFUSALS
+                Error::Cloud { cause, .. } if ip.is_ipv6() && UNCLEAR.contains(&cause.kind()) => {
+                    unclear.push((ip, error.clone()));
+                    unclear.len() <= MAX_UNCLEAR_REFUSALS
                 }
                 Error::Cloud { cause, .. } => cause.kind() == ErrorKind::IpInUse,
                 _ => false,
             };
-            if let Some(known) = self.subnets.lock().await.get_mut(subnet_of(body)?) {
+            if let Some(known) = self.subnets.lock().await.get_mut(subnet) {
                 known.tried.remove(ip);
                 if has_lost {
                     known.tried.add(ip.into(), None);
                 }
             }
             if !has_lost {
-                return Err(error);
+                break error;
             }
             info!(address = %body.link.name(), %ip, %error, "the IP is taken; picking another");
+        };
+        // To the rest of the batch they must not look taken.
+        if let Some(known) = self.subnets.lock().await.get_mut(subnet) {
+            unclear.iter().for_each(|(ip, _)| known.tried.remove(*ip));
         }
+        Err(error)
     }
 
     /// "Full" always rests on a listing that began after this call did, and so does a pick with `looks_again`.
@@ -103,7 +125,7 @@ impl Picker {
                     subnet,
                     listed: Occupants::default(),
                     listing: 0,
-                    tried: Occupants::default(),
+                    tried: Occupants::of(link, &self.named),
                 })
             }
         };

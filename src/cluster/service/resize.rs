@@ -22,7 +22,7 @@ impl Services {
     }
 
     /// Adds a CIDR, of a family that the registry has, that overlaps no other. Picks use it once those before it
-    /// are full.
+    /// have only their static bands left.
     pub async fn add_cidr(&self, cidr: Range) -> Result<bool> {
         self.ranges().check_addition(require_cidr(cidr)?)?;
         self.change_ranges(cidr, Resize::Add).await

@@ -17,7 +17,7 @@ const DEFAULT_INTERVAL: Duration = Duration::from_millis(50);
 /// A limit on requests per second, retries and waits included. Clones share it.
 ///
 /// The default is 20 a second. After a quiet spell, two seconds' worth may go at once. Requests that must
-/// wait go by their [`Priority`], and within one priority in order of arrival.
+/// wait go in order of arrival, but the repair of an outage and a controller's urgent work go first.
 #[derive(Clone, Debug)]
 pub struct RateLimit(Option<Arc<Mutex<Limiter>>>);
 

@@ -119,3 +119,13 @@ async fn draining_holds_up_no_other_step_and_no_other_balancer() {
     assert_eq!(new_rules.filter(|change| change.at() - started < 10 * SECOND).count(), 40);
     assert!((30..60).contains(&started.elapsed().as_secs()), "{:?}", started.elapsed());
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_dropped_protocol_has_its_vms_until_its_rule_goes() {
+    let live = Live::new(Wish { ports: &["80", "53/udp"], ..ADDITIVE }).await;
+    live.edit_without_interruption(Wish { ports: &["80", "443"], instances: ONLY_C.instances, ..ADDITIVE })
+        .await;
+    let changes = live.cloud.changes();
+    let position = |verb| changes.iter().position(|change| change.verb() == verb).unwrap();
+    assert!(position(Verb::Delete) < position(Verb::Detach));
+}

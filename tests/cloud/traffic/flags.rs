@@ -1,6 +1,9 @@
 //! What a plan flags, and what a provisioner that may not interrupt refuses.
 
-use lbaddr::ilb::{Backends, Cut, Retention};
+use lbaddr::{
+    compute::Firewall,
+    ilb::{Backends, Cut, Retention},
+};
 use lbaddr_fakes::{Fault, Verb};
 
 use super::*;
@@ -146,6 +149,33 @@ async fn the_probe_does_not_move_while_firewall_writes_are_denied() {
         live.edit(edited).await;
         assert_eq!(live.wanted_cuts(), 0);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn probes_that_get_in_only_through_the_rule_for_traffic_do_so_throughout_an_edit() {
+    let first = Wish { ports: &["80", "53/udp"], ..ADDITIVE };
+    let moved = Wish { ports: &["53/udp"], probe: Some((9000, None)), ..first };
+    for edited in [moved, Wish { sources: &["10.0.0.0/8"], ..moved }, Wish { tags: &["search"], ..moved }] {
+        for seconds in 0..4 {
+            let live = Live::new(first).await;
+            let probes = live.cloud.all::<Firewall>().into_iter().find(|rule| rule.source_ranges.len() == 2);
+            live.cloud.remove(&probes.unwrap().link).unwrap();
+            _ = tokio::time::timeout(seconds * SECOND + SECOND / 2, live.try_edit(edited)).await;
+            live.promises.settle();
+            live.edit(edited).await;
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn backends_that_cannot_be_read_are_not_taken_to_be_admitted() {
+    let live = Live::new(SEARCH).await;
+    let ungrouped = Wish { instances: &[], groups: &["us-central1-a/workers"], ..SEARCH };
+    live.cloud.fail_when(|call| call.verb == Verb::ListInstances, Fault::Throttle);
+    refused(without_writes(&live.cloud, live.try_edit(ungrouped)).await, &["read the VMs", "Quota"]);
+    live.cloud.clear_faults();
+    live.cloud.deny(&parse("demo"), Kind::Instance, Verb::READS);
+    refused(live.try_edit_without_interruption(ungrouped).await, &["the VMs could not be read"]);
 }
 
 #[tokio::test(start_paused = true)]

@@ -35,7 +35,9 @@ fn a_namespace_gives_its_services_a_pool_that_they_cannot_leave() {
     rig.patch("first", on_port(81));
     rig.wait_for_rule("first", ip("10.128.4.1"), 81);
     rig.patch("first", json!({"spec": {"loadBalancerIP": "10.128.5.2"}}));
-    ["first", "second"].map(|name| rig.wait(name, |shown| shown.message.contains("lbaddr/ip-from")));
+    for name in ["first", "second"] {
+        rig.wait(name, |shown| shown.message.contains("lbaddr/ip-from"));
+    }
     rig.patch("first", json!({"spec": {"loadBalancerIP": null}}));
 
     set_pool("10.128.5.1");
