@@ -6,7 +6,7 @@ use lbaddr::{
     compute::{
         Address, EndpointGroup, Firewall, ForwardingRule, HealthCheck, Kind, Labels, Resource, Scope, Update,
     },
-    ilb::{Backends, Error, Id, Port, Retention, Spec, Vm},
+    ilb::{Backends, Error, Forwarding, Id, Port, Retention, Spec, Vm},
 };
 use lbaddr_fakes::{FakeCloud, Fault, Verb, sample};
 
@@ -223,6 +223,25 @@ async fn in_a_batch_one_failure_stops_no_other_and_clashes_are_found_by_reading(
     }
     let wrote_for = |name| cloud.writes().iter().any(|call| call.to_string().contains(name));
     assert!(!wrote_for("late") && !wrote_for("clash"));
+}
+
+#[tokio::test]
+async fn a_batch_shares_out_the_ten_rules_of_an_address_before_any_balancer_leaves_its_ip() {
+    let cloud = FakeCloud::new();
+    add_shared_address(&cloud, "vip", "10.128.0.60");
+    let on_vip = |name, ports| Wish { name, ports, address: Some("vip"), ..ORDERS };
+    let wide = Wish { forwarding: Forwarding::Additive, ..on_vip("wide", &["1000-1039"]) };
+    let own_ip = ORDERS.apply(&cloud).await;
+    let batch = [wide, on_vip("web", &["443"]), on_vip("orders", &["80", "53/udp"])];
+    let mut results = provisioner(&cloud).build().ensure_all(&batch.map(|wish| wish.spec())).await;
+    refused(results.pop().unwrap(), &["vip", "others of the batch take the last"]);
+    assert!(results.iter().all(Result::is_ok), "{results:?}");
+    ORDERS.assert_served(&cloud, &[own_ip]);
+
+    // A rule that is made again takes no more room.
+    let batch = [on_vip("orders", &["80"]), on_vip("web", &["444"])];
+    let results = provisioner(&cloud).build().ensure_all(&batch.map(|wish| wish.spec())).await;
+    assert!(results.iter().all(Result::is_ok), "{results:?}");
 }
 
 #[tokio::test]

@@ -221,11 +221,9 @@ impl Record {
             (_, Verb::Delete) => drop(self.alive.remove(&change.id())),
             _ => {}
         }
-        // An address that was reserved all along proves obtainable when a rule is made on it.
-        if matches!(
-            (change.link().kind(), change.verb()),
-            (Kind::Address, _) | (Kind::ForwardingRule, Verb::Insert)
-        ) {
+        // An address that was reserved all along proves obtainable when a new record or rule has it.
+        let takes_one = [Kind::HealthCheck, Kind::ForwardingRule].contains(change.link().kind());
+        if *change.link().kind() == Kind::Address || takes_one && change.verb() == Verb::Insert {
             self.check_ips(cloud);
         }
         self.broken.extend(self.traffic.see(cloud, change));

@@ -97,10 +97,14 @@ impl Traffic {
         }
     }
 
-    /// The wanted connections that have no forwarding rule now.
+    /// The wanted connections that have no forwarding rule of its own now.
     pub(crate) fn without_a_rule(&self, cloud: &FakeCloud, balancer: &str) -> Vec<Flow> {
         let flows = self.balancers.get(balancer).into_iter().flat_map(|watched| &watched.flows);
-        let lost = flows.filter(|watched| watched.is_wanted && watched.flow.trace(cloud).rule.is_none());
+        let own = Vec::from_iter(
+            parts_of::<ForwardingRule>(cloud, balancer).into_iter().map(|rule| Some(rule.link)),
+        );
+        let lost =
+            flows.filter(|watched| watched.is_wanted && !own.contains(&watched.flow.trace(cloud).rule));
         lost.map(|watched| watched.flow).collect()
     }
 

@@ -60,6 +60,7 @@ impl ClientBuilder {
     }
 
     /// For how long an Operation is awaited before its outcome is called unknown. The default is 10 minutes.
+    /// A detach gets an hour more, since it lasts while connections drain.
     pub fn operation_deadline(mut self, deadline: Duration) -> Self {
         self.operation_deadline = deadline;
         self

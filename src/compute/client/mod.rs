@@ -13,7 +13,7 @@ mod token;
 mod transport;
 mod write;
 
-use std::{fmt, sync::Arc};
+use std::{fmt, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use reqwest::Method;
@@ -32,6 +32,9 @@ use super::{
     BackendHealth, ComputeService, Endpoint, Error, Filter, GroupMember, Kind, Link, Listing, ProjectId,
     Quota, Region, Resource, ResourceId, Result, ServiceId, Update,
 };
+
+/// The longest draining timeout that the API takes.
+const LONGEST_DRAIN: Duration = Duration::from_secs(3600);
 
 /// Talks to Compute Engine, or to an emulator of it. Clones share connections and the rate limit.
 ///
@@ -85,7 +88,7 @@ impl ComputeService for Client {
         let link = resource.link();
         let collection = format!("projects/{}/{}/{}", link.project(), link.scope(), link.kind());
         let request = Request::new(Method::POST, collection).json(resource)?;
-        match write::run(&self.transport, link, &request).await {
+        match write::run(&self.transport, link, &request, Duration::ZERO).await {
             Ok(id) => Ok(id),
             Err(failed) => read_back::insert(self, resource, failed).await,
         }
@@ -97,7 +100,9 @@ impl ComputeService for Client {
             None if update.is_replacement() => Request::new(Method::PUT, link),
             None => Request::new(Method::PATCH, link),
         };
-        let Err(failed) = write::run(&self.transport, link, &request.json(update)?).await else {
+        let drains = update.membership().is_some_and(|(_, is_attach)| !is_attach);
+        let grace = if drains { LONGEST_DRAIN } else { Duration::ZERO };
+        let Err(failed) = write::run(&self.transport, link, &request.json(update)?, grace).await else {
             return Ok(());
         };
         read_back::update(self, link, update, failed.error).await
@@ -105,7 +110,9 @@ impl ComputeService for Client {
 
     async fn delete(&self, link: &Link) -> Result<()> {
         let request = Request::new(Method::DELETE, link);
-        let Err(failed) = write::run(&self.transport, link, &request).await else { return Ok(()) };
+        let Err(failed) = write::run(&self.transport, link, &request, Duration::ZERO).await else {
+            return Ok(());
+        };
         read_back::delete(self, link, failed.error).await
     }
 

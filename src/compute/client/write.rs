@@ -63,14 +63,15 @@ pub(super) enum OperationState {
     StillRunning,
 }
 
-/// Makes a write to `target`, and returns the id of what it wrote.
+/// Makes a write to `target`, and returns the id of what it wrote. Its Operation gets `grace` beyond the deadline.
 pub(super) async fn run(
     transport: &Transport,
     target: &Link,
     request: &Request,
+    grace: Duration,
 ) -> Result<Option<ResourceId>, WriteError> {
     let mut retry = Retry::within(transport.retry_deadline);
-    let mut any_in_doubt = false;
+    let (deadline, mut any_in_doubt) = (transport.operation_deadline.saturating_add(grace), false);
     loop {
         // Resends keep this id, so they are not executed twice. After a failed Operation it would only
         // fetch the same failure, so the next round takes a new one.
@@ -83,7 +84,8 @@ pub(super) async fn run(
             state: OperationState::NotRunning,
         };
 
-        let error = match wait_for(transport, target, result.map_err(write_error)?).await?.outcome() {
+        let error = match wait_for(transport, target, result.map_err(write_error)?, deadline).await?.outcome()
+        {
             Ok(id) => return Ok(id),
             Err(error) => error,
         };
@@ -98,12 +100,12 @@ async fn wait_for(
     transport: &Transport,
     target: &Link,
     mut operation: Operation,
+    deadline: Duration,
 ) -> Result<Operation, WriteError> {
     let path = format!("projects/{}/{}/operations", target.project(), target.scope());
     let wait =
         Request::new(Method::POST, path).segment(&operation.name).segment("wait").blocking_for(WAIT_TIMEOUT);
-    let late =
-        format!("operation {:?} did not finish within {:?}", operation.name, transport.operation_deadline);
+    let late = format!("operation {:?} did not finish within {deadline:?}", operation.name);
     let unknown = |error: Error, state| WriteError { error: error.with_unknown_outcome(), state };
     let accepted = OperationState::Accepted(operation.target_id);
     let finished = async {
@@ -118,7 +120,7 @@ async fn wait_for(
         }
         Ok(operation)
     };
-    tokio::time::timeout(transport.operation_deadline, finished).await.unwrap_or_else(|_| {
+    tokio::time::timeout(deadline, finished).await.unwrap_or_else(|_| {
         Err(unknown(Error::new(ErrorKind::Unavailable, late), OperationState::StillRunning))
     })
 }

@@ -9,8 +9,9 @@ use crate::{
     compute::{ForwardingRule, Link, Resource},
     ilb::{
         Error, Inventory, Plan, Step,
-        desired::{competes, in_use},
+        desired::{MAX_RULES_ON_SHARED_IP, competes, in_use},
         goal::Goal,
+        step::GapRole,
         write::Write,
     },
 };
@@ -24,25 +25,33 @@ pub(crate) struct Claim {
     rule: ForwardingRule,
     reservation: Option<Link>,
     is_shared: bool,
+    /// How many more rules its address takes now. `None` if it takes the place of a rule that is deleted first.
+    room: Option<usize>,
 }
 
 pub(super) fn claims(plan: &Plan, inventory: &Inventory) -> Vec<Claim> {
+    let deleted_first = plan.steps.iter().filter(|step| step.gap == GapRole::Opens);
+    let mut places: Vec<&ForwardingRule> =
+        deleted_first.filter_map(|step| inventory.get(&step.resource)).collect();
     let claims = plan.steps.iter().filter_map(|step| {
         let Write::Insert(Resource::ForwardingRule(rule)) = &step.write else { return None };
         let address = inventory.reservation_of(rule);
         let (reservation, is_shared) =
             (address.map(|a| a.link.clone()), address.is_some_and(|a| a.is_shared()));
-        Some(Claim { ip: rule.ip?, rule: (**rule).clone(), reservation, is_shared })
+        let place = places.iter().position(|old| old.ip == rule.ip).map(|place| places.swap_remove(place));
+        let room =
+            address.filter(|_| place.is_none()).map(|a| MAX_RULES_ON_SHARED_IP.saturating_sub(a.users.len()));
+        Some(Claim { ip: rule.ip?, rule: (**rule).clone(), reservation, is_shared, room })
     });
     claims.collect()
 }
 
-/// Where two goals want the same name, IP or port, the earlier one gets it. Returns each later one's error.
+/// Where two goals want the same name, IP, port or last rules of an address, the earlier one gets it. Returns each later one's error.
 pub(in crate::ilb) fn check_conflicts(goals: &[Goal<'_>], plans: &[Planned]) -> Vec<Result<(), Error>> {
     let doomed: HashSet<&Link> = plans.iter().flatten().flat_map(Plan::deleted_addresses).collect();
     let all_names: HashSet<_> = goals.iter().map(|goal| &goal.identity.name).collect();
     let (mut names, mut sources_taken) = (HashSet::new(), HashSet::new());
-    let mut taken: HashMap<_, Vec<&ForwardingRule>> = HashMap::new();
+    let mut taken: HashMap<_, Vec<&Claim>> = HashMap::new();
     let check = |(index, goal): (usize, &Goal<'_>)| {
         let name = &goal.identity.name;
         if !names.insert(name.clone()) {
@@ -73,19 +82,29 @@ pub(in crate::ilb) fn check_conflicts(goals: &[Goal<'_>], plans: &[Planned]) -> 
             }
         }
         let claims = || plans[index].iter().flat_map(|plan| &plan.claims);
-        for Claim { ip, rule, reservation, is_shared } in claims() {
+        for Claim { ip, rule, reservation, is_shared, room } in claims() {
             if let Some(address) = reservation.as_ref().filter(|address| doomed.contains(address)) {
                 return Err(Error::unusable(address, "its own load balancer is giving it up"));
             }
-            let mut earlier = taken.get(&(ip, &rule.subnetwork)).into_iter().flatten();
+            let earlier = || taken.get(&(ip, &rule.subnetwork)).into_iter().flatten().copied();
+            let is_added = |claim: &&Claim| claim.ip == *ip && claim.room.is_some();
+            let added = [earlier().filter(is_added).count(), claims().filter(is_added).count()];
             if !is_shared {
-                earlier.next().map_or(Ok(()), |other| Err(in_use(*ip, &[other])))?;
-            } else if let Some(other) = earlier.find(|other| competes(rule, other)) {
-                return Err(Error::PortConflict { ip: *ip, rule: other.link.clone() });
+                earlier().next().map_or(Ok(()), |other| Err(in_use(*ip, &[&other.rule])))?;
+            } else if let Some(other) = earlier().find(|other| competes(rule, &other.rule)) {
+                return Err(Error::PortConflict { ip: *ip, rule: other.rule.link.clone() });
+            } else if let (Some(address), Some(room)) = (reservation, room)
+                && added[0] > 0
+                && added[0] + added[1] > *room
+            {
+                let reason = format!(
+                    "it takes {MAX_RULES_ON_SHARED_IP} forwarding rules, and others of the batch take the last; \
+                     apply again once they are done"
+                );
+                return Err(Error::unusable(address, reason));
             }
         }
-        claims()
-            .for_each(|Claim { ip, rule, .. }| taken.entry((ip, &rule.subnetwork)).or_default().push(rule));
+        claims().for_each(|claim| taken.entry((&claim.ip, &claim.rule.subnetwork)).or_default().push(claim));
         Ok(())
     };
     goals.iter().enumerate().map(check).collect()

@@ -21,8 +21,10 @@ pub(super) fn firewalls(changes: &mut Changes, view: &View<'_>, desired: &Desire
     let in_network = |firewall: &&Firewall| firewall.network.as_ref() == Some(desired.network);
     for DesiredFirewall { family, admits, rule: wanted } in &desired.firewalls {
         let found = view.inventory.get::<Firewall>(&wanted.firewall.link).filter(in_network);
-        let is_missing = found.is_none();
-        let stand_in = || stand_in_for_probes(view, desired, *family).filter(|_| *admits == Admits::Probes);
+        let is_missing = view.inventory.resource(&wanted.firewall.link).is_none();
+        let stand_in = || {
+            stand_in_for_probes(view, desired, *family).filter(|_| is_missing && *admits == Admits::Probes)
+        };
         let found =
             found.cloned().or_else(stand_in).map(|firewall| PendingFirewall { firewall, awaits: None });
         let moves = Moves {

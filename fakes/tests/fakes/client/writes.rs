@@ -134,6 +134,19 @@ async fn an_insert_that_outlasts_the_deadline_stays_unknown_though_its_resource_
 }
 
 #[tokio::test]
+async fn a_detach_may_drain_for_longer_than_the_deadline() {
+    let rest = Rest::start().await;
+    let group = rest.cloud.add(sample::endpoint_group("web")).unwrap().link;
+    let vm = || vec![Endpoint::new("vm-1".parse().unwrap())];
+    rest.cloud.edit(&group, &Update::attach(vm())).unwrap();
+    rest.cloud.set_operation_delay(Duration::from_millis(300));
+    let client = lbaddr::compute::Client::builder().endpoint(rest.emulator.endpoint());
+    let client = client.operation_deadline(Duration::from_millis(50)).build().unwrap();
+    client.update(&group, &Update::detach(vm())).await.unwrap();
+    assert_eq!(rest.cloud.endpoints(&group), []);
+}
+
+#[tokio::test]
 async fn a_refusal_with_no_lost_reply_before_it_needs_no_read() {
     let script = Script::start([error(403, "rateLimitExceeded"), error(409, "alreadyExists")]).await;
     assert!(!fails(script.client().insert_address(&marked()).await, AlreadyExists, "").is_outcome_unknown());
