@@ -15,7 +15,7 @@ use crate::{environment::variable, failure::Failure, gcloud_config};
 pub(crate) struct CloudOptions {
     /// The project [default: $CLOUDSDK_CORE_PROJECT, $GOOGLE_CLOUD_PROJECT, gcloud's configuration]
     #[arg(long, global = true, value_name = "ID")]
-    project: Option<ProjectId>,
+    pub project: Option<ProjectId>,
 
     /// The region [default: $CLOUDSDK_COMPUTE_REGION, gcloud's configuration]
     #[arg(long, global = true)]

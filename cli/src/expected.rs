@@ -76,5 +76,8 @@ async fn of_cluster(kubeconfig: &Path, named: Option<&Owner>) -> Result<Expected
         let service = id.service().as_str().split_once('/');
         service.is_some_and(|(namespace, name)| balancer_id(&controllers, namespace, name).as_ref() == Ok(id))
     };
-    Ok(Expected::new(owner, wanted.balancers, is_controllers))
+    Ok(wanted
+        .cluster
+        .into_iter()
+        .fold(Expected::new(owner, wanted.balancers, is_controllers), Expected::of_cluster))
 }

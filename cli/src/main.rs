@@ -16,9 +16,11 @@ mod ilb;
 mod input;
 mod inspector;
 mod kubeconfig;
+mod migrate;
 mod options;
 mod output;
 mod progress;
+mod question;
 mod range;
 mod service;
 mod stop;
@@ -74,6 +76,8 @@ enum Command {
     Service(service::Command),
     /// Give a Kubernetes cluster's Services internal load balancers, until interrupted
     Controller(controller::ControllerArgs),
+    /// Hand a live Service from Google's controller to lbaddr's, with its load balancer and IP
+    Migrate(migrate::Migrate),
     /// Serve a fake Compute Engine on loopback, for COMMAND or until interrupted
     Emulator(emulator::EmulatorArgs),
     /// Print a completion script for a shell
@@ -111,6 +115,8 @@ async fn run(command: Command, options: &Options) -> Outcome {
         Command::Range(command) => bounded_with(options, command.if_cut_off(), command.run(options)).await,
         Command::Service(command) => bounded(options, command.run(options)).await,
         Command::Controller(args) => controller::run(args, options).await,
+        // It must not be dropped while the Service has no IP, so it too watches for a stop itself.
+        Command::Migrate(command) => command.run(options).await,
         Command::Emulator(args) => emulator::run(args, options).await,
         Command::Completions { shell } => bounded(options, async { completions(shell) }).await,
     }

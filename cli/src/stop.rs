@@ -90,7 +90,8 @@ impl Stop {
         Err(self.failure(&cause))
     }
 
-    async fn asked(&mut self) -> String {
+    /// Completes at a signal or the deadline, and says which it was.
+    pub(crate) async fn asked(&mut self) -> String {
         tokio::select! {
             () = &mut self.deadline => timed_out(self.timeout),
             _ = self.signals.next() => "interrupted".into(),

@@ -1,10 +1,6 @@
 //! `sweep`.
 
-use std::{
-    io::{self, IsTerminal},
-    process::ExitCode,
-    time::Duration,
-};
+use std::{process::ExitCode, time::Duration};
 
 use clap::{ArgGroup, Args};
 use lbaddr::audit::{self, Item, Selection, Sweeper};
@@ -15,6 +11,7 @@ use crate::{
     failure::{Failure, Outcome},
     options::{Format, Options},
     output,
+    question::{agrees, can_ask},
 };
 
 #[derive(Args)]
@@ -55,8 +52,7 @@ impl Sweep {
         let plan = sweeper.plan(&selection).await?;
         warn_of(&plan.denied);
         let count = plan.planned().count();
-        let can_ask = io::stdin().is_terminal() && io::stderr().is_terminal();
-        if count == 0 || self.dry_run || !(self.yes || can_ask) {
+        if count == 0 || self.dry_run || !(self.yes || can_ask()) {
             output::result(options, &plan, || listing(&plan))?;
             if count == 0 || self.dry_run {
                 return Ok(ExitCode::SUCCESS);
@@ -113,14 +109,6 @@ impl Sweep {
             None => Err(Failure::usage("sweep needs --all, --file or --kubeconfig")),
         }
     }
-}
-
-async fn agrees(question: String) -> bool {
-    output::note(question);
-    let (sender, receiver) = tokio::sync::oneshot::channel();
-    // A thread of its own, so that Ctrl-C and the deadline end the wait.
-    std::thread::spawn(move || sender.send(io::stdin().lines().next()));
-    matches!(receiver.await, Ok(Some(Ok(answer))) if ["y", "yes"].contains(&answer.trim().to_lowercase().as_str()))
 }
 
 fn listing(plan: &audit::Sweep) -> impl Iterator<Item = String> {

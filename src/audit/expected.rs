@@ -3,9 +3,9 @@
 use std::{collections::HashSet, fmt, net::IpAddr, path::PathBuf, sync::Arc};
 
 use crate::{
-    address::{Identity, Owner, Pool},
+    address::{Owner, Pool},
     compute::{Address, ResourceName},
-    ilb::{Id, Spec},
+    ilb::{ClusterId, Id, Spec, View},
 };
 
 /// The load balancers that one owner still wants.
@@ -22,6 +22,7 @@ pub struct Expected {
     ips: HashSet<IpAddr>,
     pub(super) pools: Vec<Pool>,
     pub(super) files: Option<Vec<PathBuf>>,
+    cluster: Option<ClusterId>,
 }
 
 /// What a list says of one load balancer.
@@ -78,16 +79,30 @@ impl Expected {
             ips: HashSet::new(),
             pools: Vec::new(),
             files: None,
+            cluster: None,
         }
     }
 
-    pub(super) fn verdict(&self, balancer: &Identity) -> Verdict<'_> {
+    /// Says which cluster's Services these are. It then does not speak for what another cluster holds.
+    #[must_use]
+    pub fn of_cluster(mut self, cluster: ClusterId) -> Self {
+        self.cluster = Some(cluster);
+        self
+    }
+
+    /// The other cluster that holds a load balancer, if one does.
+    pub(super) fn other_cluster<'v>(&self, view: &'v View<'_>) -> Option<&'v ClusterId> {
+        view.cluster().filter(|holder| self.cluster.as_ref().is_some_and(|ours| ours != *holder))
+    }
+
+    pub(super) fn verdict(&self, view: &View<'_>) -> Verdict<'_> {
+        let balancer = view.identity;
         let id = Id::new(balancer.name.clone(), balancer.service.clone());
         if balancer.owner != self.owner {
             Verdict::Unknown
         } else if self.ids.contains(&id) {
             self.files.as_deref().map_or(Verdict::Listed, Verdict::InFile)
-        } else if (self.covers)(&id) {
+        } else if (self.covers)(&id) && self.other_cluster(view).is_none() {
             Verdict::Unwanted
         } else {
             Verdict::Unknown

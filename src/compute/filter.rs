@@ -17,6 +17,8 @@ pub struct Filter {
     ips: BTreeSet<IpAddr>,
     /// Each is its own regular expression.
     mentions: BTreeSet<String>,
+    /// Regular expressions of which a description must contain the first, and not the second.
+    described: Option<[String; 2]>,
 }
 
 impl Filter {
@@ -56,10 +58,19 @@ impl Filter {
         Self { mentions: [key.to_owned()].into(), ..Self::default() }
     }
 
+    /// Only the health checks that record another cluster than `ours`, which must be its own regular expression.
+    #[cfg(feature = "controller")]
+    pub(crate) fn held_by_another_cluster(ours: &str) -> Self {
+        let key = r#""lbaddr/cluster":"#;
+        Self { described: Some([key.into(), format!(r#"{key}."{ours}""#)]), ..Self::default() }
+    }
+
     /// The `filter` parameter for a listing of `kind`, or `None` to list everything.
     pub fn expression(&self, kind: &Kind) -> Option<String> {
         let ip_field = if *kind == Kind::ForwardingRule { "IPAddress" } else { "address" };
-        let expression = if !self.mentions.is_empty() {
+        let expression = if let Some([with, without]) = &self.described {
+            format!("(description eq '.*{with}.*') (description ne '.*{without}.*')")
+        } else if !self.mentions.is_empty() {
             let patterns: Vec<_> = self.mentions.iter().map(|name| format!(".*\"{name}\".*")).collect();
             format!("description eq '{}'", patterns.join("|"))
         } else if self.ips.is_empty() {

@@ -17,9 +17,11 @@ pub(super) const WEIGHTED: Keys = &["networking.gke.io/weighted-load-balancing"]
 pub(super) const CONFIG: Keys = &["networking.gke.io/l4lb-config"];
 pub(super) const RETAIN: Keys = &["lbaddr/retain-address"];
 pub(super) const SETTINGS: Keys = &["lbaddr/settings"];
+/// `lbaddr migrate` writes it, not users.
+pub(super) const HANDOVER: Keys = &["lbaddr/handover"];
 
 const HONOURED: &[Keys] =
-    &[TYPE, GLOBAL_ACCESS, SUBNET, ADDRESSES, SOURCE_RANGES, RETAIN, SETTINGS, WEIGHTED, CONFIG];
+    &[TYPE, GLOBAL_ACCESS, SUBNET, ADDRESSES, SOURCE_RANGES, RETAIN, SETTINGS, WEIGHTED, CONFIG, HANDOVER];
 
 /// The key that is present, and its value.
 pub(super) fn find(service: &Service, keys: Keys) -> Option<(&'static str, &str)> {

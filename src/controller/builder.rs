@@ -2,7 +2,7 @@
 
 use std::{net::SocketAddr, ops::RangeInclusive, time::Duration};
 
-use super::{Controller, Error, scheduler::Options};
+use super::{Controller, Error, key::is_dns_label, scheduler::Options};
 use crate::{
     address::Owner,
     compute::{ResourceName, SubnetRef},
@@ -110,7 +110,7 @@ impl ControllerBuilder {
         } = &self.0;
         for (is_wrong, setting, rule) in [
             (
-                !is_namespace(&self.0.lease_namespace),
+                !is_dns_label(&self.0.lease_namespace),
                 "lease namespace",
                 "write 1 to 63 lowercase letters, digits and hyphens",
             ),
@@ -130,9 +130,4 @@ impl ControllerBuilder {
         translator.check()?;
         Ok(self.0)
     }
-}
-
-fn is_namespace(name: &str) -> bool {
-    (1..=63).contains(&name.len())
-        && name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
 }

@@ -28,6 +28,7 @@ impl CachingCloud {
     fn see(&self, resource: &Resource, asked: Revision) {
         match resource {
             Resource::EndpointGroup(group) => self.cache.lock().see_group(group, asked),
+            Resource::HealthCheck(_) => self.cache.lock().see_check(resource, asked),
             Resource::Instance(vm) => self.cache.lock().see_vm(&vm.link, Some(vm)),
             Resource::BackendService(service) => self.cache.lock().see_backends(&service.backends),
             _ => {}

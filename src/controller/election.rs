@@ -15,6 +15,7 @@ use tracing::{info, warn};
 use super::{
     Error,
     fence::Fence,
+    leader_settings,
     lease::{Leases, OWNER_ANNOTATION, check_owner},
     probes::Readiness,
 };
@@ -26,6 +27,8 @@ pub(super) struct Elector<'a> {
     pub leases: Leases,
     pub replica: String,
     pub owner: Owner,
+    /// The value of [`leader_settings::ANNOTATION`] while this replica leads.
+    pub settings: String,
     pub duration: Duration,
     pub readiness: &'a Readiness,
     pub observation: Option<Observation>,
@@ -60,7 +63,7 @@ impl Observation {
     }
 }
 
-fn holder(lease: &Lease) -> Option<&str> {
+pub(super) fn holder(lease: &Lease) -> Option<&str> {
     lease.spec.as_ref()?.holder_identity.as_deref().filter(|holder| !holder.is_empty())
 }
 
@@ -168,6 +171,7 @@ impl Elector<'_> {
         let (sent, now) = (Instant::now(), MicroTime(Timestamp::now()));
         let is_new_holder = holder(&lease) != Some(&self.replica);
         lease.annotations_mut().insert(OWNER_ANNOTATION.into(), self.owner.to_string());
+        lease.annotations_mut().insert(leader_settings::ANNOTATION.into(), self.settings.clone());
         let spec = lease.spec.get_or_insert_default();
         if is_new_holder {
             spec.holder_identity = Some(self.replica.clone());

@@ -11,8 +11,10 @@ use tokio::time::Instant;
 use super::key::Key;
 use crate::{
     address::Owner,
-    compute::{Backend, EndpointGroup, Instance, Link, Region, ResourceName, Scope},
-    ilb,
+    compute::{
+        Backend, EndpointGroup, Instance, Kind, Link, Region, Resource, ResourceId, ResourceName, Scope,
+    },
+    ilb::{self, Record},
 };
 
 pub(super) type Names = BTreeSet<ResourceName>;
@@ -23,6 +25,7 @@ pub(super) type Groups = BTreeMap<Link, Group>;
 pub(super) struct Revision(u64);
 
 pub(super) struct Group {
+    id: Option<ResourceId>,
     pub subnet: Option<Link>,
     pub network: Option<Link>,
     pub members: Members,
@@ -68,6 +71,13 @@ pub(super) enum Location {
     Missing,
 }
 
+/// The Service that has taken over a group, whatever the group's marker says.
+struct Adoption {
+    service: Key,
+    group: Option<ResourceId>,
+    seen: Revision,
+}
+
 pub(super) struct GroupCache {
     region: Region,
     owner: Owner,
@@ -75,6 +85,8 @@ pub(super) struct GroupCache {
     service_of: HashMap<Link, Key>,
     /// The groups that a backend service has been seen to have.
     in_service: HashSet<Link>,
+    adoptions: HashMap<Link, Adoption>,
+    last_surprise: Option<Instant>,
     vms: HashMap<Link, Location>,
     unreachable: BTreeSet<Scope>,
     is_listed: bool,
@@ -87,14 +99,16 @@ pub(super) struct SharedCache(Arc<Mutex<GroupCache>>);
 
 impl SharedCache {
     pub(super) fn new(region: Region, owner: Owner) -> Self {
-        let (groups, service_of, in_service, vms, unreachable, changed, revision) = Default::default();
-        let is_listed = false;
+        let (groups, service_of, in_service, adoptions, last_surprise, vms) = Default::default();
+        let (unreachable, is_listed, changed, revision) = Default::default();
         let cache = GroupCache {
             region,
             owner,
             groups,
             service_of,
             in_service,
+            adoptions,
+            last_surprise,
             vms,
             unreachable,
             is_listed,
@@ -137,6 +151,11 @@ impl GroupCache {
         self.is_listed
     }
 
+    /// When a group last turned out to be as this leader did not make it.
+    pub(super) fn last_surprise(&self) -> Option<Instant> {
+        self.last_surprise
+    }
+
     /// The Services whose groups have changed since the last call.
     pub(super) fn take_changed(&mut self) -> HashSet<Key> {
         mem::take(&mut self.changed)
@@ -163,13 +182,13 @@ impl GroupCache {
 
     /// A group that was listed, read or inserted. A size that does not fit its known members makes them stale.
     pub(super) fn see_group(&mut self, found: &EndpointGroup, asked: Revision) {
-        let Some(service) = self.service_of.get(&found.link).cloned().or_else(|| self.marked_for(found))
-        else {
-            return;
-        };
+        let adoption = self.adoptions.get(&found.link).filter(|adoption| adoption.group == found.id);
+        let known = self.service_of.get(&found.link).or(adoption.map(|adoption| &adoption.service));
+        let Some(service) = known.cloned().or_else(|| self.marked_for(found)) else { return };
         let size = found.size as usize;
         let group =
             self.groups.entry(service.clone()).or_default().entry(found.link.clone()).or_insert(Group {
+                id: None,
                 subnet: found.subnetwork.clone(),
                 network: found.network.clone(),
                 members: Members::Unread,
@@ -181,7 +200,12 @@ impl GroupCache {
                 read: asked,
             });
         let is_news = group.changed <= asked && group.running_writes == 0 && group.size() != size;
-        if self.service_of.insert(found.link.clone(), service).is_none() || is_news {
+        group.id = found.id;
+        let is_first_sight = self.service_of.insert(found.link.clone(), service).is_none();
+        if is_news || is_first_sight && found.id.is_some() {
+            self.last_surprise = Some(Instant::now());
+        }
+        if is_first_sight || is_news {
             self.change(&found.link, |group| {
                 group.size = size;
                 match group.members {
@@ -191,6 +215,39 @@ impl GroupCache {
                 }
             });
         }
+    }
+
+    /// A health check that was listed, read or inserted. Its record names the groups that came with a move.
+    pub(super) fn see_check(&mut self, check: &Resource, asked: Revision) {
+        // Few have any, and parsing them all would slow a resync.
+        if !check.description().contains(Kind::EndpointGroup.as_str()) {
+            return;
+        }
+        let record = Record::parse(check.description());
+        let service = Key::of_check(check, &self.region, &self.owner).filter(|_| record.held_by.is_none());
+        let Some(service) = service else { return };
+        for part in &record.adopted {
+            let link = part.link(&self.region).filter(|link| *link.kind() == Kind::EndpointGroup);
+            if let Some(link) =
+                link.filter(|link| self.adoptions.get(link).is_none_or(|last| last.seen <= asked))
+            {
+                self.adopt(link, Adoption { service: service.clone(), group: part.id(), seen: asked });
+            }
+        }
+    }
+
+    fn adopt(&mut self, link: Link, adoption: Adoption) {
+        let former = self.service_of.get(&link).filter(|former| **former != adoption.service);
+        let is_that_group =
+            |former| self.groups(former).get(&link).is_some_and(|group| group.id == adoption.group);
+        if former.is_some_and(is_that_group)
+            && let Some(group) = self.take(&link)
+        {
+            self.groups.entry(adoption.service.clone()).or_default().insert(link.clone(), group);
+            self.service_of.insert(link.clone(), adoption.service.clone());
+            self.changed.insert(adoption.service.clone());
+        }
+        self.adoptions.insert(link, adoption);
     }
 
     fn marked_for(&self, group: &EndpointGroup) -> Option<Key> {
@@ -225,18 +282,24 @@ impl GroupCache {
 
     pub(super) fn remove(&mut self, group: &Link) {
         self.in_service.remove(group);
-        let Some(service) = self.service_of.remove(group) else { return };
-        if self
-            .groups
-            .get_mut(&service)
-            .is_some_and(|groups| groups.remove(group).is_some() && groups.is_empty())
-        {
+        self.adoptions.remove(group);
+        self.take(group);
+    }
+
+    fn take(&mut self, link: &Link) -> Option<Group> {
+        let service = self.service_of.remove(link)?;
+        let group = self.groups.get_mut(&service).and_then(|groups| groups.remove(link));
+        if self.groups(&service).is_empty() {
             self.groups.remove(&service);
         }
         self.changed.insert(service);
+        group
     }
 
     pub(super) fn see_members(&mut self, group: &Link, members: Names, asked: Revision) {
+        if self.members(group).is_some_and(|known| *known != members) {
+            self.last_surprise = Some(Instant::now());
+        }
         self.change(group, |group| {
             if group.changed <= asked {
                 (group.members, group.read) = (Members::Known(members), asked);

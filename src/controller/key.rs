@@ -7,8 +7,8 @@ use kube::ResourceExt;
 use crate::{
     address::Marker,
     address::Owner,
-    compute::{ParseError, Region, ResourceName},
-    ilb::Id,
+    compute::{ParseError, Region, Resource, ResourceName},
+    ilb::{Id, Names},
     naming::short_hash,
 };
 
@@ -28,12 +28,25 @@ impl Key {
         Self { namespace: object.namespace().unwrap_or_default(), name: object.name_any() }
     }
 
+    /// `None` unless both are names that Kubernetes allows, and so are safe in a URL.
+    pub(super) fn checked(namespace: &str, name: &str) -> Option<Self> {
+        (is_dns_label(namespace) && is_dns_label(name))
+            .then(|| Self { namespace: namespace.into(), name: name.into() })
+    }
+
     /// The Service of `owner` that a resource with this description is a part for.
     pub(super) fn of_part(description: &str, region: &Region, owner: &Owner) -> Option<Self> {
         let marker = Marker::parse(description).filter(|marker| marker.owner() == Some(owner.as_str()))?;
         let (namespace, name) = marker.service()?.split_once('/')?;
         let key = Self { namespace: namespace.into(), name: name.into() };
         (marker.balancer_in(region)? == key.balancer(owner).ok()?.name()).then_some(key)
+    }
+
+    /// The Service whose record a health check has. A copy of the check keeps the marker, but is the user's.
+    pub(super) fn of_check(check: &Resource, region: &Region, owner: &Owner) -> Option<Self> {
+        let key = Self::of_part(check.description(), region, owner)?;
+        let id = key.balancer(owner).ok()?;
+        (Names { region, balancer: id.name() }.health_check() == *check.link()).then_some(key)
     }
 
     pub(super) fn balancer(&self, owner: &Owner) -> Result<Id, ParseError> {
@@ -63,6 +76,11 @@ pub fn balancer_id(owner: &Owner, namespace: &str, name: &str) -> Result<Id, Par
     let readable = format!("k8s-{}-{name}", cut(namespace, LONGEST_NAMESPACE));
     let readable = cut(&readable, ResourceName::MAX_LEN - hash.len() - 1);
     Ok(Id::new(format!("{readable}-{hash}").parse()?, service.parse()?))
+}
+
+pub(super) fn is_dns_label(name: &str) -> bool {
+    (1..=63).contains(&name.len())
+        && name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
 }
 
 fn cut(text: &str, limit: usize) -> &str {

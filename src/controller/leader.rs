@@ -17,7 +17,7 @@ use super::{
     key::Key,
     metrics::Metrics,
     probes::Readiness,
-    problem::Problem,
+    problem::{Problem, Reason},
     queue::Started,
     scheduler::{Epoch, Options, Scheduler},
     sync::{Outcome, SyncJob, Syncer},
@@ -154,7 +154,8 @@ impl Leader<'_> {
             Finished::Plans(epoch, plans) => {
                 let drifted =
                     plans.iter().filter(|(_, plan)| plan.as_ref().is_ok_and(|plan| !plan.is_empty()));
-                let errors: Vec<_> = plans.iter().filter_map(|(_, plan)| plan.as_ref().err()).collect();
+                let errors = plans.iter().filter_map(|(_, plan)| plan.as_ref().err());
+                let errors = Vec::from_iter(errors.filter(|problem| problem.reason != Reason::OtherCluster));
                 let (failed, error) = (errors.len(), errors.first().map(|problem| problem.message.clone()));
                 info!(services = plans.len(), drifted = drifted.count(), failed, error, "resynced");
                 plans.into_iter().for_each(|(key, plan)| scheduler.see_plan(&key, plan, epoch, now));
@@ -189,7 +190,7 @@ impl Leader<'_> {
             })));
         }
         if timers.resync.take_if(|due| *due <= now && !timers.is_repairing_first).is_some() {
-            let (syncer, (epoch, services)) = (self.syncer.clone(), scheduler.start_resync());
+            let (syncer, (epoch, services)) = (self.syncer.clone(), scheduler.start_resync(now));
             // The first also finds the edits that were made while no replica led.
             let priority = if timers.has_resynced { Priority::Background } else { Priority::Urgent };
             tasks.spawn(
@@ -215,9 +216,9 @@ impl Leader<'_> {
     }
 
     fn zonal(&self, started: Started<ZonalJob>) -> impl Future<Output = Finished> + use<> {
-        let syncer = self.syncer.clone();
+        let (syncer, due) = (self.syncer.clone(), started.due);
         self.prioritized(started, move |job| async move {
-            let result = job.run(&syncer.cloud, &syncer.translator.region, syncer.timeout).await;
+            let result = job.run(&syncer, due).await;
             Finished::Zonal(job.task, result)
         })
     }

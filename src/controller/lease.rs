@@ -1,15 +1,20 @@
 //! The cluster's one Lease, in whichever namespace, and the owner that it records.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::{
+    fmt::Display,
+    str::FromStr,
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+};
 
 use k8s_openapi::api::{coordination::v1::Lease, core::v1::Namespace};
 use kube::{
     Api, Client, ResourceExt,
     api::{ListParams, PostParams},
 };
+use tracing::warn;
 
 use super::{Error, api::call, key::Key};
-use crate::address::Owner;
+use crate::{address::Owner, ilb::ClusterId};
 
 /// The Lease's default namespace, whose UID is the default owner.
 pub(super) const SYSTEM_NAMESPACE: &str = "kube-system";
@@ -84,19 +89,38 @@ impl Leases {
         leases.recorded_or_default(&leases.oldest().await?.unwrap_or_default()).await
     }
 
+    /// The Lease of the cluster's installation, whatever its namespace.
+    pub(super) async fn of_cluster(client: &Client) -> Result<Option<Lease>, Error> {
+        Self::new(client, SYSTEM_NAMESPACE).oldest().await
+    }
+
     async fn recorded_or_default(&self, lease: &Lease) -> Result<Owner, Error> {
         if let Some(recorded) = recorded_owner(lease)? {
             return Ok(recorded);
         }
-        let namespaces = Api::<Namespace>::all(self.client.clone());
-        let system =
-            call(format!("read namespace {SYSTEM_NAMESPACE}"), namespaces.get(SYSTEM_NAMESPACE)).await?;
-        let owner = system.uid().unwrap_or_default().parse();
-        owner.map_err(|error| Error::invalid(format!("the UID of {SYSTEM_NAMESPACE}"), error))
+        system_uid(&self.client).await
     }
 
     fn api(&self) -> Api<Lease> {
         Api::namespaced(self.client.clone(), &self.namespace)
+    }
+}
+
+async fn system_uid<T: FromStr<Err: Display>>(client: &Client) -> Result<T, Error> {
+    let namespaces = Api::<Namespace>::all(client.clone());
+    let system = call(format!("read namespace {SYSTEM_NAMESPACE}"), namespaces.get(SYSTEM_NAMESPACE)).await?;
+    let uid = system.uid().unwrap_or_default().parse();
+    uid.map_err(|error| Error::invalid(format!("the UID of {SYSTEM_NAMESPACE}"), error))
+}
+
+/// `None` without the right to read it, which an earlier release did not need once its owner was named.
+pub(super) async fn cluster_id(client: &Client) -> Result<Option<ClusterId>, Error> {
+    match system_uid(client).await {
+        Err(error) if error.has_status(403) => {
+            warn!(%error, "cannot tell this cluster from another of the same owner; see deploy/rbac.yaml");
+            Ok(None)
+        }
+        found => found.map(Some),
     }
 }
 

@@ -13,6 +13,8 @@ use crate::compute::{Link, Scope};
 
 /// The most backends that a load balancer sends traffic to without subsetting.
 pub(super) const MAX_VMS: usize = 250;
+/// How many Nodes a Service of policy Cluster gets.
+pub(super) const NODES_FOR_CLUSTER: usize = 25;
 
 #[derive(Debug, Default)]
 pub(super) struct Needs {

@@ -47,7 +47,11 @@ const GAUGES: [(&str, &str, Reading); 10] = [
         all.down
     }),
     ("services_without_backends", "Services for which no Node can be a backend", |all| all.without_backends),
-    ("services_blocked", "Services that ask for us but are left to another controller", |all| all.blocked),
+    (
+        "services_blocked",
+        "Services that ask for us but are left to another controller, cluster or Service",
+        |all| all.blocked,
+    ),
     ("backend_tasks", "Reads, attaches and detaches of backends that wait or run", |all| all.zonal_tasks),
     ("zones_unreachable", "Zones whose part of the API does not answer", |all| all.unreachable_zones),
 ];
@@ -103,7 +107,7 @@ impl Metrics {
         let outcome = match outcome {
             Outcome::Served(_) => "served",
             Outcome::Deleted => "deleted",
-            Outcome::Skipped | Outcome::Withdrawn => "skipped",
+            Outcome::Skipped | Outcome::Paused(_) | Outcome::Withdrawn => "skipped",
             Outcome::Failed => "failed",
         };
         let labels = [("outcome", outcome.into())];

@@ -20,6 +20,12 @@ pub(super) enum Reason {
     KubernetesFailed,
     TimedOut,
     OtherController,
+    OtherCluster,
+    /// Its load balancer has gone to the Service that its `movedTo` names.
+    Moved,
+    /// It is deleted, and that Service has yet to take its load balancer.
+    MovePending,
+    HandoverPending,
     /// This replica is ending. It is never reported, since the next leader goes on.
     Stopped,
 }
@@ -64,9 +70,13 @@ pub(super) async fn within<T>(
 }
 
 impl Reason {
+    /// Those of a Service that has no load balancer to keep for now. That is no failure, and is not tried again.
+    pub(super) const PAUSES: [Self; 3] = [Self::OtherCluster, Self::Moved, Self::HandoverPending];
+
     /// Whether more calls to the cloud are likely to be answered.
     pub(super) fn leaves_cloud_usable(self) -> bool {
         !matches!(self, Self::CloudUnavailable | Self::TimedOut | Self::KubernetesFailed | Self::Stopped)
+            && !Self::PAUSES.contains(&self)
     }
 
     pub(super) fn of(error: &ilb::Error) -> Self {
@@ -76,6 +86,7 @@ impl Reason {
             }
             ilb::Error::Missing { .. } | ilb::Error::NotFound { .. } => Self::ResourceMissing,
             ilb::Error::Address(_) | ilb::Error::PortConflict { .. } => Self::AddressUnavailable,
+            ilb::Error::OtherCluster { .. } => Self::OtherCluster,
             ilb::Error::Stopped { .. } => Self::Stopped,
             ilb::Error::FirewallDenied { .. } => Self::FirewallDenied,
             _ => match error.cloud_error().map(|cause| cause.kind()) {
@@ -94,6 +105,10 @@ impl From<ilb::Error> for Problem {
     fn from(error: ilb::Error) -> Self {
         match error {
             ilb::Error::Invalid { field, reason } => Self::invalid(in_a_service(field), reason),
+            ilb::Error::OtherCluster { .. } => {
+                let advice = "this cluster changes none of it, even if this Service is deleted";
+                Self::new(Reason::OtherCluster, format!("{error}; {advice}"))
+            }
             error => Self::new(Reason::of(&error), error),
         }
     }

@@ -3,7 +3,7 @@
 use k8s_openapi::api::core::v1::Service;
 use kube::ResourceExt;
 
-use super::annotations::{self, TYPE, says_internal};
+use super::annotations::{self, HANDOVER, TYPE, says_internal};
 
 pub(super) const CLASS: &str = "lbaddr/internal";
 pub(super) const FINALIZER: &str = "lbaddr/load-balancer";
@@ -14,7 +14,8 @@ pub(super) enum Role {
     Serve,
     /// It has our finalizer, and is being deleted or no longer asks for us.
     Leave,
-    /// It names our class or has our finalizer, but it has a stock controller's finalizer too.
+    /// It names our class or has our finalizer, but it has a stock controller's finalizer too. Or
+    /// `lbaddr migrate` has yet to give it our class.
     Contested,
     /// It has GKE's annotation and no class, and a stock controller has it or may take it.
     Stock,
@@ -25,6 +26,7 @@ impl Role {
     /// A Service with our finalizer stays ours without `serve_annotated`: a forgotten flag deletes nothing.
     pub(super) fn of(service: &Service, serve_annotated: bool) -> Self {
         match (asks_for_us(service), is_claimed(service)) {
+            _ if is_between_controllers(service) => Self::Contested,
             (false, true) => Self::Leave,
             (false, false) => Self::Unrelated,
             (true, _) if rival_finalizer(service).is_some() => Self::Contested,
@@ -45,6 +47,14 @@ fn asks_for_us(service: &Service) -> bool {
     service.spec.as_ref().is_some_and(|spec| spec.type_.as_deref() == Some("LoadBalancer"))
         && service.metadata.deletion_timestamp.is_none()
         && class(service).map_or_else(|| is_annotated(service) || is_misspelt(), |class| class == CLASS)
+}
+
+/// In a handover it is of type NodePort for a moment, which is no reason to delete anything.
+pub(super) fn is_between_controllers(service: &Service) -> bool {
+    is_claimed(service)
+        && annotations::find(service, HANDOVER).is_some()
+        && service.metadata.deletion_timestamp.is_none()
+        && class(service) != Some(CLASS)
 }
 
 /// Whether it has our finalizer, and so may have parts in the cloud.
@@ -68,17 +78,19 @@ pub(super) fn rival_finalizer(service: &Service) -> Option<&str> {
 }
 
 fn stock_finalizer(service: &Service) -> Option<&str> {
-    service.finalizers().iter().map(String::as_str).find(|finalizer| {
-        finalizer.starts_with("gke.networking.io/l4-")
-            || *finalizer == "service.kubernetes.io/load-balancer-cleanup"
-    })
+    service.finalizers().iter().map(String::as_str).find(|finalizer| is_stock_finalizer(finalizer))
 }
 
-fn class(service: &Service) -> Option<&str> {
+pub(super) fn is_stock_finalizer(finalizer: &str) -> bool {
+    finalizer.starts_with("gke.networking.io/l4-")
+        || finalizer == "service.kubernetes.io/load-balancer-cleanup"
+}
+
+pub(super) fn class(service: &Service) -> Option<&str> {
     service.spec.as_ref()?.load_balancer_class.as_deref()
 }
 
-fn is_annotated(service: &Service) -> bool {
+pub(super) fn is_annotated(service: &Service) -> bool {
     annotations::find(service, TYPE).is_some_and(|(_, value)| says_internal(value))
 }
 
@@ -120,6 +132,23 @@ mod tests {
                     "{class:?} {annotation:?} {finalizers:?}"
                 );
             }
+        }
+    }
+
+    #[test]
+    fn a_handover_is_neither_served_nor_left_until_it_has_our_class() {
+        for (kind, class, deleted, expected) in [
+            ("NodePort", None, None, Contested),
+            ("LoadBalancer", None, None, Contested),
+            ("LoadBalancer", Some(CLASS), None, Serve),
+            ("NodePort", None, Some("2026-01-01T00:00:00Z"), Leave),
+        ] {
+            let annotations = json!({HANDOVER[0]: "{}", TYPE[0]: "Internal"});
+            let service = service(json!({
+                "metadata": {"finalizers": [FINALIZER], "annotations": annotations, "deletionTimestamp": deleted},
+                "spec": {"type": kind, "loadBalancerClass": class},
+            }));
+            assert_eq!(Role::of(&service, true), expected, "{kind} {class:?} {deleted:?}");
         }
     }
 

@@ -10,11 +10,13 @@ use tracing::{info, warn};
 use super::{
     ControllerBuilder, Error,
     caching::CachingCloud,
+    cluster_guard::ClusterGuard,
     election::Elector,
     events::Events,
     group_cache::SharedCache,
     leader::Leader,
-    lease::{Leases, SYSTEM_NAMESPACE},
+    leader_settings::LeaderSettings,
+    lease::{Leases, SYSTEM_NAMESPACE, cluster_id},
     metered::Metered,
     metrics::Metrics,
     probes::{self, Readiness},
@@ -26,7 +28,7 @@ use super::{
 use crate::{
     address::Owner,
     compute::{ComputeService, Region},
-    ilb::{Provisioner, Shutdown},
+    ilb::{ClusterId, Provisioner, Shutdown},
 };
 
 /// Gives each Service with `loadBalancerClass: lbaddr/internal` an internal load balancer.
@@ -91,15 +93,20 @@ impl Controller {
         }
         let shutdown = shutdown.shared();
         let leases = Leases::new(&self.client, &self.lease_namespace);
-        let owner = tokio::select! {
-            owner = leases.owner(self.owner.as_ref()) => owner?,
+        let identify = async {
+            Ok::<_, Error>((leases.owner(self.owner.as_ref()).await?, cluster_id(&self.client).await?))
+        };
+        let (owner, cluster) = tokio::select! {
+            found = identify => found?,
             () = shutdown.clone() => return Ok(()),
         };
         let replica = replica_name();
         info!(%owner, region = %self.translator.region, replica, "started");
         let duration = self.lease_duration;
+        let translator = Arc::new(Translator { owner: owner.clone(), ..self.translator.clone() });
+        let settings = LeaderSettings::annotation(&replica, &translator);
         let mut elector =
-            Elector { leases, replica, owner, duration, readiness: &readiness, observation: None };
+            Elector { leases, replica, owner, settings, duration, readiness: &readiness, observation: None };
 
         while shutdown.peek().is_none() {
             let fence = tokio::select! {
@@ -109,7 +116,7 @@ impl Controller {
             info!("leading");
             readiness.set_loading(true);
             metrics.set_leader(true);
-            let syncer = Arc::new(self.syncer(&elector.owner, &elector.replica, &metrics));
+            let syncer = Arc::new(self.syncer(&translator, cluster.as_ref(), &elector.replica, &metrics));
             let leader = Leader {
                 syncer,
                 metrics: &metrics,
@@ -132,23 +139,29 @@ impl Controller {
     }
 
     /// Each term has its own, since what one has learned of the cloud is stale by the next.
-    fn syncer(&self, owner: &Owner, replica: &str, metrics: &Arc<Metrics>) -> Syncer {
-        let mut translator = self.translator.clone();
-        translator.owner = owner.clone();
+    fn syncer(
+        &self,
+        translator: &Arc<Translator>,
+        cluster: Option<&ClusterId>,
+        replica: &str,
+        metrics: &Arc<Metrics>,
+    ) -> Syncer {
+        let owner = &translator.owner;
         let cloud = Arc::new(Metered { cloud: self.cloud.clone(), metrics: metrics.clone() });
         let cache = SharedCache::new(translator.region.clone(), owner.clone());
         let (cloud, shutdown) = (Arc::new(CachingCloud { cloud, cache }), Shutdown::new());
         let provisioners =
             Provisioner::builder(cloud.clone(), translator.region.clone()).owner(owner.clone());
         Syncer {
-            provisioners: provisioners.shutdown(shutdown.clone()),
+            provisioners: provisioners.shutdown(shutdown.clone()).cluster(cluster.cloned()),
+            guard: cluster.cloned().map(ClusterGuard::new),
             shutdown,
             services: ServiceApi {
                 client: self.client.clone(),
                 serve_annotated: self.options.serve_annotated,
             },
             cloud,
-            translator: Arc::new(translator),
+            translator: translator.clone(),
             events: Events { client: self.client.clone(), replica: replica.into() },
             timeout: self.sync_timeout,
             default_subnet: Default::default(),

@@ -20,7 +20,7 @@ use super::{
     membership::Needs,
     metrics::Gauges,
     nodes::Nodes,
-    problem::Problem,
+    problem::{Problem, Reason},
     queue::Queue,
     state::State,
     status::{BackendStatus, published_ips},
@@ -69,6 +69,8 @@ struct Entry {
     confirmed_ips: Option<Vec<IpAddr>>,
     /// Whether its last check found a port with no forwarding rule, and no sync has succeeded since.
     lacks_rule: bool,
+    /// Why it has no load balancer to keep. Its groups are then left alone.
+    paused: Option<Reason>,
     backends: BackendState,
 }
 
@@ -168,7 +170,7 @@ impl Scheduler {
     }
 
     pub(super) fn gauges(&self) -> Gauges {
-        let served = || self.entries.values().filter(|entry| entry.state.is_ours_to_serve());
+        let served = || self.entries.values().filter(|entry| entry.is_kept());
         let ips: HashSet<IpAddr> = served().flat_map(|entry| published_ips(&entry.service)).collect();
         let zonal_tasks = self.zonal.values().map(Queue::len).sum();
         Gauges {
@@ -183,7 +185,7 @@ impl Scheduler {
             blocked: self
                 .entries
                 .values()
-                .filter(|e| matches!(e.state, State::Blocked | State::Suspended))
+                .filter(|e| matches!(e.state, State::Blocked | State::Suspended) || e.paused.is_some())
                 .count(),
             zonal_tasks,
             unreachable_zones: self.reach.1.len(),
@@ -192,6 +194,15 @@ impl Scheduler {
 }
 
 impl Entry {
+    fn is_kept(&self) -> bool {
+        self.state.is_ours_to_serve() && self.paused.is_none()
+    }
+
+    fn pause(&mut self, reason: Reason) {
+        (self.paused, self.confirmed_ips, self.lacks_rule) = (Some(reason), None, false);
+        self.backends.problems.clear();
+    }
+
     /// Whether it has, or had, a load balancer that takes traffic.
     fn is_published(&self) -> bool {
         self.confirmed_ips.is_some()

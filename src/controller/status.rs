@@ -12,8 +12,9 @@ use serde_json::{Value, json};
 
 use super::{
     events::EventReason,
+    handover,
     problem::{Problem, Reason},
-    role::{FINALIZER, has_another_controller, is_claimed, rival_finalizer},
+    role::{FINALIZER, has_another_controller, is_between_controllers, is_claimed, rival_finalizer},
     translate::is_local,
 };
 use crate::{compute::Scope, text::listed};
@@ -92,7 +93,15 @@ impl Report {
         Self { ips: Some(Vec::new()), condition: None }
     }
 
+    /// The same, but with no IP.
+    pub(super) fn without_ips(self) -> Self {
+        Self { ips: Some(Vec::new()), ..self }
+    }
+
     pub(super) fn blocked(service: &Service) -> Self {
+        if is_between_controllers(service) {
+            return Self::failing(service, &handover::pending(service), &[]);
+        }
         let message = match rival_finalizer(service) {
             Some(finalizer) => format!(
                 "the finalizer {finalizer} is another controller's, so lbaddr changes nothing until that has let go"
@@ -147,6 +156,16 @@ impl Report {
             observed_generation: service.metadata.generation,
         })
     }
+}
+
+pub(super) fn our_condition(service: &Service) -> Option<&Condition> {
+    service.status.as_ref()?.conditions.iter().flatten().find(|condition| condition.type_ == CONDITION)
+}
+
+/// Why an earlier leader paused it, if one did.
+pub(super) fn shown_pause(service: &Service) -> Option<Reason> {
+    let shown = &our_condition(service)?.reason;
+    Reason::PAUSES.into_iter().find(|reason| format!("{reason:?}") == *shown)
 }
 
 pub(super) fn published_ips(service: &Service) -> Vec<IpAddr> {

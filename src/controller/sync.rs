@@ -4,6 +4,7 @@ mod delete;
 mod serve;
 mod sharing;
 mod subnet;
+mod takeover;
 
 use std::{
     collections::HashMap,
@@ -13,11 +14,13 @@ use std::{
 };
 
 use k8s_openapi::api::core::v1::Service;
+use kube::ResourceExt;
 use tokio::sync::{OnceCell, OwnedMutexGuard};
 use tracing::warn;
 
 use super::{
     caching::CachingCloud,
+    cluster_guard::ClusterGuard,
     events::{EventReason, Events},
     key::Key,
     logging_config,
@@ -29,7 +32,7 @@ use super::{
 };
 use crate::{
     compute::Link,
-    ilb::{Backends, Plan, Provisioner, ProvisionerBuilder, Removal, Shutdown, Spec},
+    ilb::{Backends, ClusterClaim, Plan, Provisioner, ProvisionerBuilder, Removal, Shutdown, Spec},
 };
 
 /// How much a sync does for a Service that it serves. The greater takes the place of the lesser.
@@ -79,6 +82,8 @@ pub(super) enum Outcome {
     Withdrawn,
     /// It is not ours to serve, or it has changed and its watch will say how.
     Skipped,
+    /// It has no load balancer to keep for now, and its condition says why.
+    Paused(Reason),
     Failed,
 }
 
@@ -89,6 +94,8 @@ pub(super) struct Syncer {
     /// What all provisioners share, such as the limit on rules that are being made again.
     pub provisioners: ProvisionerBuilder,
     pub shutdown: Shutdown,
+    /// `None` if the cluster cannot be told from others.
+    pub guard: Option<ClusterGuard>,
     pub translator: Arc<Translator>,
     pub events: Events,
     pub timeout: Duration,
@@ -131,13 +138,16 @@ impl Syncer {
     }
 
     async fn explain(&self, service: &Service) -> Result<Outcome, Problem> {
-        let report = Report::blocked(service);
+        self.leave_alone(service, &Report::blocked(service)).await.map(|()| Outcome::Skipped)
+    }
+
+    async fn leave_alone(&self, service: &Service, report: &Report) -> Result<(), Problem> {
         if report.patch(service).is_some() {
             warn!(service = %Key::of(service), reason = report.message(), "leaving this Service alone");
             self.events.publish(service, EventReason::NotServed, report.message()).await;
-            self.services.report(service, &report).await?;
+            self.services.report(service, report).await?;
         }
-        Ok(Outcome::Skipped)
+        Ok(())
     }
 
     /// Reports a failure on the Service. Its load balancer serves on `serving` all the same.
@@ -149,6 +159,10 @@ impl Syncer {
     ) -> Result<Outcome, Problem> {
         if problem.reason == Reason::Stopped {
             return Ok(Outcome::Skipped);
+        }
+        if Reason::PAUSES.contains(&problem.reason) {
+            self.leave_alone(service, &Report::failing(service, &problem, &[])).await?;
+            return Ok(Outcome::Paused(problem.reason));
         }
         self.events.publish(service, EventReason::SyncLoadBalancerFailed, &problem.message).await;
         if let Err(error) = self.services.report(service, &Report::failing(service, &problem, serving)).await
@@ -184,18 +198,27 @@ impl Syncer {
     ) -> Result<(Spec, Option<String>), Problem> {
         let spec = self.translator.builder(service, vms, last_known)?;
         let (spec, ignored) = logging_config::apply(&self.services.client, service, spec).await?;
-        Ok((spec.build()?, ignored))
+        let mut spec = spec.build()?;
+        spec.cluster_claim = self.guard.as_ref().zip(service.creation_timestamp()).map(|(guard, created)| {
+            ClusterClaim { service_created: created.0, cluster: guard.cluster.clone() }
+        });
+        Ok((spec, ignored))
     }
 
     fn provisioner(&self, removal: Removal) -> Provisioner {
+        self.provisioner_builder(removal).build()
+    }
+
+    fn provisioner_builder(&self, removal: Removal) -> ProvisionerBuilder {
         let builder = self.provisioners.clone().removal(removal);
         let subnet =
             self.translator.subnet.clone().or_else(|| self.default_subnet.get()?.to_string().parse().ok());
-        subnet.into_iter().fold(builder, ProvisionerBuilder::default_subnet).build()
+        subnet.into_iter().fold(builder, ProvisionerBuilder::default_subnet)
     }
 }
 
-/// One for each load balancer that is being written. A sync needs another's only to delete a leftover address.
+/// One for each load balancer that is being written. A sync needs another's only to take it over, or for a shared
+/// address.
 #[derive(Default)]
 pub(super) struct Locks(Mutex<HashMap<Key, Weak<tokio::sync::Mutex<()>>>>);
 

@@ -13,6 +13,7 @@ use super::{
         WEIGHTED, find,
     },
     key::Key,
+    moves::{self, Moves},
     problem::Problem,
     status::published_ips,
 };
@@ -30,6 +31,7 @@ const NETWORK_SELECTOR: &str = "networking.gke.io/network";
 const MAX_WARNINGS: usize = 8;
 
 /// The file's keys that come from the Service and the cluster alone, or that would reach another's balancer.
+/// A Service's own `movedFrom` is read apart from these, and needs the other Service's consent.
 const NEVER_SET: &[&str] =
     &["project", "region", "backends", "ports", "ipFamilies", "adopt", "movedFrom", "ipFrom"];
 /// Those that are the operator's to set, since they reach beyond one Service.
@@ -69,9 +71,9 @@ pub struct Translator {
     pub(super) region: Region,
     pub(super) owner: Owner,
     pub(super) subnet: Option<SubnetRef>,
-    node_tags: Vec<ResourceName>,
-    manage_firewall: bool,
-    defaults: Settings,
+    pub(super) node_tags: Vec<ResourceName>,
+    pub(super) manage_firewall: bool,
+    pub(super) defaults: Settings,
 }
 
 impl Translator {
@@ -108,7 +110,7 @@ impl Translator {
     /// The spec of the Service's load balancer. It takes the IPs in the status again if the cloud has lost them.
     ///
     /// It does not ask whose the Service is: neither its type nor its class is checked. It reads nothing, so an
-    /// `L4LBConfig` that the Service names is left out, and so is its Namespace's pool.
+    /// `L4LBConfig` that the Service names is left out, and so are its `movedFrom` and its Namespace's pool.
     ///
     /// # Errors
     /// [`Error::Invalid`], naming the field, annotation or setting that cannot be honoured.
@@ -271,9 +273,15 @@ fn trial() -> SpecBuilder {
 }
 
 fn own_settings(service: &Service) -> Result<Settings, Problem> {
-    let Some(text) = service.annotations().get(SETTINGS[0]) else { return Ok(Settings::default()) };
-    Settings::parse_without(text.as_bytes(), &[NEVER_SET, FOR_OPERATORS].concat())
-        .map_err(|error| Problem::invalid(SETTINGS[0], error))
+    parse_settings(service).map(|(settings, _)| settings)
+}
+
+pub(super) fn parse_settings(service: &Service) -> Result<(Settings, Moves), Problem> {
+    let Some(text) = service.annotations().get(SETTINGS[0]) else { return Ok(Default::default()) };
+    let (settings, moves) =
+        Settings::parse_apart(text.as_bytes(), &[NEVER_SET, FOR_OPERATORS].concat(), moves::KEYS)
+            .map_err(|error| Problem::invalid(SETTINGS[0], error))?;
+    Ok((settings, Moves::parse(&Key::of(service), moves)?))
 }
 
 /// The file's keys that the Service says in another way, which wins. Each comes with that field or annotation.

@@ -5,8 +5,17 @@ use std::collections::BTreeSet;
 use k8s_openapi::api::core::v1::Service;
 use kube::{Api, Client, api::ListParams};
 
-use super::{Error, api::call, key::Key, lease::Leases, role::may_be_ours};
-use crate::{address::Owner, ilb::Id};
+use super::{
+    Error,
+    api::call,
+    key::Key,
+    lease::{Leases, cluster_id},
+    role::may_be_ours,
+};
+use crate::{
+    address::Owner,
+    ilb::{ClusterId, Id},
+};
 
 const PAGE_SIZE: u32 = 500;
 
@@ -19,6 +28,8 @@ pub struct WantedBalancers {
     /// That owner's load balancer for each Service that is or may be the controller's: one with its class or
     /// its finalizer, or with GKE's internal annotation and no class.
     pub balancers: BTreeSet<Id>,
+    /// The cluster, if `kube-system` may be read. Another of the same owner may hold further load balancers.
+    pub cluster: Option<ClusterId>,
 }
 
 /// Reads a cluster's owner and all of its Services, and writes nothing.
@@ -34,6 +45,7 @@ pub struct WantedBalancers {
 /// If any read fails. A partial listing is never returned.
 pub async fn wanted_balancers(client: &Client) -> Result<WantedBalancers, Error> {
     let owner = Leases::owner_of_cluster(client).await?;
+    let cluster = cluster_id(client).await?;
     let services = Api::<Service>::all(client.clone());
     let (mut balancers, mut params) = (BTreeSet::new(), ListParams::default().limit(PAGE_SIZE));
     loop {
@@ -44,7 +56,7 @@ pub async fn wanted_balancers(client: &Client) -> Result<WantedBalancers, Error>
         }
         params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
         if params.continue_token.is_none() {
-            return Ok(WantedBalancers { owner, balancers });
+            return Ok(WantedBalancers { owner, balancers, cluster });
         }
     }
 }

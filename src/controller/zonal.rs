@@ -1,7 +1,6 @@
 //! The single calls by which backends follow the cluster, without a sync.
 
-use std::time::Duration;
-
+use tokio::time::Instant;
 use tracing::{info, warn};
 
 use super::{
@@ -9,6 +8,7 @@ use super::{
     group_cache::Names,
     key::Key,
     problem::{Problem, Reason, within},
+    sync::Syncer,
 };
 use crate::{
     compute::{self, ComputeService, Endpoint, ErrorKind, Filter, Kind, Link, Region, Update, if_found},
@@ -42,25 +42,22 @@ pub(super) struct ZonalJob {
 }
 
 impl ZonalJob {
-    pub(super) async fn run(
-        &self,
-        cloud: &CachingCloud,
-        region: &Region,
-        timeout: Duration,
-    ) -> Result<(), Problem> {
+    pub(super) async fn run(&self, syncer: &Syncer, due: Instant) -> Result<(), Problem> {
+        let (cloud, region, timeout) = (&*syncer.cloud, &syncer.translator.region, syncer.timeout);
         let ZonalTask { verb, target, service } = &self.task;
         let service = service.as_ref().map(tracing::field::display);
         let (group, vms) = (target.describe(), listed(&self.names));
         let result = match verb {
             Verb::Locate => within(timeout, locate(cloud, region, target)).await,
             Verb::Read => within(timeout, read(cloud, target)).await,
-            Verb::Attach | Verb::Detach => within(timeout, self.write(cloud)).await,
+            Verb::Attach | Verb::Detach => within(timeout, self.write(syncer, due)).await,
         };
         match &result {
             Ok(()) if self.names.is_empty() => {}
             Ok(()) => {
                 info!(service, group, vms, "{}", if *verb == Verb::Attach { "attached" } else { "detached" })
             }
+            Err(Problem { reason: Reason::OtherCluster, .. }) => {}
             Err(Problem { reason, message }) => {
                 warn!(service, error = message, "cannot update the backends yet");
                 // The next listing that reaches the zone says otherwise.
@@ -72,8 +69,11 @@ impl ZonalJob {
         result
     }
 
-    async fn write(&self, cloud: &CachingCloud) -> Result<(), ilb::Error> {
-        let group = &self.task.target;
+    async fn write(&self, syncer: &Syncer, due: Instant) -> Result<(), ilb::Error> {
+        let (cloud, group) = (&syncer.cloud, &self.task.target);
+        if let Some((guard, service)) = syncer.guard.as_ref().zip(self.task.service.as_ref()) {
+            guard.check(cloud, &syncer.translator, service, due).await?;
+        }
         let endpoints = self.names.iter().cloned().map(Endpoint::new).collect();
         let (step, update) = match self.task.verb {
             Verb::Attach => ("attach VMs to", Update::attach(endpoints)),

@@ -39,6 +39,11 @@ pub enum Error {
     #[non_exhaustive]
     NotOurs { resource: Link, holder: Holder },
 
+    /// The Service of another Kubernetes cluster has the load balancer. `cluster` is the UID of its `kube-system`.
+    #[error("load balancer {name} is held by cluster {cluster}")]
+    #[non_exhaustive]
+    OtherCluster { name: ResourceName, cluster: String },
+
     /// Another forwarding rule has one of the ports on the same IP.
     #[error("{} already serves some of these ports on {ip}", rule.describe())]
     #[non_exhaustive]
@@ -120,7 +125,7 @@ impl Error {
         address::Error::cloud(verb, resource, cause).into()
     }
 
-    pub(super) fn unusable(resource: &Link, reason: impl ToString) -> Self {
+    pub(crate) fn unusable(resource: &Link, reason: impl ToString) -> Self {
         Self::Unusable { resource: resource.clone(), reason: reason.to_string() }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use super::{Backends, Error, FAMILIES, Removal, Retention, Spec, View};
+use super::{Backends, ClusterId, Error, FAMILIES, Removal, Retention, Spec, View};
 use crate::{
     address::Identity,
     compute::{Kind, Link, ResourceName, SubnetRef},
@@ -12,6 +12,8 @@ pub(super) struct Goal<'a> {
     pub identity: Identity,
     pub request: Request<'a>,
     pub removal: Removal,
+    /// The cluster whose controller asks, if one does.
+    pub cluster: Option<ClusterId>,
 }
 
 pub(super) enum Request<'a> {

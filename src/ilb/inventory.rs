@@ -7,11 +7,7 @@ use std::{
 };
 
 use super::{
-    Error, Removal,
-    admission::Admission,
-    ownership::{AdoptedPart, Takeover},
-    parts::Names,
-    record::Record,
+    Error, Removal, admission::Admission, ownership::Takeover, parts::Names, record::Record,
     referrers::Referrers,
 };
 use crate::{
@@ -194,9 +190,7 @@ impl Inventory {
     /// The health checks whose record names this very resource as adopted.
     pub(super) fn claimants<'a>(&'a self, part: &'a Resource) -> impl Iterator<Item = &'a Resource> {
         let checks = self.adopters.get(part.link()).into_iter().flatten();
-        let claims = |check: &&Link| {
-            self.record(check).is_some_and(|record| record.adopted.contains(&AdoptedPart::of(part)))
-        };
+        let claims = |check: &&Link| self.record(check).is_some_and(|record| record.has_adopted(part));
         checks.filter(claims).filter_map(|check| self.resource(check))
     }
 

@@ -43,6 +43,7 @@ pub use error::Error;
 pub use export::Terraform;
 pub use file::{Settings, SpecFile};
 pub use import::{Import, Imported, Skipped};
+pub use ownership::ClusterId;
 pub use ports::{Forwarding, Port, Protocol};
 pub use preflight::warn_of_quotas;
 pub use provisioner::{Applied, Deleted, Provisioner, ProvisionerBuilder, Retention};
@@ -52,13 +53,17 @@ pub use spec::{Id, RETAIN_LABEL, Spec, SpecBuilder};
 pub use status::{Balancer, Frontend, VmHealth};
 pub use step::{Action, Cut, FieldChange, Plan, Step, Warning};
 
+#[cfg(feature = "controller")]
+pub(crate) use self::{
+    ownership::{ClusterClaim, kubernetes_service},
+    parts::Names,
+    record::Record,
+};
 pub(crate) use admission::vms_of;
 pub(crate) use gcloud::{firewall_command, shell_word};
 pub(crate) use inventory::Inventory;
 pub(crate) use observer::Observer;
 pub(crate) use ownership::HeldBy;
-#[cfg(feature = "controller")]
-pub(crate) use parts::Names;
 pub(crate) use parts::{Admits, FAMILIES, KINDS, family_of, references};
 pub(crate) use plan::plan_teardown;
 pub(crate) use preflight::quota_metric;

@@ -158,7 +158,8 @@ async fn find_takeover(observer: &mut Observer<'_>, identity: &Identity, spec: &
                 observer.inventory.marked_as(former).iter().map(|(link, _)| link.name().clone()).collect(),
             )
             .await?;
-        observer.inventory.takeover = find_moved(&observer.inventory, identity, former)?.unwrap_or_default();
+        observer.inventory.takeover =
+            find_moved(&observer.inventory, identity, spec, former)?.unwrap_or_default();
     }
     if spec.adopt.is_empty() {
         return Ok(());

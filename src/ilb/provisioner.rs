@@ -6,7 +6,7 @@ use serde::Serialize;
 use tokio::sync::Semaphore;
 
 use super::{
-    Backends, Balancer, Error, Event, Id, Plan, Removal, Shutdown, Spec, VmHealth,
+    Backends, Balancer, ClusterId, Error, Event, Id, Plan, Removal, Shutdown, Spec, VmHealth,
     apply::MAX_OPEN_GAPS,
     goal::{Goal, Request},
     status,
@@ -51,6 +51,7 @@ pub struct Provisioner {
     pub(super) shutdown: Shutdown,
     pub(super) open_gaps: Arc<Semaphore>,
     removal: Removal,
+    cluster: Option<ClusterId>,
     pub(super) report: Arc<dyn Fn(Event<'_>) + Send + Sync>,
 }
 
@@ -107,6 +108,7 @@ impl Provisioner {
             shutdown: Shutdown::new(),
             open_gaps: Arc::new(Semaphore::new(MAX_OPEN_GAPS)),
             removal: Removal::All,
+            cluster: None,
             report,
         })
     }
@@ -117,7 +119,9 @@ impl Provisioner {
     /// If the cloud cannot be read.
     pub async fn get(&self, id: &Id) -> Result<Option<Balancer>, Error> {
         let goal = self.goal(id, Request::Delete(Retention::ByLabel));
-        Ok(status::describe(&self.observe(&goal).await?.view(&goal.identity)))
+        let inventory = self.observe(&goal).await?;
+        let view = inventory.view(&goal.identity);
+        goal.check_cluster(&view).map(|()| status::describe(&view))
     }
 
     /// Asks the cloud how each of a load balancer's VMs answers its health check.
@@ -148,6 +152,12 @@ impl Provisioner {
     /// Before any write, if reading shows that the spec cannot be met; later, if the cloud refuses a write.
     pub async fn ensure(&self, spec: &Spec) -> Result<Applied, Error> {
         self.reach(&self.goal_of(spec)).await
+    }
+
+    /// Makes the reservations that [`ensure`](Self::ensure) would, and nothing else.
+    #[cfg(feature = "controller")]
+    pub(crate) async fn reserve_ips(&self, spec: &Spec) -> Result<(), Error> {
+        self.reach_partly(&self.goal_of(spec), Plan::only_reservations).await.map(drop)
     }
 
     /// Ensures many load balancers from one listing of each kind, and returns a result for each, in order.
@@ -225,6 +235,7 @@ impl Provisioner {
             identity: Identity { region, name, service, owner, adopt_unmarked: false },
             request,
             removal: self.removal,
+            cluster: self.cluster.clone(),
         }
     }
 }
@@ -296,6 +307,13 @@ impl ProvisionerBuilder {
     #[cfg(feature = "controller")]
     pub(crate) fn removal(mut self, removal: Removal) -> Self {
         self.0.removal = removal;
+        self
+    }
+
+    /// The cluster that it works for. It then leaves alone what another cluster holds.
+    #[cfg(feature = "controller")]
+    pub(crate) fn cluster(mut self, cluster: Option<ClusterId>) -> Self {
+        self.0.cluster = cluster;
         self
     }
 

@@ -74,6 +74,19 @@ impl Provisioner {
         self.converge(goal, self.unless_stopped(goal, planning).await, &Picker::default(), None).await
     }
 
+    /// Carries out only what `narrow` leaves of each plan.
+    #[cfg(feature = "controller")]
+    pub(super) async fn reach_partly(
+        &self,
+        goal: &Goal<'_>,
+        narrow: fn(Plan) -> Plan,
+    ) -> Result<Applied, Error> {
+        let picker = Picker::default();
+        let applier = Applier::new(self, &picker, None);
+        let run = Run { provisioner: self, goal, applier, narrow, changed: false };
+        converge(run, self.plan_goal(goal).await.map(narrow)).await
+    }
+
     pub(super) async fn reach_all(&self, goals: &[Goal<'_>]) -> Vec<Result<Applied, Error>> {
         let planning = async {
             let listed = self.list(goals).await?;
@@ -154,11 +167,8 @@ impl Provisioner {
         picker: &Picker,
         turn: Option<OwnedSemaphorePermit>,
     ) -> Result<Applied, Error> {
-        converge(
-            Run { provisioner: self, goal, applier: Applier::new(self, picker, turn), changed: false },
-            planned,
-        )
-        .await
+        let applier = Applier::new(self, picker, turn);
+        converge(Run { provisioner: self, goal, applier, narrow: |plan| plan, changed: false }, planned).await
     }
 }
 
@@ -171,6 +181,7 @@ struct Run<'a> {
     provisioner: &'a Provisioner,
     goal: &'a Goal<'a>,
     applier: Applier<'a>,
+    narrow: fn(Plan) -> Plan,
     changed: bool,
 }
 
@@ -181,10 +192,11 @@ impl Reconcile for Run<'_> {
 
     async fn plan(&mut self, _: Option<&Plan>) -> Planned {
         let planning = self.provisioner.plan_goal(self.goal);
-        match self.applier.is_down() {
+        let planned = match self.applier.is_down() {
             true => Priority::Outage.scope(planning).await,
             false => self.provisioner.unless_stopped(self.goal, planning).await,
-        }
+        };
+        planned.map(self.narrow)
     }
 
     async fn apply(&mut self, plan: &Plan) -> Result<Option<Applied>, Error> {

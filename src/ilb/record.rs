@@ -5,10 +5,10 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::ownership::{AdoptedPart, HeldBy};
+use super::ownership::{AdoptedPart, ClusterClaim, HeldBy};
 use crate::{
     address::Marker,
-    compute::{Address, ResourceName},
+    compute::{Address, Resource, ResourceName},
 };
 
 /// It tells which addresses the balancer was serving on while, in an edit, it has no forwarding rule.
@@ -34,11 +34,14 @@ pub(crate) struct Record {
     /// Who has this part now. On the health check it speaks for the whole balancer.
     #[serde(rename = "lbaddr/held-by", skip_serializing_if = "Option::is_none")]
     pub held_by: Option<HeldBy>,
+    /// The cluster whose Service has it. `Filter::held_by_another_cluster` knows its spelling.
+    #[serde(rename = "lbaddr/cluster", skip_serializing_if = "Option::is_none")]
+    pub cluster: Option<ClusterClaim>,
 }
 
 impl Record {
     /// A damaged record reads as empty, and the next apply writes it anew.
-    pub(super) fn parse(description: &str) -> Self {
+    pub(crate) fn parse(description: &str) -> Self {
         serde_json::from_str(description).unwrap_or_default()
     }
 
@@ -52,6 +55,11 @@ impl Record {
         }
         serde_json::to_string(&Description { marker, record: self })
             .expect("text and flags under fixed keys always serialize")
+    }
+
+    /// Whether it names this very resource as adopted.
+    pub(crate) fn has_adopted(&self, part: &Resource) -> bool {
+        self.adopted.contains(&AdoptedPart::of(part))
     }
 
     pub(super) fn add_address(&mut self, address: &Address, is_own: bool) {

@@ -3,9 +3,11 @@
 //! Such a plan detaches no VM, so it never waits for a drain. It reads only the members that it must, and leaves the
 //! zones that cannot be reached as they are.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use super::{Backends, Error, Inventory, View, desired::Groups, goal::Goal};
 use crate::{
-    compute::{self, EndpointGroup, ErrorKind, Kind, Link},
+    compute::{self, BackendService, EndpointGroup, ErrorKind, Kind, Link, Typed},
     text::listed,
 };
 
@@ -56,6 +58,16 @@ impl Groups {
             let (_, wanted) =
                 self.own.entry(group.link.clone()).or_insert_with(|| (group.clone(), Default::default()));
             wanted.extend(view.members(&group.link).iter().cloned());
+        }
+        // Another controller's groups serve on behind an adopted service, until one of ours has a VM.
+        let has_vms = self.own.values().any(|(_, members)| !members.is_empty())
+            || view.groups().any(|group| group.size > 0);
+        let adopted = view.adopted.iter().copied().filter_map(BackendService::of);
+        let theirs = adopted.flat_map(|service| &service.backends).flat_map(|backend| &backend.group);
+        let theirs = BTreeSet::from_iter(theirs.filter(|group| !view.owns(group)).cloned());
+        if *removal != Removal::All && !has_vms && !theirs.is_empty() {
+            (self.own, self.named) = (BTreeMap::new(), Vec::from_iter(theirs));
+            return Ok(());
         }
         let in_network = view.services().filter(|service| service.network.as_ref() == Some(network));
         for group in in_network.flat_map(|service| &service.backends).flat_map(|backend| &backend.group) {

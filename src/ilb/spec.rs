@@ -6,6 +6,7 @@ use ipnet::IpNet;
 
 use super::{
     Backends, Error, Forwarding, Port,
+    ownership::ClusterClaim,
     ports::Ports,
     settings::{Balancing, FirewallSettings, FrontendSettings, ProbeSettings},
 };
@@ -67,8 +68,11 @@ pub struct Spec {
     pub(super) region: Option<ResourceName>,
     pub(super) ports: Ports,
     pub(super) forwarding: Forwarding,
-    pub(super) adopt: BTreeSet<ResourceName>,
-    pub(super) moved_from: Option<ResourceName>,
+    pub(crate) adopt: BTreeSet<ResourceName>,
+    pub(crate) moved_from: Option<ResourceName>,
+    /// Why a move may not start. One that is under way is finished all the same.
+    pub(crate) move_refusal: Option<String>,
+    pub(crate) cluster_claim: Option<ClusterClaim>,
     pub(super) backends: Backends,
     pub(super) subnet: Option<SubnetRef>,
     pub(crate) ips: BTreeSet<IpAddr>,
@@ -105,6 +109,8 @@ impl Spec {
             forwarding: Forwarding::Exact,
             adopt: BTreeSet::new(),
             moved_from: None,
+            move_refusal: None,
+            cluster_claim: None,
             backends,
             subnet: None,
             ips: BTreeSet::new(),

@@ -55,6 +55,14 @@ impl Plan {
         deletes.map(|step| &step.resource).filter(|link| *link.kind() == Kind::Address)
     }
 
+    /// For a balancer that keeps its IPs: a reservation then waits for no other write.
+    #[cfg(feature = "controller")]
+    pub(super) fn only_reservations(mut self) -> Self {
+        self.steps.retain(|step| matches!(step.write, Write::Reserve { .. }));
+        self.steps.iter_mut().for_each(|step| (step.after, step.gap) = (Vec::new(), GapRole::None));
+        self
+    }
+
     /// Refuses a plan that cuts anything that is still wanted.
     pub(super) fn check_uninterrupted(&self) -> Result<(), Error> {
         let mut cuts: Vec<Cut> = Vec::new();

@@ -15,6 +15,7 @@ mod validate;
 
 use clap::Subcommand;
 
+pub(crate) use self::plan::text::step_lines;
 use crate::{failure::Outcome, options::Options};
 
 #[derive(Subcommand)]

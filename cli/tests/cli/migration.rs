@@ -141,15 +141,23 @@ fn a_balancer_of_opentofus_moves_in_and_back() {
 fn replay(capture: &Capture) -> (ServedCloud, Watch) {
     let served = ServedCloud::start();
     capture.replay(&served.cloud);
-    let connections = served.cloud.all::<ForwardingRule>().into_iter().map(|rule| {
+    let watch = watch_every_rule(&served.cloud);
+    (served, watch)
+}
+
+/// Watches one port of each rule; 80 of one for all ports.
+pub(crate) fn watch_every_rule(cloud: &FakeCloud) -> Watch {
+    let connections = cloud.all::<ForwardingRule>().into_iter().map(|rule| {
         let client = if rule.ip.unwrap().is_ipv4() { "10.128.0.200" } else { "fd20:0:0:1:0:99::" };
         let is_udp = rule.protocol.as_ref().is_some_and(|protocol| protocol.as_str() == "UDP");
-        let (client, ip, port) =
-            (client.parse::<std::net::IpAddr>().unwrap(), rule.ip.unwrap(), rule.ports[0].first());
+        let (client, ip, port) = (
+            client.parse::<std::net::IpAddr>().unwrap(),
+            rule.ip.unwrap(),
+            rule.ports.first().map_or(80, |ports| ports.first()),
+        );
         if is_udp { Connection::udp(client, ip, port) } else { Connection::tcp(client, ip, port) }
     });
-    let watch = Watch::start(&served.cloud, connections.collect());
-    (served, watch)
+    Watch::start(cloud, connections.collect())
 }
 
 #[test]

@@ -11,7 +11,7 @@ use crate::{
 
 impl Checker<'_> {
     fn verdict(&self, view: &View<'_>) -> Verdict<'_> {
-        self.expected.map_or(Verdict::Unknown, |expected| expected.verdict(view.identity))
+        self.expected.map_or(Verdict::Unknown, |expected| expected.verdict(view))
     }
 
     pub(super) fn of_balancer(&self, view: &View<'_>) -> Vec<Finding> {

@@ -121,7 +121,7 @@ impl<'a> Selector<'a> {
             parts: hold.addresses().collect(),
         });
         let is_wanted = |unit: &Unit<'_>| match (self.selection, unit.view) {
-            (Selection::Except(expected), Some(_)) => expected.verdict(unit.identity).is_wanted(),
+            (Selection::Except(expected), Some(view)) => expected.verdict(view).is_wanted(),
             _ => false,
         };
         balancers
@@ -149,14 +149,19 @@ impl<'a> Selector<'a> {
         let subject =
             if unit.view.is_some() { format!("load balancer {name}") } else { format!("hold {name}") };
         if let Selection::Except(expected) = self.selection {
-            if unit.view.is_none() {
+            let Some(view) = unit.view else {
                 return Some(Outcome::spared(
                     Reason::NotCovered,
                     "a bare hold goes only in a sweep of everything",
                 ));
-            }
-            if expected.verdict(unit.identity) == Verdict::Unknown {
-                let detail = format!("{subject} was not made from a {}", expected.item());
+            };
+            if expected.verdict(view) == Verdict::Unknown {
+                let detail = match expected.other_cluster(view) {
+                    Some(cluster) => format!(
+                        "{subject} is held by cluster {cluster}; if that is gone, `lbaddr ilb delete` takes it"
+                    ),
+                    None => format!("{subject} was not made from a {}", expected.item()),
+                };
                 return Some(Outcome::spared(Reason::NotCovered, detail));
             }
         }

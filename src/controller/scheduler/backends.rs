@@ -11,9 +11,9 @@ use crate::{
     controller::{
         group_cache::{Group, GroupCache, Location, Members},
         key::Key,
-        membership::{MAX_VMS, Needs, is_usable},
+        membership::{MAX_VMS, NODES_FOR_CLUSTER, Needs, is_usable},
         nodes::Change,
-        problem::Problem,
+        problem::{Problem, Reason},
         queue::Started,
         subset::{Candidates, Incumbents, Machines},
         sync::Work,
@@ -23,7 +23,6 @@ use crate::{
     },
 };
 
-const NODES_FOR_CLUSTER: usize = 25;
 /// One failure is ordinary: a VM that is deleted leaves its groups before we detach it.
 const FAILURES_TO_REPORT: u32 = 2;
 
@@ -101,6 +100,12 @@ impl Scheduler {
         let is_new_choice = wanted.is_some() && state.wanted.is_some() && wanted != state.wanted;
         state.is_changing = (state.is_changing || is_new_choice) && !needs.read.is_empty();
         state.wanted = wanted.or(state.wanted.take());
+        if entry.paused.is_some() {
+            // The sync that ends the pause needs the VMs that have no group.
+            state.needs =
+                Needs { unlocated: needs.unlocated, ungrouped: needs.ungrouped, ..Needs::default() };
+            return;
+        }
         let needs_other_groups = !needs.ungrouped.is_subset(&state.needs.ungrouped);
         let priority = match (needs.is_down, is_local) {
             (true, _) => Priority::Outage,
@@ -245,6 +250,14 @@ impl Scheduler {
         result: Result<(), Problem>,
         now: Instant,
     ) {
+        if let (Err(Problem { reason: Reason::OtherCluster, .. }), Some(key)) = (&result, &task.service) {
+            // Only a sync can tell which cluster is to yield.
+            if let Some(entry) = self.entries.get_mut(key).filter(|entry| entry.is_kept()) {
+                entry.pause(Reason::OtherCluster);
+                self.request(key, Work::Full, Priority::Urgent, now);
+            }
+            return self.finish_zonal(task, Ok(()), now);
+        }
         let Some(queue) = self.zonal.get_mut(&(task.target.scope().clone(), task.verb)) else { return };
         // A VM that was missing and is found is a new candidate.
         self.nodes_changed |= task.verb == Verb::Locate && result.is_ok() && queue.failures(task) > 0;

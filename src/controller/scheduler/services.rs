@@ -8,14 +8,15 @@ use super::{BackendState, Entry, Epoch, RunningSync, Scheduler};
 use crate::{
     compute::{Kind, Priority},
     controller::{
-        annotations::{CONFIG, find, is_addressed_to_us},
+        annotations::{CONFIG, HANDOVER, find, is_addressed_to_us},
         drift::{Rules, restores, urgency},
         key::Key,
+        moves::Moves,
         problem::{Problem, Reason},
         queue::Started,
         role::{Role, is_claimed},
         state::{Input, State},
-        status::{Report, published_ips},
+        status::{Report, published_ips, shown_pause},
         subset::Machines,
         sync::{Duty, Outcome, Serve, SyncJob, Work},
         watch::Seen,
@@ -47,6 +48,7 @@ impl Scheduler {
         entry.state = entry.state.next(input);
         if !entry.state.is_ours_to_serve() {
             (entry.confirmed_ips, entry.lacks_rule, entry.backends) = (None, false, BackendState::default());
+            entry.paused = None;
         }
         if entry.state == State::Untracked && entry.running.is_none() {
             self.entries.remove(key);
@@ -64,7 +66,7 @@ impl Scheduler {
             // Those that an earlier leader served are left to the first resync.
             None => self.has_listed_services || state != State::Served,
         };
-        let is_new = old.is_none();
+        let (is_new, taker) = (old.is_none(), needs_sync.then(|| Moves::of(&service).to).flatten());
         match self.entries.get_mut(&key) {
             Some(entry) => entry.service = service,
             None => drop(self.entries.insert(key.clone(), Entry::new(service))),
@@ -74,9 +76,27 @@ impl Scheduler {
             self.syncs.reset(&key, now);
             self.request(&key, Work::Full, Priority::Urgent, now);
         }
+        // It may be waiting for this consent.
+        if let Some(taker) = taker.filter(|taker| self.moves(taker).from.as_ref() == Some(&key)) {
+            self.syncs.reset(&taker, now);
+            self.request(&taker, Work::Full, Priority::Urgent, now);
+        }
         if needs_sync || is_new {
             self.stale.insert(key);
         }
+    }
+
+    fn moves(&self, key: &Key) -> Moves {
+        let served = self.entries.get(key).filter(|entry| entry.state.is_ours_to_serve());
+        served.map(|entry| Moves::of(&entry.service)).unwrap_or_default()
+    }
+
+    /// The Service that has given `taker` its load balancer, if it still shows an IP.
+    fn giver_to_update(&self, taker: &Key) -> Option<Key> {
+        self.moves(taker).from.filter(|giver| {
+            self.moves(giver).to.as_ref() == Some(taker)
+                && self.entries.get(giver).is_some_and(|entry| !published_ips(&entry.service).is_empty())
+        })
     }
 
     /// Our own writes to a Service, and changes that its load balancer would not show, are not edits.
@@ -86,16 +106,24 @@ impl Scheduler {
                 self.translator.warnings(service),
                 self.translator.spec_with(service, Backends::instances([]), &[]),
                 find(service, CONFIG),
+                Moves::of(service),
             )
         };
         let lost_our_marks = is_claimed(old) && !is_claimed(new)
             || !published_ips(old).is_empty() && published_ips(new).is_empty();
+        // The end of a handover changes nothing.
+        let handover = |service| (find(service, HANDOVER), published_ips(service));
+        let handover_goes_on = find(new, HANDOVER).is_some() && handover(old) != handover(new);
         let is_replaced = old.uid() != new.uid();
         match state {
-            State::New | State::Served => is_replaced || lost_our_marks || translated(old) != translated(new),
+            State::New | State::Served => {
+                is_replaced || lost_our_marks || handover_goes_on || translated(old) != translated(new)
+            }
             State::Blocked | State::Suspended => Report::blocked(new).patch(new).is_some(),
             State::Deleting => {
-                is_replaced || self.translator.retention(old) != self.translator.retention(new)
+                is_replaced
+                    || self.translator.retention(old) != self.translator.retention(new)
+                    || Moves::of(old) != Moves::of(new)
             }
             State::Deleted => is_replaced,
             State::Untracked | State::Unblocked | State::Orphaned => false,
@@ -171,19 +199,24 @@ impl Scheduler {
         }
         match outcome {
             Outcome::Served(ips) => {
-                entry.confirmed_ips = entry.state.is_ours_to_serve().then_some(ips);
+                entry.paused.take_if(|_| work == Work::Full);
+                entry.confirmed_ips = entry.is_kept().then_some(ips);
                 entry.lacks_rule &= work != Work::Full;
                 self.forget_unattached(key, &vms);
+                if let Some(giver) = self.giver_to_update(key).filter(|_| work == Work::Full) {
+                    self.request(&giver, Work::Full, Priority::Urgent, now);
+                }
             }
+            Outcome::Paused(reason) if entry.state.is_ours_to_serve() => entry.pause(reason),
             Outcome::Failed => {
-                entry.confirmed_ips = None;
+                (entry.confirmed_ips, entry.paused) = (None, None);
                 // They are no news, which would end the wait for the retry.
                 entry.backends.needs.ungrouped.extend(vms);
                 self.has_unchecked_failure |= work == Work::Full && entry.is_published();
                 self.request(key, Work::Full, Priority::Background, now);
             }
             Outcome::Deleted | Outcome::Withdrawn => self.advance(key, Input::CleanedUp),
-            Outcome::Skipped => entry.backends.reported = None,
+            Outcome::Skipped | Outcome::Paused(_) => entry.backends.reported = None,
         }
         if self.entries.get(key).is_some_and(|entry| entry.state == State::Untracked) {
             self.entries.remove(key);
@@ -195,7 +228,9 @@ impl Scheduler {
     pub(in crate::controller) fn see_rules(&mut self, rules: &Rules, started: Epoch, now: Instant) {
         let mut down = Vec::new();
         self.has_unchecked_failure = false;
-        for (key, entry) in self.entries.iter_mut().filter(|(_, entry)| entry.state == State::Served) {
+        for (key, entry) in
+            self.entries.iter_mut().filter(|(_, entry)| entry.state == State::Served && entry.is_kept())
+        {
             // A sync that waits for a worker has written nothing yet, so it can only be hurried.
             if entry.running.is_some() || entry.synced >= started {
                 self.has_unchecked_failure |= self.syncs.failures(key) > 0;
@@ -211,7 +246,15 @@ impl Scheduler {
     }
 
     /// The served Services that have no sync under way or to come.
-    pub(in crate::controller) fn start_resync(&mut self) -> (Epoch, Vec<Service>) {
+    pub(in crate::controller) fn start_resync(&mut self, now: Instant) -> (Epoch, Vec<Service>) {
+        // A plan cannot tell whether these pauses go on.
+        let is_unplannable =
+            |entry: &Entry| entry.paused.is_some_and(|reason| reason != Reason::OtherCluster);
+        let paused =
+            self.entries.iter().filter(|(_, entry)| is_unplannable(entry)).map(|(key, _)| key.clone());
+        for key in Vec::from_iter(paused) {
+            self.request(&key, Work::Full, Priority::Normal, now);
+        }
         let epoch = self.epoch();
         let settled = self.entries.values().filter(|entry| entry.is_settled_since(epoch));
         let services = settled.map(|entry| entry.service.clone()).collect();
@@ -232,6 +275,14 @@ impl Scheduler {
             return;
         };
         match plan {
+            Err(Problem { reason: Reason::OtherCluster, .. }) => {
+                entry.pause(Reason::OtherCluster);
+                self.stale.insert(key.clone());
+                if shown_pause(&entry.service) != entry.paused {
+                    self.request(key, Work::Full, Priority::Normal, now);
+                }
+            }
+            _ if entry.paused.is_some() => self.request(key, Work::Full, Priority::Normal, now),
             Ok(plan) if plan.is_empty() => {
                 let status = entry.backends.status();
                 let report = Report::served(
@@ -261,6 +312,7 @@ impl Scheduler {
 impl Entry {
     fn new(service: Service) -> Self {
         Self {
+            paused: shown_pause(&service),
             service,
             state: State::Untracked,
             pending: None,

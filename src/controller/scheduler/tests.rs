@@ -375,7 +375,7 @@ fn an_outage_during_a_resync_is_followed_up_only_for_an_unconfirmed_service() {
     let outage = ilb::Error::Cloud { step: "list".into(), cause };
     let mut leader = Leader::of(published(json!({})), &["a1"], &["a1"]);
     for syncs in [1, 0] {
-        let (epoch, _) = leader.0.start_resync();
+        let (epoch, _) = leader.0.start_resync(Instant::now());
         leader.0.see_plan(&key(), Err(outage.clone().into()), epoch, Instant::now());
         assert_eq!(leader.syncs().len(), syncs);
     }
@@ -384,7 +384,7 @@ fn an_outage_during_a_resync_is_followed_up_only_for_an_unconfirmed_service() {
 #[test]
 fn a_plan_is_dropped_if_the_service_was_synced_while_it_was_made() {
     let mut leader = Leader::of(published(json!({})), &["a1"], &["a1"]);
-    let (epoch, _) = leader.0.start_resync();
+    let (epoch, _) = leader.0.start_resync(Instant::now());
     leader.see(published(json!({"loadBalancerIP": "10.128.0.41"})));
     assert_eq!(leader.syncs().len(), 1);
     leader.0.see_plan(&key(), Err(Problem::invalid("ip", "stale")), epoch, Instant::now());

@@ -9,7 +9,7 @@ use super::{Outcome, Syncer};
 use crate::{
     controller::{
         events::EventReason,
-        problem::{Problem, within},
+        problem::{Problem, Reason, within},
         status::{Report, published_ips},
         translate::requested_ip,
     },
@@ -17,8 +17,19 @@ use crate::{
     text::listed,
 };
 
+pub(super) enum Deletion {
+    Done { kept: Option<String> },
+    LeftTo { cluster: String },
+}
+
 impl Syncer {
     pub(super) async fn leave(&self, service: &Service, id: &Id) -> Result<Outcome, Problem> {
+        if let Some(taker) = self.waiting_taker(service).await? {
+            let message = format!(
+                "Service {taker} has yet to take over its load balancer; to delete that instead, take out movedTo"
+            );
+            return self.fail(service, Problem::new(Reason::MovePending, message), &[]).await;
+        }
         let note = format!("Deleting load balancer {}", id.name());
         self.events.publish(service, EventReason::DeletingLoadBalancer, &note).await;
         let (retention, unreadable) = self.translator.retention(service);
@@ -26,11 +37,16 @@ impl Syncer {
             let note = format!("{}; keeping the IP to be safe", problem.message);
             self.events.publish(service, EventReason::SettingIgnored, &note).await;
         }
-        let kept = match self.delete(service, id, retention).await {
-            Ok(kept) => kept.map(|kept| format!(", and kept {kept}")).unwrap_or_default(),
+        let note = match self.delete(service, id, retention).await {
+            Ok(Deletion::Done { kept: None }) => format!("Deleted load balancer {}", id.name()),
+            Ok(Deletion::Done { kept: Some(kept) }) => {
+                format!("Deleted load balancer {}, and kept {kept}", id.name())
+            }
+            Ok(Deletion::LeftTo { cluster }) => {
+                format!("Left load balancer {} to cluster {cluster}", id.name())
+            }
             Err(problem) => return self.fail(service, problem, &[]).await,
         };
-        let note = format!("Deleted load balancer {}{kept}", id.name());
         self.events.publish(service, EventReason::DeletedLoadBalancer, &note).await;
         if let Some(service) = self.services.report(service, &Report::gone()).await? {
             self.services.set_finalizer(&service, false).await?;
@@ -38,18 +54,19 @@ impl Syncer {
         Ok(Outcome::Deleted)
     }
 
-    /// Returns what was kept, if anything.
     pub(super) async fn delete(
         &self,
         service: &Service,
         id: &Id,
         retention: Retention,
-    ) -> Result<Option<String>, Problem> {
+    ) -> Result<Deletion, Problem> {
         let mut ips = published_ips(service);
         ips.extend(requested_ip(service).and_then(|ip| ip.parse::<IpAddr>().ok()));
         let delete = async {
-            let kept = self.delete_balancer(id, retention).await?;
-            self.release_leftovers(service, &ips).await.map(|()| kept)
+            match self.delete_balancer(id, retention).await? {
+                done @ Deletion::Done { .. } => self.release_leftovers(service, &ips).await.map(|()| done),
+                left => Ok(left),
+            }
         };
         within(self.timeout, delete).await
     }
@@ -58,16 +75,20 @@ impl Syncer {
         &self,
         id: &Id,
         retention: Retention,
-    ) -> Result<Option<String>, ilb::Error> {
+    ) -> Result<Deletion, ilb::Error> {
         let kept = match self.provisioner(Removal::Nothing).delete(id, retention).await {
             Ok(deleted) => (!deleted.retained.is_empty()).then(|| listed(deleted.retained)),
             Err(ilb::Error::NotOurs { .. }) => None,
             Err(ilb::Error::Remains { address, users }) => {
                 Some(format!("{}, which is in use by {}", address.describe(), listed(users)))
             }
+            Err(ilb::Error::OtherCluster { cluster, .. }) => {
+                info!(service = %id.service(), balancer = %id.name(), cluster, "left to another cluster");
+                return Ok(Deletion::LeftTo { cluster });
+            }
             Err(error) => return Err(error),
         };
         info!(service = %id.service(), balancer = %id.name(), retained = kept.as_deref().unwrap_or(""), "deleted");
-        Ok(kept)
+        Ok(Deletion::Done { kept })
     }
 }

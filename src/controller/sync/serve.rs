@@ -35,6 +35,11 @@ impl Syncer {
             Ok(None) => return Ok(Outcome::Skipped),
             Err(error) => return self.fail(found, error.into(), &[]).await,
         };
+        match self.pause_if_moved(&service, id).await {
+            Ok(None) => {}
+            Ok(Some(paused)) => return Ok(paused),
+            Err(problem) => return self.fail(&service, problem, &[]).await,
+        }
         let ips = match job.work {
             Work::Status => job.confirmed_ips.clone(),
             Work::Groups => {
@@ -47,7 +52,7 @@ impl Syncer {
                 if !is_retry {
                     self.announce(&service, id).await;
                 }
-                match within(self.timeout, self.ensure(&service, job, is_claimed(found))).await {
+                match within(self.timeout, self.ensure(&service, id, job, is_claimed(found))).await {
                     Ok(ips) => ips,
                     Err(problem) if problem.reason.leaves_cloud_usable() => {
                         return self.fail(&service, problem, &self.keep_following(id, job).await).await;
@@ -85,20 +90,32 @@ impl Syncer {
     }
 
     /// `was_ours` says whether the Service had our finalizer before this sync.
-    async fn ensure(&self, service: &Service, job: &Serve, was_ours: bool) -> Result<Vec<IpAddr>, Problem> {
+    async fn ensure(
+        &self,
+        service: &Service,
+        id: &Id,
+        job: &Serve,
+        was_ours: bool,
+    ) -> Result<Vec<IpAddr>, Problem> {
         let published = published_ips(service);
         let mut last_known = published.clone();
         let (mut named, mut lenders_lock) = (service.clone(), None);
         let mut vms = &job.vms;
         let (pool, pools_problem) = self.pool(service, &published).await?;
+        let takeover = self.takeover(service, id, pool.as_ref()).await?;
         let ips = loop {
             let (mut spec, ignored) = self.spec(&named, vms.clone(), &last_known).await?;
             spec.pools.extend(pool.clone());
+            takeover.add_to(&mut spec);
             if let Some(note) = ignored {
                 self.events.publish(service, EventReason::SettingIgnored, &note).await;
             }
             self.find_default_subnet(&job.oldest_nodes).await?;
-            let error = match self.provisioner(job.removal).ensure(&spec).await {
+            // An adoption is promised to keep the IP and the traffic.
+            let may_cut = !takeover.adopts();
+            let provisioner =
+                self.provisioner_builder(job.removal).allow_interruption(may_cut).replace(may_cut);
+            let error = match provisioner.build().ensure(&spec).await {
                 Ok(applied) => break applied.ips,
                 Err(error) => error,
             };
@@ -110,7 +127,8 @@ impl Syncer {
                 }
                 ilb::Error::Address(address::Error::Taken { ip, address, .. })
                     if lenders_lock.is_none()
-                        && let Some(lender) = self.lender(service, *ip, address).await? =>
+                        && let Some(lender) = self.lender(service, *ip, address).await?
+                        && !takeover.has_locked(&lender) =>
                 {
                     // Another's address is borrowed only by name. Its Service must not release it meanwhile.
                     named.annotations_mut().insert(ADDRESSES[0].into(), address.name().to_string());
@@ -129,7 +147,7 @@ impl Syncer {
                 _ => return Err(Problem::of_ensure(error, &last_known)),
             }
         };
-        drop(lenders_lock);
+        drop((lenders_lock, takeover));
         let left = Vec::from_iter(published.into_iter().filter(|ip| !ips.contains(ip)));
         for ip in left.iter().filter(|ip| !was_ours || !last_known.contains(ip)) {
             let note = format!("Dropped {ip}, which was in the status, for {}", listed(&ips));

@@ -13,7 +13,7 @@ use crate::{
         role::{Role, is_claimed},
         translate::requested_ip,
     },
-    ilb::{self, Removal, Retention},
+    ilb::{self, HeldBy, Record, Removal, Retention},
 };
 
 impl Syncer {
@@ -58,8 +58,13 @@ impl Syncer {
                 continue;
             }
             let id = self.translator.id(&lender)?;
-            let left = self.provisioner(Removal::Nothing).get(&id).await?;
-            if left.is_some_and(|left| left.parts.iter().all(|part| *part.kind() == Kind::Address)) {
+            let left = match self.provisioner(Removal::Nothing).get(&id).await {
+                Err(ilb::Error::OtherCluster { .. }) => continue,
+                left => left?,
+            };
+            // An address that came with a move stays with the check whose record names it.
+            let is_leftover = |part: &Link| matches!(part.kind(), Kind::Address | Kind::HealthCheck);
+            if left.is_some_and(|left| left.parts.iter().all(is_leftover)) {
                 self.delete_balancer(&id, Retention::ByLabel).await?;
             }
         }
@@ -69,16 +74,32 @@ impl Syncer {
     /// Our addresses, or our forwarding rules, that have one of `ips`, each with its Service.
     async fn holders(&self, kind: Kind, ips: &[IpAddr]) -> Result<Vec<(Link, Key)>, ilb::Error> {
         let (region, owner) = (&self.translator.region, &self.translator.owner);
-        let listed = self.cloud.list(&kind, region, &Filter::all().ips(ips.iter().copied())).await;
-        let listed = listed
-            .map_err(|cause| ilb::Error::Cloud { step: format!("list the {kind} of {region}"), cause })?;
-        let holders = listed.iter().filter(|resource| match resource {
+        let mut parts = self.list(kind, Filter::all().ips(ips.iter().copied())).await?;
+        parts.retain(|resource| match resource {
             Resource::Address(address) => address.ip.is_some_and(|ip| ips.contains(&ip)),
             Resource::ForwardingRule(rule) => rule.ip.is_some_and(|ip| ips.contains(&ip)),
             _ => false,
         });
-        let with_service =
-            |part: &Resource| Some((part.link().clone(), Key::of_part(part.description(), region, owner)?));
-        Ok(holders.filter_map(with_service).collect())
+        // The marker of a part that has changed hands still names its first Service.
+        let moved =
+            parts.iter().filter(|part| HeldBy::of(part).is_some()).map(|part| part.link().name().clone());
+        let checks = match Vec::from_iter(moved) {
+            names if names.is_empty() => Vec::new(),
+            names => self.list(Kind::HealthCheck, Filter::mentioning(names)).await?,
+        };
+        let service_of = |part: &Resource| {
+            if HeldBy::of(part).is_none() {
+                return Key::of_part(part.description(), region, owner);
+            }
+            let check = checks.iter().find(|check| Record::parse(check.description()).has_adopted(part))?;
+            Key::of_check(check, region, owner)
+        };
+        Ok(parts.iter().filter_map(|part| Some((part.link().clone(), service_of(part)?))).collect())
+    }
+
+    async fn list(&self, kind: Kind, filter: Filter) -> Result<Vec<Resource>, ilb::Error> {
+        let region = &self.translator.region;
+        let listed = self.cloud.list(&kind, region, &filter).await;
+        listed.map_err(|cause| ilb::Error::Cloud { step: format!("list the {kind} of {region}"), cause })
     }
 }

@@ -37,6 +37,7 @@ pub(super) fn check(view: &View<'_>, spec: &Spec, frontends: &[Frontend<'_>]) ->
     record.adopted.extend(before.into_iter().flat_map(|before| before.adopted.clone()));
     record.adopted.extend(view.adopted.iter().map(|part| AdoptedPart::of(part)));
     record.taken_from = takeover.from.clone().or_else(|| before?.taken_from.clone());
+    record.cluster = view.claim_to_record(spec);
     let mut interim_record = record.clone();
     for family in FAMILIES {
         let frontend = frontends.iter().find(|frontend| frontend.family == family);

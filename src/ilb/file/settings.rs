@@ -41,13 +41,42 @@ impl Settings {
     /// # Errors
     /// The first mistake.
     pub fn parse_without(text: &[u8], refused: &[&str]) -> Result<Self, FileError> {
-        let documents = tree::parse(text)?;
-        let node = match documents.as_slice() {
-            [] => return Ok(Self::default()),
-            [node @ Node { content: Content::Map(_), .. }] => node,
-            [node] => return Err(node.mistake("expected `key: value`, such as `globalAccess: true`")),
-            [_, second, ..] => return Err(second.mistake("expected one document, not several")),
-        };
+        only_map(text)?.map_or(Ok(Self::default()), |node| Self::read(&node, refused))
+    }
+
+    /// The same, but the top-level keys `apart` are not read as a file's. Their text is returned in their order.
+    #[cfg(feature = "controller")]
+    pub(crate) fn parse_apart<const N: usize>(
+        text: &[u8],
+        refused: &[&str],
+        apart: [&str; N],
+    ) -> Result<(Self, [Option<String>; N]), FileError> {
+        let mut values = [const { None }; N];
+        let Some(mut node) = only_map(text)? else { return Ok((Self::default(), values)) };
+        if let Content::Map(pairs) = &mut node.content {
+            for (key, slot) in apart.into_iter().zip(&mut values) {
+                for (name, value) in pairs.extract_if(.., |(name, _)| name.text() == Ok(key)) {
+                    let text = value.text().map_err(|cause| name.mistake(format!("{key}: {cause}")))?;
+                    if !text.is_empty() && slot.replace(text.to_owned()).is_some() {
+                        return Err(name.mistake(format!("{key}: it is given twice")));
+                    }
+                }
+            }
+        }
+        Ok((Self::read(&node, refused)?, values))
+    }
+
+    /// What [`parse`](Self::parse) reads as the same settings.
+    #[cfg(feature = "controller")]
+    pub(crate) fn to_json(&self) -> serde_json::Value {
+        let mut document = serde_json::json!({});
+        for (key, value) in &self.values {
+            *key.path.split('.').fold(&mut document, |section, name| &mut section[name]) = value.to_json();
+        }
+        document
+    }
+
+    fn read(node: &Node, refused: &[&str]) -> Result<Self, FileError> {
         let mut entry = Entry::read(node);
         entry.check_backends(false);
         let mut values = Vec::new();
@@ -81,6 +110,16 @@ impl Settings {
     #[cfg(feature = "controller")]
     pub(crate) fn only(&self, key: &str) -> Self {
         Self { values: self.values.iter().filter(|(set, _)| is_within(set.path, key)).cloned().collect() }
+    }
+}
+
+/// `None` for empty text.
+fn only_map(text: &[u8]) -> Result<Option<Node>, FileError> {
+    let mut documents = tree::parse(text)?;
+    match documents.as_slice() {
+        [] | [Node { content: Content::Map(_), .. }] => Ok(documents.pop()),
+        [node] => Err(node.mistake("expected `key: value`, such as `globalAccess: true`")),
+        [_, second, ..] => Err(second.mistake("expected one document, not several")),
     }
 }
 

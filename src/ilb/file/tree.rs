@@ -62,6 +62,22 @@ impl Node {
         FileError::new(Some(self.line), cause)
     }
 
+    /// Every scalar is text, as it was spelled, but for an integer in a notation that only YAML has.
+    #[cfg(feature = "controller")]
+    pub(super) fn to_json(&self) -> serde_json::Value {
+        match &self.content {
+            Content::Plain { spelling, integer: Some(integer), .. } if spelling.parse::<u64>().is_err() => {
+                (*integer).into()
+            }
+            Content::Text(text) | Content::Plain { spelling: text, .. } => text.as_str().into(),
+            Content::Null => serde_json::Value::Null,
+            Content::List(items) => items.iter().map(Self::to_json).collect(),
+            Content::Map(pairs) => {
+                pairs.iter().map(|(key, value)| (key.text().unwrap_or_default(), value.to_json())).collect()
+            }
+        }
+    }
+
     fn restore_spelling(&mut self, file: &str) {
         match &mut self.content {
             Content::Plain { spelling, source, .. } => {

@@ -4,11 +4,7 @@ use std::{collections::BTreeSet, net::IpAddr};
 
 use ipnet::IpNet;
 
-use super::{
-    grouping::Balancer,
-    live::{Frontend, kubernetes_service},
-    surroundings::Surroundings,
-};
+use super::{grouping::Balancer, live::Frontend, surroundings::Surroundings};
 use crate::{
     compute::{
         Allowed, Firewall, Instance, IpFamily, Link, PortRange,
@@ -16,7 +12,7 @@ use crate::{
             covers_destination, covers_protocol, covers_vm, has_targets, is_probe_range, source_ranges,
         },
     },
-    ilb::{OtherProtocol, Protocol},
+    ilb::{OtherProtocol, Protocol, ownership::kubernetes_service},
     text::listed,
 };
 

@@ -3,12 +3,11 @@
 use std::{collections::HashMap, net::IpAddr};
 
 use crate::{
-    address::Marker,
     compute::{
         BackendService, ComputeService, Filter, ForwardingRule, HealthCheck, IpProtocol, Kind, Link, Region,
         Scheme, Typed,
     },
-    ilb::{Error, Inventory, Observer},
+    ilb::{Error, Inventory, Observer, ownership::kubernetes_service},
 };
 
 pub(super) struct Live {
@@ -44,11 +43,6 @@ impl Frontend<'_> {
     pub(super) fn groups(&self) -> impl Iterator<Item = &Link> {
         self.service.backends.iter().flat_map(|backend| &backend.group)
     }
-}
-
-pub(super) fn kubernetes_service(description: &str) -> Option<String> {
-    let marker = Marker::parse(description).filter(|marker| marker.owner().is_none())?;
-    marker.service().filter(|service| !service.is_empty()).map(String::from)
 }
 
 impl Live {

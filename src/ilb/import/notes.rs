@@ -72,7 +72,7 @@ pub(super) fn other_parties(live: &Live, balancer: &Balancer<'_>) -> Vec<String>
     let (first, mut notes) = (balancer.first(), Vec::new());
     if let Some(service) = first.kubernetes_service() {
         notes.push(format!(
-            "a Kubernetes controller made it for Service {service:?}, and must let go of it before this is applied"
+            "a Kubernetes controller made it for Service {service:?}, and must let go of it before this is applied; to keep the Service, use `lbaddr migrate` instead"
         ));
         if first.groups().next().is_some() {
             let groups = if first.groups().any(|group| *group.kind() == Kind::EndpointGroup) {

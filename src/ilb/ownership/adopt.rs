@@ -48,10 +48,11 @@ pub(in crate::ilb) async fn find_adopted(
     for rule in &rules {
         check_rule(&observer.inventory, identity, rule, &rules)?;
         check_service_unshared(&around.inventory, rule, &links)?;
-        if let Some(service) = kubernetes_service(&rule.description) {
+        let service = kubernetes_service(&rule.description);
+        if let Some(service) = service.filter(|service| service != identity.service.as_str()) {
             takeover.warnings.push(Warning(format!(
                 "a Kubernetes controller made {} for Service {service:?}, and will change or delete it unless it has let \
-                 go first",
+                 go first; to keep the Service, use `lbaddr migrate` instead",
                 rule.link.describe()
             )));
         }
@@ -96,7 +97,7 @@ fn referred_to(inventory: &Inventory, users: &BTreeSet<Link>, kind: &Kind) -> BT
 }
 
 /// The Service that one of Google's controllers made a resource for.
-fn kubernetes_service(description: &str) -> Option<String> {
+pub(crate) fn kubernetes_service(description: &str) -> Option<String> {
     let marker = Marker::parse(description).filter(|marker| marker.owner().is_none())?;
     marker.service().filter(|service| !service.is_empty()).map(Into::into)
 }

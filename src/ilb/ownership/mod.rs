@@ -4,13 +4,16 @@
 //! has them now. The new holder's record names them, and a [`HeldBy`] on each part that can carry one points back.
 
 mod adopt;
+mod cluster;
 mod moved;
 
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::cluster::ClusterId;
 pub(super) use self::{adopt::find_adopted, moved::find_moved};
+pub(crate) use self::{adopt::kubernetes_service, cluster::ClusterClaim};
 use super::{Warning, record::Record};
 use crate::{
     address::{HOLDER_LABEL, Identity, NO_HOLDER, holder_name},
@@ -88,7 +91,12 @@ impl AdoptedPart {
         &self.1
     }
 
-    pub(super) fn link(&self, region: &Region) -> Option<Link> {
+    #[cfg(feature = "controller")]
+    pub(crate) fn id(&self) -> Option<crate::compute::ResourceId> {
+        self.2.parse().ok().map(crate::compute::ResourceId)
+    }
+
+    pub(crate) fn link(&self, region: &Region) -> Option<Link> {
         let Self(kind, name, _, place) = self;
         let (project, scope): (ProjectId, _) = match kind {
             _ if place.is_empty() => return Some(region.link(kind.clone(), name)),

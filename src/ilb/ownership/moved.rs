@@ -4,13 +4,14 @@ use super::{HeldBy, Takeover};
 use crate::{
     address::{Identity, holder_name},
     compute::{Kind, ResourceName},
-    ilb::{Error, Inventory, Warning},
+    ilb::{Error, Inventory, Spec, Warning},
 };
 
 /// All the parts of `former`, whichever owner and service has it. `None` if there is nothing (more) to take.
 pub(in crate::ilb) fn find_moved(
     inventory: &Inventory,
     identity: &Identity,
+    spec: &Spec,
     former: &ResourceName,
 ) -> Result<Option<Takeover>, Error> {
     let (us, own) = (HeldBy::balancer(identity), inventory.view(identity));
@@ -31,6 +32,10 @@ pub(in crate::ilb) fn find_moved(
         }
     }
     sources.sort_by_key(|(.., takeover)| takeover.former_check.is_none());
+    let refused = |reason: &String| match own.parts.is_empty() {
+        true => Err(Error::invalid("movedFrom", reason)),
+        false => Ok(None),
+    };
     let Some((is_under_way, other, mut takeover)) = sources.into_iter().next() else {
         // A move that stopped before `former` had recorded anything is undone.
         let before = inventory.view_before_letting_go(identity);
@@ -47,6 +52,9 @@ pub(in crate::ilb) fn find_moved(
                 warnings: Vec::new(),
             }));
         }
+        if let Some(reason) = &spec.move_refusal {
+            return refused(reason);
+        }
         let reason = format!(
             "there is no load balancer {former} in {}; take the key out to make a new one",
             identity.region
@@ -57,6 +65,9 @@ pub(in crate::ilb) fn find_moved(
             Ok(None)
         };
     };
+    if let Some(reason) = spec.move_refusal.as_ref().filter(|_| !is_under_way) {
+        return refused(reason);
+    }
     if !is_under_way && own.is_built() {
         let warning = format!(
             "`movedFrom` is ignored, since load balancer {} exists already; {former} is left alone",

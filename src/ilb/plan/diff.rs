@@ -275,6 +275,11 @@ impl Managed for HealthCheck {
         diff.patched("notedAdopted", |check| record(check).adopted, listed);
         diff.patched("notedTakeover", |check| record(check).taken_from, |from| flag(from.is_some()));
         diff.holder(|check| &check.description);
+        diff.patched(
+            "notedCluster",
+            |check| record(check).cluster,
+            |claim| listed(claim.map(|claim| claim.cluster)),
+        );
         diff.patched("notedNoFirewall", |check| record(check).no_firewall, flag);
         diff.keys(|check| &check.description);
     }

@@ -30,6 +30,7 @@ use crate::{
 
 pub(super) fn plan(goal: &Goal<'_>, inventory: &Inventory) -> Result<Plan, Error> {
     let view = &inventory.view(&goal.identity);
+    goal.check_cluster(view)?;
     view.all::<Address>().try_for_each(check_settled)?;
     match goal.request {
         Request::Ensure { spec, default_subnet } => {

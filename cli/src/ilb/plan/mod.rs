@@ -3,7 +3,7 @@
 mod json;
 mod markdown;
 mod proposal;
-mod text;
+pub(super) mod text;
 
 use std::path::PathBuf;
 

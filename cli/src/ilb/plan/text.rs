@@ -49,7 +49,7 @@ fn change_lines(plan: &Plan) -> Vec<String> {
     plan.steps.iter().flat_map(step_lines).collect()
 }
 
-fn step_lines(step: &Step) -> Vec<String> {
+pub(crate) fn step_lines(step: &Step) -> Vec<String> {
     let sign = match step.action {
         Action::Create => '+',
         Action::Delete => '-',

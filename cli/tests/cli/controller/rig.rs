@@ -80,8 +80,13 @@ pub(crate) struct Rig {
 impl Rig {
     /// The cluster has a Node for each of the fake's three VMs.
     pub(crate) fn start(server_flags: &[&str]) -> Self {
-        let (server, runtime, cloud) =
-            (ApiServer::start(server_flags), Runtime::new().unwrap(), FakeCloud::new());
+        let vms = ["us-central1-a/vm-1", "us-central1-b/vm-2", "us-central1-c/vm-3"];
+        Self::start_in(FakeCloud::new(), &vms, server_flags)
+    }
+
+    /// A cluster whose Nodes are these VMs of `cloud`.
+    pub(crate) fn start_in(cloud: FakeCloud, vms: &[&str], server_flags: &[&str]) -> Self {
+        let (server, runtime) = (ApiServer::start(server_flags), Runtime::new().unwrap());
         let kubectl = |arguments: &[&str]| capture(server.kubectl().args(arguments)).unwrap();
         kubectl(&["apply", "-k", &repository("deploy")]);
         let token = kubectl(&["create", "token", "lbaddr-controller", "--namespace=kube-system"]);
@@ -90,10 +95,14 @@ impl Rig {
             runtime.block_on(async { (server.client().await, cloud.serve_on_free_port().await) });
         let services = Api::namespaced(client.clone(), "default");
         let rig = Self { server, cloud, services, client, emulator: emulator.unwrap(), account, runtime };
-        ["us-central1-a/vm-1", "us-central1-b/vm-2", "us-central1-c/vm-3"]
-            .iter()
-            .for_each(|vm| rig.add_node(vm));
+        vms.iter().for_each(|vm| rig.add_node(vm));
         rig
+    }
+
+    /// For the replicas that start from now on.
+    pub(crate) fn replace_cloud(&mut self) {
+        self.cloud = FakeCloud::new();
+        self.emulator = self.runtime.block_on(self.cloud.serve_on_free_port()).unwrap();
     }
 
     pub(crate) fn command(&self, flags: &[&str]) -> Command {

@@ -1,0 +1,370 @@
+//! All that is checked before a Service is touched.
+
+use std::{collections::BTreeSet, net::IpAddr, sync::Arc, time::Duration};
+
+use k8s_openapi::{
+    api::{
+        coordination::v1::Lease,
+        core::v1::{Node, Service},
+        discovery::v1::EndpointSlice,
+    },
+    jiff::{SignedDuration, Timestamp},
+};
+use kube::{Api, Client, ResourceExt, api::ListParams};
+
+use super::{
+    Migration, MigrationError, MigrationPlan, MigrationStage, Subject,
+    patches::{self, Mode},
+    switch::{Position, is_load_balancer},
+};
+use crate::{
+    compute::{
+        Address, BackendService, ComputeService, Filter, ForwardingRule, Kind, Link, Region, ResourceName,
+        Typed,
+    },
+    controller::{
+        Error,
+        api::call,
+        election::holder,
+        endpoints::{Endpoints, SERVICE_LABEL},
+        handover::{Handover, verify_rules},
+        key::Key,
+        leader_settings::LeaderSettings,
+        lease::{Leases, cluster_id},
+        logging_config,
+        membership::{MAX_VMS, NODES_FOR_CLUSTER},
+        moves::Moves,
+        nodes::Nodes,
+        role::{CLASS, class, is_annotated, is_claimed, rival_finalizer},
+        status::published_ips,
+        subset::{Incumbents, Machines},
+        translate::is_local,
+    },
+    ilb::{self, Action, Backends, Plan, Spec, kubernetes_service},
+    text::listed,
+};
+
+const GOOGLES_CLASSES: [&str; 2] =
+    ["networking.gke.io/l4-regional-internal", "networking.gke.io/l4-regional-internal-legacy"];
+/// ingress-gce still has an external load balancer to delete. `l4-netlb-v1` is only ever left over, and is taken off.
+const EXTERNAL_FINALIZERS: [&str; 2] = ["gke.networking.io/l4-netlb-v2", "gke.networking.io/l4-netlb-v3"];
+/// The Lease's times are by the leader's clock.
+const CLOCK_SKEW: Duration = Duration::from_secs(60);
+const START_CONTROLLER: &str = "run this release of `lbaddr controller` in the cluster, on every replica";
+
+impl Migration {
+    /// Checks the Service, the controller and the cloud, plans the adoption, and writes nothing. The project, the region,
+    /// the owner and the settings are those that the controller's leader records on its Lease.
+    ///
+    /// # Errors
+    /// If the Service cannot be handed over as it is, or the adoption would change its IP or cut what it still wants.
+    pub async fn check(
+        client: Client,
+        cloud: Arc<dyn ComputeService>,
+        namespace: &str,
+        name: &str,
+    ) -> Result<Self, MigrationError> {
+        let misspelt = || {
+            Error::invalid(
+                "the Service",
+                "each of NAMESPACE/NAME has 1 to 63 lowercase letters, digits and hyphens",
+            )
+        };
+        let key = Key::checked(namespace, name).ok_or_else(misspelt)?;
+        let lease = Leases::of_cluster(&client).await?.unwrap_or_default();
+        let settings = LeaderSettings::of(&lease);
+        let is_led = settings.as_ref().is_some_and(|settings| is_led_by(&lease, &settings.replica));
+        let translator = settings.and_then(LeaderSettings::translator).ok_or_else(no_controller)?;
+        let id = translator.id(&key).map_err(MigrationError::invalid)?;
+        let subject = Subject { key, id, cluster: cluster_id(&client).await?, client, cloud, translator };
+
+        let service = subject.read().await?;
+        let recorded = Handover::of(&service).map_err(MigrationError::invalid)?;
+        let stage = stage(&service, recorded.is_some())?;
+        let mut handover = recorded.unwrap_or_default();
+        if !published_ips(&service).is_empty() {
+            handover.ips = published_ips(&service);
+        }
+        let (mut spec, mut steps, mut warnings) = (None, Vec::new(), Vec::new());
+        match stage {
+            // An earlier release would take the Service's change of type as its cue to delete.
+            MigrationStage::NotStarted if !is_led => return Err(no_controller()),
+            MigrationStage::NotStarted => {
+                handover = subject.describe(&service, handover.ips).await?;
+                let (adopting, plan) = subject.plan_adoption(&service, &handover, &mut warnings).await?;
+                subject.try_patches(&service, &handover).await?;
+                (spec, steps) = (Some(adopting), plan.steps);
+            }
+            // To have its IP back it needs no controller.
+            MigrationStage::Interrupted | MigrationStage::HandedOver => {
+                subject.confirm_ips(&mut handover).await?;
+                warnings.extend((!is_led).then(|| format!("no controller leads; {START_CONTROLLER}")));
+            }
+            MigrationStage::Done => {}
+        }
+        let region = &subject.translator.region;
+        let plan = MigrationPlan {
+            service: subject.key.to_string(),
+            stage,
+            name: subject.id.name().clone(),
+            owner: subject.translator.owner.clone(),
+            project: region.project().clone(),
+            region: region.name().clone(),
+            ips: handover.ips.clone(),
+            rules: Vec::from_iter(handover.rules.iter().cloned()),
+            steps,
+            warnings,
+        };
+        Ok(Self { subject, service, handover, spec, plan })
+    }
+}
+
+fn no_controller() -> MigrationError {
+    MigrationError::refused("no lbaddr controller that can adopt it leads in this cluster", START_CONTROLLER)
+}
+
+fn is_led_by(lease: &Lease, replica: &str) -> bool {
+    let is_fresh = lease.spec.as_ref().is_some_and(|spec| {
+        let duration = SignedDuration::from_secs(spec.lease_duration_seconds.unwrap_or(0).into());
+        let overdue =
+            spec.renew_time.as_ref().map(|renewed| Timestamp::now().duration_since(renewed.0) - duration);
+        overdue.is_some_and(|overdue| overdue.is_negative() || overdue.unsigned_abs() < CLOCK_SKEW)
+    });
+    holder(lease) == Some(replica) && is_fresh
+}
+
+fn stage(service: &Service, has_record: bool) -> Result<MigrationStage, MigrationError> {
+    let rival = rival_finalizer(service);
+    if let Some(finalizer) = rival.filter(|_| class(service) == Some(CLASS)) {
+        let reason = format!("it has lbaddr's class already, and another controller's finalizer {finalizer}");
+        return Err(MigrationError::refused(reason, "take that finalizer off, then run again"));
+    }
+    match (Position::of(service), has_record) {
+        (Position::Ours, true) => Ok(MigrationStage::HandedOver),
+        (Position::NodePort | Position::Unpublished, true) => Ok(MigrationStage::Interrupted),
+        (Position::Googles, false) if is_claimed(service) && rival.is_none() => Ok(MigrationStage::Done),
+        (Position::Googles, _) => check_is_googles(service).map(|()| MigrationStage::NotStarted),
+        (_, false) => Ok(MigrationStage::Done),
+    }
+}
+
+fn check_is_googles(service: &Service) -> Result<(), MigrationError> {
+    let is_internal =
+        class(service).map_or_else(|| is_annotated(service), |class| GOOGLES_CLASSES.contains(&class));
+    if !is_load_balancer(service) || !is_internal {
+        let reason =
+            "it is not a Service of type LoadBalancer that Google's controller serves as an internal one";
+        return Err(MigrationError::refused(
+            reason,
+            "for a new load balancer, create it with loadBalancerClass: lbaddr/internal",
+        ));
+    }
+    if let Some(finalizer) =
+        service.finalizers().iter().find(|name| EXTERNAL_FINALIZERS.contains(&name.as_str()))
+    {
+        let reason = format!("its finalizer {finalizer} says that it still has an external load balancer");
+        return Err(MigrationError::refused(
+            reason,
+            "wait until Google's controller has deleted that, then run again",
+        ));
+    }
+    if Moves::of(service) != Moves::default() {
+        return Err(MigrationError::refused(
+            "it says movedFrom or movedTo",
+            "take that out until it is lbaddr's",
+        ));
+    }
+    Ok(())
+}
+
+impl Subject {
+    /// Those of lbaddr's load balancer for the Service.
+    pub(super) async fn parts(&self) -> Result<Vec<Link>, ilb::Error> {
+        Ok(self.provisioner().get(&self.id).await?.map(|balancer| balancer.parts).unwrap_or_default())
+    }
+
+    /// The record's IPs go into the status only if the cloud says that they are this Service's.
+    async fn confirm_ips(&self, handover: &mut Handover) -> Result<(), MigrationError> {
+        let adopted =
+            self.provisioner().get(&self.id).await?.filter(|balancer| !balancer.frontends.is_empty());
+        let ips: Vec<IpAddr> = match adopted {
+            Some(balancer) => balancer.ips,
+            None => {
+                let region = &self.translator.region;
+                let rules =
+                    verify_rules(&*self.cloud, region, &self.key, &handover.rules, &handover.ips).await?;
+                rules.iter().filter_map(|(rule, _)| rule.ip).collect()
+            }
+        };
+        handover.ips.retain(|ip| ips.contains(ip));
+        if handover.ips.is_empty() {
+            let reason = "the annotation lbaddr/handover names no IP of its load balancer";
+            return Err(MigrationError::refused(
+                reason,
+                "take the annotation off, and put the IP in the status yourself",
+            ));
+        }
+        Ok(())
+    }
+
+    /// Finds what Google's controller has made for the Service on `ips`.
+    async fn describe(&self, service: &Service, ips: Vec<IpAddr>) -> Result<Handover, MigrationError> {
+        const WAIT: &str = "wait until Google's controller has served it, then run again";
+        let region = &self.translator.region;
+        if ips.is_empty() {
+            return Err(MigrationError::refused("it has no IP in its status", WAIT));
+        }
+        if self.parts().await?.iter().any(|part| *part.kind() == Kind::BackendService) {
+            let reason = format!("lbaddr has load balancer {} for it already", self.id.name());
+            return Err(MigrationError::refused(
+                reason,
+                "see what that serves with `lbaddr ilb status`, and delete it",
+            ));
+        }
+        let on_ips = Filter::all().ips(ips.iter().copied());
+        let mut rules: Vec<ForwardingRule> = self.list(Kind::ForwardingRule, region, &on_ips).await?;
+        rules.retain(|rule| {
+            rule.ip.is_some_and(|ip| ips.contains(&ip))
+                && kubernetes_service(&rule.description) == Some(self.key.to_string())
+        });
+        if let Some(ip) = ips.iter().find(|ip| rules.iter().all(|rule| rule.ip != Some(**ip))) {
+            let reason = format!("no forwarding rule in {region} that was made for it has {ip}");
+            return Err(MigrationError::refused(reason, WAIT));
+        }
+        let names = BTreeSet::from_iter(rules.iter().map(|rule| rule.link.name().clone()));
+        self.check_no_passing_address(&names).await?;
+        let verified = verify_rules(&*self.cloud, region, &self.key, &names, &ips).await?;
+        let old_parts = self.parts_around(&verified).await;
+        Ok(Handover { rules: names, ips, old_parts, set_aside: patches::set_aside(service), syncs_asked: 0 })
+    }
+
+    /// Google's controllers hold the IP under the rule's name during a sync, and delete any address of that name.
+    async fn check_no_passing_address(&self, rules: &BTreeSet<ResourceName>) -> Result<(), MigrationError> {
+        let named = Filter::all().names(rules.iter().cloned());
+        let addresses: Vec<Address> = self.list(Kind::Address, &self.translator.region, &named).await?;
+        match addresses.iter().find(|address| rules.contains(address.link.name())) {
+            Some(address) => Err(MigrationError::refused(
+                format!(
+                    "Google's controller is syncing it, and is about to delete {}",
+                    address.link.describe()
+                ),
+                "run again in a minute; if the address stays, see the Service's events",
+            )),
+            None => Ok(()),
+        }
+    }
+
+    /// The groups, the health checks, and the firewall rules that are named after a backend service or a check.
+    async fn parts_around(&self, rules: &[(ForwardingRule, BackendService)]) -> BTreeSet<Link> {
+        let services = || rules.iter().map(|(_, service)| service);
+        let checks = || services().flat_map(|service| &service.health_checks);
+        let groups = services().flat_map(|service| &service.backends).flat_map(|backend| &backend.group);
+        let mut parts = BTreeSet::from_iter(groups.chain(checks()).cloned());
+        let stems = Vec::from_iter(
+            services().map(|service| &service.link).chain(checks()).map(|link| link.name().as_str()),
+        );
+        for host in BTreeSet::from_iter(rules.iter().flat_map(|(rule, _)| &rule.network).map(Link::project)) {
+            let region = Region::new(host.clone(), self.translator.region.name().clone());
+            // The plan fails if it needs this listing too.
+            let firewalls =
+                self.cloud.list(&Kind::Firewall, &region, &Filter::all()).await.unwrap_or_default();
+            let links = firewalls.iter().map(|firewall| firewall.link());
+            parts.extend(
+                links.filter(|link| stems.iter().any(|stem| link.name().as_str().contains(stem))).cloned(),
+            );
+        }
+        parts
+    }
+
+    async fn list<T: Typed + Clone>(
+        &self,
+        kind: Kind,
+        region: &Region,
+        filter: &Filter,
+    ) -> Result<Vec<T>, ilb::Error> {
+        let listed = self.cloud.list(&kind, region, filter).await;
+        let listed = listed
+            .map_err(|cause| ilb::Error::Cloud { step: format!("list the {kind} of {region}"), cause })?;
+        Ok(listed.iter().filter_map(T::of).cloned().collect())
+    }
+
+    /// Plans what the controller will, and refuses all but an adoption in place.
+    async fn plan_adoption(
+        &self,
+        service: &Service,
+        handover: &Handover,
+        warnings: &mut Vec<String>,
+    ) -> Result<(Spec, Plan), MigrationError> {
+        let backends = self.backends(service).await?;
+        let spec =
+            self.translator.builder(service, backends, &handover.ips).map_err(MigrationError::invalid)?;
+        let (spec, ignored) = logging_config::apply(&self.client, service, spec).await?;
+        let mut spec = spec.build().map_err(|error| MigrationError::invalid(error.into()))?;
+        spec.adopt.clone_from(&handover.rules);
+        let plan = self.provisioner().plan(&spec).await?;
+
+        const ALIGN: &str = "make the Service, or its lbaddr/settings, say what the load balancer has now";
+        if !plan.gives_up.is_empty() {
+            return Err(MigrationError::refused(
+                format!("lbaddr would take it off {}", listed(&plan.gives_up)),
+                ALIGN,
+            ));
+        }
+        let mut deleted =
+            plan.steps.iter().filter(|step| step.action == Action::Delete).map(|step| &step.resource);
+        if let Some(rule) = deleted.find(|link| *link.kind() == Kind::ForwardingRule) {
+            return Err(MigrationError::refused(format!("lbaddr would delete {}", rule.describe()), ALIGN));
+        }
+        warnings.extend(self.translator.warnings(service).into_iter().chain(ignored));
+        warnings.extend(plan.warnings.iter().map(ToString::to_string));
+        if handover.old_parts.iter().any(|part| *part.kind() == Kind::InstanceGroup) {
+            warnings.push(
+                "endpoint groups replace its instance groups in one update, which Google does not document; if the \
+                 cloud refuses it, the instance groups serve on and the Service says so"
+                    .into(),
+            );
+        }
+        Ok((spec, plan))
+    }
+
+    /// The VMs that the controller will choose.
+    async fn backends(&self, service: &Service) -> Result<Backends, MigrationError> {
+        let (mut nodes, mut endpoints) = (Nodes::default(), Endpoints::default());
+        let api = Api::<Node>::all(self.client.clone());
+        for node in call("list the Nodes", api.list(&ListParams::default())).await? {
+            nodes.put(&node, &self.translator.region);
+        }
+        let (candidates, limit, next_step) = if is_local(service) {
+            let api = Api::<EndpointSlice>::namespaced(self.client.clone(), &self.key.namespace);
+            let own = ListParams::default().labels(&format!("{SERVICE_LABEL}={}", self.key.name));
+            for slice in call("list the Service's endpoints", api.list(&own)).await? {
+                endpoints.put(slice);
+            }
+            (
+                nodes.for_local(&endpoints.nodes(&self.key)),
+                MAX_VMS,
+                "start a pod of the Service, then run again",
+            )
+        } else {
+            (
+                nodes.for_cluster(),
+                NODES_FOR_CLUSTER,
+                "check the Nodes' providerID, and the controller's project and region",
+            )
+        };
+        let none = Incumbents { attached: Vec::new(), chosen_earlier: &Machines::new() };
+        let chosen = candidates.choose(&self.key, limit, &none, |_| true);
+        if chosen.is_empty() {
+            return Err(MigrationError::refused("no Node can be a backend of it", next_step));
+        }
+        Ok(Backends::instances(chosen.iter().map(|machine| machine.vm.clone())))
+    }
+
+    /// Shows that the account may make the patches, and that nothing in the cluster refuses the first.
+    async fn try_patches(&self, service: &Service, handover: &Handover) -> Result<(), Error> {
+        let mut any_version = service.clone();
+        any_version.metadata.resource_version = None;
+        self.patch(&patches::leave(&any_version, handover), Mode::Try).await?;
+        self.patch(&patches::publish(service, &handover.ips), Mode::Try).await.map(drop)
+    }
+}

@@ -1,0 +1,113 @@
+//! The patches by which a Service changes controllers.
+
+use std::net::IpAddr;
+
+use k8s_openapi::api::core::v1::Service;
+use kube::{
+    ResourceExt,
+    api::{Patch, PatchParams},
+};
+use serde_json::{Value, json};
+
+use super::Subject;
+use crate::controller::{
+    Error,
+    annotations::{HANDOVER, SOURCE_RANGES, TYPE},
+    api::call,
+    handover::{Handover, SetAside},
+    role::{CLASS, FINALIZER, is_stock_finalizer},
+};
+
+/// With this, and no internal annotation, cloud-provider-gcp takes the Service for ingress-gce's and deletes nothing.
+/// It stays on: builds from before April 2025 ignore the class, and a late sync of theirs would delete the rule.
+const NOT_CLOUD_PROVIDERS: (&str, &str) = ("cloud.google.com/l4-rbs", "enabled");
+
+/// A merge patch.
+pub(super) enum ServicePatch {
+    Object(Value),
+    Status(Value),
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Mode {
+    Write,
+    /// The API server validates and admits it, and stores nothing.
+    Try,
+}
+
+impl Subject {
+    pub(super) async fn patch(&self, patch: &ServicePatch, mode: Mode) -> Result<Service, Error> {
+        let (api, name) = (self.services(), &self.key.name);
+        let params = PatchParams { dry_run: mode == Mode::Try, ..PatchParams::default() };
+        match patch {
+            ServicePatch::Object(patch) => {
+                call("change the Service", api.patch(name, &params, &Patch::Merge(patch))).await
+            }
+            ServicePatch::Status(patch) => {
+                call("write the status", api.patch_status(name, &params, &Patch::Merge(patch))).await
+            }
+        }
+    }
+}
+
+pub(super) fn set_aside(service: &Service) -> SetAside {
+    let fields = service.spec.clone().unwrap_or_default();
+    SetAside {
+        health_check_node_port: fields.health_check_node_port,
+        allocate_node_ports: fields.allocate_load_balancer_node_ports,
+        source_ranges: fields.load_balancer_source_ranges,
+        source_ranges_annotation: service.annotations().get(SOURCE_RANGES[0]).cloned(),
+    }
+}
+
+/// All in one patch: each of these changes alone makes one of Google's controllers, or ours, delete or rebuild.
+/// ingress-gce deletes only under its finalizer, and only a change of type admits another class.
+pub(super) fn leave(service: &Service, handover: &Handover) -> ServicePatch {
+    let kept = service.finalizers().iter().map(String::as_str);
+    let kept = kept.filter(|finalizer| !is_stock_finalizer(finalizer) && *finalizer != FINALIZER);
+    let mut annotations =
+        json!({HANDOVER[0]: handover.annotation(), NOT_CLOUD_PROVIDERS.0: NOT_CLOUD_PROVIDERS.1});
+    TYPE.iter().chain(SOURCE_RANGES).for_each(|key| annotations[key] = Value::Null);
+    ServicePatch::Object(json!({
+        "metadata": {
+            "resourceVersion": service.resource_version(),
+            "finalizers": Vec::from_iter(kept.chain([FINALIZER])),
+            "annotations": annotations,
+        },
+        "spec": {
+            "type": "NodePort",
+            "loadBalancerClass": null,
+            "loadBalancerSourceRanges": null,
+            "allocateLoadBalancerNodePorts": null,
+            "healthCheckNodePort": null,
+        },
+    }))
+}
+
+/// It holds for any version, since controllers write the status meanwhile. If a manifest has made the Service a
+/// LoadBalancer again, the API server refuses the class.
+pub(super) fn arrive(service: &Service, set_aside: &SetAside) -> ServicePatch {
+    ServicePatch::Object(json!({
+        "metadata": {"uid": service.uid(), "annotations": {SOURCE_RANGES[0]: set_aside.source_ranges_annotation}},
+        "spec": {
+            "type": "LoadBalancer",
+            "loadBalancerClass": CLASS,
+            "loadBalancerSourceRanges": set_aside.source_ranges,
+            "allocateLoadBalancerNodePorts": set_aside.allocate_node_ports,
+            "healthCheckNodePort": set_aside.health_check_node_port,
+        },
+    }))
+}
+
+pub(super) fn publish(service: &Service, ips: &[IpAddr]) -> ServicePatch {
+    let ingress = Vec::from_iter(ips.iter().map(|ip| json!({"ip": ip})));
+    ServicePatch::Status(
+        json!({"metadata": {"uid": service.uid()}, "status": {"loadBalancer": {"ingress": ingress}}}),
+    )
+}
+
+/// `None` takes the record away.
+pub(super) fn record(service: &Service, handover: Option<&Handover>) -> ServicePatch {
+    let annotations = json!({HANDOVER[0]: handover.map(Handover::annotation)});
+    ServicePatch::Object(json!({"metadata": {"uid": service.uid(), "annotations": annotations}}))
+}

@@ -1,0 +1,123 @@
+//! A Service that takes over a live load balancer, from Google's controller or from another Service; and one that has
+//! given its own away.
+
+use k8s_openapi::api::core::v1::Service;
+use tokio::sync::OwnedMutexGuard;
+
+use super::{Outcome, Syncer};
+use crate::{
+    address::Pool,
+    compute::{Kind, Link, ResourceName},
+    controller::{
+        handover::{self, Handover, verify_rules},
+        key::Key,
+        moves::{Moves, lack_of_consent},
+        problem::{Problem, Reason, within},
+        role::Role,
+        status::{Report, published_ips},
+    },
+    ilb::{self, Id, Removal, Spec},
+};
+
+/// What a sync takes over, as far as the Service may.
+#[derive(Default)]
+pub(super) struct Takeover {
+    rules: Vec<ResourceName>,
+    moved_from: Option<ResourceName>,
+    move_refusal: Option<String>,
+    /// The Service that gives its load balancer away must not write to it meanwhile.
+    giver: Option<(Key, OwnedMutexGuard<()>)>,
+}
+
+impl Takeover {
+    pub(super) fn add_to(&self, spec: &mut Spec) {
+        spec.adopt.extend(self.rules.iter().cloned());
+        (spec.moved_from, spec.move_refusal) = (self.moved_from.clone(), self.move_refusal.clone());
+    }
+
+    pub(super) fn adopts(&self) -> bool {
+        !self.rules.is_empty()
+    }
+
+    pub(super) fn has_locked(&self, service: &Key) -> bool {
+        self.giver.as_ref().is_some_and(|(giver, _)| giver == service)
+    }
+}
+
+impl Syncer {
+    /// `pool` is that of the Service's Namespace.
+    pub(super) async fn takeover(
+        &self,
+        service: &Service,
+        id: &Id,
+        pool: Option<&Pool>,
+    ) -> Result<Takeover, Problem> {
+        let (key, ips) = (Key::of(service), published_ips(service));
+        if let Some(handover) = Handover::of(service)?
+            && !self.has_part(id, |part| *part.kind() == Kind::BackendService).await?
+        {
+            if ips.is_empty() {
+                return Err(handover::pending(service));
+            }
+            verify_rules(&*self.cloud, &self.translator.region, &key, &handover.rules, &ips).await?;
+            return Ok(Takeover { rules: Vec::from_iter(handover.rules), ..Takeover::default() });
+        }
+        let Some(from) = Moves::of(service).from else { return Ok(Takeover::default()) };
+        let former = self.translator.id(&from)?;
+        let mut refusal = lack_of_consent(&key, &from, self.services.read(&from).await?.as_ref());
+        if let Some(pool) = pool.filter(|_| refusal.is_none() && from.namespace != key.namespace) {
+            let former = self.provisioner(Removal::Nothing).get(&former).await?;
+            let outside = former.into_iter().flat_map(|former| former.ips).find(|ip| !pool.contains(*ip));
+            refusal = outside
+                .map(|ip| format!("{ip} of Service {from} is not in the pool {pool} of this Namespace"));
+        }
+        // Served Services that name each other in a ring would otherwise wait for each other.
+        let giver = match refusal.is_none() && ips.is_empty() {
+            true => Some((from.clone(), self.locks.acquire(&from).await)),
+            false => None,
+        };
+        Ok(Takeover {
+            moved_from: Some(former.name().clone()),
+            move_refusal: refusal,
+            giver,
+            rules: Vec::new(),
+        })
+    }
+
+    /// Pauses a Service that says `movedTo` and has no load balancer left.
+    pub(super) async fn pause_if_moved(
+        &self,
+        service: &Service,
+        id: &Id,
+    ) -> Result<Option<Outcome>, Problem> {
+        let Some(to) = Moves::of(service).to else { return Ok(None) };
+        if within(self.timeout, self.has_part(id, |_| true)).await? {
+            return Ok(None);
+        }
+        let message = format!("movedTo gives its load balancer to Service {to}, so it has none of its own");
+        let report = Report::failing(service, &Problem::new(Reason::Moved, message), &[]);
+        // kube-proxy takes the IP's traffic only while some Service shows it.
+        let is_awaited = self.waiting_taker(service).await?.is_some();
+        self.leave_alone(service, &if is_awaited { report } else { report.without_ips() }).await?;
+        Ok(Some(Outcome::Paused(Reason::Moved)))
+    }
+
+    /// The Service that has agreed to take this one's load balancer, and shows no IP yet.
+    pub(super) async fn waiting_taker(&self, service: &Service) -> Result<Option<Key>, Problem> {
+        let Some(to) = Moves::of(service).to else { return Ok(None) };
+        let waits = |taker: Service| {
+            self.services.role(&taker) == Role::Serve
+                && Moves::of(&taker).from == Some(Key::of(service))
+                && published_ips(&taker).is_empty()
+        };
+        Ok(self.services.read(&to).await?.is_some_and(waits).then_some(to))
+    }
+
+    /// One that another cluster holds has them all.
+    async fn has_part(&self, id: &Id, fits: impl Fn(&Link) -> bool) -> Result<bool, ilb::Error> {
+        match self.provisioner(Removal::Nothing).get(id).await {
+            Err(ilb::Error::OtherCluster { .. }) => Ok(true),
+            found => Ok(found?.is_some_and(|balancer| balancer.parts.iter().any(fits))),
+        }
+    }
+}
