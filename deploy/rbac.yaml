@@ -32,7 +32,7 @@ rules:
   - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create]
-  # For a Namespace's pool. The UID of kube-system is the default owner.
+  # For a Namespace's pool. The UID of kube-system identifies the cluster, and is the default owner.
   - apiGroups: [""]
     resources: [namespaces]
     verbs: [get]

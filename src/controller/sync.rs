@@ -142,7 +142,7 @@ impl Syncer {
     }
 
     async fn leave_alone(&self, service: &Service, report: &Report) -> Result<(), Problem> {
-        if report.patch(service).is_some() {
+        if report.patch(service).is_some() && !self.is_being_handed_over(service).await? {
             warn!(service = %Key::of(service), reason = report.message(), "leaving this Service alone");
             self.events.publish(service, EventReason::NotServed, report.message()).await;
             self.services.report(service, report).await?;

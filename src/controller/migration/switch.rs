@@ -79,16 +79,14 @@ impl Migration {
             if is_refusal(&error) && !has_left {
                 return Err(error.into());
             }
-            if !error.has_status(409) && !error.has_status(422) {
+            // The API server refuses a port that is taken with a 500, which only its message tells from others.
+            let is_refused = |port: &mut i32| error.to_string().contains(&format!("NodePort {port}"));
+            if let Some(port) = set_aside.health_check_node_port.take_if(is_refused) {
+                warn!(%error, "taking another healthCheckNodePort than {port}; probes are wrong until the adoption");
+            } else if !error.has_status(409) {
                 tokio::time::sleep(PAUSE_AFTER_FAILURE).await;
             }
             service = self.subject.read().await.unwrap_or(service);
-            if error.has_status(422)
-                && Position::of(&service) == Position::NodePort
-                && let Some(port) = set_aside.health_check_node_port.take()
-            {
-                warn!(%error, "taking another healthCheckNodePort than {port}; probes are wrong until the adoption");
-            }
             failure = Some(error);
         }
         let undone = || Error::invalid("the Service", "something in the cluster undoes each change");

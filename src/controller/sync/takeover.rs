@@ -1,14 +1,21 @@
 //! A Service that takes over a live load balancer, from Google's controller or from another Service; and one that has
 //! given its own away.
 
+use std::time::Duration;
+
 use k8s_openapi::api::core::v1::Service;
-use tokio::sync::OwnedMutexGuard;
+use kube::ResourceExt;
+use tokio::{
+    sync::OwnedMutexGuard,
+    time::{Instant, sleep},
+};
 
 use super::{Outcome, Syncer};
 use crate::{
     address::Pool,
     compute::{Kind, Link, ResourceName},
     controller::{
+        annotations::{HANDOVER, find},
         handover::{self, Handover, verify_rules},
         key::Key,
         moves::{Moves, lack_of_consent},
@@ -18,6 +25,10 @@ use crate::{
     },
     ilb::{self, Id, Removal, Spec},
 };
+
+/// After this long with no patch, a handover is taken to have stopped.
+const HANDOVER_PATIENCE: Duration = Duration::from_secs(5);
+const HANDOVER_PERIOD: Duration = Duration::from_millis(250);
 
 /// What a sync takes over, as far as the Service may.
 #[derive(Default)]
@@ -82,6 +93,24 @@ impl Syncer {
             giver,
             rules: Vec::new(),
         })
+    }
+
+    /// Whether `lbaddr migrate` is between its patches. A write to the status then makes the API server try the next
+    /// patch twice, and refuse it the `healthCheckNodePort` that the first try took.
+    pub(super) async fn is_being_handed_over(&self, service: &Service) -> Result<bool, Problem> {
+        if find(service, HANDOVER).is_none() || !published_ips(service).is_empty() {
+            return Ok(false);
+        }
+        let (key, deadline) = (Key::of(service), Instant::now() + HANDOVER_PATIENCE);
+        while Instant::now() < deadline {
+            sleep(HANDOVER_PERIOD).await;
+            if self.services.read(&key).await?.and_then(|now| now.resource_version())
+                != service.resource_version()
+            {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     /// Pauses a Service that says `movedTo` and has no load balancer left.

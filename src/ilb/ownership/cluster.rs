@@ -21,8 +21,8 @@ fn check_cluster_id(text: &str) -> Result<(), ParseError> {
     }
 }
 
-/// A cluster's claim to a balancer. The greater wins, so two clusters agree without knowing of each other.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
+/// A cluster's claim to a balancer. The later wins, so two clusters agree without knowing of each other.
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[serde(from = "(ClusterId, Timestamp)", into = "(ClusterId, Timestamp)")]
 pub(crate) struct ClusterClaim {
     pub service_created: Timestamp,
@@ -68,9 +68,15 @@ impl Goal<'_> {
     pub(in crate::ilb) fn check_cluster(&self, view: &View<'_>) -> Result<(), Error> {
         let recorded = view.record.and_then(|record| record.cluster.as_ref());
         let Some((ours, holder)) = self.cluster.as_ref().zip(recorded) else { return Ok(()) };
-        let claim = self.spec().and_then(|spec| spec.cluster_claim.as_ref());
+        // Creation is recorded in whole seconds. Within one, the Service that has yet to be served came last.
+        let is_newer = |spec: &Spec| {
+            spec.cluster_claim.as_ref().is_some_and(|claim| match spec.last_known_ips.is_empty() {
+                true => claim.service_created >= holder.service_created,
+                false => claim.service_created > holder.service_created,
+            })
+        };
         // Without a check of its own, the record is that of the balancer that it would be moved from.
-        let inherits = view.check().is_some() && claim.is_some_and(|claim| claim > holder);
+        let inherits = view.check().is_some() && self.spec().is_some_and(is_newer);
         if holder.cluster == *ours || inherits {
             return Ok(());
         }

@@ -1,7 +1,5 @@
 //! Two clusters with one owner: the newer inherits, and the older yields.
 
-use k8s_openapi::jiff::{SignedDuration, Timestamp};
-use kube::ResourceExt;
 use lbaddr::compute::HealthCheck;
 use serde_json::{Value, json};
 
@@ -32,7 +30,6 @@ fn the_former_holder_writes_nothing_and_deletes_nothing() {
     let new = Rig::start_in(old.cloud.clone(), &["us-central1-c/vm-3"], &[]);
     new.add_machine("us-central1-a/new-1");
     let new_replica = new.replica(&["--owner=prod"]);
-    wait_until_newer_than(&old, "unrecorded");
     NAMES.iter().for_each(|name| new.create(name, json!({})));
     assert_eq!(NAMES.map(|name| new.served(name)), ips);
     NAMES.iter().for_each(|name| new.wait_for_members(name, &["new-1", "vm-3"]));
@@ -72,7 +69,6 @@ fn the_former_holder_writes_nothing_and_deletes_nothing() {
     assert_eq!(old.cloud.writes(), []);
 
     // The way back: the Service is made again in the old cluster, and so is the newer one.
-    wait_until_newer_than(&new, "unrecorded");
     old.create("deleted", json!({}));
     assert_eq!(old.served("deleted"), ips[2]);
     old.wait_for_members("deleted", &["old-3", "vm-2"]);
@@ -97,10 +93,4 @@ fn forget_the_cluster(rig: &Rig, name: &str) {
     rig.cloud
         .write_json("PATCH", &check.link.to_string(), &json!({"description": record.to_string()}))
         .unwrap();
-}
-
-/// A Service's creation is recorded in whole seconds.
-fn wait_until_newer_than(rig: &Rig, name: &str) {
-    let created = rig.runtime.block_on(rig.services.get(name)).unwrap().creation_timestamp().unwrap().0;
-    eventually(Timestamp::now, |now| now.duration_since(created) > SignedDuration::from_secs(1));
 }

@@ -227,7 +227,7 @@ fn what_cannot_be_adopted_in_place_is_refused(rig: &Rig) {
     rig.cloud.add(sample::internal_address("a-syncing", Some("10.128.7.1"))).unwrap();
     for (name, changes, differences, words) in [
         ("shared", json!({}), [Value::Null, json!({"description": ""})], "load-balancer-backend-share"),
-        ("stale-ports", json!({}), [json!({"ports": ["80", "81"]}), Value::Null], "forwarding: additive"),
+        ("stale-ports", json!({}), [json!({"ports": ["79", "80"]}), Value::Null], "forwarding: additive"),
         ("anothers", json!({}), [another, Value::Null], "no forwarding rule"),
         ("syncing", json!({}), [json!({"IPAddress": "10.128.7.1"}), Value::Null], "is syncing it"),
         ("external", external, AS_USUAL, "external load balancer"),
@@ -238,6 +238,8 @@ fn what_cannot_be_adopted_in_place_is_refused(rig: &Rig) {
         rig.create_googles(name, changes, differences);
         rig.assert_refused(name, &["--yes"], &[words]);
     }
+    rig.patch("stale-ports", annotated("lbaddr/settings", "forwarding: additive"));
+    rig.migrate("stale-ports", &["--dry-run"]).ok();
     rig.assert_refused("kubernetes", &["--yes"], &["not a Service of type LoadBalancer"]);
     rig.assert_refused("nothing", &["--yes"], &["no such Service"]);
     rig.assert_refused("first", &["--yes", "--owner=other"], &["the controller's owner"]);

@@ -111,7 +111,7 @@ fn the_groups_follow_the_nodes_for_their_new_service(rig: &Rig, replica: Replica
         replica.wait_until_idle();
         rig.cloud.clear_calls();
         rig.add_machine(&format!("us-central1-a/{vm}"));
-        eventually(|| rig.members("cart"), |members| members.contains(vm));
+        eventually(|| rig.members("store/last"), |members| members.contains(vm));
         replica.wait_until_idle();
         assert_eq!(Vec::from_iter(rig.cloud.writes().iter().map(|call| call.verb)), [Verb::Attach]);
     };

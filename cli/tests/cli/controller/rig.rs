@@ -180,7 +180,7 @@ impl Rig {
 
     /// What the cloud has that is marked for the Service.
     pub(crate) fn parts(&self, name: &str) -> Vec<Resource> {
-        let service = format!("default/{name}");
+        let service = if name.contains('/') { name.into() } else { format!("default/{name}") };
         let is_for_it = |marker: Marker| marker.service() == Some(&service);
         let mut parts = self.cloud.all::<Resource>();
         parts.retain(|part| Marker::parse(part.description()).is_some_and(is_for_it));

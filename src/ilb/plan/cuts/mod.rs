@@ -145,11 +145,14 @@ impl Assessor<'_> {
         let switches = (protocol_of(rule) == IpProtocol::L3Default) != self.spec.frontend.has_all_protocols();
         let relabels =
             successors.any(|wanted| wanted.link == rule.link && wanted.service_label != rule.service_label);
+        let only_drops = self.spec.ports.protocols().all(|protocol| {
+            carries(rule, protocol.as_str()) && self.wanted(protocol).without(&ports).is_empty()
+        });
         let remedy = match self.spec.forwarding {
             _ if switches => "leave `allProtocols` as it was, or apply it at a quiet time",
             _ if relabels => "leave `serviceLabel` as it was, or apply it at a quiet time",
             Forwarding::Exact | Forwarding::All
-                if frontend.address.is_shared() && !wants_all || rule.ports.is_empty() =>
+                if frontend.address.is_shared() && !wants_all || rule.ports.is_empty() || only_drops =>
             {
                 "set `forwarding: additive`"
             }
