@@ -371,6 +371,13 @@ impl GroupCache {
         }
     }
 
+    /// Another cluster may have exchanged them for as many others, which no listing would show.
+    pub(super) fn forget_members(&mut self, service: &Key) {
+        for link in Vec::from_iter(self.groups(service).keys().cloned()) {
+            self.change(&link, |group| group.members = Members::Stale);
+        }
+    }
+
     pub(super) fn set_unreachable(&mut self, zones: BTreeSet<Scope>) {
         self.unreachable = zones;
     }

@@ -79,7 +79,7 @@ impl Groups {
     }
 }
 
-/// A delete is not done while a zone that it could not see may have a group.
+/// A delete is not done, and a move cannot be recorded, while a zone that was not seen may have a group.
 pub(super) fn check_all_zones_seen(inventory: &Inventory) -> Result<(), Error> {
     if inventory.unreachable.is_empty() {
         return Ok(());

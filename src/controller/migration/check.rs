@@ -40,7 +40,7 @@ use crate::{
         subset::{Incumbents, Machines},
         translate::is_local,
     },
-    ilb::{self, Action, Backends, Plan, Spec, kubernetes_service},
+    ilb::{self, Action, Backends, Plan, Spec, kubernetes_service, vms_of},
     text::listed,
 };
 
@@ -97,7 +97,7 @@ impl Migration {
             }
             // To have its IP back it needs no controller.
             MigrationStage::Interrupted | MigrationStage::HandedOver => {
-                subject.confirm_ips(&mut handover).await?;
+                subject.confirm_ips(&mut handover, stage).await?;
                 warnings.extend((!is_led).then(|| format!("no controller leads; {START_CONTROLLER}")));
             }
             MigrationStage::Done => {}
@@ -184,7 +184,11 @@ impl Subject {
     }
 
     /// The record's IPs go into the status only if the cloud says that they are this Service's.
-    async fn confirm_ips(&self, handover: &mut Handover) -> Result<(), MigrationError> {
+    async fn confirm_ips(
+        &self,
+        handover: &mut Handover,
+        stage: MigrationStage,
+    ) -> Result<(), MigrationError> {
         let adopted =
             self.provisioner().get(&self.id).await?.filter(|balancer| !balancer.frontends.is_empty());
         let ips: Vec<IpAddr> = match adopted {
@@ -193,7 +197,11 @@ impl Subject {
                 let region = &self.translator.region;
                 let rules =
                     verify_rules(&*self.cloud, region, &self.key, &handover.rules, &handover.ips).await?;
-                rules.iter().filter_map(|(rule, _)| rule.ip).collect()
+                // With no status to vouch for them, they may be those of a namesake in another cluster.
+                match stage == MigrationStage::HandedOver || self.lead_to_our_nodes(&rules).await? {
+                    true => rules.iter().filter_map(|(rule, _)| rule.ip).collect(),
+                    false => Vec::new(),
+                }
             }
         };
         handover.ips.retain(|ip| ips.contains(ip));
@@ -205,6 +213,32 @@ impl Subject {
             ));
         }
         Ok(())
+    }
+
+    async fn lead_to_our_nodes(
+        &self,
+        rules: &[(ForwardingRule, BackendService)],
+    ) -> Result<bool, MigrationError> {
+        let ours = self.nodes().await?.oldest(usize::MAX);
+        for (_, service) in rules {
+            let mut vms = Vec::new();
+            for group in service.backends.iter().flat_map(|backend| &backend.group) {
+                let members = vms_of(&*self.cloud, group).await;
+                vms.extend(members.map_err(|cause| ilb::Error::cloud("read", group, cause))?);
+            }
+            if !vms.iter().any(|vm| ours.contains(vm)) {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    async fn nodes(&self) -> Result<Nodes, Error> {
+        let (mut nodes, api) = (Nodes::default(), Api::<Node>::all(self.client.clone()));
+        for node in call("list the Nodes", api.list(&ListParams::default())).await? {
+            nodes.put(&node, &self.translator.region);
+        }
+        Ok(nodes)
     }
 
     /// Finds what Google's controller has made for the Service on `ips`.
@@ -260,6 +294,10 @@ impl Subject {
         let checks = || services().flat_map(|service| &service.health_checks);
         let groups = services().flat_map(|service| &service.backends).flat_map(|backend| &backend.group);
         let mut parts = BTreeSet::from_iter(groups.chain(checks()).cloned());
+        // Where lbaddr makes no firewall rules, Google's are still needed.
+        if !self.translator.manage_firewall {
+            return parts;
+        }
         let stems = Vec::from_iter(
             services().map(|service| &service.link).chain(checks()).map(|link| link.name().as_str()),
         );
@@ -329,11 +367,7 @@ impl Subject {
 
     /// The VMs that the controller will choose.
     async fn backends(&self, service: &Service) -> Result<Backends, MigrationError> {
-        let (mut nodes, mut endpoints) = (Nodes::default(), Endpoints::default());
-        let api = Api::<Node>::all(self.client.clone());
-        for node in call("list the Nodes", api.list(&ListParams::default())).await? {
-            nodes.put(&node, &self.translator.region);
-        }
+        let (nodes, mut endpoints) = (self.nodes().await?, Endpoints::default());
         let (candidates, limit, next_step) = if is_local(service) {
             let api = Api::<EndpointSlice>::namespaced(self.client.clone(), &self.key.namespace);
             let own = ListParams::default().labels(&format!("{SERVICE_LABEL}={}", self.key.name));
@@ -360,11 +394,12 @@ impl Subject {
         Ok(Backends::instances(chosen.iter().map(|machine| machine.vm.clone())))
     }
 
-    /// Shows that the account may make the patches, and that nothing in the cluster refuses the first.
+    /// Shows that the account may make the patches, and that nothing in the cluster refuses what can be tried.
     async fn try_patches(&self, service: &Service, handover: &Handover) -> Result<(), Error> {
         let mut any_version = service.clone();
         any_version.metadata.resource_version = None;
         self.patch(&patches::leave(&any_version, handover), Mode::Try).await?;
+        self.patch(&patches::annotate(handover), Mode::Try).await?;
         self.patch(&patches::publish(service, &handover.ips), Mode::Try).await.map(drop)
     }
 }

@@ -15,7 +15,7 @@ use crate::controller::{
     annotations::{HANDOVER, SOURCE_RANGES, TYPE},
     api::call,
     handover::{Handover, SetAside},
-    role::{CLASS, FINALIZER, is_stock_finalizer},
+    role::{CLASS, FINALIZER, class, is_stock_finalizer},
 };
 
 /// With this, and no internal annotation, cloud-provider-gcp takes the Service for ingress-gce's and deletes nothing.
@@ -60,14 +60,25 @@ pub(super) fn set_aside(service: &Service) -> SetAside {
     }
 }
 
+fn our_annotations(handover: &Handover) -> Value {
+    let mut annotations =
+        json!({HANDOVER[0]: handover.annotation(), NOT_CLOUD_PROVIDERS.0: NOT_CLOUD_PROVIDERS.1});
+    TYPE.iter().for_each(|key| annotations[key] = Value::Null);
+    annotations
+}
+
+/// As near as a dry run gets to the outcome of [`arrive`], since a LoadBalancer cannot change its class.
+pub(super) fn annotate(handover: &Handover) -> ServicePatch {
+    ServicePatch::Object(json!({"metadata": {"annotations": our_annotations(handover)}}))
+}
+
 /// All in one patch: each of these changes alone makes one of Google's controllers, or ours, delete or rebuild.
 /// ingress-gce deletes only under its finalizer, and only a change of type admits another class.
 pub(super) fn leave(service: &Service, handover: &Handover) -> ServicePatch {
     let kept = service.finalizers().iter().map(String::as_str);
     let kept = kept.filter(|finalizer| !is_stock_finalizer(finalizer) && *finalizer != FINALIZER);
-    let mut annotations =
-        json!({HANDOVER[0]: handover.annotation(), NOT_CLOUD_PROVIDERS.0: NOT_CLOUD_PROVIDERS.1});
-    TYPE.iter().chain(SOURCE_RANGES).for_each(|key| annotations[key] = Value::Null);
+    let mut annotations = our_annotations(handover);
+    annotations[SOURCE_RANGES[0]] = Value::Null;
     ServicePatch::Object(json!({
         "metadata": {
             "resourceVersion": service.resource_version(),
@@ -87,16 +98,30 @@ pub(super) fn leave(service: &Service, handover: &Handover) -> ServicePatch {
 /// It holds for any version, since controllers write the status meanwhile. If a manifest has made the Service a
 /// LoadBalancer again, the API server refuses the class.
 pub(super) fn arrive(service: &Service, set_aside: &SetAside) -> ServicePatch {
-    ServicePatch::Object(json!({
+    ServicePatch::Object(as_load_balancer(service, Some(CLASS), set_aside))
+}
+
+/// Undoes [`leave`], which was applied to `original`.
+pub(super) fn go_back(original: &Service, set_aside: &SetAside) -> ServicePatch {
+    let mut patch = as_load_balancer(original, class(original), set_aside);
+    patch["metadata"]["finalizers"] = json!(original.finalizers());
+    for key in TYPE.iter().chain([&HANDOVER[0], &NOT_CLOUD_PROVIDERS.0]) {
+        patch["metadata"]["annotations"][key] = json!(original.annotations().get(*key));
+    }
+    ServicePatch::Object(patch)
+}
+
+fn as_load_balancer(service: &Service, class: Option<&str>, set_aside: &SetAside) -> Value {
+    json!({
         "metadata": {"uid": service.uid(), "annotations": {SOURCE_RANGES[0]: set_aside.source_ranges_annotation}},
         "spec": {
             "type": "LoadBalancer",
-            "loadBalancerClass": CLASS,
+            "loadBalancerClass": class,
             "loadBalancerSourceRanges": set_aside.source_ranges,
             "allocateLoadBalancerNodePorts": set_aside.allocate_node_ports,
             "healthCheckNodePort": set_aside.health_check_node_port,
         },
-    }))
+    })
 }
 
 pub(super) fn publish(service: &Service, ips: &[IpAddr]) -> ServicePatch {

@@ -12,6 +12,7 @@ use super::{
 };
 use crate::controller::{
     Error,
+    handover::SetAside,
     role::{CLASS, class, is_between_controllers},
     status::published_ips,
 };
@@ -87,10 +88,30 @@ impl Migration {
                 tokio::time::sleep(PAUSE_AFTER_FAILURE).await;
             }
             service = self.subject.read().await.unwrap_or(service);
+            let knows_way_back = self.plan.stage == MigrationStage::NotStarted;
+            if is_refusal(&error) && Position::of(&service) == Position::NodePort && knows_way_back {
+                return Err(self.go_back(&set_aside, error).await);
+            }
             failure = Some(error);
         }
         let undone = || Error::invalid("the Service", "something in the cluster undoes each change");
         Err(MigrationError::Interrupted { cause: failure.unwrap_or_else(undone) })
+    }
+
+    /// A policy of the cluster refuses our class, which no dry run could show. Google's controller gets it back.
+    async fn go_back(&self, set_aside: &SetAside, cause: Error) -> MigrationError {
+        for patch in
+            [patches::go_back(&self.service, set_aside), patches::publish(&self.service, &self.handover.ips)]
+        {
+            if let Err(error) = self.subject.patch(&patch, Mode::Write).await {
+                warn!(%error, "cannot give it back to Google's controller");
+                return MigrationError::Interrupted { cause };
+            }
+        }
+        MigrationError::refused(
+            format!("it is back with Google's controller, since the cluster refuses it as lbaddr's: {cause}"),
+            "let the cluster admit loadBalancerClass: lbaddr/internal, then run again",
+        )
     }
 }
 

@@ -72,6 +72,9 @@ impl Scheduler {
             None => drop(self.entries.insert(key.clone(), Entry::new(service))),
         }
         self.advance(&key, input);
+        if state.is_ours_to_serve() && !earlier.is_ours_to_serve() && self.has_listed_services {
+            self.cache.lock().forget_members(&key);
+        }
         if needs_sync {
             self.syncs.reset(&key, now);
             self.request(&key, Work::Full, Priority::Urgent, now);
@@ -91,12 +94,14 @@ impl Scheduler {
         served.map(|entry| Moves::of(&entry.service)).unwrap_or_default()
     }
 
-    /// The Service that has given `taker` its load balancer, if it still shows an IP.
+    /// The Service that has given `taker` its load balancer, if it still shows one of the IPs.
     fn giver_to_update(&self, taker: &Key) -> Option<Key> {
-        self.moves(taker).from.filter(|giver| {
-            self.moves(giver).to.as_ref() == Some(taker)
-                && self.entries.get(giver).is_some_and(|entry| !published_ips(&entry.service).is_empty())
-        })
+        let (giver, ips) = (self.moves(taker).from?, self.entries.get(taker)?.confirmed_ips.as_ref()?);
+        let service = &self.entries.get(&giver)?.service;
+        let shows_an_ip = published_ips(service).iter().any(|ip| ips.contains(ip));
+        // Services that share an IP may name each other in a ring.
+        let is_taken = self.moves(taker).to.is_none();
+        (Moves::of(service).to.as_ref() == Some(taker) && shows_an_ip && is_taken).then_some(giver)
     }
 
     /// Our own writes to a Service, and changes that its load balancer would not show, are not edits.
@@ -199,11 +204,14 @@ impl Scheduler {
         }
         match outcome {
             Outcome::Served(ips) => {
-                entry.paused.take_if(|_| work == Work::Full);
+                if entry.paused.take_if(|_| work == Work::Full).is_some() {
+                    self.cache.lock().forget_members(key);
+                }
                 entry.confirmed_ips = entry.is_kept().then_some(ips);
                 entry.lacks_rule &= work != Work::Full;
                 self.forget_unattached(key, &vms);
                 if let Some(giver) = self.giver_to_update(key).filter(|_| work == Work::Full) {
+                    self.syncs.reset(&giver, now);
                     self.request(&giver, Work::Full, Priority::Urgent, now);
                 }
             }

@@ -24,11 +24,8 @@ pub(super) enum Deletion {
 
 impl Syncer {
     pub(super) async fn leave(&self, service: &Service, id: &Id) -> Result<Outcome, Problem> {
-        if let Some(taker) = self.waiting_taker(service).await? {
-            let message = format!(
-                "Service {taker} has yet to take over its load balancer; to delete that instead, take out movedTo"
-            );
-            return self.fail(service, Problem::new(Reason::MovePending, message), &[]).await;
+        if let Err(problem) = within(self.timeout, self.settle_ownership(service, id)).await {
+            return self.fail(service, problem, &[]).await;
         }
         let note = format!("Deleting load balancer {}", id.name());
         self.events.publish(service, EventReason::DeletingLoadBalancer, &note).await;
@@ -52,6 +49,18 @@ impl Syncer {
             self.services.set_finalizer(&service, false).await?;
         }
         Ok(Outcome::Deleted)
+    }
+
+    /// A load balancer that is changing hands cannot be deleted as it is.
+    async fn settle_ownership(&self, service: &Service, id: &Id) -> Result<(), Problem> {
+        self.undo_stalled_move(service, id).await?;
+        if let Some(taker) = self.pending_taker(service, id).await? {
+            let message = format!(
+                "Service {taker} has yet to take over its load balancer; to delete that instead, take out movedTo"
+            );
+            return Err(Problem::new(Reason::MovePending, message));
+        }
+        self.adopt_before_delete(service, id).await
     }
 
     pub(super) async fn delete(

@@ -9,21 +9,24 @@ use tokio::{
     sync::OwnedMutexGuard,
     time::{Instant, sleep},
 };
+use tracing::warn;
 
 use super::{Outcome, Syncer};
 use crate::{
     address::Pool,
-    compute::{Kind, Link, ResourceName},
+    compute::{ComputeService, Kind, Link, Resource, ResourceName, if_found},
     controller::{
         annotations::{HANDOVER, find},
+        events::EventReason,
         handover::{self, Handover, verify_rules},
         key::Key,
         moves::{Moves, lack_of_consent},
         problem::{Problem, Reason, within},
         role::Role,
-        status::{Report, published_ips},
+        status::{Report, our_condition, published_ips},
     },
-    ilb::{self, Id, Removal, Spec},
+    ilb::{self, Backends, HeldBy, Id, Names, Removal, Spec},
+    text::listed,
 };
 
 /// After this long with no patch, a handover is taken to have stopped.
@@ -75,7 +78,13 @@ impl Syncer {
         }
         let Some(from) = Moves::of(service).from else { return Ok(Takeover::default()) };
         let former = self.translator.id(&from)?;
-        let mut refusal = lack_of_consent(&key, &from, self.services.read(&from).await?.as_ref());
+        let giver = self.services.read(&from).await?;
+        let mut refusal = lack_of_consent(&key, &from, giver.as_ref());
+        let mut givers_ips = giver.iter().flat_map(published_ips);
+        if refusal.is_none() && !ips.is_empty() && givers_ips.any(|ip| !ips.contains(&ip)) {
+            let note = "movedFrom: this Service has a load balancer already; to take over another, delete it and create it again";
+            self.events.publish(service, EventReason::SettingIgnored, note).await;
+        }
         if let Some(pool) = pool.filter(|_| refusal.is_none() && from.namespace != key.namespace) {
             let former = self.provisioner(Removal::Nothing).get(&former).await?;
             let outside = former.into_iter().flat_map(|former| former.ips).find(|ip| !pool.contains(*ip));
@@ -119,6 +128,7 @@ impl Syncer {
         service: &Service,
         id: &Id,
     ) -> Result<Option<Outcome>, Problem> {
+        within(self.timeout, self.undo_stalled_move(service, id)).await?;
         let Some(to) = Moves::of(service).to else { return Ok(None) };
         if within(self.timeout, self.has_part(id, |_| true)).await? {
             return Ok(None);
@@ -131,8 +141,75 @@ impl Syncer {
         Ok(Some(Outcome::Paused(Reason::Moved)))
     }
 
+    /// Takes its load balancer back if it had let go for a Service that recorded nothing and waits no longer.
+    pub(super) async fn undo_stalled_move(&self, service: &Service, id: &Id) -> Result<(), Problem> {
+        let is_failing = our_condition(service).is_some_and(|ready| ready.status != "True");
+        if !is_failing && Moves::of(service).to.is_none() {
+            return Ok(());
+        }
+        let holder = self.check_of(id.name()).await?.and_then(|check| HeldBy::of(&check)?.name());
+        let Some(taker) = holder else { return Ok(()) };
+        if self.check_of(&taker).await?.is_some() || self.waiting_taker(service).await?.is_some() {
+            return Ok(());
+        }
+        let move_refusal = Some(format!("load balancer {taker} has taken it over meanwhile"));
+        self.take(service, &Takeover { moved_from: Some(taker), move_refusal, ..Takeover::default() }).await
+    }
+
+    /// Google's controller has forgotten a Service in a handover, so what it made goes only if it is adopted first.
+    pub(super) async fn adopt_before_delete(&self, service: &Service, id: &Id) -> Result<(), Problem> {
+        let Ok(Some(handover)) = Handover::of(service) else { return Ok(()) };
+        let adopt = async {
+            let takeover = self.takeover(service, id, None).await?;
+            if takeover.adopts() { self.take(service, &takeover).await } else { Ok(()) }
+        };
+        match adopt.await {
+            Err(Problem {
+                reason:
+                    Reason::HandoverPending
+                    | Reason::InvalidService
+                    | Reason::ResourceMissing
+                    | Reason::ResourceUnusable
+                    | Reason::AddressUnavailable,
+                message,
+            }) => {
+                let note = format!(
+                    "Leaving forwarding rule {}, which was never adopted: {message}",
+                    listed(&handover.rules)
+                );
+                warn!(service = %id.service(), "{note}");
+                self.events.publish(service, EventReason::NotServed, &note).await;
+                Ok(())
+            }
+            adopted => adopted,
+        }
+    }
+
+    /// Carries out a takeover, and leaves the backends as they are.
+    async fn take(&self, service: &Service, takeover: &Takeover) -> Result<(), Problem> {
+        let (mut spec, _) = self.spec(service, Backends::instances([]), &published_ips(service)).await?;
+        takeover.add_to(&mut spec);
+        Ok(self.provisioner(Removal::Nothing).ensure(&spec).await.map(drop)?)
+    }
+
+    async fn check_of(&self, balancer: &ResourceName) -> Result<Option<Resource>, ilb::Error> {
+        let link = Names { region: &self.translator.region, balancer }.health_check();
+        if_found(self.cloud.get(&link).await).map_err(|cause| ilb::Error::cloud("read", &link, cause))
+    }
+
+    /// The Service that its `movedTo` names, while that has yet to take the load balancer. It need not exist yet.
+    pub(super) async fn pending_taker(&self, service: &Service, id: &Id) -> Result<Option<Key>, Problem> {
+        let Some(to) = Moves::of(service).to else { return Ok(None) };
+        match self.provisioner(Removal::Nothing).get(id).await {
+            Err(ilb::Error::OtherCluster { .. }) => Ok(None),
+            Err(error) => Err(error.into()),
+            Ok(Some(_)) => Ok(Some(to)),
+            Ok(None) => self.waiting_taker(service).await,
+        }
+    }
+
     /// The Service that has agreed to take this one's load balancer, and shows no IP yet.
-    pub(super) async fn waiting_taker(&self, service: &Service) -> Result<Option<Key>, Problem> {
+    async fn waiting_taker(&self, service: &Service) -> Result<Option<Key>, Problem> {
         let Some(to) = Moves::of(service).to else { return Ok(None) };
         let waits = |taker: Service| {
             self.services.role(&taker) == Role::Serve

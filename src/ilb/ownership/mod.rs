@@ -51,6 +51,11 @@ impl HeldBy {
         description.contains("lbaddr/held-by").then(|| Record::parse(description).held_by)?
     }
 
+    /// `None` if it is nobody.
+    pub(crate) fn name(&self) -> Option<ResourceName> {
+        holder_name(&self.0)
+    }
+
     pub(super) fn as_label(&self) -> (String, String) {
         (HOLDER_LABEL.into(), self.0.clone())
     }
@@ -59,7 +64,7 @@ impl HeldBy {
 /// Completes "it …".
 impl fmt::Display for HeldBy {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match holder_name(&self.0) {
+        match self.name() {
             Some(name) => write!(f, "has been taken over by load balancer {name}"),
             None => f.write_str("has been abandoned"),
         }

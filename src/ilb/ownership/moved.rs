@@ -2,7 +2,7 @@
 
 use super::{HeldBy, Takeover};
 use crate::{
-    address::{Identity, holder_name},
+    address::Identity,
     compute::{Kind, ResourceName},
     ilb::{Error, Inventory, Spec, Warning},
 };
@@ -40,7 +40,7 @@ pub(in crate::ilb) fn find_moved(
         // A move that stopped before `former` had recorded anything is undone.
         let before = inventory.view_before_letting_go(identity);
         if let Some(holder) = before.record.and_then(|record| record.held_by.clone())
-            && holder_name(&holder.0).as_ref() == Some(former)
+            && holder.name().as_ref() == Some(former)
         {
             let parts = before.parts.iter().map(|part| part.link().clone()).collect();
             let former_check = before.check().map(|check| check.link.clone());

@@ -8,10 +8,11 @@ use crate::{
     address::{Holder, Marker},
     compute::{BackendService, Firewall, HealthCheck, Labels, Resource, Update},
     ilb::{
-        Error, FieldChange, Plan, View,
+        Error, FieldChange, Inventory, Plan, View,
         desired::check_firewalls_listed,
         ownership::{AdoptedPart, HeldBy},
         record::Record,
+        removal::check_all_zones_seen,
         write::Write,
     },
 };
@@ -26,6 +27,9 @@ pub(super) fn take_over(changes: &mut Changes, view: &View<'_>) -> Result<(), Er
         && view.inventory.takeover.taker.is_none()
     {
         return Ok(());
+    }
+    if view.inventory.takeover.former_check.is_some() {
+        check_all_zones_seen(view.inventory)?;
     }
     let own_check = view.names.health_check();
     let former = view.inventory.takeover.former_check.as_ref().filter(|former| **former != own_check);
@@ -53,7 +57,9 @@ pub(super) fn take_over(changes: &mut Changes, view: &View<'_>) -> Result<(), Er
     let mut record = Record { taken_from: None, ..Record::parse(&last.description) };
     let stays =
         |part: &&&Resource| !changes.any(|change| change.link == *part.link() && change.write.deletes());
-    record.adopted = view.adopted.iter().filter(stays).map(|part| AdoptedPart::of(part)).collect();
+    let Inventory { region, unreachable, .. } = view.inventory;
+    record.adopted.retain(|part| part.link(region).is_some_and(|link| unreachable.contains(link.scope())));
+    record.adopted.extend(view.adopted.iter().filter(stays).map(|part| AdoptedPart::of(part)));
     let pruned = HealthCheck { description: record.description(&view.marker()), ..last.clone() };
     changes.update(Purpose::PruneRecord, &last, &pruned, |to| {
         Write::Patch(Update::replace_health_check(&last, to))

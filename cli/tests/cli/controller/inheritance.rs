@@ -94,3 +94,22 @@ fn forget_the_cluster(rig: &Rig, name: &str) {
         .write_json("PATCH", &check.link.to_string(), &json!({"description": record.to_string()}))
         .unwrap();
 }
+
+#[test]
+#[ignore = "needs kube-apiserver; run scripts/interop"]
+fn going_back_attaches_the_old_nodes_though_no_group_has_changed_its_size() {
+    let old = Rig::start_in(lbaddr_fakes::FakeCloud::new(), &["us-central1-a/vm-1"], &[]);
+    let new = Rig::start_in(old.cloud.clone(), &[], &[]);
+    new.add_machine("us-central1-a/new-1");
+    let replicas = [&old, &new].map(|rig| rig.replica(&["--owner=prod"]));
+    old.create("cart", json!({}));
+    let ip = old.served("cart");
+    replicas[0].wait_until_idle();
+    new.create("cart", json!({}));
+    new.wait_for_members("cart", &["new-1"]);
+    old.delete("cart");
+    old.wait_gone("cart");
+    old.create("cart", json!({}));
+    assert_eq!(old.served("cart"), ip);
+    old.wait_for_members("cart", &["vm-1"]);
+}

@@ -8,7 +8,7 @@ use std::{
 };
 
 use k8s_openapi::api::core::v1::Service;
-use kube::ResourceExt;
+use kube::{ResourceExt, api::PostParams};
 use lbaddr::compute::{Address, BackendService, Kind, Link, Resource};
 use lbaddr_fakes::{Connection, Fault, Verb, sample};
 use rustix::process::{Pid, Signal, kill_process};
@@ -21,7 +21,7 @@ use super::{
     googles::INTERNAL,
     ip,
     relay::{Relay, is_write},
-    rig::{FINALIZER, Rig, eventually},
+    rig::{FINALIZER, Rig, eventually, manifest},
 };
 use crate::{
     gke::Capture,
@@ -278,8 +278,12 @@ fn no_annotation_adopts_anothers_rule(rig: &Rig) {
 
     // The rule of a Service of the same name in another cluster.
     let namesakes = json!({"description": r#"{"kubernetes.io/service-name":"default/namesake"}"#});
-    let elsewhere = rig.create_googles("elsewhere", json!({}), [namesakes.clone(), namesakes]);
+    let mut other_nodes = namesakes.clone();
+    other_nodes["backends"] = json!([]);
+    let elsewhere = rig.create_googles("elsewhere", json!({}), [namesakes, other_nodes]);
     rig.create("namesake", claim("a-elsewhere", elsewhere));
+    rig.wait("namesake", |shown| shown.reason == "HandoverPending");
+    rig.migrate("namesake", &["--yes"]).fails(1, &["names no IP of its load balancer"]);
     rig.publish("namesake", ip("10.128.7.2"));
     rig.wait("namesake", |shown| shown.message.contains("its IP is not in the status"));
     for name in ["thief", "namesake"] {
@@ -287,6 +291,7 @@ fn no_annotation_adopts_anothers_rule(rig: &Rig) {
         rig.wait_gone(name);
     }
     assert_eq!(rig.cloud.writes(), []);
+    rig.cloud.remove(&sample::link(Kind::ForwardingRule, "a-elsewhere")).unwrap();
 }
 
 fn every_shape_keeps_its_rule_and_its_settings(rig: &Rig) {
@@ -352,7 +357,7 @@ fn a_handover_survives_a_crash_at_each_step_and_whatever_comes_between() {
         rig.create_googles(name, ranged.clone(), AS_USUAL);
         rig.run_pods_everywhere(name);
     }
-    for name in ["reserving", "calm", "lost-call", "handed-back", "edited", "late", "no-swap"] {
+    for name in ["reserving", "calm", "lost-call", "handed-back", "edited", "late", "no-swap", "policed"] {
         rig.create_googles(name, json!({}), AS_USUAL);
     }
     let (watch, relay, replica) = (watch_every_rule(&rig.cloud), Relay::start(&rig), rig.replica(&[]));
@@ -379,6 +384,64 @@ fn a_handover_survives_a_crash_at_each_step_and_whatever_comes_between() {
     story("edited", &an_edit_after_the_check_stops_it);
     story("late", &late_syncs_of_googles_are_undone);
     story("no-swap", &the_cloud_refuses_the_new_groups);
+    story("policed", &a_policy_refuses_our_class);
+    rig.cloud.clear_hooks();
+    a_delete_before_the_adoption_takes_googles_parts(&rig, &relay);
+
+    replica.stop();
+    rig.create_googles("own-firewall", json!({}), AS_USUAL);
+    let replica = rig.replica(&["--no-firewall"]);
+    replica.wait_for_log("leading");
+    let ran = rig.migrate("own-firewall", &["--yes"]);
+    assert!(ran.ok().contains("left, and shared") && !ran.stdout.contains("firewalls"), "{ran:#?}");
+}
+
+fn a_policy_refuses_our_class(rig: &Rig, _: &Relay, name: &str) {
+    let api = "admissionregistration.k8s.io/v1";
+    let services =
+        json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": ["*"], "resources": ["services"]});
+    let policy = json!({"apiVersion": "v1", "kind": "List", "items": [
+        {"apiVersion": api, "kind": "ValidatingAdmissionPolicy", "metadata": {"name": "no-class"}, "spec": {
+            "matchConstraints": {"resourceRules": [services]},
+            "validations": [{"expression": "!has(object.spec.loadBalancerClass)"}],
+        }},
+        {"apiVersion": api, "kind": "ValidatingAdmissionPolicyBinding", "metadata": {"name": "no-class"},
+         "spec": {"policyName": "no-class", "validationActions": ["Deny"]}},
+    ]});
+    let file = NamedTempFile::new().unwrap();
+    fs::write(&file, policy.to_string()).unwrap();
+    let set_policy = |verb, applies: bool| {
+        rig.kubectl(&[verb, "-f", file.path().to_str().unwrap()]);
+        let dry_run = PostParams { dry_run: true, ..PostParams::default() };
+        let create = || rig.runtime.block_on(rig.services.create(&dry_run, &manifest("trial", json!({}))));
+        eventually(create, |created| created.is_err() == applies).ok();
+    };
+    set_policy("create", true);
+    let state = || {
+        let service = rig.service(name);
+        (
+            service.annotations().clone(),
+            service.finalizers().to_vec(),
+            service.spec,
+            rig.get(name).unwrap().ips,
+        )
+    };
+    let before = state();
+    rig.migrate(name, &["--yes"]).fails(1, &["back with Google's controller", "no-class"]);
+    assert_eq!(state(), before);
+    set_policy("delete", false);
+}
+
+fn a_delete_before_the_adoption_takes_googles_parts(rig: &Rig, relay: &Relay) {
+    let ip = rig.create_googles("doomed", json!({}), AS_USUAL);
+    rig.cloud.deny(rig.cloud.region().project(), Kind::HealthCheck, &[Verb::Insert]);
+    let running = Running::start(rig, relay, "doomed");
+    eventually(|| running.stderr(), |stderr| stderr.contains("PermissionDenied"));
+    drop(running);
+    rig.delete("doomed");
+    rig.cloud.allow_all();
+    rig.assert_leaves_nothing("doomed");
+    assert_eq!(rig.cloud.holders(ip), []);
 }
 
 fn a_crash_while_the_ip_is_reserved(rig: &Rig, relay: &Relay, name: &str) {

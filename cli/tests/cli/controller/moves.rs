@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use lbaddr::compute::{Address, ForwardingRule, Kind, Resource};
+use lbaddr::compute::{Address, BackendService, ForwardingRule, Kind, Resource, Scope};
 use lbaddr_fakes::Verb;
 use serde_json::{Value, json};
 
@@ -28,13 +28,16 @@ fn a_load_balancer_moves_only_when_both_services_say_so() {
 
     one_service_alone_moves_nothing(&rig, &replica);
     with_consent_the_ip_moves_and_the_old_service_can_go(&rig, &replica, vip);
+    a_stalled_move_is_undone_when_its_taker_goes(&rig, vip);
     a_delete_waits_for_a_move_that_has_stalled(&rig, vip);
     a_move_into_a_namespace_keeps_to_its_pool(&rig, vip);
     watch.assert_no_cut(&rig.cloud);
     rig.cloud.clear_hooks();
 
     let replica = the_groups_follow_the_nodes_for_their_new_service(&rig, replica);
+    let replica = a_zone_outage_costs_it_no_group(&rig, replica);
     rig.kubectl(&["delete", "service", "--namespace=store", "last"]);
+    a_delete_waits_for_a_taker_that_cannot_take_it(&rig);
     a_shared_ip_moves_and_goes_with_its_last_service(&rig);
     replica.stop();
     let mut left = rig.cloud.all::<Resource>();
@@ -69,6 +72,55 @@ fn with_consent_the_ip_moves_and_the_old_service_can_go(rig: &Rig, replica: &Rep
     rig.delete("cart");
     rig.wait_gone("cart");
     assert_eq!(rig.cloud.writes(), []);
+}
+
+fn a_stalled_move_is_undone_when_its_taker_goes(rig: &Rig, vip: IpAddr) {
+    rig.cloud.deny(rig.cloud.region().project(), Kind::HealthCheck, &[Verb::Insert]);
+    rig.patch("basket", saying("movedTo: sack"));
+    rig.create("sack", saying("movedFrom: basket"));
+    rig.wait("sack", |shown| shown.reason == "PermissionDenied");
+    rig.delete("sack");
+    rig.wait_gone("sack");
+    rig.cloud.allow_all();
+    rig.patch("basket", saying("{movedTo: sack, logging: true}"));
+    let services = || rig.parts_of::<BackendService>("basket");
+    eventually(services, |services| services.iter().any(|service| service.log_config.enable));
+    assert_eq!(rig.served("basket"), vip);
+}
+
+fn a_delete_waits_for_a_taker_that_cannot_take_it(rig: &Rig) {
+    rig.create("early", json!({}));
+    rig.create("late", json!({}));
+    let (vip, _) = (rig.served("early"), rig.served("late"));
+    rig.patch("early", saying("movedTo: late"));
+    rig.patch("late", saying("movedFrom: early"));
+    eventually(|| rig.events("late"), |events| events.contains("has a load balancer already"));
+    for name in ["late", "early"] {
+        rig.delete(name);
+    }
+    rig.wait_gone("late");
+    assert_eq!(rig.wait("early", |shown| shown.reason == "MovePending").ips, [vip]);
+    rig.create("late", saying("movedFrom: early"));
+    assert_eq!(rig.served("late"), vip);
+    rig.wait_gone("early");
+    rig.delete("late");
+    rig.wait_gone("late");
+}
+
+/// Only the record says that they are its own.
+fn a_zone_outage_costs_it_no_group(rig: &Rig, replica: Replica) -> Replica {
+    replica.stop();
+    let zone = || Scope::Zone("us-central1-c".parse().unwrap());
+    rig.cloud.set_unreachable(zone(), true);
+    rig.cloud.clear_calls();
+    let replica = rig.replica(&["--resync-period=1s"]);
+    replica.wait_for_metric("resyncs_total", 2.0);
+    rig.cloud.set_unreachable(zone(), false);
+    eventually(|| replica.metric("zones_unreachable"), |zones| *zones == 0.0);
+    replica.wait_for_metric("resyncs_total", replica.metric("resyncs_total") + 2.0);
+    replica.stop();
+    assert_eq!(rig.cloud.writes(), []);
+    rig.replica(&[])
 }
 
 fn a_delete_waits_for_a_move_that_has_stalled(rig: &Rig, vip: IpAddr) {
