@@ -73,7 +73,7 @@ mod tests {
 
     #[test]
     fn the_settings_that_are_read_back_give_the_same_spec() {
-        let defaults = "{forwarding: additive, healthCheck: {port: 0x1F90, path: /ready}, logging: true, \
+        let defaults = "{forwarding: additive, healthCheck: {port: 8080, path: /ready}, logging: true, \
                         labels: {team: 007}, sourceRanges: [10.0.0.0/8]}";
         let leaders = translator()
             .default_settings(Settings::parse(defaults.as_bytes()).unwrap())

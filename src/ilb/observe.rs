@@ -255,12 +255,16 @@ fn firewall_projects(goal: &Goal<'_>, view: &View<'_>) -> BTreeSet<ProjectId> {
 /// The names that the goal would use, which a listing may lack or a stranger may have.
 fn expected(goal: &Goal<'_>, view: &View<'_>) -> Vec<Link> {
     let names = view.names;
-    let Some(spec) = goal.spec() else { return Vec::new() };
     // Nothing refers to a backend service that has lost its rule.
-    let carried = match view.check() {
-        Some(_) => Protocol::ALL.into_iter().map(Some).chain([None]).collect(),
-        None => spec.carried(),
+    let any_service = Protocol::ALL.into_iter().map(Some).chain([None]);
+    let Some(spec) = goal.spec() else {
+        let is_unfinished = goal.is_delete() && view.check().is_some() && view.services().next().is_none();
+        return any_service
+            .filter(|_| is_unfinished)
+            .map(|protocol| names.backend_service(protocol))
+            .collect();
     };
+    let carried = if view.check().is_some() { any_service.collect() } else { spec.carried() };
     let mut links: Vec<Link> = carried.into_iter().map(|protocol| names.backend_service(protocol)).collect();
     let mut families: BTreeSet<IpFamily> =
         spec.families.iter().copied().chain(goal.named_ips().map(IpFamily::of)).collect();
@@ -269,7 +273,8 @@ fn expected(goal: &Goal<'_>, view: &View<'_>) -> Vec<Link> {
         _ => None,
     }));
     families.extend((families.is_empty()).then_some(IpFamily::V4));
-    let has_firewalls = spec.manage_firewall || view.record.is_some_and(|record| !record.no_firewall);
+    // The record says `manageFirewall: false` before our rules have gone.
+    let has_firewalls = spec.manage_firewall || view.record.is_some();
     let mut projects = firewall_projects(goal, view);
     projects.retain(|project| has_firewalls && !view.inventory.unlisted_firewalls.contains_key(project));
     for family in families {

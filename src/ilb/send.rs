@@ -58,7 +58,7 @@ pub(super) async fn send(
         Write::Label(labels) => set_labels(cloud, link, labels).await,
         Write::Attach(vms) => cloud.update(link, &Update::attach(endpoints(vms))).await,
         Write::Detach(vms) => cloud.update(link, &Update::detach(endpoints(vms))).await,
-        Write::DropGroups(groups) => drop_groups(cloud, link, groups).await,
+        Write::DropGroups { groups, description } => drop_groups(cloud, link, groups, description).await,
         Write::DeleteIfUnused => match if_found(cloud.delete(link).await) {
             Err(error) if error.kind() == ErrorKind::InUse => Ok(()),
             deleted => deleted.map(drop),
@@ -92,10 +92,17 @@ fn endpoints(vms: &Members) -> Vec<Endpoint> {
 }
 
 /// Draining takes a while, and an earlier step may have renewed the fingerprint, so the service is read again.
-async fn drop_groups(cloud: &dyn ComputeService, link: &Link, groups: &[Link]) -> compute::Result<()> {
-    let Resource::BackendService(mut service) = cloud.get(link).await? else {
+async fn drop_groups(
+    cloud: &dyn ComputeService,
+    link: &Link,
+    groups: &[Link],
+    description: &str,
+) -> compute::Result<()> {
+    let Resource::BackendService(found) = cloud.get(link).await? else {
         return Err(compute::Error::new(ErrorKind::Other, "it has no backends"));
     };
+    let mut service = found.clone();
     service.backends.retain(|backend| backend.group.as_ref().is_none_or(|group| !groups.contains(group)));
-    cloud.update(link, &Update::backend_service(&service)).await
+    service.description = description.into();
+    cloud.update(link, &Update::replace_backend_service(&found, &service)).await
 }

@@ -38,7 +38,10 @@ pub(super) enum Write {
     Attach(BTreeSet<ResourceName>),
     Detach(BTreeSet<ResourceName>),
     /// Takes groups out of a backend service as it is by then.
-    DropGroups(Vec<Link>),
+    DropGroups {
+        groups: Vec<Link>,
+        description: String,
+    },
     Delete,
     /// Leaves it, if something that we cannot see still uses it.
     DeleteIfUnused,

@@ -9,7 +9,7 @@ use lbaddr::{
     compute::{Address, AddressService, ForwardingRule, Kind},
     ilb::{Backends, Error, Retention},
 };
-use lbaddr_fakes::{FakeCloud, Quirk, sample};
+use lbaddr_fakes::{FakeCloud, Fault, Quirk, Verb, sample};
 
 use crate::{
     audit_support::{self, links, sweeper},
@@ -408,4 +408,33 @@ async fn a_sweep_spares_what_was_just_retained_borrowed_or_made_by_another_owner
         audit_support::apply(cloud, "alive", ON_50).await;
     };
     sweep_right_after(succeed, |stage| ON_50.assert_served(&stage.cloud, &[served])).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn new_firewall_rules_go_though_the_record_has_given_them_up_already() {
+    in_batches_of(&[1], async |stage| {
+        let unmanaged = Wish { firewall: false, ..ORDERS };
+        stage.apply(ORDERS).await;
+        stage.cloud.fail_when(|call| call.is(Verb::Delete, Kind::Firewall), Fault::Refuse);
+        stage.try_apply(unmanaged).await.unwrap_err();
+        stage.cloud.clear_faults();
+        unmanaged.assert_parts(&stage.cloud, &stage.try_apply(unmanaged).await.unwrap());
+    })
+    .await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_delete_finds_a_backend_service_that_never_had_a_rule() {
+    in_batches_of(&[1], async |stage| {
+        let bare = Wish { instances: &[], firewall: false, ..ORDERS };
+        for kind in [Kind::BackendService, Kind::ForwardingRule] {
+            let_listings_catch_up().await;
+            stage.cloud.fail_when(move |call| call.is(Verb::Insert, kind.clone()), Fault::Refuse);
+            stage.try_apply(bare).await.unwrap_err();
+            stage.cloud.clear_faults();
+        }
+        stage.delete(bare).await.unwrap();
+        assert_eq!(stage.parts_of_orders(), [""; 0]);
+    })
+    .await;
 }

@@ -13,7 +13,7 @@ use crate::{
     },
 };
 
-pub(super) const FAILOVER_KEY: &str = "backends.failover";
+pub(in crate::ilb) const FAILOVER_KEY: &str = "backends.failover";
 const TCP_DRAINING_SECONDS: u32 = 30;
 
 pub(super) fn services(

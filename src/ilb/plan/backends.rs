@@ -11,8 +11,9 @@ use crate::{
     ilb::{
         FieldChange, View,
         backends::max_vms,
-        desired::{DesiredBackends, has_subsetting},
+        desired::{DesiredBackends, FAILOVER_KEY, has_subsetting},
         inventory::Members,
+        record::Record,
         write::Write,
     },
     text::listed,
@@ -73,6 +74,14 @@ fn update_service(
     };
     let mut interim = wanted.clone();
     interim.backends.extend(found.backends.iter().filter(drains).cloned());
+    // If the run ends here, a later one must not take the role of such a group for one that was set by hand.
+    if found.backends.iter().filter(drains).any(|backend| backend.failover)
+        && Record::parse(&found.description).keys.contains(FAILOVER_KEY)
+    {
+        let mut record = Record::parse(&wanted.description);
+        record.keys.insert(FAILOVER_KEY.into());
+        interim.description = record.description(&view.marker());
+    }
     let draining: Vec<Link> =
         found.backends.iter().filter(drains).flat_map(|backend| backend.group.clone()).collect();
     let patch = |service: &BackendService| Write::Patch(Update::replace_backend_service(found, service));
@@ -80,7 +89,10 @@ fn update_service(
         change.moves.targets = found.backends != interim.backends;
         change.moves.probe = found.health_checks != wanted.health_checks;
     }
-    changes.update(Purpose::DropGroups, &interim, wanted, |_| Write::DropGroups(draining.clone()));
+    changes.update(Purpose::DropGroups, &interim, wanted, |wanted| Write::DropGroups {
+        groups: draining.clone(),
+        description: wanted.description.clone(),
+    });
     draining
 }
 

@@ -106,8 +106,8 @@ const RULES: &[Rule] = &[
         &[Attach, CreateService, RecreateService, UpdateService],
         &[Detach],
     ),
-    rule("take a leaving service's rules away before its VMs", RULE_DELETES, &[Detach])
-        .when(|rule, _| rule.moves.targets),
+    rule("take the rules of a leaving service or IP away before its VMs", RULE_DELETES, &[Detach])
+        .when(|rule, _| rule.moves.targets || rule.moves.ip),
     rule("drain a group before it leaves its service", &[Detach], &[DropGroups]),
     //
     rule(

@@ -138,6 +138,7 @@ impl World {
     }
 
     async fn apply_without_faults(&mut self, file: &File) {
+        self.wait_until_idle_groups_are_listed().await;
         self.tell("  again without faults".into());
         self.cloud.clear_calls();
         let results = file.apply().await;

@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use lbaddr::compute::{Firewall, ForwardingRule};
+use lbaddr::compute::{
+    BackendService, ComputeService, EndpointGroup, Filter, Firewall, ForwardingRule, Kind,
+};
 use lbaddr_fakes::Fault;
 use rand::{RngExt, seq::IndexedRandom};
 
@@ -29,6 +31,21 @@ impl World {
     pub(super) async fn wait_a_minute(&mut self) {
         tokio::time::sleep(60 * SECOND).await;
         self.promises.settle();
+    }
+
+    /// A stated limit: a group that no service has is found only by a listing.
+    pub(super) async fn wait_until_idle_groups_are_listed(&mut self) {
+        let backends = self.cloud.all::<BackendService>().into_iter().flat_map(|service| service.backends);
+        let used = Vec::from_iter(backends.filter_map(|backend| backend.group));
+        let listed =
+            self.cloud.list(&Kind::EndpointGroup, &self.cloud.region(), &Filter::all()).await.unwrap();
+        let is_hidden = |group: &EndpointGroup| {
+            !used.contains(&group.link) && listed.iter().all(|listed| *listed.link() != group.link)
+        };
+        if self.cloud.all::<EndpointGroup>().iter().any(is_hidden) {
+            self.tell("  listings catch up".into());
+            tokio::time::sleep(10 * SECOND).await;
+        }
     }
 
     /// The next command comes at once, or when lagging listings have caught up in part or in full.

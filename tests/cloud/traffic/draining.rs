@@ -2,7 +2,7 @@
 
 use lbaddr::{
     compute::{BackendService, IpProtocol, Update},
-    ilb::Backends,
+    ilb::{Action, Backends, Step},
 };
 use lbaddr_fakes::{Fault, Verb};
 use tokio::time::Instant;
@@ -128,4 +128,27 @@ async fn a_dropped_protocol_has_its_vms_until_its_rule_goes() {
     let changes = live.cloud.changes();
     let position = |verb| changes.iter().position(|change| change.verb() == verb).unwrap();
     assert!(position(Verb::Delete) < position(Verb::Detach));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_failover_group_that_was_left_draining_can_come_back_as_primary() {
+    let live = Live::new(Wish { failover: &["us-central1-b/vm-2"], ..ONLY_A }).await;
+    live.cloud.fail_when(|call| call.verb == Verb::Detach, Fault::Refuse);
+    live.try_edit(ONLY_A).await.unwrap_err();
+    live.cloud.clear_faults();
+    live.edit(ORDERS).await;
+    assert!(tcp_service(&live.cloud).backends.iter().all(|backend| !backend.failover));
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_vms_of_an_ip_that_is_left_stay_as_long_as_its_rule() {
+    let live = Live::new(ORDERS).await;
+    let plan = live.plan(Wish { ip: Some("10.128.0.70"), firewall: false, ..ONLY_C }).await;
+    let is_detach =
+        |step: &&Step| step.changes.iter().any(|change| change.field == "instances" && change.to.is_empty());
+    let waits_for_the_rule = |step: &Step| {
+        let mut earlier = step.after.iter().map(|index| &plan.steps[*index]);
+        earlier.any(|step| (step.action, step.resource.kind()) == (Action::Delete, &Kind::ForwardingRule))
+    };
+    assert_eq!(Vec::from_iter(plan.steps.iter().filter(is_detach).map(waits_for_the_rule)), [true, true]);
 }
