@@ -44,12 +44,12 @@ impl Grouping {
     }
 
     pub(super) fn fill(self, inventory: Inventory, now: Timestamp) -> Vec<Group> {
-        let (Self { members, used_by }, resources) = (self, inventory.into_resources());
+        let (Self { members, mut used_by }, mut resources) = (self, inventory.into_resources());
         let group = |(origin, members): (Origin, Vec<(Link, Option<ResourceName>)>)| {
             let mut entries = Vec::with_capacity(members.len());
             entries.extend(members.into_iter().filter_map(|(link, balancer)| {
-                let used_by = used_by.get(&link).cloned().unwrap_or_default();
-                Some(Entry { balancer, used_by, ..Entry::new(resources.get(&link)?, &origin, now) })
+                let used_by = used_by.remove(&link).unwrap_or_default();
+                Some(Entry { balancer, used_by, ..Entry::new(&resources.remove(&link)?, &origin, now) })
             }));
             entries.sort_by(|one, other| one.resource.kind().cmp(other.resource.kind()));
             Group { origin, resources: entries }

@@ -88,12 +88,19 @@ impl fmt::Display for Scope {
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Link(Arc<Parts>);
 
-#[derive(PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Parts {
     project: ProjectId,
     scope: Scope,
     kind: Kind,
     name: ResourceName,
+}
+
+/// Few links differ only in their place, and an audit hashes millions.
+impl std::hash::Hash for Parts {
+    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
+        self.name.hash(state);
+    }
 }
 
 impl Link {

@@ -28,7 +28,7 @@ pub(crate) struct Inventory {
     parts: HashMap<ResourceName, Vec<(Link, Arc<Marker>)>>,
     by_ip: HashMap<IpAddr, Vec<Link>>,
     /// By health check.
-    records: HashMap<Link, Record>,
+    records: HashMap<Link, Box<Record>>,
     /// The health checks whose record names an address that is not their own.
     borrowers: HashMap<ResourceName, Vec<Link>>,
     /// The health checks whose record has adopted a part.
@@ -90,7 +90,7 @@ impl Inventory {
                 for part in record.adopted.iter().filter_map(|part| part.link(&self.region)) {
                     self.adopters.entry(part).or_default().push(link.clone());
                 }
-                self.records.insert(link.clone(), record);
+                self.records.insert(link.clone(), Box::new(record));
             }
             let parts = self.parts.entry(balancer.clone()).or_default();
             let same = parts.iter().map(|(_, known)| known).find(|known| ***known == marker).cloned();
@@ -156,7 +156,7 @@ impl Inventory {
     }
 
     pub(super) fn record(&self, check: &Link) -> Option<&Record> {
-        self.records.get(check)
+        self.records.get(check).map(|record| &**record)
     }
 
     pub(crate) fn borrowers(&self, address: &ResourceName) -> &[Link] {

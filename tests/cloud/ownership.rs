@@ -142,7 +142,7 @@ async fn the_controllers_balancers_are_adopted_in_place_and_deleted_without_what
 
 #[tokio::test(start_paused = true)]
 async fn a_read_that_fails_once_makes_an_adoption_leave_out_no_part() {
-    let (capture, mut outcomes) = (Capture::all().into_iter().next().unwrap(), BTreeSet::new());
+    let (capture, mut outcomes) = (Capture::all().next().unwrap(), BTreeSet::new());
     for call in 0..40 {
         let cloud = FakeCloud::new();
         capture.replay(&cloud);
