@@ -1,6 +1,7 @@
 //! One sync of one Service: its finalizer, its load balancer, its status and its events.
 
 mod delete;
+mod moved_to;
 mod serve;
 mod sharing;
 mod subnet;

@@ -2,6 +2,7 @@
 
 mod check;
 mod error;
+mod find;
 mod patches;
 mod settle;
 mod switch;

@@ -1,5 +1,4 @@
-//! A Service that takes over a live load balancer, from Google's controller or from another Service; and one that has
-//! given its own away.
+//! A Service that takes over a live load balancer, from Google's controller or from another Service.
 
 use std::time::Duration;
 
@@ -11,21 +10,20 @@ use tokio::{
 };
 use tracing::warn;
 
-use super::{Outcome, Syncer};
+use super::Syncer;
 use crate::{
     address::Pool,
-    compute::{ComputeService, Kind, Link, Resource, ResourceName, if_found},
+    compute::{Kind, Link, ResourceName},
     controller::{
         annotations::{HANDOVER, find},
         events::EventReason,
         handover::{self, Handover, verify_rules},
         key::Key,
         moves::{Moves, lack_of_consent},
-        problem::{Problem, Reason, within},
-        role::Role,
-        status::{Report, our_condition, published_ips},
+        problem::{Problem, Reason},
+        status::published_ips,
     },
-    ilb::{self, Backends, HeldBy, Id, Names, Removal, Spec},
+    ilb::{self, Backends, Id, Removal, Spec},
     text::listed,
 };
 
@@ -44,6 +42,12 @@ pub(super) struct Takeover {
 }
 
 impl Takeover {
+    /// Undoes a move that `taker` has not recorded, and starts none.
+    pub(super) fn back_from(taker: ResourceName) -> Self {
+        let move_refusal = Some(format!("load balancer {taker} has taken it over meanwhile"));
+        Self { moved_from: Some(taker), move_refusal, ..Self::default() }
+    }
+
     pub(super) fn add_to(&self, spec: &mut Spec) {
         spec.adopt.extend(self.rules.iter().cloned());
         (spec.moved_from, spec.move_refusal) = (self.moved_from.clone(), self.move_refusal.clone());
@@ -122,40 +126,6 @@ impl Syncer {
         Ok(false)
     }
 
-    /// Pauses a Service that says `movedTo` and has no load balancer left.
-    pub(super) async fn pause_if_moved(
-        &self,
-        service: &Service,
-        id: &Id,
-    ) -> Result<Option<Outcome>, Problem> {
-        within(self.timeout, self.undo_stalled_move(service, id)).await?;
-        let Some(to) = Moves::of(service).to else { return Ok(None) };
-        if within(self.timeout, self.has_part(id, |_| true)).await? {
-            return Ok(None);
-        }
-        let message = format!("movedTo gives its load balancer to Service {to}, so it has none of its own");
-        let report = Report::failing(service, &Problem::new(Reason::Moved, message), &[]);
-        // kube-proxy takes the IP's traffic only while some Service shows it.
-        let is_awaited = self.waiting_taker(service).await?.is_some();
-        self.leave_alone(service, &if is_awaited { report } else { report.without_ips() }).await?;
-        Ok(Some(Outcome::Paused(Reason::Moved)))
-    }
-
-    /// Takes its load balancer back if it had let go for a Service that recorded nothing and waits no longer.
-    pub(super) async fn undo_stalled_move(&self, service: &Service, id: &Id) -> Result<(), Problem> {
-        let is_failing = our_condition(service).is_some_and(|ready| ready.status != "True");
-        if !is_failing && Moves::of(service).to.is_none() {
-            return Ok(());
-        }
-        let holder = self.check_of(id.name()).await?.and_then(|check| HeldBy::of(&check)?.name());
-        let Some(taker) = holder else { return Ok(()) };
-        if self.check_of(&taker).await?.is_some() || self.waiting_taker(service).await?.is_some() {
-            return Ok(());
-        }
-        let move_refusal = Some(format!("load balancer {taker} has taken it over meanwhile"));
-        self.take(service, &Takeover { moved_from: Some(taker), move_refusal, ..Takeover::default() }).await
-    }
-
     /// Google's controller has forgotten a Service in a handover, so what it made goes only if it is adopted first.
     pub(super) async fn adopt_before_delete(&self, service: &Service, id: &Id) -> Result<(), Problem> {
         let Ok(Some(handover)) = Handover::of(service) else { return Ok(()) };
@@ -186,41 +156,14 @@ impl Syncer {
     }
 
     /// Carries out a takeover, and leaves the backends as they are.
-    async fn take(&self, service: &Service, takeover: &Takeover) -> Result<(), Problem> {
+    pub(super) async fn take(&self, service: &Service, takeover: &Takeover) -> Result<(), Problem> {
         let (mut spec, _) = self.spec(service, Backends::instances([]), &published_ips(service)).await?;
         takeover.add_to(&mut spec);
         Ok(self.provisioner(Removal::Nothing).ensure(&spec).await.map(drop)?)
     }
 
-    async fn check_of(&self, balancer: &ResourceName) -> Result<Option<Resource>, ilb::Error> {
-        let link = Names { region: &self.translator.region, balancer }.health_check();
-        if_found(self.cloud.get(&link).await).map_err(|cause| ilb::Error::cloud("read", &link, cause))
-    }
-
-    /// The Service that its `movedTo` names, while that has yet to take the load balancer. It need not exist yet.
-    pub(super) async fn pending_taker(&self, service: &Service, id: &Id) -> Result<Option<Key>, Problem> {
-        let Some(to) = Moves::of(service).to else { return Ok(None) };
-        match self.provisioner(Removal::Nothing).get(id).await {
-            Err(ilb::Error::OtherCluster { .. }) => Ok(None),
-            Err(error) => Err(error.into()),
-            Ok(Some(_)) => Ok(Some(to)),
-            Ok(None) => self.waiting_taker(service).await,
-        }
-    }
-
-    /// The Service that has agreed to take this one's load balancer, and shows no IP yet.
-    async fn waiting_taker(&self, service: &Service) -> Result<Option<Key>, Problem> {
-        let Some(to) = Moves::of(service).to else { return Ok(None) };
-        let waits = |taker: Service| {
-            self.services.role(&taker) == Role::Serve
-                && Moves::of(&taker).from == Some(Key::of(service))
-                && published_ips(&taker).is_empty()
-        };
-        Ok(self.services.read(&to).await?.is_some_and(waits).then_some(to))
-    }
-
     /// One that another cluster holds has them all.
-    async fn has_part(&self, id: &Id, fits: impl Fn(&Link) -> bool) -> Result<bool, ilb::Error> {
+    pub(super) async fn has_part(&self, id: &Id, fits: impl Fn(&Link) -> bool) -> Result<bool, ilb::Error> {
         match self.provisioner(Removal::Nothing).get(id).await {
             Err(ilb::Error::OtherCluster { .. }) => Ok(true),
             found => Ok(found?.is_some_and(|balancer| balancer.parts.iter().any(fits))),
