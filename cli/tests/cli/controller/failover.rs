@@ -2,7 +2,7 @@
 
 use std::{thread, time::Duration};
 
-use lbaddr::compute::{Address, Kind};
+use lbaddr::compute::{Address, BackendService, ForwardingRule, Kind};
 use lbaddr_fakes::{FakeCloud, Fault, Verb};
 use rustix::process::Signal;
 use serde_json::json;
@@ -50,6 +50,33 @@ fn a_kill_in_the_middle_of_create_edit_or_delete_loses_and_leaks_nothing() {
         replica = kill_at(&rig, replica, Verb::Delete, deleted, || rig.delete("cart"));
         rig.assert_leaves_nothing("cart");
     }
+}
+
+#[test]
+#[ignore = "needs kube-apiserver; run scripts/interop"]
+fn once_the_grace_of_a_sigterm_is_over_only_deleted_rules_are_put_back() {
+    let rig = Rig::start(&[]);
+    let replica = rig.replica(&[]);
+    rig.create("cart", json!({}));
+    let ip = rig.served("cart");
+
+    // These end in the middle of the 10 s that follow the grace.
+    let slow = [(Kind::ForwardingRule, Verb::Delete), (Kind::HealthCheck, Verb::Insert)];
+    for (kind, verb) in slow.clone() {
+        rig.cloud.set_operation_delay_of(kind, verb, Duration::from_secs(15));
+    }
+    rig.cloud.clear_calls();
+    rig.patch("cart", on_port(81));
+    rig.create("new", json!({}));
+    for (kind, verb) in slow {
+        eventually(|| rig.cloud.calls(), |calls| calls.iter().any(|call| call.is(verb, kind.clone())));
+    }
+    replica.stop();
+    rig.cloud.settle();
+
+    let rules = rig.parts_of::<ForwardingRule>("cart");
+    assert!(matches!(&rules[..], [rule] if rule.ip == Some(ip) && rule.ports == [81.into()]), "{rules:?}");
+    assert_eq!(rig.parts_of::<BackendService>("new"), []);
 }
 
 #[test]
