@@ -15,7 +15,7 @@ pub(super) use health_check::DesiredCheck;
 pub(super) use rules::{
     MAX_RULES_ON_SHARED_IP, competes, has_all_protocols, in_use, overlap, protocol_of, rules_on,
 };
-pub(super) use services::{FAILOVER_KEY, has_subsetting};
+pub(super) use services::{FAILOVER_KEY, drop_one_sided_failover, has_subsetting};
 
 use super::{Backends, Error, Spec, View, record::Record};
 use crate::compute::{BackendService, ForwardingRule, Link, Subnetwork};

@@ -162,14 +162,18 @@ pub(super) fn with_groups(
         backend
     };
     service.backends = groups.links().map(backend).collect();
-    // The API takes failover only with groups of both roles.
+    drop_one_sided_failover(&mut service);
+    service
+}
+
+/// The API takes failover only with groups of both roles.
+pub(in crate::ilb) fn drop_one_sided_failover(service: &mut BackendService) {
     if service.backends.iter().all(|backend| backend.failover)
         || service.backends.iter().all(|backend| !backend.failover)
     {
         service.backends.iter_mut().for_each(|backend| backend.failover = false);
         service.failover_policy = FailoverPolicy::default();
     }
-    service
 }
 
 pub(in crate::ilb) fn has_subsetting(service: &BackendService) -> bool {

@@ -11,7 +11,7 @@ use crate::{
     ilb::{
         FieldChange, View,
         backends::max_vms,
-        desired::{DesiredBackends, FAILOVER_KEY, has_subsetting},
+        desired::{DesiredBackends, FAILOVER_KEY, drop_one_sided_failover, has_subsetting},
         inventory::Members,
         record::Record,
         write::Write,
@@ -74,6 +74,7 @@ fn update_service(
     };
     let mut interim = wanted.clone();
     interim.backends.extend(found.backends.iter().filter(drains).cloned());
+    drop_one_sided_failover(&mut interim);
     // If the run ends here, a later one must not take the role of such a group for one that was set by hand.
     if found.backends.iter().filter(drains).any(|backend| backend.failover)
         && Record::parse(&found.description).keys.contains(FAILOVER_KEY)

@@ -11,6 +11,7 @@ use super::*;
 
 const ONLY_A: Wish = Wish { instances: &["us-central1-a/vm-1"], ..ORDERS };
 const ONLY_C: Wish = Wish { instances: &["us-central1-c/vm-3"], ..ORDERS };
+const NO_BACKENDS: Wish = Wish { instances: &[], ..ORDERS };
 const GROUPED: Wish = Wish { instances: &[], groups: &["us-central1-a/workers"], ..ORDERS };
 
 fn tcp_service(cloud: &FakeCloud) -> BackendService {
@@ -138,6 +139,24 @@ async fn a_failover_group_that_was_left_draining_can_come_back_as_primary() {
     live.cloud.clear_faults();
     live.edit(ORDERS).await;
     assert!(tcp_service(&live.cloud).backends.iter().all(|backend| !backend.failover));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_failover_group_drains_though_the_primary_was_emptied_first() {
+    let live = Live::new(Wish { failover: &["us-central1-b/vm-2"], ..ONLY_A }).await;
+    live.cloud.fail_when(
+        |call| {
+            call.verb == Verb::Detach
+                && call.scope.as_ref().is_some_and(|zone| zone.to_string().ends_with("-b"))
+        },
+        Fault::Refuse,
+    );
+    live.try_edit(NO_BACKENDS).await.unwrap_err();
+    assert_eq!(departures(&live.cloud), [("vm-1".into(), 30)]);
+    live.cloud.clear_faults();
+    live.edit(NO_BACKENDS).await;
+    assert_eq!(departures(&live.cloud), [("vm-1".into(), 30), ("vm-2".into(), 30)]);
+    assert_eq!(tcp_service(&live.cloud).backends, []);
 }
 
 #[tokio::test(start_paused = true)]
