@@ -17,6 +17,8 @@ use super::{
 };
 
 const LIMITED: &str = "--rate-limit=20";
+/// Logged before a resync reads the groups, which takes minutes under the limit.
+const PLANS_CHECKED: &str = "resynced";
 const SHORT_LEASE: &str = "--lease-duration=6s";
 
 /// Services under policy Cluster, and one more under Local.
@@ -103,7 +105,7 @@ impl LargeCluster {
     pub(crate) fn pod_moves(&self, zone: char) -> usize {
         let (rig, name) = (&self.rig, format!("host-{zone}"));
         let leader = rig.replica(&[LIMITED]);
-        leader.wait_for_metric("resyncs_total", 1.0);
+        leader.wait_for_log(PLANS_CHECKED);
         rig.cloud.clear_calls();
         rig.add_machine(&format!("us-central1-{zone}/{name}"));
         rig.add_machine(&format!("us-central1-c/beside-{zone}"));
@@ -150,7 +152,7 @@ impl LargeCluster {
         rig.patch("web-0000", json!({"spec": {"ports": [{"port": 80}]}}));
 
         let leader = rig.replica(&[LIMITED]);
-        leader.wait_for_metric("resyncs_total", 1.0);
+        leader.wait_for_log(PLANS_CHECKED);
         // It may have to close the firewall to the port that was never served.
         eventually(
             || leader.metric("services_waiting") + leader.metric("syncs_running"),
@@ -164,7 +166,7 @@ impl LargeCluster {
         );
         eventually(|| rig.cloud.find::<ForwardingRule>(&rule), Option::is_some);
         let down = landed.elapsed();
-        assert_eq!(leader.metric("resyncs_total"), 1.0);
+        assert_eq!(leader.log().matches(PLANS_CHECKED).count(), 1);
         leader.stop();
         down
     }
