@@ -58,8 +58,10 @@ fn churn(nodes: usize) {
     leader.stop();
     println!("a new leader puts back a missing rule after {} requests", cluster.missing_rule().0);
     println!("a dead leader's delete is repaired after {:.1?}", cluster.late_delete());
-    for (zone, group) in [('a', "that has a group"), ('b', "that needs a group")] {
-        println!("a pod moves to a zone {group}: attached after {} requests", cluster.pod_moves(zone));
+    for (zone, group, leaving) in [('a', "that has a group", "node-4"), ('b', "that needs a group", "node-5")]
+    {
+        let requests = cluster.pod_moves(zone, (nodes > 25).then_some(leaving));
+        println!("a pod moves to a zone {group}: attached after {requests} requests");
     }
 }
 

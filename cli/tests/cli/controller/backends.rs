@@ -219,7 +219,7 @@ fn urgent_work_goes_first_and_routine_work_is_cheap_among_100_services() {
     println!("a late delete: {:.1?}", cluster.late_delete());
     // Zone a has a group, and zone b needs one.
     for zone in ['a', 'b'] {
-        let requests = cluster.pod_moves(zone);
+        let requests = cluster.pod_moves(zone, None);
         println!("a pod moves to zone {zone}: {requests} requests");
         assert!(requests <= 40, "{requests} requests came before the attach in zone {zone}");
     }

@@ -102,13 +102,15 @@ impl LargeCluster {
     }
 
     /// The requests before the Node of a pod that has moved to `zone` is attached, while another Node joins.
-    pub(crate) fn pod_moves(&self, zone: char) -> usize {
+    /// If every Service has enough already, `leaving` gives way, so that there is other work to get ahead of.
+    pub(crate) fn pod_moves(&self, zone: char, leaving: Option<&str>) -> usize {
         let (rig, name) = (&self.rig, format!("host-{zone}"));
         let leader = rig.replica(&[LIMITED]);
         leader.wait_for_log(PLANS_CHECKED);
         rig.cloud.clear_calls();
         rig.add_machine(&format!("us-central1-{zone}/{name}"));
         rig.add_machine(&format!("us-central1-c/beside-{zone}"));
+        leaving.into_iter().for_each(|node| rig.retire(node));
         eventually(|| rig.cloud.writes().len(), |attaches| *attaches > 0);
 
         let earlier = rig.cloud.calls().len();
