@@ -4,7 +4,7 @@ use lbaddr::{
     compute::{BackendService, IpProtocol, Update},
     ilb::{Action, Backends, Step},
 };
-use lbaddr_fakes::{Fault, Verb};
+use lbaddr_fakes::{Call, Fault, Verb};
 use tokio::time::Instant;
 
 use super::*;
@@ -143,20 +143,27 @@ async fn a_failover_group_that_was_left_draining_can_come_back_as_primary() {
 
 #[tokio::test(start_paused = true)]
 async fn a_failover_group_drains_though_the_primary_was_emptied_first() {
-    let live = Live::new(Wish { failover: &["us-central1-b/vm-2"], ..ONLY_A }).await;
-    live.cloud.fail_when(
-        |call| {
-            call.verb == Verb::Detach
-                && call.scope.as_ref().is_some_and(|zone| zone.to_string().ends_with("-b"))
-        },
-        Fault::Refuse,
-    );
-    live.try_edit(NO_BACKENDS).await.unwrap_err();
-    assert_eq!(departures(&live.cloud), [("vm-1".into(), 30)]);
-    live.cloud.clear_faults();
-    live.edit(NO_BACKENDS).await;
-    assert_eq!(departures(&live.cloud), [("vm-1".into(), 30), ("vm-2".into(), 30)]);
-    assert_eq!(tcp_service(&live.cloud).backends, []);
+    for fault in [None].into_iter().chain(Fault::ALL.iter().map(Some)) {
+        let live = Live::new(Wish { failover: &["us-central1-b/vm-2"], ..ONLY_A }).await;
+        let is_in_b = |call: &Call| call.scope.as_ref().is_some_and(|zone| zone.to_string().ends_with("-b"));
+        live.cloud.fail_when(move |call| call.verb == Verb::Detach && is_in_b(call), Fault::Refuse);
+        live.try_edit(NO_BACKENDS).await.unwrap_err();
+        assert_eq!(departures(&live.cloud), [("vm-1".into(), 30)]);
+        live.cloud.clear_faults();
+
+        // The next run makes the failover group primary, and that write may fail or land unseen.
+        if let Some(fault) = fault {
+            live.cloud.clear_calls();
+            live.cloud.fail_when(|call| call.is(Verb::Update, Kind::BackendService), fault.clone());
+            _ = tokio::time::timeout(SECOND * 600, live.try_edit(NO_BACKENDS)).await;
+            assert!(live.cloud.calls().iter().any(|call| call.is(Verb::Update, Kind::BackendService)));
+            live.cloud.clear_faults();
+            live.cloud.settle();
+        }
+        live.edit(NO_BACKENDS).await;
+        assert_eq!(departures(&live.cloud), [("vm-1".into(), 30), ("vm-2".into(), 30)], "{fault:?}");
+        assert_eq!(tcp_service(&live.cloud).backends, [], "{fault:?}");
+    }
 }
 
 #[tokio::test(start_paused = true)]
