@@ -118,6 +118,8 @@ impl LargeCluster {
         let is_it =
             |call: &Call| call.verb == Verb::Attach && call.to_string().contains("k8s-default-local-");
         let before = eventually(|| rig.cloud.calls()[earlier..].iter().position(is_it), Option::is_some);
+        // The count means nothing unless the attach went ahead of work that still waits.
+        leader.wait_for_metric("backend_tasks", self.services as f64);
         leader.stop();
         before.unwrap()
     }
