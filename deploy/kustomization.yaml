@@ -9,7 +9,7 @@ resources:
 images:
   - name: lbaddr
     newName: lbaddr
-    newTag: 0.1.1
+    newTag: 0.2.0
 # A change here rolls the pods. It must not have the Lease's name, which kustomize would then rewrite in the Role.
 configMapGenerator:
   - name: lbaddr-settings
