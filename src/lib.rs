@@ -27,9 +27,12 @@ pub mod compute;
 #[cfg(feature = "controller")]
 pub mod controller;
 mod converge;
+mod convert;
 pub mod diagnosis;
 mod document;
 pub mod ilb;
+#[doc(hidden)]
+pub mod internal;
 mod naming;
 pub mod range;
 pub mod store;

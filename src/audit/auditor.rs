@@ -7,7 +7,7 @@ use super::{
     findings::Checker,
     groups::Grouping,
     owners::OwnerIndex,
-    snapshot::{Detail, Snapshot},
+    survey::{Detail, Survey},
     usage,
 };
 use crate::{
@@ -71,27 +71,27 @@ impl Auditor {
     /// If a read fails or a listing is incomplete. Being denied firewall rules, VMs, instance groups, subnets
     /// or quotas is no error: see [`Report::denied`].
     pub async fn run(&self) -> Result<Report, Error> {
-        let mut snapshot = Snapshot::take(&*self.cloud, &self.region, Detail::ForAudit).await?;
-        snapshot.read_instance_groups(&*self.cloud).await?;
-        snapshot.read_subnets(&*self.cloud).await?;
-        let quotas = snapshot.read_quotas(&*self.cloud).await?;
+        let mut survey = Survey::take(&*self.cloud, &self.region, Detail::ForAudit).await?;
+        survey.read_instance_groups(&*self.cloud).await?;
+        survey.read_subnets(&*self.cloud).await?;
+        let quotas = survey.read_quotas(&*self.cloud).await?;
 
-        let subnets = usage::subnets(&snapshot.inventory);
-        let owners = OwnerIndex::new(&snapshot);
+        let subnets = usage::subnets(&survey.snapshot);
+        let owners = OwnerIndex::new(&survey);
         let commands = Commands { region: &self.region, endpoint: self.endpoint.as_ref() };
         let findings = Checker { owners: &owners, expected: self.expected.as_ref(), commands }.findings();
         let grouping = Grouping::new(owners);
         let pools = self.pools.iter().chain(self.expected.iter().flat_map(|list| &list.pools));
-        let pools = usage::pools(&snapshot.inventory, pools);
+        let pools = usage::pools(&survey.snapshot, pools);
         Ok(Report {
             project: self.region.project().clone(),
             region: self.region.name().clone(),
-            groups: grouping.fill(snapshot.inventory, snapshot.at),
+            groups: grouping.fill(survey.snapshot, survey.at),
             findings,
             subnets,
             pools,
             quotas: usage::quotas(quotas),
-            denied: snapshot.denied,
+            denied: survey.denied,
         })
     }
 }

@@ -6,7 +6,7 @@ use super::Alternative;
 use crate::{
     address::{Identity, Owner, ServiceName},
     compute::{BaseUrl, IPV6_PREFIX_LEN, Kind, Link, Region, ResourceName, Scope},
-    ilb::shell_word,
+    ilb::execute::shell_word,
 };
 
 pub(crate) const CONTROLLER_MENDS: &str =

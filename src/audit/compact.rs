@@ -5,7 +5,7 @@ use std::collections::HashSet;
 
 use crate::{
     compute::{Firewall, HealthCheck, Link, ProjectId, Resource, Scope, User},
-    ilb::HeldBy,
+    ilb::model::HeldBy,
 };
 
 /// Makes equal links one allocation, and likewise their projects and scopes.
@@ -70,7 +70,7 @@ fn links_of(resource: &mut Resource) -> Vec<&mut Link> {
     others.into_iter().chain([own]).collect()
 }
 
-/// Drops what an audit no longer needs once an inventory has indexed the resource by its marker.
+/// Drops what an audit no longer needs once a snapshot has indexed the resource by its marker.
 pub(super) fn strip(resource: &mut Resource) {
     // Whose such a part is, is read from it later.
     if HeldBy::of(resource).is_some() {

@@ -5,7 +5,7 @@ use std::{collections::HashSet, fmt, net::IpAddr, path::PathBuf, sync::Arc};
 use crate::{
     address::{Owner, Pool},
     compute::{Address, ResourceName},
-    ilb::{ClusterId, Id, Spec, View},
+    ilb::{ClusterId, Id, Spec, observe::Owned},
 };
 
 /// The load balancers that one owner still wants.
@@ -91,18 +91,18 @@ impl Expected {
     }
 
     /// The other cluster that holds a load balancer, if one does.
-    pub(super) fn other_cluster<'v>(&self, view: &'v View<'_>) -> Option<&'v ClusterId> {
-        view.cluster().filter(|holder| self.cluster.as_ref().is_some_and(|ours| ours != *holder))
+    pub(super) fn other_cluster<'v>(&self, owned: &'v Owned<'_>) -> Option<&'v ClusterId> {
+        owned.cluster().filter(|holder| self.cluster.as_ref().is_some_and(|ours| ours != *holder))
     }
 
-    pub(super) fn verdict(&self, view: &View<'_>) -> Verdict<'_> {
-        let balancer = view.identity;
+    pub(super) fn verdict(&self, owned: &Owned<'_>) -> Verdict<'_> {
+        let balancer = owned.identity;
         let id = Id::new(balancer.name.clone(), balancer.service.clone());
         if balancer.owner != self.owner {
             Verdict::Unknown
         } else if self.ids.contains(&id) {
             self.files.as_deref().map_or(Verdict::Listed, Verdict::InFile)
-        } else if (self.covers)(&id) && self.other_cluster(view).is_none() {
+        } else if (self.covers)(&id) && self.other_cluster(owned).is_none() {
             Verdict::Unwanted
         } else {
             Verdict::Unknown

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     compute::{Kind, Link, Resource, ResourceName},
-    ilb::Inventory,
+    ilb::observe::Snapshot,
 };
 
 /// What the entries need from an index. They are large, so they are made only once the indexes are freed.
@@ -22,7 +22,7 @@ pub(super) struct Grouping {
 
 impl Grouping {
     pub(super) fn new(owners: OwnerIndex<'_>) -> Self {
-        let users = owners.inventory.resources().map(Resource::link).map(|link| (link, owners.used_by(link)));
+        let users = owners.snapshot.resources().map(Resource::link).map(|link| (link, owners.used_by(link)));
         let used_by =
             users.filter(|(_, users)| !users.is_empty()).map(|(link, users)| (link.clone(), users)).collect();
         let (balancers, holds, others) = owners.into_lists();
@@ -33,8 +33,8 @@ impl Grouping {
             let group = members.entry(origin).or_insert_with(|| Vec::with_capacity(resources.len()));
             group.extend(links.map(|link| (link.clone(), balancer.cloned())));
         };
-        for view in balancers {
-            add(Origin::of(view.identity), &view.parts, Some(&view.identity.name));
+        for owned in balancers {
+            add(Origin::of(owned.identity), &owned.parts, Some(&owned.identity.name));
         }
         for hold in holds {
             add(Origin::of(&hold.identity), &Vec::from_iter(hold.addresses()), None);
@@ -43,8 +43,8 @@ impl Grouping {
         Self { members, used_by }
     }
 
-    pub(super) fn fill(self, inventory: Inventory, now: Timestamp) -> Vec<Group> {
-        let (Self { members, mut used_by }, mut resources) = (self, inventory.into_resources());
+    pub(super) fn fill(self, snapshot: Snapshot, now: Timestamp) -> Vec<Group> {
+        let (Self { members, mut used_by }, mut resources) = (self, snapshot.into_resources());
         let group = |(origin, members): (Origin, Vec<(Link, Option<ResourceName>)>)| {
             let mut entries = Vec::with_capacity(members.len());
             entries.extend(members.into_iter().filter_map(|(link, balancer)| {
@@ -61,7 +61,7 @@ impl Grouping {
 impl OwnerIndex<'_> {
     pub(crate) fn entry(&self, origin: &Origin, resource: &Resource) -> Entry {
         Entry {
-            balancer: self.balancer_of(resource.link()).map(|view| view.identity.name.clone()),
+            balancer: self.balancer_of(resource.link()).map(|owned| owned.identity.name.clone()),
             used_by: self.used_by(resource.link()),
             ..Entry::new(resource, origin, self.now)
         }

@@ -13,7 +13,7 @@ mod groups;
 mod owners;
 mod prune;
 mod report;
-mod snapshot;
+mod survey;
 mod sweep;
 mod usage;
 
@@ -29,4 +29,4 @@ pub use sweep::{Item, Outcome, Reason, Selection, Sweep, Sweeper};
 
 pub(crate) use commands::{CONTROLLER_MENDS, Commands, NEEDS_A_NODE, Remedy, SEVERAL_RULES};
 pub(crate) use owners::{OwnerIndex, origin_of, reservation_of};
-pub(crate) use snapshot::{balancer_identities, places};
+pub(crate) use survey::{balancer_identities, places};

@@ -4,16 +4,19 @@ use std::{collections::HashMap, time::Duration};
 
 use jiff::Timestamp;
 
-use super::{Origin, snapshot::Snapshot};
+use super::{Origin, survey::Survey};
 use crate::{
     address::{Identity, Marker, MarkerKind, Standing},
     compute::{Address, ForwardingRule, Kind, Link, Resource, User},
-    ilb::{Inventory, View, references},
+    ilb::{
+        model::references,
+        observe::{Owned, Snapshot},
+    },
 };
 
 pub(crate) struct OwnerIndex<'a> {
-    pub inventory: &'a Inventory,
-    pub balancers: Vec<View<'a>>,
+    pub snapshot: &'a Snapshot,
+    pub balancers: Vec<Owned<'a>>,
     /// By name.
     pub holds: Vec<Hold<'a>>,
     /// The addresses and forwarding rules that are in neither, by link.
@@ -38,18 +41,18 @@ impl<'a> Hold<'a> {
 }
 
 impl<'a> OwnerIndex<'a> {
-    pub(super) fn new(snapshot: &'a Snapshot) -> Self {
-        Self { now: snapshot.at, ..Self::of(&snapshot.inventory, &snapshot.balancers) }
+    pub(super) fn new(survey: &'a Survey) -> Self {
+        Self { now: survey.at, ..Self::of(&survey.snapshot, &survey.balancers) }
     }
 
-    pub(crate) fn of(inventory: &'a Inventory, balancers: &'a [Identity]) -> Self {
-        let balancers: Vec<View<'a>> = balancers.iter().map(|each| inventory.view(each)).collect();
+    pub(crate) fn of(snapshot: &'a Snapshot, balancers: &'a [Identity]) -> Self {
+        let balancers: Vec<Owned<'a>> = balancers.iter().map(|each| snapshot.owned(each)).collect();
         let numbered = balancers.iter().enumerate();
         let part_of: HashMap<_, _> = numbered
-            .flat_map(|(index, view)| view.parts.iter().map(move |part| (part.link(), index)))
+            .flat_map(|(index, owned)| owned.parts.iter().map(move |part| (part.link(), index)))
             .collect();
 
-        let mut rest: Vec<&Resource> = inventory.resources().collect();
+        let mut rest: Vec<&Resource> = snapshot.resources().collect();
         rest.retain(|resource| {
             matches!(resource.link().kind(), Kind::Address | Kind::ForwardingRule)
                 && !part_of.contains_key(resource.link())
@@ -57,7 +60,7 @@ impl<'a> OwnerIndex<'a> {
         rest.sort_unstable_by_key(|resource| resource.link());
         let (mut holds, mut others) = (Vec::new(), Vec::new());
         for resource in rest {
-            match hold_of(inventory, resource) {
+            match hold_of(snapshot, resource) {
                 Some(identity) if identity.name == *resource.link().name() => {
                     holds.push(Hold { identity, first: Some(resource), second: None });
                 }
@@ -65,12 +68,12 @@ impl<'a> OwnerIndex<'a> {
                 None => others.push((origin_of(resource), resource)),
             }
         }
-        let users = users(inventory, &balancers);
-        Self { inventory, balancers, holds: paired(holds), others, part_of, users, now: Timestamp::now() }
+        let users = users(snapshot, &balancers);
+        Self { snapshot, balancers, holds: paired(holds), others, part_of, users, now: Timestamp::now() }
     }
 
     /// The balancers, the holds and the others. The rest is freed.
-    pub(super) fn into_lists(self) -> (Vec<View<'a>>, Vec<Hold<'a>>, Vec<(Origin, &'a Resource)>) {
+    pub(super) fn into_lists(self) -> (Vec<Owned<'a>>, Vec<Hold<'a>>, Vec<(Origin, &'a Resource)>) {
         (self.balancers, self.holds, self.others)
     }
 
@@ -78,8 +81,9 @@ impl<'a> OwnerIndex<'a> {
     pub(crate) fn origin(&self, resource: &Resource) -> Origin {
         match self.balancer_of(resource.link()) {
             Some(balancer) => Origin::of(balancer.identity),
-            None => hold_of(self.inventory, resource)
-                .map_or_else(|| origin_of(resource), |hold| Origin::of(&hold)),
+            None => {
+                hold_of(self.snapshot, resource).map_or_else(|| origin_of(resource), |hold| Origin::of(&hold))
+            }
         }
     }
 
@@ -90,11 +94,11 @@ impl<'a> OwnerIndex<'a> {
     }
 
     /// Those of its users that are no part of `balancer`.
-    pub(super) fn outsiders(&self, link: &Link, balancer: &View<'_>) -> impl Iterator<Item = &User> {
+    pub(super) fn outsiders(&self, link: &Link, balancer: &Owned<'_>) -> impl Iterator<Item = &User> {
         self.users(link).iter().filter(|user| !link_of(user).is_some_and(|user| balancer.owns(user)))
     }
 
-    pub(super) fn balancer_of(&self, part: &Link) -> Option<&View<'a>> {
+    pub(super) fn balancer_of(&self, part: &Link) -> Option<&Owned<'a>> {
         self.part_of.get(part).map(|index| &self.balancers[*index])
     }
 
@@ -134,17 +138,17 @@ pub(super) fn ip_of(resource: &Resource) -> Option<std::net::IpAddr> {
 }
 
 /// The reservation under an internal rule, which may name a network in place of a subnet.
-pub(crate) fn reservation_of<'a>(inventory: &'a Inventory, rule: &ForwardingRule) -> Option<&'a Address> {
+pub(crate) fn reservation_of<'a>(snapshot: &'a Snapshot, rule: &ForwardingRule) -> Option<&'a Address> {
     let lists_it = |address: &&Address| address.users.iter().any(|user| user.as_rule() == Some(&rule.link));
-    inventory.reservation_of(rule).or_else(|| inventory.with_ip(rule.ip?).find(lists_it))
+    snapshot.reservation_of(rule).or_else(|| snapshot.with_ip(rule.ip?).find(lists_it))
 }
 
 /// The hold that would take this resource as its own, under either name.
-fn hold_of(inventory: &Inventory, resource: &Resource) -> Option<Identity> {
+fn hold_of(snapshot: &Snapshot, resource: &Resource) -> Option<Identity> {
     let Resource::Address(address) = resource else { return None };
     let marker = Marker::parse(&address.description)?;
     let identity = Identity {
-        region: inventory.region.clone(),
+        region: snapshot.region.clone(),
         name: marker.second_name_of.as_ref().unwrap_or(address.link.name()).clone(),
         service: marker.service()?.parse().ok()?,
         owner: marker.owner()?.parse().ok()?,
@@ -183,28 +187,28 @@ pub(crate) fn origin_of(resource: &Resource) -> Origin {
     origin.unwrap_or(Origin::User)
 }
 
-fn users(inventory: &Inventory, balancers: &[View<'_>]) -> HashMap<Link, Vec<User>> {
+fn users(snapshot: &Snapshot, balancers: &[Owned<'_>]) -> HashMap<Link, Vec<User>> {
     let mut users: HashMap<Link, Vec<User>> = HashMap::new();
     let mut add = |used: &Link, user: User| {
         users.entry(used.clone()).or_insert_with(|| Vec::with_capacity(1)).push(user)
     };
-    for resource in inventory.resources() {
+    for resource in snapshot.resources() {
         let user = || User::Resource(resource.link().clone());
         references(resource).into_iter().for_each(|used| add(used, user()));
         match resource {
             Resource::Address(address) => address.users.iter().for_each(|by| add(&address.link, by.clone())),
             Resource::ForwardingRule(rule) => {
-                inventory.reservation_of(rule).into_iter().for_each(|address| add(&address.link, user()));
+                snapshot.reservation_of(rule).into_iter().for_each(|address| add(&address.link, user()));
             }
             _ => {}
         }
     }
-    for view in balancers {
+    for owned in balancers {
         // A hold of its name is what it takes when it has no IP yet, noted or not.
-        let awaited = view.hold.filter(|hold| view.current(hold.family()).is_none());
-        for address in view.recorded().chain(awaited) {
+        let awaited = owned.hold.filter(|hold| owned.current(hold.family()).is_none());
+        for address in owned.recorded().chain(awaited) {
             let parts =
-                view.parts.iter().map(|part| part.link()).filter(|part| *part.kind() != Kind::Address);
+                owned.parts.iter().map(|part| part.link()).filter(|part| *part.kind() != Kind::Address);
             parts.for_each(|part| add(&address.link, User::Resource(part.clone())));
         }
     }

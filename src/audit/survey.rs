@@ -11,11 +11,11 @@ use super::{
 use crate::{
     address::Identity,
     compute::{self, ComputeService, ErrorKind, Filter, Kind, Link, ProjectId, Quota, Region, Resource},
-    ilb::{Inventory, references},
+    ilb::{model::references, observe::Snapshot},
 };
 
-pub(super) struct Snapshot {
-    pub inventory: Inventory,
+pub(super) struct Survey {
+    pub snapshot: Snapshot,
     /// Every owner's load balancers of which a part exists, by name.
     pub balancers: Vec<Identity>,
     /// The projects whose firewall rules were listed.
@@ -33,7 +33,7 @@ pub(super) enum Detail {
     ForAudit,
 }
 
-impl Snapshot {
+impl Survey {
     pub(super) async fn take(
         cloud: &dyn ComputeService,
         region: &Region,
@@ -42,8 +42,8 @@ impl Snapshot {
         // Before the reads, so that their time never counts towards an age.
         let at = Timestamp::now();
         let (balancers, firewall_projects, denied) = Default::default();
-        let mut snapshot = Self {
-            inventory: Inventory::new(region.clone()),
+        let mut survey = Self {
+            snapshot: Snapshot::new(region.clone()),
             balancers,
             firewall_projects,
             denied,
@@ -52,7 +52,7 @@ impl Snapshot {
         };
         // One listing at a time, the largest first: each is several times its final size until it is added.
         let links = &mut LinkPool::default();
-        snapshot.read_firewalls(cloud, region.project().clone(), links).await?;
+        survey.read_firewalls(cloud, region.project().clone(), links).await?;
         // The addresses come after the rules: one is made before its rule, so a rule that is seen here has it too.
         for kind in [
             Kind::BackendService,
@@ -61,26 +61,26 @@ impl Snapshot {
             Kind::ForwardingRule,
             Kind::Address,
         ] {
-            snapshot.add(list(cloud, &kind, region).await?, links);
+            survey.add(list(cloud, &kind, region).await?, links);
         }
-        let vms = unless_denied(list(cloud, &Kind::Instance, region).await, &mut snapshot.denied)?;
-        snapshot.add(vms.unwrap_or_default(), links);
+        let vms = unless_denied(list(cloud, &Kind::Instance, region).await, &mut survey.denied)?;
+        survey.add(vms.unwrap_or_default(), links);
 
-        let hosts = snapshot.inventory.resources().flat_map(places).map(Link::project);
+        let hosts = survey.snapshot.resources().flat_map(places).map(Link::project);
         for host in hosts.filter(|host| *host != region.project()).cloned().collect::<BTreeSet<_>>() {
-            snapshot.read_firewalls(cloud, host, links).await?;
+            survey.read_firewalls(cloud, host, links).await?;
         }
-        snapshot.balancers = balancer_identities(&snapshot.inventory);
-        Ok(snapshot)
+        survey.balancers = balancer_identities(&survey.snapshot);
+        Ok(survey)
     }
 
     fn add(&mut self, listed: Vec<Resource>, links: &mut LinkPool) {
         for mut resource in listed {
             links.share_links(&mut resource);
             let link = resource.link().clone();
-            self.inventory.add(resource);
+            self.snapshot.add(resource);
             if self.detail == Detail::ForAudit {
-                self.inventory.resource_mut(&link).into_iter().for_each(strip);
+                self.snapshot.resource_mut(&link).into_iter().for_each(strip);
             }
         }
     }
@@ -91,15 +91,15 @@ impl Snapshot {
         project: ProjectId,
         links: &mut LinkPool,
     ) -> Result<(), Error> {
-        let place = Region::new(project.clone(), self.inventory.region.name().clone());
+        let place = Region::new(project.clone(), self.snapshot.region.name().clone());
         match cloud.list(&Kind::Firewall, &place, &Filter::all()).await {
             Ok(rules) => {
                 self.add(rules, links);
                 self.firewall_projects.insert(project);
             }
             Err(cause) => {
-                self.inventory.unlisted_firewalls.insert(project.clone(), cause);
-                unless_denied(firewalls_listed(&self.inventory, &project), &mut self.denied)?;
+                self.snapshot.unlisted_firewalls.insert(project.clone(), cause);
+                unless_denied(firewalls_listed(&self.snapshot, &project), &mut self.denied)?;
             }
         }
         Ok(())
@@ -107,8 +107,8 @@ impl Snapshot {
 
     /// Adds the instance groups, for their sizes, if a backend service has any.
     pub(super) async fn read_instance_groups(&mut self, cloud: &dyn ComputeService) -> Result<(), Error> {
-        if self.inventory.resources().flat_map(references).any(|link| *link.kind() == Kind::InstanceGroup) {
-            let listed = list(cloud, &Kind::InstanceGroup, &self.inventory.region).await;
+        if self.snapshot.resources().flat_map(references).any(|link| *link.kind() == Kind::InstanceGroup) {
+            let listed = list(cloud, &Kind::InstanceGroup, &self.snapshot.region).await;
             let groups = unless_denied(listed, &mut self.denied)?.unwrap_or_default();
             self.add(groups, &mut LinkPool::default());
         }
@@ -117,9 +117,9 @@ impl Snapshot {
 
     /// Adds the project's own subnets, and those of host projects that it uses.
     pub(super) async fn read_subnets(&mut self, cloud: &dyn ComputeService) -> Result<(), Error> {
-        let region = self.inventory.region.clone();
+        let region = self.snapshot.region.clone();
         let mut used = BTreeMap::from([(region.project().clone(), BTreeSet::new())]);
-        for subnet in self.inventory.resources().flat_map(places) {
+        for subnet in self.snapshot.resources().flat_map(places) {
             if *subnet.kind() == Kind::Subnetwork {
                 used.entry(subnet.project().clone()).or_default().insert(subnet.clone());
             }
@@ -141,7 +141,7 @@ impl Snapshot {
                 }
             }
             subnets.retain(|subnet| place == region || links.contains(subnet.link()));
-            subnets.into_iter().for_each(|subnet| self.inventory.add(subnet));
+            subnets.into_iter().for_each(|subnet| self.snapshot.add(subnet));
         }
         Ok(())
     }
@@ -150,7 +150,7 @@ impl Snapshot {
         &mut self,
         cloud: &dyn ComputeService,
     ) -> Result<Vec<(QuotaScope, Quota)>, Error> {
-        let (region, project) = (&self.inventory.region, self.inventory.region.project());
+        let (region, project) = (&self.snapshot.region, self.snapshot.region.project());
         let (of_region, of_project) = futures::join!(cloud.quotas(region), cloud.project_quotas(project));
         let mut quotas = Vec::new();
         for (scope, read) in [
@@ -172,8 +172,8 @@ async fn list(cloud: &dyn ComputeService, kind: &Kind, region: &Region) -> Resul
     cloud.list(kind, region, &Filter::all()).await.map_err(failed(format!("list the {kind} of {region}")))
 }
 
-pub(super) fn firewalls_listed(inventory: &Inventory, project: &ProjectId) -> Result<(), Error> {
-    let listed = inventory.unlisted_firewalls.get(project).cloned().map_or(Ok(()), Err);
+pub(super) fn firewalls_listed(snapshot: &Snapshot, project: &ProjectId) -> Result<(), Error> {
+    let listed = snapshot.unlisted_firewalls.get(project).cloned().map_or(Ok(()), Err);
     listed.map_err(|cause| failed(format!("list the firewall rules of project {project}"))(cause))
 }
 
@@ -205,11 +205,11 @@ pub(crate) fn places(resource: &Resource) -> Vec<&Link> {
 }
 
 /// A marker whose owner or service lbaddr would have refused was written by someone else, and names no balancer.
-pub(crate) fn balancer_identities(inventory: &Inventory) -> Vec<Identity> {
+pub(crate) fn balancer_identities(snapshot: &Snapshot) -> Vec<Identity> {
     let mut identities: Vec<_> =
-        inventory.balancer_names().flat_map(|name| inventory.identities(name)).collect();
+        snapshot.balancer_names().flat_map(|name| snapshot.identities(name)).collect();
     // One that has moved or was abandoned leaves its markers behind.
-    identities.retain(|identity| !inventory.view(identity).parts.is_empty());
+    identities.retain(|identity| !snapshot.owned(identity).parts.is_empty());
     identities.sort_by(|one, other| one.name.cmp(&other.name));
     identities
 }

@@ -11,13 +11,13 @@ use super::{PoolUsage, QuotaScope, QuotaUsage, SubnetUsage};
 use crate::{
     address::{Occupants, Pool},
     compute::{IpFamily, Link, Quota, Resource, Subnetwork, Typed},
-    ilb::{Inventory, KINDS, quota_metric},
+    ilb::{model::KINDS, observe::Snapshot, plan::quota_metric},
 };
 
 /// The first two and the last two of a range.
 const KEPT_BY_THE_CLOUD: u64 = 4;
 
-pub(super) fn subnets(inventory: &Inventory) -> Vec<SubnetUsage> {
+pub(super) fn subnets(snapshot: &Snapshot) -> Vec<SubnetUsage> {
     // Sets, so that a reservation and its user count once.
     let mut taken: HashMap<&Link, HashSet<IpNet>> = HashMap::new();
     let mut take = |subnet, ip: Option<IpAddr>, prefix_length: Option<u8>| {
@@ -26,7 +26,7 @@ pub(super) fn subnets(inventory: &Inventory) -> Vec<SubnetUsage> {
             taken.entry(subnet).or_default().insert(block.unwrap_or(ip.into()));
         }
     };
-    for resource in inventory.resources() {
+    for resource in snapshot.resources() {
         match resource {
             Resource::Address(address) => {
                 take(address.subnetwork.as_ref(), address.ip, address.prefix_length)
@@ -44,14 +44,14 @@ pub(super) fn subnets(inventory: &Inventory) -> Vec<SubnetUsage> {
         let limit = size(&range).saturating_sub(KEPT_BY_THE_CLOUD);
         Some(SubnetUsage { subnet: subnet.link.clone(), range, used: blocks.map(size).sum(), limit })
     };
-    let mut subnets: Vec<_> = inventory.resources().filter_map(Subnetwork::of).filter_map(usage).collect();
+    let mut subnets: Vec<_> = snapshot.resources().filter_map(Subnetwork::of).filter_map(usage).collect();
     subnets.sort_unstable_by(|one, other| one.subnet.cmp(&other.subnet));
     subnets
 }
 
-pub(super) fn pools<'a>(inventory: &Inventory, pools: impl Iterator<Item = &'a Pool>) -> Vec<PoolUsage> {
+pub(super) fn pools<'a>(snapshot: &Snapshot, pools: impl Iterator<Item = &'a Pool>) -> Vec<PoolUsage> {
     let families = |pool: &Pool| [IpFamily::V4, IpFamily::V6].map(|family| pool.of_family(family));
-    let mut subnets: Vec<_> = inventory.resources().filter_map(Subnetwork::of).collect();
+    let mut subnets: Vec<_> = snapshot.resources().filter_map(Subnetwork::of).collect();
     subnets.sort_unstable_by_key(|subnet| &subnet.link);
     let (mut occupants, mut usage) = (HashMap::new(), Vec::new());
     for pool in pools.flat_map(families).flatten().collect::<BTreeSet<_>>() {
@@ -62,7 +62,7 @@ pub(super) fn pools<'a>(inventory: &Inventory, pools: impl Iterator<Item = &'a P
         {
             let occupants = occupants
                 .entry(&subnet.link)
-                .or_insert_with(|| Occupants::of(&subnet.link, inventory.resources()));
+                .or_insert_with(|| Occupants::of(&subnet.link, snapshot.resources()));
             let (used, limit) = occupants.count(&pool, subnet, family);
             usage.push(PoolUsage { pool: pool.clone(), subnet: Some(subnet.link.clone()), used, limit });
         }

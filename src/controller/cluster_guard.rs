@@ -7,7 +7,7 @@ use tokio::{sync::Mutex, time::Instant};
 use super::{Translator, caching::CachingCloud, key::Key};
 use crate::{
     compute::{ComputeService, Filter, Kind, Link, Priority, Resource, if_found},
-    ilb::{self, ClusterId, Record},
+    ilb::{self, ClusterId, model::Record},
 };
 
 /// One listing serves all the calls that were due when it was sent, for this long.

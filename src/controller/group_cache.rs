@@ -14,7 +14,7 @@ use crate::{
     compute::{
         Backend, EndpointGroup, Instance, Kind, Link, Region, Resource, ResourceId, ResourceName, Scope,
     },
-    ilb::{self, Record},
+    ilb::{self, model::Record},
 };
 
 pub(super) type Names = BTreeSet<ResourceName>;
@@ -254,7 +254,7 @@ impl GroupCache {
         let key = Key::of_part(&group.description, &self.region, &self.owner)?;
         // A copy of a group keeps the marker, but is the user's.
         let id = key.balancer(&self.owner).ok()?;
-        let names = ilb::Names { region: &self.region, balancer: id.name() };
+        let names = ilb::model::Names { region: &self.region, balancer: id.name() };
         names
             .endpoint_groups(group.link.scope(), group.subnetwork.as_ref()?)
             .contains(&group.link)

@@ -14,7 +14,7 @@ use crate::{
     compute::{
         BackendService, ComputeService, ForwardingRule, Kind, Link, Region, ResourceName, Typed, if_found,
     },
-    ilb::{self, kubernetes_service},
+    ilb::{self, observe::kubernetes_service},
 };
 
 /// All that a later run needs to finish. Whoever can edit the Service can write it, so it proves nothing.

@@ -5,10 +5,9 @@ use std::fmt;
 use kube::ResourceExt;
 
 use crate::{
-    address::Marker,
-    address::Owner,
+    address::{Marker, Owner},
     compute::{ParseError, Region, Resource, ResourceName},
-    ilb::{Id, Names},
+    ilb::{Id, model::Names},
     naming::short_hash,
 };
 

@@ -153,7 +153,7 @@ impl Controller {
         let provisioners =
             Provisioner::builder(cloud.clone(), translator.region.clone()).owner(owner.clone());
         Syncer {
-            provisioners: provisioners.shutdown(shutdown.clone()).cluster(cluster.cloned()),
+            provisioners: provisioners.shutdown(shutdown.clone()),
             guard: cluster.cloned().map(ClusterGuard::new),
             shutdown,
             services: ServiceApi {

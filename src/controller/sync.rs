@@ -33,7 +33,11 @@ use super::{
 };
 use crate::{
     compute::Link,
-    ilb::{Backends, ClusterClaim, Plan, Provisioner, ProvisionerBuilder, Removal, Shutdown, Spec},
+    ilb::{
+        self, Applied, Backends, Balancer, ClusterId, Id, Plan, Provisioner, ProvisionerBuilder, Retention,
+        Shutdown, Spec,
+        model::{Intent, Removal, Request},
+    },
 };
 
 /// How much a sync does for a Service that it serves. The greater takes the place of the lesser.
@@ -180,12 +184,15 @@ impl Syncer {
             match self.spec(&service, Backends::instances([]), &published_ips(&service)).await {
                 Ok((spec, _)) => {
                     keys.push(Key::of(&service));
-                    specs.push(spec);
+                    specs.push((service, spec));
                 }
                 Err(problem) => results.push((Key::of(&service), Err(problem))),
             }
         }
-        let plans = self.provisioner(Removal::Nothing).plan_all(&specs).await;
+        let provisioner = self.provisioner().build();
+        let requests: Vec<_> =
+            specs.iter().map(|(service, spec)| self.request_for(&provisioner, service, spec)).collect();
+        let plans = provisioner.plan_requests(&requests).await;
         results.extend(keys.into_iter().zip(plans).map(|(key, plan)| (key, plan.map_err(Problem::from))));
         results
     }
@@ -199,19 +206,44 @@ impl Syncer {
     ) -> Result<(Spec, Option<String>), Problem> {
         let spec = self.translator.builder(service, vms, last_known)?;
         let (spec, ignored) = logging_config::apply(&self.services.client, service, spec).await?;
-        let mut spec = spec.build()?;
-        spec.cluster_claim = self.guard.as_ref().zip(service.creation_timestamp()).map(|(guard, created)| {
-            ClusterClaim { service_created: created.0, cluster: guard.cluster.clone() }
-        });
-        Ok((spec, ignored))
+        Ok((spec.build()?, ignored))
     }
 
-    fn provisioner(&self, removal: Removal) -> Provisioner {
-        self.provisioner_builder(removal).build()
+    /// The request that the Service's load balancer match `spec`.
+    fn request_for<'a>(
+        &self,
+        provisioner: &'a Provisioner,
+        service: &Service,
+        spec: &'a Spec,
+    ) -> Request<'a> {
+        Request {
+            removal: Removal::Nothing,
+            cluster: self.cluster(),
+            service_created: service.creation_timestamp().map(|created| created.0),
+            raises_zero_draining: true,
+            ..provisioner.request_for(spec)
+        }
     }
 
-    fn provisioner_builder(&self, removal: Removal) -> ProvisionerBuilder {
-        let builder = self.provisioners.clone().removal(removal);
+    async fn run_intent(&self, id: &Id, intent: Intent<'_>, removal: Removal) -> Result<Applied, ilb::Error> {
+        let provisioner = self.provisioner().build();
+        provisioner
+            .run(&Request { removal, cluster: self.cluster(), ..provisioner.request(id, intent) })
+            .await
+    }
+
+    async fn balancer(&self, id: &Id) -> Result<Option<Balancer>, ilb::Error> {
+        let provisioner = self.provisioner().build();
+        let request = provisioner.request(id, Intent::Delete(Retention::ByLabel));
+        provisioner.describe(&Request { removal: Removal::Nothing, cluster: self.cluster(), ..request }).await
+    }
+
+    fn cluster(&self) -> Option<ClusterId> {
+        self.guard.as_ref().map(|guard| guard.cluster.clone())
+    }
+
+    fn provisioner(&self) -> ProvisionerBuilder {
+        let builder = self.provisioners.clone();
         let subnet =
             self.translator.subnet.clone().or_else(|| self.default_subnet.get()?.to_string().parse().ok());
         subnet.into_iter().fold(builder, ProvisionerBuilder::default_subnet)

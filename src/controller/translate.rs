@@ -239,8 +239,7 @@ impl Translator {
 
     /// Sets what is the same for every Service, but for the keys in `said`.
     fn with_defaults(&self, spec: SpecBuilder, said: &[&str]) -> SpecBuilder {
-        let spec =
-            spec.health_check_port(KUBE_PROXY_PORT).health_check_path(HEALTH_PATH).raise_zero_draining();
+        let spec = spec.health_check_port(KUBE_PROXY_PORT).health_check_path(HEALTH_PATH);
         let spec = self
             .node_tags
             .iter()

@@ -10,7 +10,10 @@ use crate::{
     compute::{
         ForwardingRule, Kind, Link, ParseError, ProjectId, Region, ResourceName, Scheme, Typed, parse_ip,
     },
-    ilb::{Balancer, Frontend, Inventory, describe, is_retained},
+    ilb::{
+        Balancer, Frontend,
+        observe::{Snapshot, describe, is_retained},
+    },
 };
 
 /// An internal passthrough load balancer, and whose it is.
@@ -37,9 +40,9 @@ impl Summary {
         Self { balancer, origin, project: region.project().clone(), region: region.name().clone() }
     }
 
-    pub(super) fn rules<'a>(&self, inventory: &'a Inventory) -> impl Iterator<Item = &'a ForwardingRule> {
-        let link = |frontend: &Frontend| inventory.region.link(Kind::ForwardingRule, &frontend.name);
-        self.balancer.frontends.iter().map(link).filter_map(|link| inventory.get(&link))
+    pub(super) fn rules<'a>(&self, snapshot: &'a Snapshot) -> impl Iterator<Item = &'a ForwardingRule> {
+        let link = |frontend: &Frontend| snapshot.region.link(Kind::ForwardingRule, &frontend.name);
+        self.balancer.frontends.iter().map(link).filter_map(|link| snapshot.get(&link))
     }
 
     /// In an unfinished change of IP its rules may have one that it does not report.
@@ -109,8 +112,9 @@ impl fmt::Display for Target {
 
 /// By name.
 pub(super) fn balancers(owners: &OwnerIndex<'_>) -> Vec<Summary> {
-    let region = &owners.inventory.region;
-    let ours = owners.balancers.iter().filter_map(|view| Some((describe(view)?, Origin::of(view.identity))));
+    let region = &owners.snapshot.region;
+    let ours =
+        owners.balancers.iter().filter_map(|owned| Some((describe(owned)?, Origin::of(owned.identity))));
     let mut all: Vec<Summary> = ours
         .chain(of_others(owners))
         .map(|(balancer, origin)| Summary::new(balancer, origin, region))
@@ -138,7 +142,7 @@ fn of_others(owners: &OwnerIndex<'_>) -> impl Iterator<Item = (Balancer, Origin)
         let frontends = rules.iter().copied().filter_map(Frontend::of).collect();
         let parts = rules.iter().map(|rule| &rule.link).chain([service]).cloned().collect();
         rules.dedup_by_key(|rule| rule.ip);
-        let addresses = || rules.iter().filter_map(|rule| reservation_of(owners.inventory, rule));
+        let addresses = || rules.iter().filter_map(|rule| reservation_of(owners.snapshot, rule));
         let balancer = Balancer {
             name: rules.first()?.link.name().clone(),
             ips: rules.iter().filter_map(|rule| rule.ip).collect(),

@@ -14,7 +14,7 @@ use crate::{
     address::{Owner, ServiceName},
     audit::{Commands, Origin, OwnerIndex, balancer_identities},
     compute::{BaseUrl, ComputeService, Filter, Kind, ProjectId, Region, Resource, ResourceName},
-    ilb::{Inventory, Port},
+    ilb::{Port, observe::Snapshot},
 };
 
 /// Looks at the IPs and the internal passthrough load balancers of one project, whoever made them. It only reads.
@@ -140,16 +140,16 @@ impl Inspector {
         for region in regions_of(&found) {
             let here: Vec<Resource> =
                 found.extract_if(.., |one| regions_of([&*one]).contains(&region)).collect();
-            let mut inventory = match Reading::start(&*self.cloud, &region).await {
-                Ok(reading) => reading.inventory,
+            let mut snapshot = match Reading::start(&*self.cloud, &region).await {
+                Ok(reading) => reading.snapshot,
                 Err(error) => {
                     report.unseen.push(error.to_string());
-                    Inventory::new(region)
+                    Snapshot::new(region)
                 }
             };
-            here.iter().for_each(|resource| inventory.add(resource.clone()));
-            let identities = balancer_identities(&inventory);
-            let owners = OwnerIndex::of(&inventory, &identities);
+            here.iter().for_each(|resource| snapshot.add(resource.clone()));
+            let identities = balancer_identities(&snapshot);
+            let owners = OwnerIndex::of(&snapshot, &identities);
             report
                 .holders
                 .extend(here.iter().map(|resource| IpHolder::in_region(&owners, resource, report.ip)));
@@ -164,7 +164,7 @@ impl Inspector {
     pub async fn list(&self) -> Result<Vec<Summary>, Error> {
         let regions = self.regions(|_| true).await?;
         let readings = try_join_all(regions.iter().map(|region| self.read_parts(region))).await?;
-        Ok(readings.iter().flat_map(|reading| balancers(&reading.inventory)).collect())
+        Ok(readings.iter().flat_map(|reading| balancers(&reading.snapshot)).collect())
     }
 
     /// Follows connections through each load balancer that the question is about, and returns first those in which
@@ -181,7 +181,7 @@ impl Inspector {
         let mut diagnoses = Vec::new();
         for region in &self.regions(may_lead_to_it).await? {
             let mut reading = self.read_parts(region).await?;
-            let mut found = balancers(&reading.inventory);
+            let mut found = balancers(&reading.snapshot);
             found.retain(|summary| question.is_about(summary));
             if found.is_empty() {
                 continue;
@@ -225,8 +225,8 @@ impl Inspector {
     }
 }
 
-fn balancers(inventory: &Inventory) -> Vec<Summary> {
-    catalog::balancers(&OwnerIndex::of(inventory, &balancer_identities(inventory)))
+fn balancers(snapshot: &Snapshot) -> Vec<Summary> {
+    catalog::balancers(&OwnerIndex::of(snapshot, &balancer_identities(snapshot)))
 }
 
 impl fmt::Debug for Inspector {

@@ -14,13 +14,13 @@ use crate::{
         self, BackendHealth, BackendService, ComputeService, Filter, Instance, Kind, Link, ProjectId, Region,
         Resource, Scope, Subnetwork,
     },
-    ilb::{Inventory, vms_of},
+    ilb::observe::{Snapshot, vms_of},
 };
 
 /// What has been read of one region.
 pub(super) struct Reading<'a> {
     cloud: &'a dyn ComputeService,
-    pub inventory: Inventory,
+    pub snapshot: Snapshot,
     /// The projects whose firewall rules were listed.
     pub firewall_projects: BTreeSet<ProjectId>,
     /// The VMs of each group that could be listed.
@@ -36,15 +36,15 @@ pub(super) struct Reading<'a> {
 impl<'a> Reading<'a> {
     /// Reads what tells the region's load balancers, and whose they are.
     pub(super) async fn start(cloud: &'a dyn ComputeService, region: &Region) -> Result<Self, Error> {
-        let mut inventory = Inventory::new(region.clone());
+        let mut snapshot = Snapshot::new(region.clone());
         let kinds = [Kind::ForwardingRule, Kind::BackendService, Kind::HealthCheck];
         let parts = try_join_all(kinds.iter().map(|kind| list(cloud, kind, region))).await?;
         // After the rules: an address is made before its rule, so a rule that is seen here has it too.
         let addresses = list(cloud, &Kind::Address, region).await?;
-        parts.into_iter().flatten().chain(addresses).for_each(|resource| inventory.add(resource));
+        parts.into_iter().flatten().chain(addresses).for_each(|resource| snapshot.add(resource));
         Ok(Self {
             cloud,
-            inventory,
+            snapshot,
             firewall_projects: BTreeSet::new(),
             members: HashMap::new(),
             health: HashMap::new(),
@@ -56,8 +56,8 @@ impl<'a> Reading<'a> {
 
     /// Adds the endpoint groups, and the firewall rules of every project whose network is used.
     pub(super) async fn add_other_parts(&mut self) {
-        let (cloud, region) = (self.cloud, &self.inventory.region.clone());
-        let hosts = self.inventory.resources().flat_map(places).map(Link::project);
+        let (cloud, region) = (self.cloud, &self.snapshot.region.clone());
+        let hosts = self.snapshot.resources().flat_map(places).map(Link::project);
         let projects: BTreeSet<ProjectId> = hosts.chain([region.project()]).cloned().collect();
         let firewalls = join_all(projects.iter().map(|project| async move {
             let place = Region::new(project.clone(), region.name().clone());
@@ -74,21 +74,21 @@ impl<'a> Reading<'a> {
 
     /// Adds the subnets, health checks, VMs and health of these load balancers.
     pub(super) async fn add_backends(&mut self, balancers: &[Summary]) {
-        let (cloud, inventory) = (self.cloud, &self.inventory);
+        let (cloud, snapshot) = (self.cloud, &self.snapshot);
         let (mut links, mut groups) = (BTreeSet::new(), BTreeSet::new());
         for balancer in balancers {
-            links.extend(balancer.rules(inventory).filter_map(|rule| rule.subnetwork.clone()));
-            for service in services(inventory, balancer) {
+            links.extend(balancer.rules(snapshot).filter_map(|rule| rule.subnetwork.clone()));
+            for service in services(snapshot, balancer) {
                 links.extend(service.health_checks.iter().cloned());
                 let of_service = service.backends.iter().filter_map(|backend| backend.group.clone());
                 groups.extend(of_service.map(|group| (service.link.clone(), group)));
             }
         }
-        links.retain(|link| inventory.resource(link).is_none());
+        links.retain(|link| snapshot.resource(link).is_none());
         let distinct: BTreeSet<&Link> = groups.iter().map(|(_, group)| group).collect();
         let (resources, vms, members, health) = futures::join!(
             join_all(links.iter().map(|link| cloud.get(link))),
-            list(cloud, &Kind::Instance, &inventory.region),
+            list(cloud, &Kind::Instance, &snapshot.region),
             join_all(distinct.iter().map(|group| vms_of(cloud, group))),
             join_all(groups.iter().map(|(service, group)| cloud.backend_health(service, group))),
         );
@@ -108,14 +108,14 @@ impl<'a> Reading<'a> {
 
     /// Looks for the client in every region of this project and of the networks' hosts.
     pub(super) async fn add_client(&mut self, ip: IpAddr, balancers: &[Summary]) {
-        let rules = balancers.iter().flat_map(|balancer| balancer.rules(&self.inventory));
+        let rules = balancers.iter().flat_map(|balancer| balancer.rules(&self.snapshot));
         let hosts = rules.filter_map(|rule| Some(rule.subnetwork.as_ref()?.project().clone()));
         for host in hosts.collect::<BTreeSet<_>>() {
             let subnets = list_everywhere(self.cloud, &Kind::Subnetwork, &host, &Filter::all()).await;
             let subnets = self.keep(subnets).into_iter().flatten().flat_map(Subnetwork::try_from);
             self.client_subnets.extend(subnets.filter(|subnet| subnet_has(subnet, ip)));
         }
-        let project = self.inventory.region.project();
+        let project = self.snapshot.region.project();
         let vms = list_everywhere(self.cloud, &Kind::Instance, project, &Filter::all()).await;
         self.client_vms = self.keep(vms).map(|vms| {
             let vms = vms.into_iter().flat_map(Instance::try_from);
@@ -124,7 +124,7 @@ impl<'a> Reading<'a> {
     }
 
     fn add(&mut self, read: Result<Vec<Resource>, Error>) {
-        self.keep(read).into_iter().flatten().for_each(|resource| self.inventory.add(resource));
+        self.keep(read).into_iter().flatten().for_each(|resource| self.snapshot.add(resource));
     }
 
     fn keep<T>(&mut self, read: Result<T, Error>) -> Option<T> {
@@ -133,10 +133,10 @@ impl<'a> Reading<'a> {
 }
 
 /// Those that its rules name, and those of its own that have lost their rule.
-pub(super) fn services<'a>(inventory: &'a Inventory, balancer: &Summary) -> Vec<&'a BackendService> {
-    let named = balancer.rules(inventory).filter_map(|rule| rule.backend_service.as_ref());
+pub(super) fn services<'a>(snapshot: &'a Snapshot, balancer: &Summary) -> Vec<&'a BackendService> {
+    let named = balancer.rules(snapshot).filter_map(|rule| rule.backend_service.as_ref());
     let links: BTreeSet<&Link> = named.chain(&balancer.balancer.parts).collect();
-    links.into_iter().filter_map(|link| inventory.get(link)).collect()
+    links.into_iter().filter_map(|link| snapshot.get(link)).collect()
 }
 
 pub(super) fn subnet_has(subnet: &Subnetwork, ip: IpAddr) -> bool {

@@ -2,11 +2,11 @@
 
 use std::net::IpAddr;
 
-use super::Cut;
 use crate::{
     address::{self, Holder},
     compute::{self, Link, ProjectId, ResourceName, User},
     converge::{Recoverable, Recovery},
+    ilb::Cut,
     text::listed,
 };
 

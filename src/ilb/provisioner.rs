@@ -5,15 +5,17 @@ use std::{fmt, net::IpAddr, sync::Arc};
 use serde::Serialize;
 use tokio::sync::Semaphore;
 
-use super::{
-    Backends, Balancer, ClusterId, Error, Event, Id, Plan, Removal, Shutdown, Spec, VmHealth,
-    apply::MAX_OPEN_GAPS,
-    goal::{Goal, Request},
-    status,
-};
 use crate::{
     address::{Identity, Owner},
     compute::{ComputeService, Link, Region, ResourceName, SubnetRef},
+    ilb::{
+        Error,
+        execute::{Event, MAX_OPEN_GAPS, Shutdown},
+        model::{Intent, Request, Retention},
+        observe::{Balancer, VmHealth, describe, health},
+        plan::{Plan, Policy, check_cluster},
+        spec::{Backends, Id, Spec},
+    },
 };
 
 /// Creates, changes and deletes the load balancers of one owner in one region.
@@ -40,19 +42,16 @@ use crate::{
 /// ```
 #[derive(Clone)]
 pub struct Provisioner {
-    pub(super) cloud: Arc<dyn ComputeService>,
-    pub(super) region: Region,
+    pub(crate) cloud: Arc<dyn ComputeService>,
+    pub(crate) region: Region,
     owner: Owner,
     default_subnet: Option<SubnetRef>,
-    pub(super) replace: bool,
-    pub(super) allow_interruption: bool,
-    pub(super) check_quotas: bool,
-    pub(super) concurrency: usize,
-    pub(super) shutdown: Shutdown,
-    pub(super) open_gaps: Arc<Semaphore>,
-    removal: Removal,
-    cluster: Option<ClusterId>,
-    pub(super) report: Arc<dyn Fn(Event<'_>) + Send + Sync>,
+    pub(crate) policy: Policy,
+    pub(crate) check_quotas: bool,
+    pub(crate) concurrency: usize,
+    pub(crate) shutdown: Shutdown,
+    pub(crate) open_gaps: Arc<Semaphore>,
+    pub(crate) report: Arc<dyn Fn(Event<'_>) + Send + Sync>,
 }
 
 /// A load balancer that matches its spec.
@@ -79,19 +78,6 @@ pub struct Deleted {
     pub changed: bool,
 }
 
-/// What a delete does with the load balancer's own addresses. The user's, and holds, always stay.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Retention {
-    /// Keeps those that an apply labelled as retained.
-    #[default]
-    ByLabel,
-    /// Keeps them, labelling them if no apply has.
-    Keep,
-    /// Deletes them, retained or not.
-    Delete,
-}
-
 impl Provisioner {
     /// Starts on a provisioner for `region`.
     pub fn builder(cloud: Arc<dyn ComputeService>, region: Region) -> ProvisionerBuilder {
@@ -101,14 +87,11 @@ impl Provisioner {
             region,
             owner,
             default_subnet: None,
-            replace: true,
-            allow_interruption: true,
+            policy: Policy { replace: true, allow_interruption: true },
             check_quotas: true,
             concurrency: 32,
             shutdown: Shutdown::new(),
             open_gaps: Arc::new(Semaphore::new(MAX_OPEN_GAPS)),
-            removal: Removal::All,
-            cluster: None,
             report,
         })
     }
@@ -118,10 +101,15 @@ impl Provisioner {
     /// # Errors
     /// If the cloud cannot be read.
     pub async fn get(&self, id: &Id) -> Result<Option<Balancer>, Error> {
-        let goal = self.goal(id, Request::Delete(Retention::ByLabel));
-        let inventory = self.observe(&goal).await?;
-        let view = inventory.view(&goal.identity);
-        goal.check_cluster(&view).map(|()| status::describe(&view))
+        self.describe(&self.request(id, Intent::Delete(Retention::ByLabel))).await
+    }
+
+    /// Reads the load balancer of a request, whatever that intends.
+    #[doc(hidden)]
+    pub async fn describe(&self, request: &Request<'_>) -> Result<Option<Balancer>, Error> {
+        let snapshot = self.observe(request).await?;
+        let owned = snapshot.owned(&request.identity);
+        check_cluster(request, &owned).map(|()| describe(&owned))
     }
 
     /// Asks the cloud how each of a load balancer's VMs answers its health check.
@@ -129,8 +117,8 @@ impl Provisioner {
     /// # Errors
     /// If the cloud cannot be read.
     pub async fn health(&self, id: &Id) -> Result<Vec<VmHealth>, Error> {
-        let goal = self.goal(id, Request::Delete(Retention::ByLabel));
-        status::health(&*self.cloud, &self.observe(&goal).await?.view(&goal.identity)).await
+        let request = self.request(id, Intent::Delete(Retention::ByLabel));
+        health(&*self.cloud, &self.observe(&request).await?.owned(&request.identity)).await
     }
 
     /// Says what [`ensure`](Self::ensure) would write, and writes nothing.
@@ -138,12 +126,12 @@ impl Provisioner {
     /// # Errors
     /// If the cloud cannot be read, or the spec cannot be met.
     pub async fn plan(&self, spec: &Spec) -> Result<Plan, Error> {
-        self.plan_goals(&[self.goal_of(spec)]).await.swap_remove(0)
+        self.plan_requests(&[self.request_for(spec)]).await.swap_remove(0)
     }
 
     /// Plans many load balancers from one listing of each kind, and returns a result for each, in order.
     pub async fn plan_all(&self, specs: &[Spec]) -> Vec<Result<Plan, Error>> {
-        self.plan_goals(&specs.iter().map(|spec| self.goal_of(spec)).collect::<Vec<_>>()).await
+        self.plan_requests(&specs.iter().map(|spec| self.request_for(spec)).collect::<Vec<_>>()).await
     }
 
     /// Makes a load balancer match its spec. If it does already, nothing is written.
@@ -151,19 +139,13 @@ impl Provisioner {
     /// # Errors
     /// Before any write, if reading shows that the spec cannot be met; later, if the cloud refuses a write.
     pub async fn ensure(&self, spec: &Spec) -> Result<Applied, Error> {
-        self.reach(&self.goal_of(spec)).await
-    }
-
-    /// Makes the reservations that [`ensure`](Self::ensure) would, and nothing else.
-    #[cfg(feature = "controller")]
-    pub(crate) async fn reserve_ips(&self, spec: &Spec) -> Result<(), Error> {
-        self.reach_partly(&self.goal_of(spec), Plan::only_reservations).await.map(drop)
+        self.run(&self.request_for(spec)).await
     }
 
     /// Ensures many load balancers from one listing of each kind, and returns a result for each, in order.
     /// One's failure does not stop the others.
     pub async fn ensure_all(&self, specs: &[Spec]) -> Vec<Result<Applied, Error>> {
-        self.reach_all(&specs.iter().map(|spec| self.goal_of(spec)).collect::<Vec<_>>()).await
+        self.run_all(&specs.iter().map(|spec| self.request_for(spec)).collect::<Vec<_>>()).await
     }
 
     /// Changes the backends of an existing load balancer, and nothing else.
@@ -171,17 +153,8 @@ impl Provisioner {
     /// # Errors
     /// As [`ensure`](Self::ensure), and [`Error::NotFound`] if it has no backend service.
     pub async fn update_backends(&self, id: &Id, backends: &Backends) -> Result<Applied, Error> {
-        self.set_backends(id, backends, false).await
-    }
-
-    pub(crate) async fn set_backends(
-        &self,
-        id: &Id,
-        backends: &Backends,
-        skip_missing: bool,
-    ) -> Result<Applied, Error> {
         backends.check_size(true)?;
-        self.reach(&self.goal(id, Request::SetBackends { backends, skip_missing })).await
+        self.run(&self.request(id, Intent::SetBackends { backends, skip_missing: false })).await
     }
 
     /// Deletes whatever is left of a load balancer. One that is already gone counts as deleted.
@@ -189,7 +162,7 @@ impl Provisioner {
     /// # Errors
     /// If any part remains, or [`Error::NotOurs`] if the only load balancer of that name is someone else's.
     pub async fn delete(&self, id: &Id, retention: Retention) -> Result<Deleted, Error> {
-        self.reach(&self.goal(id, Request::Delete(retention))).await.map(deleted)
+        self.run(&self.request(id, Intent::Delete(retention))).await.map(deleted)
     }
 
     /// Says what [`abandon`](Self::abandon) would write, and writes nothing.
@@ -197,7 +170,7 @@ impl Provisioner {
     /// # Errors
     /// As `abandon`.
     pub async fn plan_abandon(&self, id: &Id) -> Result<Plan, Error> {
-        self.plan_goals(&[self.goal(id, Request::Abandon)]).await.swap_remove(0)
+        self.plan_requests(&[self.request(id, Intent::Abandon)]).await.swap_remove(0)
     }
 
     /// Gives up a load balancer and deletes nothing: it serves on, and no later delete or sweep touches it. Returns
@@ -206,11 +179,11 @@ impl Provisioner {
     /// # Errors
     /// [`Error::NotFound`] or [`Error::NotOurs`] if there is no such load balancer of ours; or if the cloud fails.
     pub async fn abandon(&self, id: &Id) -> Result<Vec<Link>, Error> {
-        let goal = self.goal(id, Request::Abandon);
-        self.reach(&goal).await?;
-        let inventory = self.observe(&goal).await?;
-        Ok(inventory
-            .view_before_letting_go(&goal.identity)
+        let request = self.request(id, Intent::Abandon);
+        self.run(&request).await?;
+        let snapshot = self.observe(&request).await?;
+        Ok(snapshot
+            .owned_before_letting_go(&request.identity)
             .parts
             .iter()
             .map(|part| part.link().clone())
@@ -219,24 +192,23 @@ impl Provisioner {
 
     /// Deletes many load balancers, and returns a result for each, in order.
     pub async fn delete_all(&self, balancers: &[(Id, Retention)]) -> Vec<Result<Deleted, Error>> {
-        let goals: Vec<_> =
-            balancers.iter().map(|(id, retention)| self.goal(id, Request::Delete(*retention))).collect();
-        self.reach_all(&goals).await.into_iter().map(|result| result.map(deleted)).collect()
+        let requests: Vec<_> =
+            balancers.iter().map(|(id, retention)| self.request(id, Intent::Delete(*retention))).collect();
+        self.run_all(&requests).await.into_iter().map(|result| result.map(deleted)).collect()
     }
 
-    fn goal_of<'a>(&'a self, spec: &'a Spec) -> Goal<'a> {
-        self.goal(&spec.id, Request::Ensure { spec, default_subnet: self.default_subnet.as_ref() })
+    /// The request that a load balancer match its spec.
+    #[doc(hidden)]
+    pub fn request_for<'a>(&'a self, spec: &'a Spec) -> Request<'a> {
+        self.request(&spec.id, Intent::Ensure { spec, default_subnet: self.default_subnet.as_ref() })
     }
 
-    pub(super) fn goal<'a>(&self, id: &Id, request: Request<'a>) -> Goal<'a> {
+    /// A request of this provisioner's owner, in its region.
+    #[doc(hidden)]
+    pub fn request<'a>(&self, id: &Id, intent: Intent<'a>) -> Request<'a> {
         let (name, service) = (id.name().clone(), id.service().clone());
         let (region, owner) = (self.region.clone(), self.owner.clone());
-        Goal {
-            identity: Identity { region, name, service, owner, adopt_unmarked: false },
-            request,
-            removal: self.removal,
-            cluster: self.cluster.clone(),
-        }
+        Request::new(Identity { region, name, service, owner, adopt_unmarked: false }, intent)
     }
 }
 
@@ -274,14 +246,14 @@ impl ProvisionerBuilder {
     /// Whether a spec may take a load balancer off an IP. The default is yes; with no, that fails with
     /// [`Error::ReplaceNeeded`] before any write.
     pub fn replace(mut self, replace: bool) -> Self {
-        self.0.replace = replace;
+        self.0.policy.replace = replace;
         self
     }
 
     /// Whether a plan may cut traffic that its spec still wants. The default is yes; with no, planning and applying
     /// fail with [`Error::WouldInterrupt`], before any write of that plan.
     pub fn allow_interruption(mut self, allow: bool) -> Self {
-        self.0.allow_interruption = allow;
+        self.0.policy.allow_interruption = allow;
         self
     }
 
@@ -301,19 +273,6 @@ impl ProvisionerBuilder {
     /// How many load balancers of a batch are written at once. The default is 32.
     pub fn concurrency(mut self, concurrency: usize) -> Self {
         self.0.concurrency = concurrency.clamp(1, Semaphore::MAX_PERMITS);
-        self
-    }
-
-    #[cfg(feature = "controller")]
-    pub(crate) fn removal(mut self, removal: Removal) -> Self {
-        self.0.removal = removal;
-        self
-    }
-
-    /// The cluster that it works for. It then leaves alone what another cluster holds.
-    #[cfg(feature = "controller")]
-    pub(crate) fn cluster(mut self, cluster: Option<ClusterId>) -> Self {
-        self.0.cluster = cluster;
         self
     }
 

@@ -5,7 +5,8 @@ use std::process::ExitCode;
 use clap::{ArgGroup, Args};
 use lbaddr::{
     compute::ResourceName,
-    ilb::{Import, Imported, Skipped, Spec},
+    ilb::Spec,
+    internal::{Import, Imported, Skipped},
 };
 
 use crate::{

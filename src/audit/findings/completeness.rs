@@ -3,62 +3,66 @@
 use crate::{
     audit::owners::OwnerIndex,
     compute::{Address, BackendService, EndpointGroup, Firewall, ForwardingRule, IpFamily, Link},
-    ilb::{Admits, FAMILIES, View, family_of},
+    ilb::{
+        model::{Admits, FAMILIES, family_of},
+        observe::Owned,
+    },
 };
 
 /// Each missing part, worded to follow "it has no".
-pub(super) fn missing(owners: &OwnerIndex<'_>, view: &View<'_>) -> Vec<String> {
+pub(super) fn missing(owners: &OwnerIndex<'_>, owned: &Owned<'_>) -> Vec<String> {
     let mut missing = Vec::new();
-    let rules: Vec<&ForwardingRule> = view.all().collect();
-    let is_spare = |link: &Link| owners.outsiders(link, view).count() == owners.users(link).len();
+    let rules: Vec<&ForwardingRule> = owned.all().collect();
+    let is_spare = |link: &Link| owners.outsiders(link, owned).count() == owners.users(link).len();
 
     if rules.is_empty() {
         missing.push("forwarding rule".into());
     } else {
-        let idle = view.all::<BackendService>().filter(|service| is_spare(&service.link));
+        let idle = owned.all::<BackendService>().filter(|service| is_spare(&service.link));
         missing.extend(idle.map(|service| format!("forwarding rule for {}", service.link.describe())));
         let unserved = FAMILIES.into_iter().filter(|family| {
-            has_family(owners, view, *family) && rules.iter().all(|rule| family_of(rule) != *family)
+            has_family(owners, owned, *family) && rules.iter().all(|rule| family_of(rule) != *family)
         });
         missing.extend(unserved.map(|family| format!("{family} forwarding rule")));
     }
-    if view.all::<BackendService>().next().is_none() {
+    if owned.all::<BackendService>().next().is_none() {
         missing.push("backend service".into());
     } else {
-        let idle = view.all::<EndpointGroup>().filter(|group| is_spare(&group.link));
+        let idle = owned.all::<EndpointGroup>().filter(|group| is_spare(&group.link));
         missing.extend(idle.map(|group| format!("backend service for {}", group.link.describe())));
     }
-    match view.record {
+    match owned.record {
         None => missing.push("health check".into()),
-        Some(record) if !record.no_firewall => missing.extend(missing_firewalls(view, &rules)),
+        Some(record) if !record.no_firewall => missing.extend(missing_firewalls(owned, &rules)),
         Some(_) => {}
     }
     missing
 }
 
 /// Whether any part is there for this family. An address that others kept when it was dropped does not count.
-fn has_family(owners: &OwnerIndex<'_>, view: &View<'_>, family: IpFamily) -> bool {
+fn has_family(owners: &OwnerIndex<'_>, owned: &Owned<'_>, family: IpFamily) -> bool {
     let is_held =
-        |own: &Address| own.family() == family && owners.outsiders(&own.link, view).next().is_none();
-    view.recorded().any(|noted| noted.family() == family)
-        || view.all::<Address>().any(is_held)
-        || [Admits::Traffic, Admits::Probes].into_iter().any(|admits| has_firewall(view, family, admits))
+        |own: &Address| own.family() == family && owners.outsiders(&own.link, owned).next().is_none();
+    owned.recorded().any(|noted| noted.family() == family)
+        || owned.all::<Address>().any(is_held)
+        || [Admits::Traffic, Admits::Probes].into_iter().any(|admits| has_firewall(owned, family, admits))
 }
 
-fn has_firewall(view: &View<'_>, family: IpFamily, admits: Admits) -> bool {
-    view.all::<Firewall>()
-        .any(|found| found.link == view.names.firewall(found.link.project(), family, admits))
+fn has_firewall(owned: &Owned<'_>, family: IpFamily, admits: Admits) -> bool {
+    owned
+        .all::<Firewall>()
+        .any(|found| found.link == owned.names.firewall(found.link.project(), family, admits))
 }
 
-fn missing_firewalls(view: &View<'_>, rules: &[&ForwardingRule]) -> Vec<String> {
-    let unlisted = &view.inventory.unlisted_firewalls;
-    if rules.is_empty() || view.firewall_projects().iter().any(|project| unlisted.contains_key(project)) {
+fn missing_firewalls(owned: &Owned<'_>, rules: &[&ForwardingRule]) -> Vec<String> {
+    let unlisted = &owned.snapshot.unlisted_firewalls;
+    if rules.is_empty() || owned.firewall_projects().iter().any(|project| unlisted.contains_key(project)) {
         return Vec::new();
     }
     let served = FAMILIES.into_iter().filter(|family| rules.iter().any(|rule| family_of(rule) == *family));
-    let unprobed = served.filter(|family| !has_firewall(view, *family, Admits::Probes));
+    let unprobed = served.filter(|family| !has_firewall(owned, *family, Admits::Probes));
     // A family that `sourceRanges` leaves out has none for traffic, so one in either family is enough.
-    let is_closed = FAMILIES.into_iter().all(|family| !has_firewall(view, family, Admits::Traffic));
+    let is_closed = FAMILIES.into_iter().all(|family| !has_firewall(owned, family, Admits::Traffic));
     let closed = is_closed.then(|| "firewall rule for traffic".into());
     closed.into_iter().chain(unprobed.map(|family| format!("firewall rule for {family} probes"))).collect()
 }

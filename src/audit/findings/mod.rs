@@ -11,7 +11,7 @@ use super::{
 use crate::{
     address::{ServiceName, check_only_rules_use},
     compute::{Address, AddressStatus, Link, Purpose, Typed},
-    ilb::is_retained,
+    ilb::observe::is_retained,
 };
 
 const IF_UNNEEDED: &str = "if nothing needs the IP any more, give it up";
@@ -25,7 +25,7 @@ pub(super) struct Checker<'a> {
 impl Checker<'_> {
     pub(super) fn findings(&self) -> Vec<Finding> {
         let OwnerIndex { balancers, holds, others, .. } = self.owners;
-        let mut findings: Vec<Finding> = balancers.iter().flat_map(|view| self.of_balancer(view)).collect();
+        let mut findings: Vec<Finding> = balancers.iter().flat_map(|owned| self.of_balancer(owned)).collect();
         findings.extend(holds.iter().filter_map(|hold| self.of_hold(hold)));
         findings
             .extend(others.iter().filter_map(|(origin, other)| self.of_other(origin, Address::of(other)?)));
@@ -42,7 +42,7 @@ impl Checker<'_> {
         detail: String,
         Remedy { advice, command, alternative }: Remedy,
     ) -> Finding {
-        let age = self.owners.age(resources.iter().filter_map(|link| self.owners.inventory.resource(link)));
+        let age = self.owners.age(resources.iter().filter_map(|link| self.owners.snapshot.resource(link)));
         Finding {
             kind,
             needs_action: kind.needs_action(),
@@ -65,7 +65,7 @@ impl Checker<'_> {
             };
             return self.idle(kind, Origin::of(identity), first?, why, self.commands.release(identity));
         };
-        let remedy = match (first, self.owners.inventory.address(&identity.name)) {
+        let remedy = match (first, self.owners.snapshot.address(&identity.name)) {
             (_, None) => Remedy::new("move the new IP under its name", self.commands.hold(identity)),
             (Some(first), _) if check_only_rules_use(first, true).is_ok() => {
                 let advice = format!("repeat the change to finish it; or keep {}", spelled(first));

@@ -6,7 +6,7 @@ use super::{Checker, Remedy};
 use crate::{
     audit::{Finding, FindingKind, Origin, SEVERAL_RULES, owners::reservation_of},
     compute::{ForwardingRule, Link, Resource, Scheme},
-    ilb::View,
+    ilb::observe::Owned,
     naming::derived_name,
     text::listed,
 };
@@ -21,13 +21,13 @@ impl Checker<'_> {
             .owners
             .balancers
             .iter()
-            .flat_map(|view| view.parts.iter().map(|part| (Origin::of(view.identity), *part)));
+            .flat_map(|owned| owned.parts.iter().map(|part| (Origin::of(owned.identity), *part)));
         let mut by_ip: BTreeMap<Place<'_>, (Origin, Vec<Link>)> = BTreeMap::new();
         for (origin, resource) in ours.chain(self.owners.others.iter().cloned()) {
             if let Resource::ForwardingRule(rule) = resource
                 && let Some(ip) = rule.ip
                 && is_internal(rule)
-                && reservation_of(self.owners.inventory, rule).is_none()
+                && reservation_of(self.owners.snapshot, rule).is_none()
             {
                 let place = (ip, rule.subnetwork.as_ref());
                 by_ip.entry(place).or_insert((origin, Vec::new())).1.push(rule.link.clone());
@@ -50,23 +50,23 @@ impl Checker<'_> {
         place: Place<'_>,
         rules: &[Link],
         origin: &Origin,
-        balancer: Option<&View<'_>>,
+        balancer: Option<&Owned<'_>>,
     ) -> Remedy {
-        let inventory = self.owners.inventory;
+        let snapshot = self.owners.snapshot;
         let rule = rules[0].name();
         // Kubernetes' own controllers delete the address that has their rule's name.
         let plain = (!matches!(origin, Origin::Kubernetes { .. })).then(|| rule.clone());
-        let derived = (1..).map(|attempt| derived_name(&inventory.region, rule, &format!("vip-{attempt}")));
-        let free = plain.into_iter().chain(derived).find(|name| inventory.address(name).is_none());
+        let derived = (1..).map(|attempt| derived_name(&snapshot.region, rule, &format!("vip-{attempt}")));
+        let free = plain.into_iter().chain(derived).find(|name| snapshot.address(name).is_none());
         let name = free.as_ref().unwrap_or(rule);
         match balancer {
-            Some(view) => Remedy::new(
+            Some(owned) => Remedy::new(
                 "apply its file again; or hold the IP, which leaves traffic alone",
-                self.commands.protect(name, place, &rules[0], view.identity),
+                self.commands.protect(name, place, &rules[0], owned.identity),
             ),
             None => {
                 let reserve = |advice| Remedy::new(advice, self.commands.reserve(name, place));
-                let scheme = inventory
+                let scheme = snapshot
                     .get::<ForwardingRule>(&rules[0])
                     .and_then(|rule| rule.load_balancing_scheme.as_ref());
                 if scheme != Some(&Scheme::Internal) {

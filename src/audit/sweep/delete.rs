@@ -15,7 +15,11 @@ use crate::{
     compute::{
         self, Address, ComputeService, ErrorKind, Firewall, Kind, Link, Region, Typed, User, if_found,
     },
-    ilb::{Action, Inventory, Observer, firewall_command, is_retained},
+    ilb::{
+        Action,
+        execute::firewall_command,
+        observe::{Reader, Snapshot, is_retained},
+    },
 };
 
 /// Balancers, or bare addresses.
@@ -111,14 +115,14 @@ impl Deleter<'_> {
     /// The balancers that have begun to rely on it since the listing, and have no forwarding rule just now.
     async fn borrowers(&self, address: &Address) -> compute::Result<Vec<User>> {
         let name = address.link.name();
-        let mut observer = Observer { cloud: self.cloud, inventory: Inventory::new(self.region.clone()) };
-        observer.find_claimants([name.clone()].into()).await.map_err(|error| {
+        let mut reader = Reader { cloud: self.cloud, snapshot: Snapshot::new(self.region.clone()) };
+        reader.find_claimants([name.clone()].into()).await.map_err(|error| {
             error
                 .cloud_error()
                 .cloned()
                 .unwrap_or_else(|| compute::Error::new(ErrorKind::Other, error.to_string()))
         })?;
-        Ok(other_balancers(address, observer.inventory.borrowers(name), |link| {
+        Ok(other_balancers(address, reader.snapshot.borrowers(name), |link| {
             *link.kind() == Kind::ForwardingRule
         }))
     }

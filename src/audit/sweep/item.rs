@@ -9,7 +9,7 @@ use crate::{
     address::{Owner, ServiceName},
     audit::report::seconds,
     compute::{self, Link, Resource, ResourceId},
-    ilb::HeldBy,
+    ilb::model::HeldBy,
 };
 
 /// What a sweep would do, or did.

@@ -12,10 +12,15 @@ use crate::{
         Error, Origin,
         expected::Verdict,
         owners::{OwnerIndex, ip_of, link_of},
-        snapshot::firewalls_listed,
+        survey::firewalls_listed,
     },
     compute::{Address, BackendService, Kind, Link, ProjectId, Resource, Typed, User},
-    ilb::{KINDS, Retention, View, is_retained, plan_teardown},
+    ilb::{
+        Retention,
+        model::KINDS,
+        observe::{Owned, is_retained},
+        plan::plan_teardown,
+    },
 };
 
 #[derive(Clone, Debug)]
@@ -62,7 +67,7 @@ impl DeletionPlan {
 /// A balancer or a hold, which is taken whole or spared whole by age.
 struct Unit<'a> {
     identity: &'a Identity,
-    view: Option<&'a View<'a>>,
+    owned: Option<&'a Owned<'a>>,
     parts: Vec<&'a Resource>,
 }
 
@@ -93,13 +98,13 @@ impl<'a> Selector<'a> {
                 let users = self.users(unit, part.link()).filter_map(link_of).cloned().collect();
                 targets.insert(part.link(), Deletion { item, after: Vec::new(), users });
             }
-            if let Some(view) = unit.view.filter(|_| !targets.is_empty()) {
-                let check = view.names.health_check();
-                let check_seen = view.inventory.resource(&check).map(ResourceVersion::of);
+            if let Some(owned) = unit.owned.filter(|_| !targets.is_empty()) {
+                let check = owned.names.health_check();
+                let check_seen = owned.snapshot.resource(&check).map(ResourceVersion::of);
                 deletions.balancers.push(BalancerDeletion {
                     check,
                     check_seen,
-                    stages: stages(view, &mut targets)?,
+                    stages: stages(owned, &mut targets)?,
                 });
             }
             deletions.addresses.extend(unit.parts.iter().filter_map(|part| targets.remove(part.link())));
@@ -110,18 +115,18 @@ impl<'a> Selector<'a> {
     }
 
     fn units(&self) -> Vec<Unit<'a>> {
-        let balancers = self.owners.balancers.iter().map(|view| Unit {
-            identity: view.identity,
-            view: Some(view),
-            parts: view.parts.clone(),
+        let balancers = self.owners.balancers.iter().map(|owned| Unit {
+            identity: owned.identity,
+            owned: Some(owned),
+            parts: owned.parts.clone(),
         });
         let holds = self.owners.holds.iter().map(|hold| Unit {
             identity: &hold.identity,
-            view: None,
+            owned: None,
             parts: hold.addresses().collect(),
         });
-        let is_wanted = |unit: &Unit<'_>| match (self.selection, unit.view) {
-            (Selection::Except(expected), Some(view)) => expected.verdict(view).is_wanted(),
+        let is_wanted = |unit: &Unit<'_>| match (self.selection, unit.owned) {
+            (Selection::Except(expected), Some(owned)) => expected.verdict(owned).is_wanted(),
             _ => false,
         };
         balancers
@@ -147,16 +152,16 @@ impl<'a> Selector<'a> {
     fn spares_whole(&self, unit: &Unit<'_>) -> Option<Outcome> {
         let name = &unit.identity.name;
         let subject =
-            if unit.view.is_some() { format!("load balancer {name}") } else { format!("hold {name}") };
+            if unit.owned.is_some() { format!("load balancer {name}") } else { format!("hold {name}") };
         if let Selection::Except(expected) = self.selection {
-            let Some(view) = unit.view else {
+            let Some(owned) = unit.owned else {
                 return Some(Outcome::spared(
                     Reason::NotCovered,
                     "a bare hold goes only in a sweep of everything",
                 ));
             };
-            if expected.verdict(view) == Verdict::Unknown {
-                let detail = match expected.other_cluster(view) {
+            if expected.verdict(owned) == Verdict::Unknown {
+                let detail = match expected.other_cluster(owned) {
                     Some(cluster) => format!(
                         "{subject} is held by cluster {cluster}; if that is gone, `lbaddr ilb delete` takes it"
                     ),
@@ -204,9 +209,9 @@ impl<'a> Selector<'a> {
             return Some(Outcome::spared(Reason::InUse, detail));
         }
         // A backend service that stays for someone else needs its probes let in.
-        if let (Kind::Firewall, Some(view)) = (link.kind(), unit.view) {
+        if let (Kind::Firewall, Some(owned)) = (link.kind(), unit.owned) {
             let guests =
-                view.all::<BackendService>().flat_map(|service| self.owners.outsiders(&service.link, view));
+                owned.all::<BackendService>().flat_map(|service| self.owners.outsiders(&service.link, owned));
             let guests = self.owners.describe(guests);
             if !guests.is_empty() {
                 return Some(Outcome::used_by(guests));
@@ -215,13 +220,13 @@ impl<'a> Selector<'a> {
         // Balancers are deleted side by side, so only an address can wait for another balancer's parts.
         let goes_first = |user: &Link| {
             earlier.get(user) == Some(&Outcome::Planned)
-                && (address.is_some() || unit.view.is_some_and(|view| view.owns(user)))
+                && (address.is_some() || unit.owned.is_some_and(|owned| owned.owns(user)))
         };
         let staying: Vec<&User> =
             self.users(unit, link).filter(|user| !link_of(user).is_some_and(goes_first)).collect();
         if !staying.is_empty() {
             let is_own =
-                |user: &&User| unit.view.zip(link_of(user)).is_some_and(|(view, user)| view.owns(user));
+                |user: &&User| unit.owned.zip(link_of(user)).is_some_and(|(owned, user)| owned.owns(user));
             let (own, outsiders): (Vec<&User>, Vec<&User>) = staying.into_iter().partition(is_own);
             let own = own.into_iter().map(ToString::to_string);
             return Some(Outcome::used_by(self.owners.describe(outsiders).into_iter().chain(own)));
@@ -235,7 +240,7 @@ impl<'a> Selector<'a> {
         let is_own_note = move |user: &Link| {
             *link.kind() == Kind::Address
                 && *user.kind() != Kind::ForwardingRule
-                && unit.view.is_some_and(|view| view.owns(user))
+                && unit.owned.is_some_and(|owned| owned.owns(user))
         };
         self.owners.users(link).iter().filter(move |user| !link_of(user).is_some_and(is_own_note))
     }
@@ -270,7 +275,7 @@ impl<'a> Selector<'a> {
             .values()
             .filter(|item| item.outcome == Outcome::Planned && !present.contains(&item.resource));
         let settle = |item: &&Item| {
-            let outcome = match self.owners.inventory.resource(&item.resource) {
+            let outcome = match self.owners.snapshot.resource(&item.resource) {
                 Some(now) if ResourceVersion::of(now) == item.seen => {
                     Outcome::spared(Reason::Changed, "it is wanted again")
                 }
@@ -293,15 +298,15 @@ impl<'a> Selector<'a> {
 }
 
 /// Takes from `targets` the balancer's parts that wait for no other balancer, in the order of a delete.
-fn stages(view: &View<'_>, targets: &mut HashMap<&Link, Deletion>) -> Result<Vec<Vec<Deletion>>, Error> {
-    check_firewalls_seen(view)?;
-    let steps = plan_teardown(view, Retention::Delete).map_err(Error::of_reading)?.steps;
+fn stages(owned: &Owned<'_>, targets: &mut HashMap<&Link, Deletion>) -> Result<Vec<Vec<Deletion>>, Error> {
+    check_firewalls_seen(owned)?;
+    let steps = plan_teardown(owned, Retention::Delete).map_err(Error::of_reading)?.steps;
     let (mut stages, mut depths): (Vec<Vec<Deletion>>, Vec<usize>) = (Vec::new(), Vec::new());
     for step in &steps {
         let depth = step.after.iter().map(|earlier| depths[*earlier] + 1).max().unwrap_or(0);
         depths.push(depth);
         stages.resize_with(stages.len().max(depth + 1), Vec::new);
-        let is_own = |target: &Deletion| target.users.iter().all(|user| view.owns(user));
+        let is_own = |target: &Deletion| target.users.iter().all(|user| owned.owns(user));
         if targets.get(&step.resource).is_some_and(is_own)
             && let Some(mut target) = targets.remove(&step.resource)
         {
@@ -313,13 +318,13 @@ fn stages(view: &View<'_>, targets: &mut HashMap<&Link, Deletion>) -> Result<Vec
 }
 
 /// Deleting the rest of a balancer would hide for good the firewall rules that a denied listing left out.
-fn check_firewalls_seen(view: &View<'_>) -> Result<(), Error> {
-    if view.record.is_some_and(|record| record.no_firewall) {
+fn check_firewalls_seen(owned: &Owned<'_>) -> Result<(), Error> {
+    if owned.record.is_some_and(|record| record.no_firewall) {
         return Ok(());
     }
     // In a host project they never exist without a backend service.
-    let may_have_hosted = view.all::<BackendService>().next().is_some();
-    let mut projects = view.firewall_projects();
-    projects.retain(|project| may_have_hosted || project == view.identity.region.project());
-    projects.iter().try_for_each(|project| firewalls_listed(view.inventory, project))
+    let may_have_hosted = owned.all::<BackendService>().next().is_some();
+    let mut projects = owned.firewall_projects();
+    projects.retain(|project| may_have_hosted || project == owned.identity.region.project());
+    projects.iter().try_for_each(|project| firewalls_listed(owned.snapshot, project))
 }

@@ -12,7 +12,7 @@ use crate::{
     audit::{
         Error, Expected,
         owners::OwnerIndex,
-        snapshot::{Detail, Snapshot},
+        survey::{Detail, Survey},
     },
     compute::{ComputeService, Region},
 };
@@ -130,15 +130,15 @@ impl Sweeper {
                 listed: expected.owner.clone(),
             });
         }
-        let snapshot = Snapshot::take(&*self.cloud, &self.region, Detail::Full).await?;
+        let survey = Survey::take(&*self.cloud, &self.region, Detail::Full).await?;
         let selector = Selector {
-            owners: &OwnerIndex::new(&snapshot),
-            firewall_projects: &snapshot.firewall_projects,
+            owners: &OwnerIndex::new(&survey),
+            firewall_projects: &survey.firewall_projects,
             policy: &self.policy,
             selection,
             confirmed: plan.map(|plan| plan.resources.iter().map(|item| (&item.resource, item)).collect()),
         };
-        Ok((selector.deletions()?, snapshot.denied.clone()))
+        Ok((selector.deletions()?, survey.denied.clone()))
     }
 }
 

@@ -196,7 +196,9 @@ impl Subject {
         let (spec, ignored) = logging_config::apply(&self.client, service, spec).await?;
         let mut spec = spec.build().map_err(|error| MigrationError::invalid(error.into()))?;
         spec.adopt.clone_from(&handover.rules);
-        let plan = self.provisioner().plan(&spec).await?;
+        let provisioner = self.provisioner();
+        let plan =
+            provisioner.plan_requests(&[self.request_for(&provisioner, &spec)]).await.swap_remove(0)?;
 
         const ALIGN: &str = "make the Service, or its lbaddr/settings, say what the load balancer has now";
         if !plan.gives_up.is_empty() {

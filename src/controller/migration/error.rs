@@ -1,6 +1,9 @@
 //! Why a Service was not handed over.
 
-use crate::{controller, controller::problem::Problem, ilb};
+use crate::{
+    controller::{self, problem::Problem},
+    ilb,
+};
 
 /// Why a Service was not handed over, or not all the way.
 #[derive(Debug, thiserror::Error)]

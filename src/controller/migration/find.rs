@@ -8,13 +8,16 @@ use super::{MigrationError, MigrationStage, Subject, patches};
 use crate::{
     compute::{Address, BackendService, Filter, ForwardingRule, Kind, Link, Region, ResourceName, Typed},
     controller::handover::{Handover, verify_rules},
-    ilb::{self, kubernetes_service, vms_of},
+    ilb::{
+        self,
+        observe::{kubernetes_service, vms_of},
+    },
 };
 
 impl Subject {
     /// Those of lbaddr's load balancer for the Service.
     pub(super) async fn parts(&self) -> Result<Vec<Link>, ilb::Error> {
-        Ok(self.provisioner().get(&self.id).await?.map(|balancer| balancer.parts).unwrap_or_default())
+        Ok(self.balancer().await?.map(|balancer| balancer.parts).unwrap_or_default())
     }
 
     /// The record's IPs go into the status only if the cloud says that they are this Service's.
@@ -23,8 +26,7 @@ impl Subject {
         handover: &mut Handover,
         stage: MigrationStage,
     ) -> Result<(), MigrationError> {
-        let adopted =
-            self.provisioner().get(&self.id).await?.filter(|balancer| !balancer.frontends.is_empty());
+        let adopted = self.balancer().await?.filter(|balancer| !balancer.frontends.is_empty());
         let ips: Vec<IpAddr> = match adopted {
             Some(balancer) => balancer.ips,
             None => {

@@ -18,7 +18,10 @@ use super::{Translator, api::call, handover::Handover, key::Key};
 use crate::{
     address::Owner,
     compute::{ComputeService, Link, ProjectId, ResourceName},
-    ilb::{ClusterId, Id, Provisioner, Removal, Spec, Step},
+    ilb::{
+        self, Balancer, ClusterId, Id, Provisioner, Retention, Spec, Step,
+        model::{Intent, Removal, Request},
+    },
 };
 
 /// Hands a live Service from Google's controller to a running [`Controller`](super::Controller), which adopts its load
@@ -138,10 +141,11 @@ impl Migration {
         let mut stop = pin!(stop);
         if let Some(spec) = &self.spec {
             let provisioner = self.subject.provisioner();
+            let request = Request { only_reserves: true, ..self.subject.request_for(&provisioner, spec) };
             tokio::select! {
                 biased;
                 () = &mut stop => return Err(MigrationError::Stopped),
-                reserved = provisioner.reserve_ips(spec) => reserved?,
+                reserved = provisioner.run(&request) => drop(reserved?),
             }
         }
         self.switch().await?;
@@ -183,12 +187,24 @@ impl Subject {
     fn provisioner(&self) -> Provisioner {
         let Translator { region, owner, .. } = &self.translator;
         let builder = Provisioner::builder(self.cloud.clone(), region.clone()).owner(owner.clone());
-        builder
-            .cluster(self.cluster.clone())
-            .removal(Removal::Nothing)
-            .allow_interruption(false)
-            .replace(false)
-            .build()
+        builder.allow_interruption(false).replace(false).build()
+    }
+
+    async fn balancer(&self) -> Result<Option<Balancer>, ilb::Error> {
+        let provisioner = self.provisioner();
+        let request = provisioner.request(&self.id, Intent::Delete(Retention::ByLabel));
+        provisioner
+            .describe(&Request { removal: Removal::Nothing, cluster: self.cluster.clone(), ..request })
+            .await
+    }
+
+    fn request_for<'a>(&self, provisioner: &'a Provisioner, spec: &'a Spec) -> Request<'a> {
+        Request {
+            removal: Removal::Nothing,
+            cluster: self.cluster.clone(),
+            raises_zero_draining: true,
+            ..provisioner.request_for(spec)
+        }
     }
 }
 

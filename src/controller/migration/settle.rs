@@ -16,7 +16,7 @@ use crate::{
         handover::Handover,
         status::{our_condition, shown_pause},
     },
-    ilb::{self, references},
+    ilb::{self, model::references},
 };
 
 /// For this long a status that was cleared may go unnoticed.

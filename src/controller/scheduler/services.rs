@@ -21,7 +21,7 @@ use crate::{
         sync::{Duty, Outcome, Serve, SyncJob, Work},
         watch::Seen,
     },
-    ilb::{Backends, Plan, Removal},
+    ilb::{Backends, Plan, model::Removal},
 };
 
 /// How many Nodes are asked which subnet the cluster is in.

@@ -13,7 +13,7 @@ use crate::{
         sync::{Duty, Outcome},
         watch::Seen,
     },
-    ilb::{self, Names},
+    ilb::{self, model::Names},
 };
 
 const IP: &str = "10.128.0.40";

@@ -13,7 +13,10 @@ use crate::{
         status::{Report, published_ips},
         translate::requested_ip,
     },
-    ilb::{self, Id, Removal, Retention},
+    ilb::{
+        self, Id, Retention,
+        model::{Intent, Removal},
+    },
     text::listed,
 };
 
@@ -85,8 +88,8 @@ impl Syncer {
         id: &Id,
         retention: Retention,
     ) -> Result<Deletion, ilb::Error> {
-        let kept = match self.provisioner(Removal::Nothing).delete(id, retention).await {
-            Ok(deleted) => (!deleted.retained.is_empty()).then(|| listed(deleted.retained)),
+        let kept = match self.run_intent(id, Intent::Delete(retention), Removal::Nothing).await {
+            Ok(deleted) => (!deleted.ips.is_empty()).then(|| listed(deleted.ips)),
             Err(ilb::Error::NotOurs { .. }) => None,
             Err(ilb::Error::Remains { address, users }) => {
                 Some(format!("{}, which is in use by {}", address.describe(), listed(users)))

@@ -12,7 +12,10 @@ use crate::{
         role::Role,
         status::{Report, our_condition, published_ips},
     },
-    ilb::{self, HeldBy, Id, Names, Removal},
+    ilb::{
+        self, Id,
+        model::{HeldBy, Names},
+    },
 };
 
 impl Syncer {
@@ -57,7 +60,7 @@ impl Syncer {
     /// The Service that its `movedTo` names, while that has yet to take the load balancer. It need not exist yet.
     pub(super) async fn pending_taker(&self, service: &Service, id: &Id) -> Result<Option<Key>, Problem> {
         let Some(to) = Moves::of(service).to else { return Ok(None) };
-        match self.provisioner(Removal::Nothing).get(id).await {
+        match self.balancer(id).await {
             Err(ilb::Error::OtherCluster { .. }) => Ok(None),
             Err(error) => Err(error.into()),
             Ok(Some(_)) => Ok(Some(to)),

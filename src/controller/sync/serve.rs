@@ -18,7 +18,10 @@ use crate::{
         role::is_claimed,
         status::{Report, published_ips},
     },
-    ilb::{self, Backends, Id},
+    ilb::{
+        self, Backends, Id,
+        model::{Intent, Request},
+    },
     text::listed,
 };
 
@@ -113,9 +116,13 @@ impl Syncer {
             self.find_default_subnet(&job.oldest_nodes).await?;
             // An adoption is promised to keep the IP and the traffic.
             let may_cut = !takeover.adopts();
-            let provisioner =
-                self.provisioner_builder(job.removal).allow_interruption(may_cut).replace(may_cut);
-            let error = match provisioner.build().ensure(&spec).await {
+            let provisioner = self.provisioner().allow_interruption(may_cut).replace(may_cut).build();
+            let request = Request {
+                removal: job.removal,
+                move_refusal: takeover.move_refusal.clone(),
+                ..self.request_for(&provisioner, service, &spec)
+            };
+            let error = match provisioner.run(&request).await {
                 Ok(applied) => break applied.ips,
                 Err(error) => error,
             };
@@ -173,13 +180,14 @@ impl Syncer {
     }
 
     async fn add_backends(&self, id: &Id, job: &Serve) -> Result<(), Problem> {
-        within(self.timeout, self.provisioner(job.removal).set_backends(id, &job.vms, true)).await.map(drop)
+        let intent = Intent::SetBackends { backends: &job.vms, skip_missing: true };
+        within(self.timeout, self.run_intent(id, intent, job.removal)).await.map(drop)
     }
 
     /// A load balancer whose Service has a bad edit goes on serving, so it must go on following the Nodes.
     /// Returns the IPs that it serves on.
     async fn keep_following(&self, id: &Id, job: &Serve) -> Vec<IpAddr> {
-        let Ok(Some(mut balancer)) = within(self.timeout, self.provisioner(job.removal).get(id)).await else {
+        let Ok(Some(mut balancer)) = within(self.timeout, self.balancer(id)).await else {
             return Vec::new();
         };
         balancer.ips.retain(|ip| balancer.frontends.iter().any(|frontend| frontend.ip == *ip));

@@ -13,7 +13,10 @@ use crate::{
         role::{Role, is_claimed},
         translate::requested_ip,
     },
-    ilb::{self, HeldBy, Record, Removal, Retention},
+    ilb::{
+        self, Retention,
+        model::{HeldBy, Record},
+    },
 };
 
 impl Syncer {
@@ -58,7 +61,7 @@ impl Syncer {
                 continue;
             }
             let id = self.translator.id(&lender)?;
-            let left = match self.provisioner(Removal::Nothing).get(&id).await {
+            let left = match self.balancer(&id).await {
                 Err(ilb::Error::OtherCluster { .. }) => continue,
                 left => left?,
             };

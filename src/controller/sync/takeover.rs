@@ -23,7 +23,7 @@ use crate::{
         problem::{Problem, Reason},
         status::published_ips,
     },
-    ilb::{self, Backends, Id, Removal, Spec},
+    ilb::{self, Backends, Id, Spec, model::Request},
     text::listed,
 };
 
@@ -36,7 +36,7 @@ const HANDOVER_PERIOD: Duration = Duration::from_millis(250);
 pub(super) struct Takeover {
     rules: Vec<ResourceName>,
     moved_from: Option<ResourceName>,
-    move_refusal: Option<String>,
+    pub move_refusal: Option<String>,
     /// The Service that gives its load balancer away must not write to it meanwhile.
     giver: Option<(Key, OwnedMutexGuard<()>)>,
 }
@@ -50,7 +50,7 @@ impl Takeover {
 
     pub(super) fn add_to(&self, spec: &mut Spec) {
         spec.adopt.extend(self.rules.iter().cloned());
-        (spec.moved_from, spec.move_refusal) = (self.moved_from.clone(), self.move_refusal.clone());
+        spec.moved_from.clone_from(&self.moved_from);
     }
 
     pub(super) fn adopts(&self) -> bool {
@@ -90,7 +90,7 @@ impl Syncer {
             self.events.publish(service, EventReason::SettingIgnored, note).await;
         }
         if let Some(pool) = pool.filter(|_| refusal.is_none() && from.namespace != key.namespace) {
-            let former = self.provisioner(Removal::Nothing).get(&former).await?;
+            let former = self.balancer(&former).await?;
             let outside = former.into_iter().flat_map(|former| former.ips).find(|ip| !pool.contains(*ip));
             refusal = outside
                 .map(|ip| format!("{ip} of Service {from} is not in the pool {pool} of this Namespace"));
@@ -159,12 +159,17 @@ impl Syncer {
     pub(super) async fn take(&self, service: &Service, takeover: &Takeover) -> Result<(), Problem> {
         let (mut spec, _) = self.spec(service, Backends::instances([]), &published_ips(service)).await?;
         takeover.add_to(&mut spec);
-        Ok(self.provisioner(Removal::Nothing).ensure(&spec).await.map(drop)?)
+        let provisioner = self.provisioner().build();
+        let request = Request {
+            move_refusal: takeover.move_refusal.clone(),
+            ..self.request_for(&provisioner, service, &spec)
+        };
+        Ok(provisioner.run(&request).await.map(drop)?)
     }
 
     /// One that another cluster holds has them all.
     pub(super) async fn has_part(&self, id: &Id, fits: impl Fn(&Link) -> bool) -> Result<bool, ilb::Error> {
-        match self.provisioner(Removal::Nothing).get(id).await {
+        match self.balancer(id).await {
             Err(ilb::Error::OtherCluster { .. }) => Ok(true),
             found => Ok(found?.is_some_and(|balancer| balancer.parts.iter().any(fits))),
         }

@@ -17,10 +17,7 @@ fn translated(changes: Value) -> Result<Spec, Problem> {
 fn on(ports: &[Port]) -> SpecBuilder {
     let id = translator().id(&Key::of(&service(json!({})))).unwrap();
     let spec = Spec::builder(id, ports.iter().copied(), backends());
-    spec.skip_missing_instances(true)
-        .health_check_port(10256)
-        .health_check_path("/healthz")
-        .raise_zero_draining()
+    spec.skip_missing_instances(true).health_check_port(10256).health_check_path("/healthz")
 }
 
 fn plain() -> SpecBuilder {

@@ -9,8 +9,14 @@ use std::{collections::BTreeMap, fmt};
 use futures::future::try_join_all;
 
 use self::module::{Members, Module};
-use super::{Error, Id, Provisioner, desired::check_firewalls_listed, goal::Request, ownership::HeldBy};
-use crate::compute::{ComputeService, EndpointGroup, Filter, Instance, Kind, Link, Region, Resource, Typed};
+use crate::{
+    compute::{ComputeService, EndpointGroup, Filter, Instance, Kind, Link, Region, Resource, Typed},
+    ilb::{
+        Error, Id, Provisioner,
+        model::{HeldBy, Intent},
+        plan::check_firewalls_listed,
+    },
+};
 
 /// What is used comes before its users.
 const ORDER: [Kind; 6] = [
@@ -38,22 +44,24 @@ impl Provisioner {
     /// # Errors
     /// If the cloud cannot be read.
     pub async fn export(&self, id: &Id) -> Result<Option<Terraform>, Error> {
-        let goal = self.goal(id, Request::Abandon);
-        let inventory = self.observe(&goal).await?;
-        let view = inventory.view_before_letting_go(&goal.identity);
-        let has_moved = view
+        let request = self.request(id, Intent::Abandon);
+        let snapshot = self.observe(&request).await?;
+        let owned = snapshot.owned_before_letting_go(&request.identity);
+        let has_moved = owned
             .record
             .and_then(|record| record.held_by.as_ref())
             .is_some_and(|holder| *holder != HeldBy::nobody());
-        if view.parts.is_empty() || has_moved {
+        if owned.parts.is_empty() || has_moved {
             return Ok(None);
         }
         check_firewalls_listed(
-            &view,
-            &view.firewall_projects(),
-            view.record.is_some_and(|record| !record.no_firewall),
+            &owned,
+            &owned.firewall_projects(),
+            owned.record.is_some_and(|record| !record.no_firewall),
         )?;
-        Terraform::read(&*self.cloud, &self.region, view.parts.into_iter().cloned().collect()).await.map(Some)
+        Terraform::read(&*self.cloud, &self.region, owned.parts.into_iter().cloned().collect())
+            .await
+            .map(Some)
     }
 }
 

@@ -12,7 +12,7 @@ use crate::{
             covers_destination, covers_protocol, covers_vm, has_targets, is_probe_range, source_ranges,
         },
     },
-    ilb::{OtherProtocol, Protocol, ownership::kubernetes_service},
+    ilb::{OtherProtocol, Protocol, observe::kubernetes_service},
     text::listed,
 };
 

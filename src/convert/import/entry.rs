@@ -20,7 +20,7 @@ pub(super) fn describe(
     surroundings: &Surroundings,
     balancer: &Balancer<'_>,
 ) -> Result<Imported, Error> {
-    let (first, region) = (balancer.first(), &live.inventory.region);
+    let (first, region) = (balancer.first(), &live.snapshot.region);
     let firewalls = Firewalls::of(balancer, surroundings);
     let served: Vec<Served<'_>> =
         balancer.frontends.iter().flat_map(|frontend| served(frontend, firewalls.as_ref().ok())).collect();
@@ -124,7 +124,7 @@ fn forwarding(balancer: &Balancer<'_>, served: &[Served<'_>]) -> Forwarding {
 fn backends(live: &Live, surroundings: &Surroundings, frontend: &Frontend<'_>, failover: bool) -> Backends {
     let backends = frontend.service.backends.iter().filter(|backend| backend.failover == failover);
     let vms = backends.flat_map(|backend| &backend.group).map(|group| {
-        let is_ours = live.inventory.resource(group).is_some_and(|group| live.inventory.is_marked(group));
+        let is_ours = live.snapshot.resource(group).is_some_and(|group| live.snapshot.is_marked(group));
         let vms = surroundings.members.get(group).filter(|_| is_ours)?;
         vms.iter().map(|vm| vm.link.to_string().parse().ok()).collect::<Option<Vec<Vm>>>()
     });

@@ -7,11 +7,14 @@ use crate::{
         BackendService, ComputeService, Filter, ForwardingRule, HealthCheck, IpProtocol, Kind, Link, Region,
         Scheme, Typed,
     },
-    ilb::{Error, Inventory, Observer, ownership::kubernetes_service},
+    ilb::{
+        Error,
+        observe::{Reader, Snapshot, kubernetes_service},
+    },
 };
 
 pub(super) struct Live {
-    pub inventory: Inventory,
+    pub snapshot: Snapshot,
     /// The rules that lbaddr manages, each with its balancer and owner in words.
     managed: HashMap<Link, String>,
     /// The rules of each backend service.
@@ -47,7 +50,7 @@ impl Frontend<'_> {
 
 impl Live {
     pub(super) async fn read(cloud: &dyn ComputeService, region: &Region) -> Result<Self, Error> {
-        let mut observer = Observer { cloud, inventory: Inventory::new(region.clone()) };
+        let mut reader = Reader { cloud, snapshot: Snapshot::new(region.clone()) };
         let kinds = [
             Kind::ForwardingRule,
             Kind::BackendService,
@@ -55,28 +58,28 @@ impl Live {
             Kind::EndpointGroup,
             Kind::Address,
         ];
-        observer.list(kinds.map(|kind| (kind, Filter::all())).into()).await?;
-        let services = observer.inventory.resources().filter_map(BackendService::of);
+        reader.list(kinds.map(|kind| (kind, Filter::all())).into()).await?;
+        let services = reader.snapshot.resources().filter_map(BackendService::of);
         let passthrough = services.filter(|service| service.load_balancing_scheme == Some(Scheme::Internal));
         // The listing of a region has no global health check.
-        observer.get(passthrough.flat_map(|service| service.health_checks.clone()).collect()).await;
-        let inventory = observer.inventory;
+        reader.get(passthrough.flat_map(|service| service.health_checks.clone()).collect()).await;
+        let snapshot = reader.snapshot;
         let mut rules_of: HashMap<Link, Vec<Link>> = HashMap::new();
-        for rule in inventory.resources().filter_map(ForwardingRule::of) {
+        for rule in snapshot.resources().filter_map(ForwardingRule::of) {
             rule.backend_service
                 .iter()
                 .for_each(|service| rules_of.entry(service.clone()).or_default().push(rule.link.clone()));
         }
-        Ok(Self { managed: managed(&inventory), rules_of, inventory })
+        Ok(Self { managed: managed(&snapshot), rules_of, snapshot })
     }
 
     pub(super) fn rules_of(&self, service: &Link) -> impl Iterator<Item = &ForwardingRule> {
-        self.rules_of.get(service).into_iter().flatten().filter_map(|rule| self.inventory.get(rule))
+        self.rules_of.get(service).into_iter().flatten().filter_map(|rule| self.snapshot.get(rule))
     }
 
     /// By name.
     pub(super) fn rules(&self) -> Vec<&ForwardingRule> {
-        let mut rules: Vec<_> = self.inventory.resources().filter_map(ForwardingRule::of).collect();
+        let mut rules: Vec<_> = self.snapshot.resources().filter_map(ForwardingRule::of).collect();
         rules.sort_unstable_by_key(|rule| &rule.link);
         rules
     }
@@ -94,19 +97,19 @@ impl Live {
         if rule.other.to_map().get("isMirroringCollector").is_some_and(|collects| collects == true) {
             return Err("it collects mirrored packets, which no key says".into());
         }
-        let service: &BackendService = self.inventory.require(service).map_err(|error| error.to_string())?;
+        let service: &BackendService = self.snapshot.require(service).map_err(|error| error.to_string())?;
         let check = service.health_checks.first().ok_or("its backend service has no health check")?;
-        let check = self.inventory.require(check).map_err(|error| error.to_string())?;
+        let check = self.snapshot.require(check).map_err(|error| error.to_string())?;
         Ok(Frontend { rule, ip, service, check })
     }
 }
 
-fn managed(inventory: &Inventory) -> HashMap<Link, String> {
+fn managed(snapshot: &Snapshot) -> HashMap<Link, String> {
     let mut managed = HashMap::new();
-    for identity in inventory.balancer_names().flat_map(|name| inventory.identities(name)) {
+    for identity in snapshot.balancer_names().flat_map(|name| snapshot.identities(name)) {
         let whose = format!("load balancer {} of owner {:?}", identity.name, identity.owner);
         managed.extend(
-            inventory.view(&identity).all::<ForwardingRule>().map(|rule| (rule.link.clone(), whose.clone())),
+            snapshot.owned(&identity).all::<ForwardingRule>().map(|rule| (rule.link.clone(), whose.clone())),
         );
     }
     managed

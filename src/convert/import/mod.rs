@@ -11,13 +11,15 @@ mod surroundings;
 use std::collections::BTreeSet;
 
 use self::{live::Live, surroundings::Surroundings};
-use super::{Error, Spec};
-use crate::compute::{ComputeService, Kind, Region, ResourceName};
+use crate::{
+    compute::{ComputeService, Kind, Region, ResourceName},
+    ilb::{Error, Spec},
+};
 
 /// Live load balancers as specs. Applying one takes its balancer over in place.
 ///
 /// ```
-/// use lbaddr::ilb::Import;
+/// use lbaddr::internal::Import;
 ///
 /// # #[tokio::main(flavor = "current_thread")]
 /// # async fn main() -> Result<(), Box<dyn std::error::Error>> {

@@ -10,7 +10,7 @@ use crate::{
     },
     ilb::{
         Backends, Group, LogFields,
-        settings::{Balancing, DEFAULT_PROBE_SECONDS, Payload, ProbeKind, ProbeSettings},
+        spec::{Balancing, DEFAULT_PROBE_SECONDS, Payload, ProbeKind, ProbeSettings},
     },
 };
 

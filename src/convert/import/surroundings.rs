@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashMap};
 use super::{grouping::Balancer, live::Frontend};
 use crate::{
     compute::{self, ComputeService, Filter, Firewall, Instance, Kind, Link, ProjectId, Region, Typed},
-    ilb::observer::each,
+    ilb::observe::each,
 };
 
 /// A read that failed costs only what it would have told.

@@ -37,8 +37,8 @@ impl<'a> Tracer<'a> {
         rule: &ForwardingRule,
         hops: &mut Vec<Check>,
     ) -> Vec<Link> {
-        let (inventory, vip) = (&self.reading.inventory, connection.vip);
-        let Some(service) = rule.backend_service.as_ref().and_then(|link| inventory.get(link)) else {
+        let (snapshot, vip) = (&self.reading.snapshot, connection.vip);
+        let Some(service) = rule.backend_service.as_ref().and_then(|link| snapshot.get(link)) else {
             hops.push(Check::new(Hop::Backends, State::Unknown, "the rule's backend service was not listed"));
             return Vec::new();
         };
@@ -48,7 +48,7 @@ impl<'a> Tracer<'a> {
         if up.is_empty() {
             return Vec::new();
         }
-        let check = service.health_checks.first().and_then(|link| inventory.get::<HealthCheck>(link));
+        let check = service.health_checks.first().and_then(|link| snapshot.get::<HealthCheck>(link));
         let (probes, unprobed) = self.probes(vip, check, &up);
         // The cloud's answer lags behind a change of the firewall.
         for member in members.iter_mut().filter(|member| unprobed.contains(member.link)) {
@@ -77,7 +77,7 @@ impl<'a> Tracer<'a> {
             is_complete &= listed.is_some() || health.is_some();
             for link in listed.into_iter().flatten().chain(probed) {
                 let is_healthy = health.and_then(|health| is_healthy(health, link, vip));
-                let vm: Option<&Instance> = self.reading.inventory.get(link);
+                let vm: Option<&Instance> = self.reading.snapshot.get(link);
                 let is_up = vm.is_none_or(|vm| is_up(vm, vip));
                 let is_healthy = if is_up { is_healthy } else { Some(false) };
                 members.insert(link, Member { link, vm, is_up, is_failover: backend.failover, is_healthy });

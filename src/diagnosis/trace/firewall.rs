@@ -277,7 +277,7 @@ impl<'a> Tracer<'a> {
             let source = self.client_vm(vip).map_or(ip.into(), |vm| Source::vm(ip, vm));
             return vec![Sender { source, range: Some(ip.into()) }];
         }
-        let subnet = vip.subnet.and_then(|link| self.reading.inventory.get::<Subnetwork>(link));
+        let subnet = vip.subnet.and_then(|link| self.reading.snapshot.get::<Subnetwork>(link));
         let mut senders =
             ingress::likely_clients(traffic.rules, vip.ip, traffic.protocol, traffic.ports.first());
         senders[0].range = subnet.and_then(|subnet| subnet.internal_range(IpFamily::of(vip.ip)));

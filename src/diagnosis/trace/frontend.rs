@@ -11,9 +11,9 @@ use crate::{
 
 impl<'a> Tracer<'a> {
     pub(super) fn reservation_of(&self, ip: IpAddr) -> Option<&'a Address> {
-        let inventory = &self.reading.inventory;
-        let own = self.summary.balancer.addresses.iter().filter_map(|link| inventory.get::<Address>(link));
-        let under_rules = self.own_rules().filter_map(|rule| inventory.reservation_of(rule));
+        let snapshot = &self.reading.snapshot;
+        let own = self.summary.balancer.addresses.iter().filter_map(|link| snapshot.get::<Address>(link));
+        let under_rules = self.own_rules().filter_map(|rule| snapshot.reservation_of(rule));
         own.chain(under_rules).find(|address| address.ip == Some(ip))
     }
 
@@ -64,7 +64,7 @@ impl<'a> Tracer<'a> {
     pub(super) fn region(&self, vip: &Vip<'_>, rule: &ForwardingRule) -> Option<Check> {
         let client = self.question.client?;
         let check = |state, detail| Some(Check::new(Hop::Region, state, detail));
-        let here = self.reading.inventory.region.name();
+        let here = self.reading.snapshot.region.name();
         let is_in_network = |subnet: &&Subnetwork| subnet.network.as_ref() == vip.network;
         let subnet = self.reading.client_subnets.iter().find(is_in_network);
         match subnet.map(|subnet| subnet.link.scope()) {

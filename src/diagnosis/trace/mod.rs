@@ -83,7 +83,7 @@ impl<'a> Tracer<'a> {
             paths.push(Path { ip: None, protocol: IpProtocol::Tcp, ports, hops, reaches });
         }
         let failures = paths.iter().flat_map(|path| &path.hops).filter(|check| check.state == State::Failed);
-        let services = services(&self.reading.inventory, self.summary);
+        let services = services(&self.reading.snapshot, self.summary);
         let (backends, health_known) = self.health_of(&services);
         let failed_reads =
             self.reading.failures.iter().map(ToString::to_string).chain(self.dropped_ports(&paths));
@@ -99,7 +99,7 @@ impl<'a> Tracer<'a> {
     }
 
     fn own_rules(&self) -> impl Iterator<Item = &'a ForwardingRule> {
-        self.summary.rules(&self.reading.inventory)
+        self.summary.rules(&self.reading.snapshot)
     }
 
     fn owns(&self, link: &Link) -> bool {
@@ -116,26 +116,26 @@ impl<'a> Tracer<'a> {
     }
 
     fn vip(&self, ip: IpAddr) -> Vip<'a> {
-        let inventory = &self.reading.inventory;
+        let snapshot = &self.reading.snapshot;
         let rule = self.own_rules().find(|rule| rule.ip == Some(ip));
         let subnet = match rule {
             Some(rule) => rule.subnetwork.as_ref(),
             None => self.reservation_of(ip).and_then(|address| address.subnetwork.as_ref()),
         };
-        let of_service = || services(inventory, self.summary).iter().find_map(|one| one.network.as_ref());
+        let of_service = || services(snapshot, self.summary).iter().find_map(|one| one.network.as_ref());
         let network = rule.and_then(|rule| rule.network.as_ref()).or_else(of_service);
         let firewalls = network.filter(|network| self.reading.firewall_projects.contains(network.project()));
         let firewalls = firewalls.map(|network| {
-            let all = inventory.resources().filter_map(Firewall::of);
+            let all = snapshot.resources().filter_map(Firewall::of);
             let mut rules: Vec<_> =
                 all.filter(|rule| ingress::covers_destination(rule, network, ip)).collect();
             rules.sort_by_key(|rule| &rule.link);
             rules
         });
-        let rules = inventory.with_ip::<ForwardingRule>(ip).filter(|rule| rule.subnetwork.as_ref() == subnet);
+        let rules = snapshot.with_ip::<ForwardingRule>(ip).filter(|rule| rule.subnetwork.as_ref() == subnet);
         let is_egress =
             |rule: &&Firewall| self.question.client.is_some() && rule.direction == Direction::Egress;
-        let egress = inventory.resources().filter_map(Firewall::of).filter(is_egress).collect();
+        let egress = snapshot.resources().filter_map(Firewall::of).filter(is_egress).collect();
         Vip { ip, network, subnet, rules: rules.collect(), firewalls, egress }
     }
 

@@ -1,7 +1,6 @@
 //! Spells a firewall write as a gcloud command, for an administrator who has the permission that we lack.
 
-use super::Action;
-use crate::{compute::Firewall, text::listed};
+use crate::{compute::Firewall, ilb::plan::Action, text::listed};
 
 pub(crate) fn firewall_command(action: Action, firewall: &Firewall) -> String {
     let link = &firewall.link;

@@ -9,19 +9,18 @@ use futures::{FutureExt, StreamExt, future::OptionFuture, stream::FuturesUnorder
 use tokio::sync::{OwnedSemaphorePermit, SemaphorePermit};
 use tracing::info;
 
-use super::{
-    Error, Plan, Provisioner, Step,
-    send::{Ips, send},
-    step::GapRole,
-    write::Write,
-};
+use super::send::{Ips, send};
 use crate::{
     address::Picker,
     compute::{IpFamily, Link, Priority, ResourceName},
+    ilb::{
+        Error, Provisioner,
+        plan::{GapRole, Plan, Step, Write},
+    },
 };
 
 /// A gap takes four requests, so this many fit in the default rate limit's burst.
-pub(super) const MAX_OPEN_GAPS: usize = 8;
+pub(crate) const MAX_OPEN_GAPS: usize = 8;
 
 /// Progress of an apply or a delete.
 #[derive(Clone, Copy, Debug)]
@@ -42,7 +41,7 @@ pub enum Event<'a> {
 }
 
 /// The work on one balancer, which may take several plans.
-pub(super) struct Applier<'a> {
+pub(crate) struct Applier<'a> {
     provisioner: &'a Provisioner,
     picker: &'a Picker,
     /// Its place among the balancers of a batch that are written at once.
@@ -53,7 +52,7 @@ pub(super) struct Applier<'a> {
 }
 
 impl<'a> Applier<'a> {
-    pub(super) fn new(
+    pub(crate) fn new(
         provisioner: &'a Provisioner,
         picker: &'a Picker,
         turn: Option<OwnedSemaphorePermit>,
@@ -61,12 +60,12 @@ impl<'a> Applier<'a> {
         Self { provisioner, picker, turn, missing: BTreeSet::new(), gaps: None }
     }
 
-    pub(super) fn is_down(&self) -> bool {
+    pub(crate) fn is_down(&self) -> bool {
         !self.missing.is_empty()
     }
 
     /// Returns the balancer's IPs. After a failure, whatever does not depend on it is still done.
-    pub(super) async fn apply(&mut self, plan: &Plan) -> Result<Vec<IpAddr>, Error> {
+    pub(crate) async fn apply(&mut self, plan: &Plan) -> Result<Vec<IpAddr>, Error> {
         let picker = self.picker;
         let Provisioner { cloud, region, report, shutdown, open_gaps, .. } = self.provisioner;
         report(Event::Planned(plan));
@@ -141,7 +140,7 @@ impl<'a> Applier<'a> {
         let stopped = succeeded.contains(&false).then(|| Error::Stopped { name: plan.name.clone() });
         failure
             .or(stopped)
-            .or_else(|| plan.shortfall.clone())
+            .or_else(|| plan.incomplete.clone())
             .map_or_else(|| Ok(ips.into_values().collect()), Err)
     }
 

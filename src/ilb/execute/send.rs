@@ -2,24 +2,24 @@
 
 use std::{collections::BTreeMap, net::IpAddr};
 
-use super::{
-    Action, Error, Step,
-    gcloud::firewall_command,
-    inventory::Members,
-    write::{Write, with_googles_labels},
-};
+use super::gcloud::firewall_command;
 use crate::{
     address::{self, Picker},
     compute::{
         self, ComputeService, Endpoint, ErrorKind, Firewall, IpFamily, Labels, Link, Region, Resource,
         Update, if_found,
     },
+    ilb::{
+        Error,
+        observe::Members,
+        plan::{Action, Step, Write, with_googles_labels},
+    },
 };
 
-pub(super) type Ips = BTreeMap<IpFamily, IpAddr>;
+pub(crate) type Ips = BTreeMap<IpFamily, IpAddr>;
 
 /// Returns the IP, if the step reserved one.
-pub(super) async fn send(
+pub(crate) async fn send(
     cloud: &dyn ComputeService,
     region: &Region,
     picker: &Picker,

@@ -39,12 +39,12 @@ impl Shutdown {
         self.missing().iter().cloned().collect()
     }
 
-    pub(super) fn is_requested(&self) -> bool {
+    pub(crate) fn is_requested(&self) -> bool {
         *self.0.is_requested.borrow()
     }
 
     /// Runs `work`, and drops it once a stop is requested.
-    pub(super) async fn unless_requested<T>(&self, work: impl Future<Output = T>) -> Option<T> {
+    pub(crate) async fn unless_requested<T>(&self, work: impl Future<Output = T>) -> Option<T> {
         let mut requests = self.0.is_requested.subscribe();
         tokio::select! {
             biased;
@@ -53,7 +53,7 @@ impl Shutdown {
         }
     }
 
-    pub(super) fn missing(&self) -> MutexGuard<'_, BTreeSet<Link>> {
+    pub(crate) fn missing(&self) -> MutexGuard<'_, BTreeSet<Link>> {
         self.0.missing_rules.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

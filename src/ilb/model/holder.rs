@@ -3,18 +3,11 @@
 //! The descriptions of addresses, forwarding rules and endpoint groups cannot change, so their markers cannot say who
 //! has them now. The new holder's record names them, and a [`HeldBy`] on each part that can carry one points back.
 
-mod adopt;
-mod cluster;
-mod moved;
-
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::cluster::ClusterId;
-pub(super) use self::{adopt::find_adopted, moved::find_moved};
-pub(crate) use self::{adopt::kubernetes_service, cluster::ClusterClaim};
-use super::{Warning, record::Record};
+use super::record::Record;
 use crate::{
     address::{HOLDER_LABEL, Identity, NO_HOLDER, holder_name},
     compute::{Kind, Link, ProjectId, Region, Resource, ResourceName, Scope},
@@ -32,7 +25,7 @@ impl HeldBy {
     }
 
     /// The balancer's name, for people, and a hash of its owner and service.
-    pub(super) fn balancer(identity: &Identity) -> Self {
+    pub(crate) fn balancer(identity: &Identity) -> Self {
         let role = short_hash(&format!("{}\n{}", identity.owner, identity.service), 4);
         Self(derived_name(&identity.region, &identity.name, &role).to_string())
     }
@@ -46,7 +39,7 @@ impl HeldBy {
         }
     }
 
-    pub(super) fn in_description(description: &str) -> Option<Self> {
+    pub(crate) fn in_description(description: &str) -> Option<Self> {
         // Few have one, and parsing them all would slow an audit.
         description.contains("lbaddr/held-by").then(|| Record::parse(description).held_by)?
     }
@@ -56,7 +49,7 @@ impl HeldBy {
         holder_name(&self.0)
     }
 
-    pub(super) fn as_label(&self) -> (String, String) {
+    pub(crate) fn as_label(&self) -> (String, String) {
         (HOLDER_LABEL.into(), self.0.clone())
     }
 }
@@ -74,10 +67,10 @@ impl fmt::Display for HeldBy {
 /// A part in a record. With its id, a later resource of the same name is not taken for it. A description has little
 /// room, so it is an array: kind, name, id, and the zone, or the project of a global resource.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(crate) struct AdoptedPart(Kind, ResourceName, String, String);
+pub struct AdoptedPart(Kind, ResourceName, String, String);
 
 impl AdoptedPart {
-    pub(super) fn of(part: &Resource) -> Self {
+    pub(crate) fn of(part: &Resource) -> Self {
         let link = part.link();
         let place = match link.scope() {
             Scope::Global => link.project().to_string(),
@@ -92,12 +85,12 @@ impl AdoptedPart {
         )
     }
 
-    pub(super) fn name(&self) -> &ResourceName {
+    pub(crate) fn name(&self) -> &ResourceName {
         &self.1
     }
 
-    #[cfg(feature = "controller")]
-    pub(crate) fn id(&self) -> Option<crate::compute::ResourceId> {
+    /// The id that the part had when it was adopted.
+    pub fn id(&self) -> Option<crate::compute::ResourceId> {
         self.2.parse().ok().map(crate::compute::ResourceId)
     }
 
@@ -117,16 +110,4 @@ impl fmt::Display for AdoptedPart {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} {}", self.0.noun(), self.1)
     }
-}
-
-/// What one balancer is about to take over. Its plan treats these parts as its own, and records them first.
-#[derive(Default)]
-pub(crate) struct Takeover {
-    pub taker: Option<HeldBy>,
-    pub parts: Vec<Link>,
-    /// Whom their labels may still name.
-    pub from: Option<HeldBy>,
-    /// The health check of the balancer that moves, which must record that it lets go.
-    pub former_check: Option<Link>,
-    pub warnings: Vec<Warning>,
 }

@@ -1,13 +1,12 @@
 //! The table of a load balancer's parts: their roles, kinds and names, and what each refers to. The names are in
 //! users' clouds, so they never change.
 
-use super::Protocol;
+use self::{Admits::*, IpFamily::*, Protocol::*};
 use crate::{
     compute::{ForwardingRule, IpFamily, Kind, Link, ProjectId, Region, Resource, ResourceName, Scope},
+    ilb::spec::Protocol,
     naming::{derived_name, may_have_role, short_hash},
 };
-
-use self::{Admits::*, IpFamily::*, Protocol::*};
 
 pub(crate) const FAMILIES: [IpFamily; 2] = [V4, V6];
 
@@ -119,27 +118,27 @@ impl Names<'_> {
         self.region.link(part.kind(), &self.name(part.roles()[0]))
     }
 
-    pub(super) fn addresses(self, family: IpFamily) -> impl Iterator<Item = Link> {
+    pub(crate) fn addresses(self, family: IpFamily) -> impl Iterator<Item = Link> {
         self.links(Part::Address(family))
     }
 
     /// With no protocol, the one for all.
-    pub(super) fn rule(self, family: IpFamily, protocol: Option<Protocol>) -> Link {
+    pub(crate) fn rule(self, family: IpFamily, protocol: Option<Protocol>) -> Link {
         self.link(protocol.map_or(Part::AllProtocolsRule(family), |protocol| Part::Rule(family, protocol)))
     }
 
-    pub(super) fn rules_of(self, family: IpFamily, protocol: Protocol) -> impl Iterator<Item = Link> {
+    pub(crate) fn rules_of(self, family: IpFamily, protocol: Protocol) -> impl Iterator<Item = Link> {
         self.links(Part::Rule(family, protocol))
     }
 
-    pub(super) fn rules(self) -> impl Iterator<Item = Link> {
+    pub(crate) fn rules(self) -> impl Iterator<Item = Link> {
         ROLES
             .iter()
             .filter(|(part, _)| part.kind() == Kind::ForwardingRule)
             .flat_map(move |(part, _)| self.links(*part))
     }
 
-    pub(super) fn backend_service(self, protocol: Option<Protocol>) -> Link {
+    pub(crate) fn backend_service(self, protocol: Option<Protocol>) -> Link {
         self.link(protocol.map_or(Part::AllProtocolsService, Part::Service))
     }
 
@@ -161,7 +160,7 @@ impl Names<'_> {
     }
 
     /// Whether a resource that a part refers to is worth reading: it may be a part too.
-    pub(super) fn may_include(self, link: &Link) -> bool {
+    pub(crate) fn may_include(self, link: &Link) -> bool {
         *link.kind() != Kind::InstanceGroup
             && (*link.kind() != Kind::EndpointGroup || link.name().as_str().contains("-neg-"))
     }

@@ -5,7 +5,10 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::ownership::{AdoptedPart, ClusterClaim, HeldBy};
+use super::{
+    cluster::ClusterClaim,
+    holder::{AdoptedPart, HeldBy},
+};
 use crate::{
     address::Marker,
     compute::{Address, Resource, ResourceName},
@@ -28,7 +31,7 @@ pub(crate) struct Record {
     /// The parts that it has, and that are not marked or named as its own.
     #[serde(rename = "lbaddr/adopted", skip_serializing_if = "BTreeSet::is_empty")]
     pub adopted: BTreeSet<AdoptedPart>,
-    /// Whom the labels of adopted parts may still name, until the takeover is done.
+    /// Whom the labels of adopted parts may still name, until the transfer is done.
     #[serde(rename = "lbaddr/taken-from", skip_serializing_if = "Option::is_none")]
     pub taken_from: Option<HeldBy>,
     /// Who has this part now. On the health check it speaks for the whole balancer.
@@ -45,7 +48,7 @@ impl Record {
         serde_json::from_str(description).unwrap_or_default()
     }
 
-    pub(super) fn description(&self, marker: &Marker) -> String {
+    pub(crate) fn description(&self, marker: &Marker) -> String {
         #[derive(Serialize)]
         struct Description<'a> {
             #[serde(flatten)]
@@ -62,47 +65,47 @@ impl Record {
         self.adopted.contains(&AdoptedPart::of(part))
     }
 
-    pub(super) fn add_address(&mut self, address: &Address, is_own: bool) {
+    pub(crate) fn add_address(&mut self, address: &Address, is_own: bool) {
         if is_own { &mut self.own } else { &mut self.borrowed }.push(address.link.name().clone());
     }
 
-    pub(super) fn addresses(&self) -> impl Iterator<Item = &ResourceName> {
+    pub(crate) fn addresses(&self) -> impl Iterator<Item = &ResourceName> {
         self.own.iter().chain(&self.borrowed)
     }
 
     /// Whether the two agree on all that other writes of a plan depend on.
-    pub(super) fn guides_like(&self, other: &Self) -> bool {
+    pub(crate) fn agrees_on_parts(&self, other: &Self) -> bool {
         *self == Self { no_firewall: self.no_firewall, keys: self.keys.clone(), ..other.clone() }
     }
 }
 
 /// Sets the fields of one part that are ours only while their key is given. One request writes both the fields and the
 /// record of their keys, so no failure can part them.
-pub(super) struct SetKeys {
+pub(crate) struct SetKeys {
     before: BTreeSet<String>,
     now: BTreeSet<String>,
 }
 
 impl SetKeys {
     /// Starts from a part's description as it was found.
-    pub(super) fn of(description: &str) -> Self {
+    pub(crate) fn of(description: &str) -> Self {
         Self { before: Record::parse(description).keys, now: BTreeSet::new() }
     }
 
     /// Whether the field of `key` is ours to write: the key is given, or has just been taken out.
-    pub(super) fn manages(&mut self, key: &str, is_given: bool) -> bool {
+    pub(crate) fn manages(&mut self, key: &str, is_given: bool) -> bool {
         self.now.extend(is_given.then(|| key.to_owned()));
         is_given || self.before.contains(key)
     }
 
     /// A key that was taken out sets its field back to the default. One that the part never had leaves it as found.
-    pub(super) fn set<T: Default>(&mut self, key: &str, field: &mut T, given: Option<T>) {
+    pub(crate) fn set<T: Default>(&mut self, key: &str, field: &mut T, given: Option<T>) {
         if self.manages(key, given.is_some()) {
             *field = given.unwrap_or_default();
         }
     }
 
-    pub(super) fn description(self, marker: &Marker) -> String {
+    pub(crate) fn description(self, marker: &Marker) -> String {
         Record { keys: self.now, ..Record::default() }.description(marker)
     }
 }

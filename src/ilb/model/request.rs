@@ -1,74 +1,133 @@
-//! What one load balancer should become.
+//! What is asked of one load balancer.
 
 use std::net::IpAddr;
 
-use super::{Backends, ClusterId, Error, FAMILIES, Removal, Retention, Spec, View};
+use jiff::Timestamp;
+
+use super::cluster::{ClusterClaim, ClusterId};
 use crate::{
     address::Identity,
-    compute::{Kind, Link, ResourceName, SubnetRef},
+    compute::{Kind, Link, SubnetRef},
+    ilb::spec::{Backends, Spec},
 };
 
-pub(super) struct Goal<'a> {
-    pub identity: Identity,
-    pub request: Request<'a>,
+/// What is asked of one load balancer. A provisioner makes one, and a caller that knows more sets the other fields.
+#[derive(Clone, Debug)]
+pub struct Request<'a> {
+    pub(crate) identity: Identity,
+    pub(crate) intent: Intent<'a>,
+    /// What may be taken away from our endpoint groups.
     pub removal: Removal,
-    /// The cluster whose controller asks, if one does.
+    /// The cluster that asks. What another cluster holds is then left alone.
     pub cluster: Option<ClusterId>,
+    /// When the cluster's Service was created.
+    pub service_created: Option<Timestamp>,
+    /// Why `movedFrom` may not start a move. One that is under way is finished all the same.
+    pub move_refusal: Option<String>,
+    /// With no timeout given, a backend service that is found with none gets that of a new one.
+    pub raises_zero_draining: bool,
+    /// Makes the reservations that the spec needs, and nothing else.
+    pub only_reserves: bool,
 }
 
-pub(super) enum Request<'a> {
+/// What is to become of a load balancer.
+#[derive(Clone, Copy, Debug)]
+#[allow(missing_docs, reason = "the fields are explained by their variant")]
+pub enum Intent<'a> {
+    /// It matches the spec. A new one whose spec names no subnet goes in the default.
     Ensure { spec: &'a Spec, default_subnet: Option<&'a SubnetRef> },
+    /// It has these backends, and stays as it is in all else.
     SetBackends { backends: &'a Backends, skip_missing: bool },
+    /// It is gone.
     Delete(Retention),
+    /// It serves on, and is nobody's.
     Abandon,
 }
 
-impl<'a> Goal<'a> {
-    pub(super) fn spec(&self) -> Option<&'a Spec> {
-        if let Request::Ensure { spec, .. } = self.request { Some(spec) } else { None }
+/// What a delete does with the load balancer's own addresses. The user's, and holds, always stay.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Retention {
+    /// Keeps those that an apply labelled as retained.
+    #[default]
+    ByLabel,
+    /// Keeps them, labelling them if no apply has.
+    Keep,
+    /// Deletes them, retained or not.
+    Delete,
+}
+
+/// Which of our groups and their members a plan takes away, if its backends leave them out.
+///
+/// Less than all is for a caller that detaches VMs by itself. Its plans never wait for a drain, read only the members
+/// that they must, and leave the zones that cannot be reached as they are.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Removal {
+    /// Groups and members.
+    #[default]
+    All,
+    /// Only the groups that have no member.
+    EmptyGroups,
+    /// Neither.
+    Nothing,
+}
+
+impl<'a> Request<'a> {
+    pub(crate) fn new(identity: Identity, intent: Intent<'a>) -> Self {
+        Self {
+            identity,
+            intent,
+            removal: Removal::All,
+            cluster: None,
+            service_created: None,
+            move_refusal: None,
+            raises_zero_draining: false,
+            only_reserves: false,
+        }
     }
 
-    pub(super) fn backends(&self) -> impl Iterator<Item = &'a Backends> + use<'a> {
+    pub(crate) fn spec(&self) -> Option<&'a Spec> {
+        if let Intent::Ensure { spec, .. } = self.intent { Some(spec) } else { None }
+    }
+
+    pub(crate) fn backends(&self) -> impl Iterator<Item = &'a Backends> + use<'a> {
         let given =
-            if let Request::SetBackends { backends, .. } = self.request { Some(backends) } else { None };
+            if let Intent::SetBackends { backends, .. } = self.intent { Some(backends) } else { None };
         self.spec().into_iter().flat_map(Spec::all_backends).chain(given)
     }
 
+    pub(crate) fn cluster_claim(&self) -> Option<ClusterClaim> {
+        Some(ClusterClaim { service_created: self.service_created?, cluster: self.cluster.clone()? })
+    }
+
     /// Whether its service has its own name. Someone reads the plans of those, so warnings are worth a request.
-    pub(super) fn is_of_a_file(&self) -> bool {
+    pub(crate) fn is_of_a_file(&self) -> bool {
         self.identity.service.as_str() == self.identity.name.as_str()
     }
 
     /// Whether it may take over parts that a listing shows as another's.
-    pub(super) fn takes_over(&self) -> bool {
+    pub(crate) fn takes_over(&self) -> bool {
         self.spec().is_some_and(|spec| !spec.adopt.is_empty() || spec.moved_from.is_some())
     }
 
     /// Whether the balancer is to be gone, with its parts or without them. No part may then be missed.
-    pub(super) fn is_delete(&self) -> bool {
-        matches!(self.request, Request::Delete(_) | Request::Abandon)
+    pub(crate) fn is_delete(&self) -> bool {
+        matches!(self.intent, Intent::Delete(_) | Intent::Abandon)
     }
 
-    /// The subnet that planning will ask about.
-    pub(super) fn subnet(&self, view: &View<'_>) -> Option<Link> {
-        let Request::Ensure { spec, default_subnet } = self.request else { return None };
-        subnet(view, spec, default_subnet).ok()
-    }
-
-    pub(super) fn named_ips(&self) -> impl Iterator<Item = IpAddr> {
+    pub(crate) fn named_ips(&self) -> impl Iterator<Item = IpAddr> {
         self.spec().into_iter().flat_map(|spec| spec.ips.iter().chain(&spec.last_known_ips)).copied()
     }
-}
 
-/// The one that is named; else the one that the balancer is in; else the default.
-pub(super) fn subnet(view: &View<'_>, spec: &Spec, default: Option<&SubnetRef>) -> Result<Link, Error> {
-    let region = &view.identity.region;
-    let current = FAMILIES.into_iter().find_map(|family| view.current(family)?.subnet);
-    match (&spec.subnet, current.or_else(|| view.hold?.subnetwork.as_ref()), default) {
-        (Some(named), _, _) | (None, None, Some(named)) => {
-            named.resolve(region).map_err(|error| Error::invalid("subnet", error))
-        }
-        (None, Some(current), _) => Ok(current.clone()),
-        (None, None, None) => Ok(region.link(Kind::Subnetwork, &ResourceName::assembled("default"))),
+    /// Whether planning needs the parts of this kind. To add a group takes no rule, firewall or address.
+    pub(crate) fn concerns(&self, kind: &Kind) -> bool {
+        let only_adds_backends = self.removal != Removal::All && self.spec().is_none() && !self.is_delete();
+        !only_adds_backends || matches!(kind, Kind::BackendService | Kind::EndpointGroup | Kind::HealthCheck)
+    }
+
+    pub(crate) fn needs_members_of(&self, group: &Link) -> bool {
+        let mut vms =
+            self.backends().flat_map(Backends::vms).filter_map(|vm| vm.link(&self.identity.region).ok());
+        !self.is_delete() && (self.removal != Removal::Nothing || vms.any(|vm| vm.scope() == group.scope()))
     }
 }

@@ -3,12 +3,10 @@
 
 use std::collections::BTreeSet;
 
-use super::{
-    Error,
-    observer::{each, if_readable},
-};
-use crate::compute::{
-    self, ComputeService, Filter, Firewall, Instance, Kind, Link, ProjectId, Region, Resource,
+use super::reader::{each, if_readable};
+use crate::{
+    compute::{self, ComputeService, Filter, Firewall, Instance, Kind, Link, ProjectId, Region, Resource},
+    ilb::Error,
 };
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -26,7 +24,7 @@ pub(crate) struct Admission {
 }
 
 impl Query {
-    pub(super) async fn read(&self, cloud: &dyn ComputeService, region: &Region) -> Result<Admission, Error> {
+    pub(crate) async fn read(&self, cloud: &dyn ComputeService, region: &Region) -> Result<Admission, Error> {
         let firewalls = async {
             let Some(project) = &self.firewalls_of else { return Ok(None) };
             let place = Region::new(project.clone(), region.name().clone());

@@ -2,7 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use super::{HeldBy, Takeover};
+use super::{
+    reader::{Reader, if_readable},
+    snapshot::Snapshot,
+    transfer::Transfer,
+};
 use crate::{
     address::{Holder, Identity, Marker},
     compute::{
@@ -10,47 +14,45 @@ use crate::{
         ingress::{covers_destination, denies},
     },
     ilb::{
-        Error, Inventory, Observer, Spec, Warning,
-        desired::{check_firewalls_listed, protocol_of},
-        family_of,
-        observer::if_readable,
-        parts::references,
-        write::range_of,
+        Error, Warning,
+        model::{HeldBy, family_of, references},
+        plan::{check_firewalls_listed, protocol_of, range_of},
+        spec::Spec,
     },
 };
 
 /// The rules and their backend services; and the health checks and firewall rules that serve nobody else.
-pub(in crate::ilb) async fn find_adopted(
-    observer: &mut Observer<'_>,
+pub(crate) async fn find_adopted(
+    reader: &mut Reader<'_>,
     identity: &Identity,
     spec: &Spec,
-) -> Result<Takeover, Error> {
+) -> Result<Transfer, Error> {
     let region = &identity.region;
     let links: BTreeSet<Link> =
         spec.adopt.iter().map(|name| region.link(Kind::ForwardingRule, name)).collect();
-    observer.require(links.clone()).await?;
-    let services = referred_to(&observer.inventory, &links, &Kind::BackendService);
-    observer.require(services.clone()).await?;
-    let checks = referred_to(&observer.inventory, &services, &Kind::HealthCheck);
-    let groups = referred_to(&observer.inventory, &services, &Kind::EndpointGroup);
-    observer.require(&checks | &groups).await?;
-    observer.find_claimants(spec.adopt.clone()).await?;
+    reader.require(links.clone()).await?;
+    let services = referred_to(&reader.snapshot, &links, &Kind::BackendService);
+    reader.require(services.clone()).await?;
+    let checks = referred_to(&reader.snapshot, &services, &Kind::HealthCheck);
+    let groups = referred_to(&reader.snapshot, &services, &Kind::EndpointGroup);
+    reader.require(&checks | &groups).await?;
+    reader.find_claimants(spec.adopt.clone()).await?;
 
-    let mut around = Observer { cloud: observer.cloud, inventory: Inventory::new(region.clone()) };
+    let mut around = Reader { cloud: reader.cloud, snapshot: Snapshot::new(region.clone()) };
     around.list(vec![(Kind::ForwardingRule, Filter::all())]).await?;
-    let rules = links.iter().map(|link| observer.inventory.require::<ForwardingRule>(link).cloned());
+    let rules = links.iter().map(|link| reader.snapshot.require::<ForwardingRule>(link).cloned());
     let rules = rules.collect::<Result<Vec<_>, _>>()?;
-    let mut takeover = Takeover {
+    let mut transfer = Transfer {
         taker: Some(HeldBy::balancer(identity)),
         from: Some(HeldBy::nobody()),
-        ..Takeover::default()
+        ..Transfer::default()
     };
     for rule in &rules {
-        check_rule(&observer.inventory, identity, rule, &rules)?;
-        check_service_unshared(&around.inventory, rule, &links)?;
+        check_rule(&reader.snapshot, identity, rule, &rules)?;
+        check_service_unshared(&around.snapshot, rule, &links)?;
         let service = kubernetes_service(&rule.description);
         if let Some(service) = service.filter(|service| service != identity.service.as_str()) {
-            takeover.warnings.push(Warning(format!(
+            transfer.warnings.push(Warning(format!(
                 "a Kubernetes controller made {} for Service {service:?}, and will change or delete it unless it has let \
                  go first; to keep the Service, use `lbaddr migrate` instead",
                 rule.link.describe()
@@ -60,7 +62,7 @@ pub(in crate::ilb) async fn find_adopted(
 
     // A health check may be global, and so serve any region. If that cannot be seen, it is left alone.
     let all_services =
-        observer.cloud.list_in_project(&Kind::BackendService, region.project(), &Filter::all()).await;
+        reader.cloud.list_in_project(&Kind::BackendService, region.project(), &Filter::all()).await;
     let step = format!("list the backend services of project {}", region.project());
     let all_services = if_readable(all_services, step)?;
     let is_exclusive = |part: &Link| {
@@ -68,31 +70,31 @@ pub(in crate::ilb) async fn find_adopted(
             |other: &Resource| !services.contains(other.link()) && references(other).contains(&part);
         all_services.as_ref().is_some_and(|all| !all.iter().any(uses_it))
     };
-    let comes_along = |part: &&Link| match observer.inventory.resource(part) {
+    let comes_along = |part: &&Link| match reader.snapshot.resource(part) {
         Some(Resource::HealthCheck(check)) => !is_shared_by_cluster(check, &rules),
         // Only an abandoned balancer of lbaddr's has groups that were made for it alone.
-        group => group.is_some_and(|group| observer.inventory.is_marked(group)),
+        group => group.is_some_and(|group| reader.snapshot.is_marked(group)),
     };
-    takeover
+    transfer
         .parts
         .extend(checks.union(&groups).filter(|part| is_exclusive(part)).filter(comes_along).cloned());
 
     let hosts = rules.iter().flat_map(|rule| &rule.subnetwork).map(|subnet| subnet.project().clone());
     let hosts: BTreeSet<_> = hosts.filter(|_| spec.manage_firewall).collect();
     around.list_firewalls(hosts.clone(), &Filter::all()).await;
-    check_firewalls_listed(&around.inventory.view(identity), &hosts, true)?;
-    let firewalls = around.inventory.resources().filter_map(Firewall::of);
+    check_firewalls_listed(&around.snapshot.owned(identity), &hosts, true)?;
+    let firewalls = around.snapshot.resources().filter_map(Firewall::of);
     let firewalls: BTreeSet<Link> = firewalls
-        .filter(|firewall| is_only_for(firewall, &rules, &around.inventory))
+        .filter(|firewall| is_only_for(firewall, &rules, &around.snapshot))
         .map(|firewall| firewall.link.clone())
         .collect();
-    observer.require(firewalls.clone()).await?;
-    takeover.parts.extend(links.into_iter().chain(services).chain(firewalls));
-    Ok(takeover)
+    reader.require(firewalls.clone()).await?;
+    transfer.parts.extend(links.into_iter().chain(services).chain(firewalls));
+    Ok(transfer)
 }
 
-fn referred_to(inventory: &Inventory, users: &BTreeSet<Link>, kind: &Kind) -> BTreeSet<Link> {
-    let referred = users.iter().filter_map(|link| inventory.resource(link)).flat_map(references);
+fn referred_to(snapshot: &Snapshot, users: &BTreeSet<Link>, kind: &Kind) -> BTreeSet<Link> {
+    let referred = users.iter().filter_map(|link| snapshot.resource(link)).flat_map(references);
     referred.filter(|link| link.kind() == kind).cloned().collect()
 }
 
@@ -103,7 +105,7 @@ pub(crate) fn kubernetes_service(description: &str) -> Option<String> {
 }
 
 fn check_rule(
-    inventory: &Inventory,
+    snapshot: &Snapshot,
     identity: &Identity,
     rule: &ForwardingRule,
     all: &[ForwardingRule],
@@ -115,16 +117,16 @@ fn check_rule(
             holder: Holder::of(Marker::parse(description).as_ref()),
         })
     };
-    let mut claimants = inventory.claimants(&resource).filter(|check| HeldBy::of(check).is_none());
+    let mut claimants = snapshot.claimants(&resource).filter(|check| HeldBy::of(check).is_none());
     match (claimants.next(), HeldBy::of(&resource)) {
         (Some(check), _) => return not_ours(check.description()),
-        (None, None) if inventory.is_marked(&resource) => return not_ours(&rule.description),
+        (None, None) if snapshot.is_marked(&resource) => return not_ours(&rule.description),
         (None, Some(holder)) if holder != HeldBy::nobody() && holder != HeldBy::balancer(identity) => {
             return refuse(format!("it {holder}"));
         }
         _ => {}
     }
-    let service = rule.backend_service.as_ref().and_then(|link| inventory.get::<BackendService>(link));
+    let service = rule.backend_service.as_ref().and_then(|link| snapshot.get::<BackendService>(link));
     if rule.load_balancing_scheme != Some(Scheme::Internal) || service.is_none() || rule.ip.is_none() {
         return refuse("it is not the rule of an internal passthrough load balancer".into());
     }
@@ -144,7 +146,7 @@ fn check_rule(
 
 /// A rule cannot change its backend service, so one that others use too cannot be left to them.
 fn check_service_unshared(
-    around: &Inventory,
+    around: &Snapshot,
     rule: &ForwardingRule,
     adopted: &BTreeSet<Link>,
 ) -> Result<(), Error> {
@@ -172,7 +174,7 @@ fn is_shared_by_cluster(check: &HealthCheck, rules: &[ForwardingRule]) -> bool {
 }
 
 /// Whether the firewall rule is limited to these rules' IPs, or was made for their Service alone.
-fn is_only_for(firewall: &Firewall, rules: &[ForwardingRule], around: &Inventory) -> bool {
+fn is_only_for(firewall: &Firewall, rules: &[ForwardingRule], around: &Snapshot) -> bool {
     let applies = |rule: &ForwardingRule| {
         rule.network
             .as_ref()

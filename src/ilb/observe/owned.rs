@@ -1,43 +1,42 @@
-//! An inventory, as one balancer sees it. No I/O.
+//! A snapshot, as one balancer sees it. No I/O.
 
 use std::{collections::BTreeSet, net::IpAddr};
 
-use super::{
-    Error, Inventory, Protocol, RETAIN_LABEL,
-    inventory::Members,
-    ownership::{AdoptedPart, HeldBy},
-    parts::Names,
-    record::Record,
-};
+use super::snapshot::{Members, Snapshot};
 use crate::{
     address::{Holder, Identity, Marker, Standing, other_balancers},
     compute::{
         Address, AddressType, BackendService, EndpointGroup, Firewall, ForwardingRule, HealthCheck, IpFamily,
-        IpProtocol, Kind, Labels, Link, ProjectId, Resource, Scope, Typed, User,
+        IpProtocol, Kind, Labels, Link, ProjectId, Resource, ResourceName, Scope, SubnetRef, Typed, User,
+    },
+    ilb::{
+        Error,
+        model::{AdoptedPart, ClusterId, FAMILIES, HeldBy, Intent, Names, Record, Request},
+        spec::{Protocol, RETAIN_LABEL, Spec},
     },
 };
 
-impl Inventory {
+impl Snapshot {
     /// The parts that the balancer has now.
-    pub(crate) fn view<'a>(&'a self, identity: &'a Identity) -> View<'a> {
-        let mut view = self.view_before_letting_go(identity);
-        if view.record.is_some_and(|record| record.held_by.is_some()) {
-            (view.parts, view.adopted, view.record) = (Vec::new(), Vec::new(), None);
+    pub(crate) fn owned<'a>(&'a self, identity: &'a Identity) -> Owned<'a> {
+        let mut owned = self.owned_before_letting_go(identity);
+        if owned.record.is_some_and(|record| record.held_by.is_some()) {
+            (owned.parts, owned.adopted, owned.record) = (Vec::new(), Vec::new(), None);
         }
-        view.parts.retain(|part| {
+        owned.parts.retain(|part| {
             HeldBy::of(part) != Some(HeldBy::nobody())
-                || view.record.is_some_and(|record| record.taken_from.is_some())
+                || owned.record.is_some_and(|record| record.taken_from.is_some())
         });
-        if self.takeover.taker.as_ref().is_some_and(|taker| *taker == HeldBy::balancer(identity)) {
-            let taken = self.takeover.parts.iter().filter_map(|link| self.resource(link));
-            view.add_adopted(taken);
-            view.record = view.record.or_else(|| self.record(self.takeover.former_check.as_ref()?));
+        if self.transfer.taker.as_ref().is_some_and(|taker| *taker == HeldBy::balancer(identity)) {
+            let taken = self.transfer.parts.iter().filter_map(|link| self.resource(link));
+            owned.add_adopted(taken);
+            owned.record = owned.record.or_else(|| self.record(self.transfer.former_check.as_ref()?));
         }
-        view
+        owned
     }
 
     /// The same, as if it had not been abandoned or begun to move.
-    pub(crate) fn view_before_letting_go<'a>(&'a self, identity: &'a Identity) -> View<'a> {
+    pub(crate) fn owned_before_letting_go<'a>(&'a self, identity: &'a Identity) -> Owned<'a> {
         let marked = self.marked_as(&identity.name).iter().filter(|(_, marker)| identity.matches(marker));
         let mut parts: Vec<&Resource> = marked.filter_map(|(link, _)| self.resource(link)).collect();
         let record = parts.iter().find_map(|part| self.record(part.link()));
@@ -65,17 +64,17 @@ impl Inventory {
         };
         parts.retain(|part| is_held(part) && self.claimants(part).next().is_none());
         let names = Names { region: &self.region, balancer: &identity.name };
-        let mut view = View { inventory: self, identity, names, parts, adopted: Vec::new(), hold, record };
+        let mut owned = Owned { snapshot: self, identity, names, parts, adopted: Vec::new(), hold, record };
         let recorded = record.into_iter().flat_map(|record| &record.adopted).filter_map(|recorded| {
             self.resource(&recorded.link(&self.region)?).filter(|part| AdoptedPart::of(part) == *recorded)
         });
-        view.add_adopted(recorded.filter(is_held));
-        view
+        owned.add_adopted(recorded.filter(is_held));
+        owned
     }
 }
 
-pub(crate) struct View<'a> {
-    pub inventory: &'a Inventory,
+pub(crate) struct Owned<'a> {
+    pub snapshot: &'a Snapshot,
     pub identity: &'a Identity,
     pub names: Names<'a>,
     pub parts: Vec<&'a Resource>,
@@ -95,7 +94,7 @@ pub(crate) struct Current<'a> {
     pub address: Option<&'a Address>,
 }
 
-impl<'a> View<'a> {
+impl<'a> Owned<'a> {
     fn add_adopted(&mut self, parts: impl Iterator<Item = &'a Resource>) {
         for part in parts {
             self.parts.push(part);
@@ -108,13 +107,37 @@ impl<'a> View<'a> {
         }
     }
 
+    /// The cluster that holds it, if that is recorded.
+    pub(crate) fn cluster(&self) -> Option<&ClusterId> {
+        Some(&self.record?.cluster.as_ref()?.cluster)
+    }
+
+    /// The subnet that the spec names; else the one that the balancer is in; else the default.
+    pub(crate) fn subnet(&self, spec: &Spec, default: Option<&SubnetRef>) -> Result<Link, Error> {
+        let region = &self.identity.region;
+        let current = FAMILIES.into_iter().find_map(|family| self.current(family)?.subnet);
+        match (&spec.subnet, current.or_else(|| self.hold?.subnetwork.as_ref()), default) {
+            (Some(named), _, _) | (None, None, Some(named)) => {
+                named.resolve(region).map_err(|error| Error::invalid("subnet", error))
+            }
+            (None, Some(current), _) => Ok(current.clone()),
+            (None, None, None) => Ok(region.link(Kind::Subnetwork, &ResourceName::assembled("default"))),
+        }
+    }
+
+    /// The subnet that planning will ask about.
+    pub(crate) fn subnet_for(&self, request: &Request<'_>) -> Option<Link> {
+        let Intent::Ensure { spec, default_subnet } = request.intent else { return None };
+        self.subnet(spec, default_subnet).ok()
+    }
+
     /// Whether it has a forwarding rule or a backend service.
-    pub(super) fn is_built(&self) -> bool {
+    pub(crate) fn is_built(&self) -> bool {
         self.all::<ForwardingRule>().next().is_some() || self.services().next().is_some()
     }
 
     /// `labels`, and on an adopted part the one that names us.
-    pub(super) fn labels_of(&self, part: &Link, labels: &Labels) -> Labels {
+    pub(crate) fn labels_of(&self, part: &Link, labels: &Labels) -> Labels {
         let is_adopted = self.adopted.iter().any(|adopted| adopted.link() == part);
         labels
             .clone()
@@ -124,7 +147,7 @@ impl<'a> View<'a> {
     }
 
     /// The backend service for a protocol, or for all: an adopted one, since a rule cannot change it, or else ours.
-    pub(super) fn service_for(&self, protocol: Option<Protocol>) -> Link {
+    pub(crate) fn service_for(&self, protocol: Option<Protocol>) -> Link {
         let (of_rule, of_service) = protocol
             .map_or((IpProtocol::L3Default, IpProtocol::Unspecified), |one| (one.in_api(), one.in_api()));
         let adopted = || self.adopted.iter().copied().filter_map(BackendService::of);
@@ -139,7 +162,7 @@ impl<'a> View<'a> {
     }
 
     /// The two groups for the VMs of a zone and subnet: those that it has, before those that it would make.
-    pub(super) fn groups_for(&self, zone: &Scope, subnet: &Link) -> [Link; 2] {
+    pub(crate) fn groups_for(&self, zone: &Scope, subnet: &Link) -> [Link; 2] {
         let mut links = self.names.endpoint_groups(zone, subnet);
         let adopted = self.adopted.iter().copied().filter_map(EndpointGroup::of);
         let mut adopted =
@@ -154,8 +177,8 @@ impl<'a> View<'a> {
     }
 
     /// The check that its backends are probed with now, whoever has it.
-    pub(super) fn probing_check(&self) -> Option<&'a HealthCheck> {
-        self.services().flat_map(|service| &service.health_checks).find_map(|check| self.inventory.get(check))
+    pub(crate) fn probing_check(&self) -> Option<&'a HealthCheck> {
+        self.services().flat_map(|service| &service.health_checks).find_map(|check| self.snapshot.get(check))
     }
 
     pub(crate) fn all<T: Typed + 'a>(&self) -> impl Iterator<Item = &'a T> {
@@ -167,8 +190,8 @@ impl<'a> View<'a> {
     }
 
     /// Our part at `link`, if it exists. Someone else's resource there is an error.
-    pub(super) fn claim<T: Typed>(&self, link: &Link) -> Result<Option<&'a T>, Error> {
-        match self.inventory.resource(link) {
+    pub(crate) fn claim<T: Typed>(&self, link: &Link) -> Result<Option<&'a T>, Error> {
+        match self.snapshot.resource(link) {
             Some(found) if !self.owns(link) => {
                 let holder = Holder::of(Marker::parse(found.description()).as_ref());
                 Err(Error::NotOurs { resource: link.clone(), holder })
@@ -177,7 +200,7 @@ impl<'a> View<'a> {
         }
     }
 
-    pub(super) fn marker(&self) -> Marker {
+    pub(crate) fn marker(&self) -> Marker {
         let Identity { owner, service, region, name, .. } = self.identity;
         Marker::part(owner, service, region, name)
     }
@@ -190,7 +213,7 @@ impl<'a> View<'a> {
             Some(Current {
                 ip,
                 subnet: rule.subnetwork.as_ref(),
-                address: self.inventory.reservation_of(rule),
+                address: self.snapshot.reservation_of(rule),
             })
         });
         // Rules disagree only in an unfinished change of IP, and the record names the IP that was reported.
@@ -207,7 +230,7 @@ impl<'a> View<'a> {
 
     /// The addresses, own or borrowed, that the record on the health check names.
     pub(crate) fn recorded(&self) -> impl Iterator<Item = &'a Address> {
-        let find = |name| self.inventory.address(name);
+        let find = |name| self.snapshot.address(name);
         let own = self.record.into_iter().flat_map(|record| &record.own).filter_map(find);
         let borrowed = self.record.into_iter().flat_map(|record| &record.borrowed).filter_map(find);
         own.filter(|address| self.owns(&address.link)).chain(borrowed).filter(|address| is_internal(address))
@@ -215,7 +238,7 @@ impl<'a> View<'a> {
 
     /// The other load balancers that rely on an address of ours, which must then stay.
     pub(crate) fn dependents(&self, address: &Address) -> Vec<User> {
-        other_balancers(address, self.inventory.borrowers(address.link.name()), |link| self.owns(link))
+        other_balancers(address, self.snapshot.borrowers(address.link.name()), |link| self.owns(link))
     }
 
     pub(crate) fn is_current(&self, address: &Address) -> bool {
@@ -236,29 +259,29 @@ impl<'a> View<'a> {
         places.chain(recorded).map(Link::project).chain([self.identity.region.project()]).cloned().collect()
     }
 
-    pub(super) fn network(&self) -> Option<&'a Link> {
+    pub(crate) fn network(&self) -> Option<&'a Link> {
         let of_rules = self.all::<ForwardingRule>().filter_map(|rule| rule.network.as_ref());
         self.services().filter_map(|service| service.network.as_ref()).chain(of_rules).next()
     }
 
-    pub(super) fn members(&self, group: &Link) -> &'a Members {
+    pub(crate) fn members(&self, group: &Link) -> &'a Members {
         static NONE: Members = Members::new();
-        self.inventory.members.get(group).unwrap_or(&NONE)
+        self.snapshot.members.get(group).unwrap_or(&NONE)
     }
 
-    pub(super) fn check(&self) -> Option<&'a HealthCheck> {
+    pub(crate) fn check(&self) -> Option<&'a HealthCheck> {
         self.all::<HealthCheck>().find(|check| check.link == self.names.health_check())
     }
 
-    pub(super) fn services(&self) -> impl Iterator<Item = &'a BackendService> {
+    pub(crate) fn services(&self) -> impl Iterator<Item = &'a BackendService> {
         self.all()
     }
 
-    pub(super) fn groups(&self) -> impl Iterator<Item = &'a EndpointGroup> {
+    pub(crate) fn groups(&self) -> impl Iterator<Item = &'a EndpointGroup> {
         self.all()
     }
 
-    pub(super) fn firewalls(&self) -> impl Iterator<Item = &'a Firewall> {
+    pub(crate) fn firewalls(&self) -> impl Iterator<Item = &'a Firewall> {
         self.all()
     }
 }

@@ -6,22 +6,24 @@ use std::{
     sync::Arc,
 };
 
-use super::{
-    Error, Removal, admission::Admission, ownership::Takeover, parts::Names, record::Record,
-    referrers::Referrers,
-};
+use super::{admission::Admission, referrers::Referrers, transfer::Transfer};
 use crate::{
     address::{Identity, Marker},
     compute::{
-        self, Address, AddressType, ForwardingRule, Kind, Link, ProjectId, Region, Resource, ResourceName,
-        Scope, Subnetwork, Typed,
+        self, Address, AddressType, ErrorKind, ForwardingRule, Kind, Link, ProjectId, Region, Resource,
+        ResourceName, Scope, Subnetwork, Typed,
     },
+    ilb::{
+        Error,
+        model::{Names, Record, Removal},
+    },
+    text::listed,
 };
 
 /// The VMs in an endpoint group.
 pub(crate) type Members = BTreeSet<ResourceName>;
 
-pub(crate) struct Inventory {
+pub(crate) struct Snapshot {
     pub region: Region,
     resources: HashMap<Link, Resource>,
     /// Every owner's parts, by the name of their balancer.
@@ -33,7 +35,7 @@ pub(crate) struct Inventory {
     borrowers: HashMap<ResourceName, Vec<Link>>,
     /// The health checks whose record has adopted a part.
     adopters: HashMap<Link, Vec<Link>>,
-    pub takeover: Takeover,
+    pub transfer: Transfer,
     // What can fail for some balancers only is kept with its error, so that the others go on.
     pub unread: HashMap<Link, compute::Error>,
     pub unlisted_firewalls: HashMap<ProjectId, compute::Error>,
@@ -42,14 +44,14 @@ pub(crate) struct Inventory {
     pub absent: HashSet<Link>,
     pub members: HashMap<Link, Members>,
     /// The VMs of the instance groups that were looked into.
-    pub(super) group_vms: HashMap<Link, Vec<Link>>,
-    pub(super) referrers: Referrers,
+    pub(crate) group_vms: HashMap<Link, Vec<Link>>,
+    pub(crate) referrers: Referrers,
     /// What a plan may conclude. With less than all, members may be unread and zones `unreachable`.
     pub removal: Removal,
     pub unreachable: BTreeSet<Scope>,
 }
 
-impl Inventory {
+impl Snapshot {
     pub(crate) fn new(region: Region) -> Self {
         Self {
             region,
@@ -59,7 +61,7 @@ impl Inventory {
             records: HashMap::new(),
             borrowers: HashMap::new(),
             adopters: HashMap::new(),
-            takeover: Takeover::default(),
+            transfer: Transfer::default(),
             unread: HashMap::new(),
             unlisted_firewalls: HashMap::new(),
             admission: Admission::default(),
@@ -131,7 +133,7 @@ impl Inventory {
     }
 
     /// Whether a GET would tell nothing new, or cannot be made.
-    pub(super) fn was_asked_for(&self, link: &Link) -> bool {
+    pub(crate) fn was_asked_for(&self, link: &Link) -> bool {
         self.resources.contains_key(link)
             || self.absent.contains(link)
             || self.unreachable.contains(link.scope())
@@ -151,11 +153,11 @@ impl Inventory {
         self.links_with_ip(ip).iter().filter_map(|link| self.get(link))
     }
 
-    pub(super) fn links_with_ip(&self, ip: IpAddr) -> &[Link] {
+    pub(crate) fn links_with_ip(&self, ip: IpAddr) -> &[Link] {
         self.by_ip.get(&ip).map_or(&[], Vec::as_slice)
     }
 
-    pub(super) fn record(&self, check: &Link) -> Option<&Record> {
+    pub(crate) fn record(&self, check: &Link) -> Option<&Record> {
         self.records.get(check).map(|record| &**record)
     }
 
@@ -171,16 +173,16 @@ impl Inventory {
     }
 
     /// Fails if reading `link`, or its members, did.
-    pub(super) fn check_read(&self, link: &Link) -> Result<(), Error> {
+    pub(crate) fn check_read(&self, link: &Link) -> Result<(), Error> {
         self.unread.get(link).map_or(Ok(()), |cause| Err(Error::cloud("read", link, cause.clone())))
     }
 
-    pub(super) fn require<T: Typed>(&self, link: &Link) -> Result<&T, Error> {
+    pub(crate) fn require<T: Typed>(&self, link: &Link) -> Result<&T, Error> {
         self.check_read(link)?;
         self.get(link).ok_or_else(|| Error::Missing { resource: link.clone() })
     }
 
-    pub(super) fn network_of(&self, subnet: &Link) -> Result<&Link, Error> {
+    pub(crate) fn network_of(&self, subnet: &Link) -> Result<&Link, Error> {
         self.require::<Subnetwork>(subnet)?
             .network
             .as_ref()
@@ -188,14 +190,14 @@ impl Inventory {
     }
 
     /// The health checks whose record names this very resource as adopted.
-    pub(super) fn claimants<'a>(&'a self, part: &'a Resource) -> impl Iterator<Item = &'a Resource> {
+    pub(crate) fn claimants<'a>(&'a self, part: &'a Resource) -> impl Iterator<Item = &'a Resource> {
         let checks = self.adopters.get(part.link()).into_iter().flatten();
         let claims = |check: &&Link| self.record(check).is_some_and(|record| record.has_adopted(part));
         checks.filter(claims).filter_map(|check| self.resource(check))
     }
 
     /// Whether lbaddr made it for a balancer, whoever has it now.
-    pub(super) fn is_marked(&self, resource: &Resource) -> bool {
+    pub(crate) fn is_marked(&self, resource: &Resource) -> bool {
         let marker = Marker::parse(resource.description());
         let balancer = marker.as_ref().and_then(|marker| marker.balancer_in(&self.region));
         balancer.is_some_and(|name| self.marked_as(name).iter().any(|(link, _)| link == resource.link()))
@@ -222,4 +224,16 @@ impl Inventory {
     pub(crate) fn marked_as(&self, balancer: &ResourceName) -> &[(Link, Arc<Marker>)] {
         self.parts.get(balancer).map_or(&[], Vec::as_slice)
     }
+}
+
+/// A delete is not done, and a move cannot be recorded, while a zone that was not seen may have a group.
+pub(crate) fn check_all_zones_seen(snapshot: &Snapshot) -> Result<(), Error> {
+    if snapshot.unreachable.is_empty() {
+        return Ok(());
+    }
+    let step = format!("look for endpoint groups in {}", listed(&snapshot.unreachable));
+    Err(Error::Cloud {
+        step,
+        cause: compute::Error::new(ErrorKind::Incomplete, "there is no answer; try again later"),
+    })
 }

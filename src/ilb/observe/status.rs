@@ -4,9 +4,15 @@ use std::{collections::BTreeSet, net::IpAddr};
 
 use serde::Serialize;
 
-use super::{Error, FAMILIES, View, is_retained, observer::each};
-use crate::compute::{
-    Address, ComputeService, ForwardingRule, HealthState, IpProtocol, Link, PortRange, ResourceName,
+use super::{
+    owned::{Owned, is_retained},
+    reader::each,
+};
+use crate::{
+    compute::{
+        Address, ComputeService, ForwardingRule, HealthState, IpProtocol, Link, PortRange, ResourceName,
+    },
+    ilb::{Error, model::FAMILIES},
 };
 
 /// A load balancer as it is now. It may be incomplete: after a delete, only a retained address is left.
@@ -67,22 +73,22 @@ impl Frontend {
     }
 }
 
-pub(crate) fn describe(view: &View<'_>) -> Option<Balancer> {
-    let current: Vec<_> = FAMILIES.into_iter().filter_map(|family| view.current(family)).collect();
-    let frontends = view.all().filter_map(Frontend::of);
-    (!view.parts.is_empty()).then(|| Balancer {
-        name: view.identity.name.clone(),
+pub(crate) fn describe(owned: &Owned<'_>) -> Option<Balancer> {
+    let current: Vec<_> = FAMILIES.into_iter().filter_map(|family| owned.current(family)).collect();
+    let frontends = owned.all().filter_map(Frontend::of);
+    (!owned.parts.is_empty()).then(|| Balancer {
+        name: owned.identity.name.clone(),
         ips: current.iter().map(|current| current.ip).collect(),
         addresses: current.iter().filter_map(|current| Some(current.address?.link.clone())).collect(),
-        retained: view.all::<Address>().any(is_retained),
+        retained: owned.all::<Address>().any(is_retained),
         frontends: frontends.collect(),
-        parts: view.parts.iter().map(|part| part.link().clone()).collect(),
+        parts: owned.parts.iter().map(|part| part.link().clone()).collect(),
     })
 }
 
-pub(super) async fn health(cloud: &dyn ComputeService, view: &View<'_>) -> Result<Vec<VmHealth>, Error> {
+pub(crate) async fn health(cloud: &dyn ComputeService, owned: &Owned<'_>) -> Result<Vec<VmHealth>, Error> {
     // All of a balancer's services have the same groups and the same health check.
-    let Some(service) = view.services().next() else { return Ok(Vec::new()) };
+    let Some(service) = owned.services().next() else { return Ok(Vec::new()) };
     let groups = service.backends.iter().filter_map(|backend| backend.group.clone());
     let mut vms = BTreeSet::new();
     for (group, read) in

@@ -4,50 +4,51 @@ use std::collections::BTreeMap;
 
 use super::{
     change::{Changes, Purpose},
+    desired::{DesiredBackends, FAILOVER_KEY, drop_one_sided_failover, has_subsetting},
     diff::{Verdict, diff},
+    step::FieldChange,
+    write::Write,
 };
 use crate::{
     compute::{Backend, BackendService, Kind, Link, Update},
     ilb::{
-        FieldChange, View,
-        backends::max_vms,
-        desired::{DesiredBackends, FAILOVER_KEY, drop_one_sided_failover, has_subsetting},
-        inventory::Members,
-        record::Record,
-        write::Write,
+        model::Record,
+        observe::{Members, Owned},
+        spec::max_vms,
     },
     text::listed,
 };
 
 const MAX_ENDPOINTS_A_CALL: usize = 500;
 
-pub(super) fn backends(changes: &mut Changes, view: &View<'_>, desired: &DesiredBackends) {
+pub(super) fn backends(changes: &mut Changes, owned: &Owned<'_>, desired: &DesiredBackends) {
     let mut wanted = BTreeMap::new();
     for (link, (group, members)) in &desired.groups.own {
-        if !view.owns(link) {
+        if !owned.owns(link) {
             changes.insert(Purpose::CreateGroup, None, group);
         }
         wanted.insert(link.clone(), members.clone());
     }
     for service in &desired.services {
-        match view.inventory.get::<BackendService>(&service.link) {
+        match owned.snapshot.get::<BackendService>(&service.link) {
             None => drop(changes.insert(Purpose::CreateService, None, service)),
             Some(found) if diff(Some(found), service).verdict == Verdict::Replace => {
                 changes.delete(Purpose::DisplaceService, found);
                 changes.insert(Purpose::RecreateService, None, service);
             }
             Some(found) => {
-                let draining = update_service(changes, view, found, service);
+                let draining = update_service(changes, owned, found, service);
                 wanted.extend(draining.into_iter().map(|group| (group, Members::new())));
             }
         }
     }
-    let limit = max_vms(view.services().chain(&desired.services).all(has_subsetting));
-    members(changes, view, &wanted, limit);
-    for found in view.services().filter(|found| desired.services.iter().all(|kept| kept.link != found.link)) {
+    let limit = max_vms(owned.services().chain(&desired.services).all(has_subsetting));
+    members(changes, owned, &wanted, limit);
+    for found in owned.services().filter(|found| desired.services.iter().all(|kept| kept.link != found.link))
+    {
         changes.delete(Purpose::RetireService, found);
     }
-    for found in view.groups().filter(|found| {
+    for found in owned.groups().filter(|found| {
         !desired.groups.own.contains_key(&found.link) && !desired.groups.named.contains(&found.link)
     }) {
         changes.delete(Purpose::RetireGroup, found);
@@ -57,7 +58,7 @@ pub(super) fn backends(changes: &mut Changes, view: &View<'_>, desired: &Desired
 /// A group that is dropped is never drained, so ours stay until they are empty. Returns those.
 fn update_service(
     changes: &mut Changes,
-    view: &View<'_>,
+    owned: &Owned<'_>,
     found: &BackendService,
     wanted: &BackendService,
 ) -> Vec<Link> {
@@ -67,8 +68,8 @@ fn update_service(
     let drains = |backend: &&Backend| {
         backend.group.as_ref().is_some_and(|group| {
             can_stay
-                && view.owns(group)
-                && !view.members(group).is_empty()
+                && owned.owns(group)
+                && !owned.members(group).is_empty()
                 && groups().all(|kept| kept != group)
         })
     };
@@ -81,7 +82,7 @@ fn update_service(
     {
         let mut record = Record::parse(&wanted.description);
         record.keys.insert(FAILOVER_KEY.into());
-        interim.description = record.description(&view.marker());
+        interim.description = record.description(&owned.marker());
     }
     let draining: Vec<Link> =
         found.backends.iter().filter(drains).flat_map(|backend| backend.group.clone()).collect();
@@ -98,9 +99,9 @@ fn update_service(
 }
 
 /// New VMs join before old ones leave, as far as there is room. `limit` holds until the services are updated.
-fn members(changes: &mut Changes, view: &View<'_>, wanted: &BTreeMap<Link, Members>, limit: usize) {
+fn members(changes: &mut Changes, owned: &Owned<'_>, wanted: &BTreeMap<Link, Members>, limit: usize) {
     let mut now: BTreeMap<&Link, Members> =
-        wanted.keys().map(|group| (group, view.members(group).clone())).collect();
+        wanted.keys().map(|group| (group, owned.members(group).clone())).collect();
     let found: usize = now.values().map(Members::len).sum();
     let coming: usize = wanted.iter().map(|(group, members)| members.difference(&now[group]).count()).sum();
     let excess = (found + coming).saturating_sub(limit);

@@ -5,15 +5,14 @@ use std::{
     net::IpAddr,
 };
 
+use super::{
+    desired::{MAX_RULES_ON_SHARED_IP, competes, in_use},
+    step::{GapRole, Plan, Step},
+    write::Write,
+};
 use crate::{
     compute::{ForwardingRule, Link, Resource},
-    ilb::{
-        Error, Inventory, Plan, Step,
-        desired::{MAX_RULES_ON_SHARED_IP, competes, in_use},
-        goal::Goal,
-        step::GapRole,
-        write::Write,
-    },
+    ilb::{Error, model::Request, observe::Snapshot},
 };
 
 type Planned = Result<Plan, Error>;
@@ -29,13 +28,13 @@ pub(crate) struct Claim {
     room: Option<usize>,
 }
 
-pub(super) fn claims(plan: &Plan, inventory: &Inventory) -> Vec<Claim> {
+pub(super) fn claims(plan: &Plan, snapshot: &Snapshot) -> Vec<Claim> {
     let deleted_first = plan.steps.iter().filter(|step| step.gap == GapRole::Opens);
     let mut places: Vec<&ForwardingRule> =
-        deleted_first.filter_map(|step| inventory.get(&step.resource)).collect();
+        deleted_first.filter_map(|step| snapshot.get(&step.resource)).collect();
     let claims = plan.steps.iter().filter_map(|step| {
         let Write::Insert(Resource::ForwardingRule(rule)) = &step.write else { return None };
-        let address = inventory.reservation_of(rule);
+        let address = snapshot.reservation_of(rule);
         let (reservation, is_shared) =
             (address.map(|a| a.link.clone()), address.is_some_and(|a| a.is_shared()));
         let place = places.iter().position(|old| old.ip == rule.ip).map(|place| places.swap_remove(place));
@@ -46,18 +45,18 @@ pub(super) fn claims(plan: &Plan, inventory: &Inventory) -> Vec<Claim> {
     claims.collect()
 }
 
-/// Where two goals want the same name, IP, port or last rules of an address, the earlier one gets it. Returns each later one's error.
-pub(in crate::ilb) fn check_conflicts(goals: &[Goal<'_>], plans: &[Planned]) -> Vec<Result<(), Error>> {
+/// Where two requests want the same name, IP, port or last rules of an address, the earlier one gets it. Returns each later one's error.
+pub(crate) fn check_conflicts(requests: &[Request<'_>], plans: &[Planned]) -> Vec<Result<(), Error>> {
     let doomed: HashSet<&Link> = plans.iter().flatten().flat_map(Plan::deleted_addresses).collect();
-    let all_names: HashSet<_> = goals.iter().map(|goal| &goal.identity.name).collect();
+    let all_names: HashSet<_> = requests.iter().map(|request| &request.identity.name).collect();
     let (mut names, mut sources_taken) = (HashSet::new(), HashSet::new());
     let mut taken: HashMap<_, Vec<&Claim>> = HashMap::new();
-    let check = |(index, goal): (usize, &Goal<'_>)| {
-        let name = &goal.identity.name;
+    let check = |(index, request): (usize, &Request<'_>)| {
+        let name = &request.identity.name;
         if !names.insert(name.clone()) {
             return Err(Error::invalid("name", format!("load balancer {name} is in the batch twice")));
         }
-        if let Some(spec) = goal.spec() {
+        if let Some(spec) = request.spec() {
             if let Some(former) =
                 spec.moved_from().filter(|former| *former != name && all_names.contains(former))
             {
@@ -107,12 +106,12 @@ pub(in crate::ilb) fn check_conflicts(goals: &[Goal<'_>], plans: &[Planned]) -> 
         claims().for_each(|claim| taken.entry((&claim.ip, &claim.rule.subnetwork)).or_default().push(claim));
         Ok(())
     };
-    goals.iter().enumerate().map(check).collect()
+    requests.iter().enumerate().map(check).collect()
 }
 
 /// Splits plans, with their positions, so that given IPs are reserved first, then those of pools, and only then
 /// does the cloud pick any.
-pub(in crate::ilb) fn waves(plans: Vec<Planned>) -> impl Iterator<Item = Vec<(usize, Planned)>> {
+pub(crate) fn waves(plans: Vec<Planned>) -> impl Iterator<Item = Vec<(usize, Planned)>> {
     let wave_of = |step: &Step| match &step.write {
         Write::Reserve { address, .. } if address.ip.is_some() => Some(0),
         Write::Reserve { pool, .. } => Some(if pool.is_some() { 1 } else { 2 }),

@@ -1,12 +1,13 @@
 //! One difference, as the write that mends it. It does not know yet what it waits for.
 
-use super::diff::{Managed, Verdict, diff};
+use super::{
+    diff::{Managed, Verdict, diff},
+    step::FieldChange,
+    write::{Write, with_googles_labels},
+};
 use crate::{
     compute::{IpFamily, Labels, Link, Resource},
-    ilb::{
-        Cut, FieldChange,
-        write::{Write, with_googles_labels},
-    },
+    ilb::Cut,
     text::listed,
 };
 

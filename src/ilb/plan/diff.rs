@@ -3,18 +3,15 @@
 
 use std::{collections::BTreeSet, fmt::Display};
 
+use super::{desired::has_subsetting, step::FieldChange, write::PendingFirewall};
 use crate::{
     compute::{
         Address, BackendService, EndpointGroup, ForwardingRule, HealthCheck, IpProtocol, Link,
         LocalityPolicy, PortRange, Ratio, Scope, SessionAffinity,
     },
     ilb::{
-        FieldChange,
-        desired::has_subsetting,
-        ownership::HeldBy,
-        record::Record,
-        settings::{DEFAULT_PROBE_SECONDS, ProbeKind},
-        write::PendingFirewall,
+        model::{HeldBy, Record},
+        spec::{DEFAULT_PROBE_SECONDS, ProbeKind},
     },
     text::listed,
 };

@@ -4,26 +4,24 @@ use std::collections::BTreeSet;
 
 use super::{
     change::{Changes, Moves, Purpose},
+    desired::{Desired, DesiredFirewall},
     diff::{Verdict, diff},
+    write::{PendingFirewall, Write},
 };
 use crate::{
     compute::{Allowed, Firewall, IpFamily, Resource},
-    ilb::{
-        Admits, View,
-        desired::{Desired, DesiredFirewall},
-        write::{PendingFirewall, Write},
-    },
+    ilb::{model::Admits, observe::Owned},
 };
 
 /// Comes after the other changes, since it depends on what they move.
-pub(super) fn firewalls(changes: &mut Changes, view: &View<'_>, desired: &Desired<'_>) {
+pub(super) fn firewalls(changes: &mut Changes, owned: &Owned<'_>, desired: &Desired<'_>) {
     let probe_moves = changes.any(|change| change.moves.probe);
     let in_network = |firewall: &&Firewall| firewall.network.as_ref() == Some(desired.network);
     for DesiredFirewall { family, admits, rule: wanted } in &desired.firewalls {
-        let found = view.inventory.get::<Firewall>(&wanted.firewall.link).filter(in_network);
-        let is_missing = view.inventory.resource(&wanted.firewall.link).is_none();
+        let found = owned.snapshot.get::<Firewall>(&wanted.firewall.link).filter(in_network);
+        let is_missing = owned.snapshot.resource(&wanted.firewall.link).is_none();
         let stand_in = || {
-            stand_in_for_probes(view, desired, *family).filter(|_| is_missing && *admits == Admits::Probes)
+            stand_in_for_probes(owned, desired, *family).filter(|_| is_missing && *admits == Admits::Probes)
         };
         let found =
             found.cloned().or_else(stand_in).map(|firewall| PendingFirewall { firewall, awaits: None });
@@ -70,7 +68,7 @@ pub(super) fn firewalls(changes: &mut Changes, view: &View<'_>, desired: &Desire
             Some(found) => write(Purpose::NarrowFirewall, Some(found), wanted),
         }
     }
-    for found in view.firewalls() {
+    for found in owned.firewalls() {
         if !in_network(&found) {
             changes.delete(Purpose::DisplaceFirewall, found).moves.ip = true;
         } else if desired.firewalls.iter().all(|wanted| wanted.rule.firewall.link != found.link) {
@@ -80,12 +78,12 @@ pub(super) fn firewalls(changes: &mut Changes, view: &View<'_>, desired: &Desire
 }
 
 /// While the rule for probes is missing, they may get in through the one for traffic. Returns that part of it.
-fn stand_in_for_probes(view: &View<'_>, desired: &Desired<'_>, family: IpFamily) -> Option<Firewall> {
-    let link = view.names.firewall(desired.network.project(), family, Admits::Traffic);
-    let traffic = view
+fn stand_in_for_probes(owned: &Owned<'_>, desired: &Desired<'_>, family: IpFamily) -> Option<Firewall> {
+    let link = owned.names.firewall(desired.network.project(), family, Admits::Traffic);
+    let traffic = owned
         .firewalls()
         .find(|found| found.link == link && found.network.as_ref() == Some(desired.network))?;
-    let port = view.probing_check()?.effective_port()?;
+    let port = owned.probing_check()?.effective_port()?;
     Some(Firewall { allowed: vec![Allowed::new("tcp", vec![port.into()])], ..traffic.clone() })
 }
 

@@ -2,21 +2,19 @@
 
 use super::{
     change::{Change, Changes, Purpose},
+    desired::{
+        Desired, MAX_RULES_ON_SHARED_IP, has_all_protocols, is_abandoned, overlap, rules_on, serves_on,
+    },
     diff::{Verdict, diff},
+    step::FieldChange,
+    write::Write,
 };
 use crate::{
     compute::{Address, ForwardingRule, Labels, Update},
-    ilb::{
-        FieldChange, View,
-        desired::{
-            Desired, MAX_RULES_ON_SHARED_IP, has_all_protocols, is_abandoned, overlap, rules_on, serves_on,
-        },
-        family_of,
-        write::Write,
-    },
+    ilb::{model::family_of, observe::Owned},
 };
 
-pub(super) fn addresses(changes: &mut Changes, view: &View<'_>, desired: &Desired<'_>) {
+pub(super) fn addresses(changes: &mut Changes, owned: &Owned<'_>, desired: &Desired<'_>) {
     for frontend in desired.frontends.iter().filter(|frontend| frontend.is_own) {
         let address = &frontend.address;
         if frontend.is_new {
@@ -30,7 +28,7 @@ pub(super) fn addresses(changes: &mut Changes, view: &View<'_>, desired: &Desire
                 to: pool.to_string(),
             }));
             let may_use =
-                view.names.rules().chain(view.all::<ForwardingRule>().map(|rule| rule.link.clone()));
+                owned.names.rules().chain(owned.all::<ForwardingRule>().map(|rule| rule.link.clone()));
             let write = Write::Reserve { address: labelled, may_use: may_use.collect(), pool };
             let change = changes.push(Purpose::Reserve, &address.link, fields, write);
             change.moves.ip = frontend.leaves().is_some();
@@ -38,27 +36,27 @@ pub(super) fn addresses(changes: &mut Changes, view: &View<'_>, desired: &Desire
         let labels = if frontend.is_new {
             frontend.labels.clone()
         } else {
-            view.labels_of(&address.link, &frontend.labels)
+            owned.labels_of(&address.link, &frontend.labels)
         };
         changes.label(Purpose::LabelAddress, &address.link, &address.labels, &labels);
     }
     let is_wanted = |own: &Address| {
         desired.frontends.iter().any(|frontend| !frontend.is_new && frontend.address.link == own.link)
     };
-    for old in view.all::<Address>().filter(|own| !is_wanted(own) && view.dependents(own).is_empty()) {
-        let purpose = if is_abandoned(view, old) { Purpose::ClearAddress } else { Purpose::RetireAddress };
-        release(changes, purpose, view, old);
+    for old in owned.all::<Address>().filter(|own| !is_wanted(own) && owned.dependents(own).is_empty()) {
+        let purpose = if is_abandoned(owned, old) { Purpose::ClearAddress } else { Purpose::RetireAddress };
+        release(changes, purpose, owned, old);
     }
 }
 
-pub(super) fn release(changes: &mut Changes, purpose: Purpose, view: &View<'_>, address: &Address) {
-    let deleted_rules = view.all::<ForwardingRule>().map(|rule| rule.link.clone()).collect();
+pub(super) fn release(changes: &mut Changes, purpose: Purpose, owned: &Owned<'_>, address: &Address) {
+    let deleted_rules = owned.all::<ForwardingRule>().map(|rule| rule.link.clone()).collect();
     let write = Write::Release { seen: Box::new(address.clone()), deleted_rules };
-    changes.push(purpose, &address.link, Vec::new(), write).moves.ip = view.is_current(address);
+    changes.push(purpose, &address.link, Vec::new(), write).moves.ip = owned.is_current(address);
 }
 
-pub(super) fn rules(changes: &mut Changes, view: &View<'_>, desired: &Desired<'_>) {
-    let mut old: Vec<&ForwardingRule> = view.all().collect();
+pub(super) fn rules(changes: &mut Changes, owned: &Owned<'_>, desired: &Desired<'_>) {
+    let mut old: Vec<&ForwardingRule> = owned.all().collect();
     let mut new = Vec::new();
     for wanted in &desired.rules {
         let found = old.iter().copied().find(|found| found.link == wanted.link);
@@ -71,7 +69,7 @@ pub(super) fn rules(changes: &mut Changes, view: &View<'_>, desired: &Desired<'_
                     Purpose::LabelRule,
                     &wanted.link,
                     &found.labels,
-                    &view.labels_of(&found.link, &wanted.labels),
+                    &owned.labels_of(&found.link, &wanted.labels),
                 );
                 old.retain(|other| other.link != found.link);
             }
@@ -88,7 +86,7 @@ pub(super) fn rules(changes: &mut Changes, view: &View<'_>, desired: &Desired<'_
     }
     for rule in old.iter().copied() {
         let frontend = desired.frontends.iter().find(|frontend| serves_on(rule, &frontend.address));
-        let (own, others) = frontend.map(|frontend| rules_on(view, &frontend.address)).unwrap_or_default();
+        let (own, others) = frontend.map(|frontend| rules_on(owned, &frontend.address)).unwrap_or_default();
         let coming = new.iter().filter(|new| new.ip == rule.ip).count();
         let is_full = frontend.is_some_and(|frontend| {
             !frontend.address.is_shared() || own.len() + others.len() + coming > MAX_RULES_ON_SHARED_IP
@@ -109,7 +107,7 @@ pub(super) fn rules(changes: &mut Changes, view: &View<'_>, desired: &Desired<'_
             (false, true) => Purpose::DisplaceRule,
             (false, false) => Purpose::RetireRule,
         };
-        let is_current = view.current(family_of(rule)).is_some_and(|current| rule.ip == Some(current.ip));
+        let is_current = owned.current(family_of(rule)).is_some_and(|current| rule.ip == Some(current.ip));
         let change = delete_rule(changes, purpose, rule);
         (change.blocks, change.moves.ip) = (blocks, is_current && frontend.is_none());
         change.moves.targets =

@@ -2,27 +2,27 @@
 
 use std::collections::BTreeSet;
 
-use super::change::Changes;
+use super::{
+    change::Changes,
+    desired::{Desired, serves_on},
+};
 use crate::{
     compute::{Firewall, ForwardingRule, Instance, IpFamily, IpProtocol, Kind, StackType, Typed},
-    ilb::{
-        Admits, Error, Spec, View, Warning,
-        desired::{Desired, serves_on},
-    },
+    ilb::{Error, Warning, model::Admits, observe::Owned, spec::Spec},
     text::listed,
 };
 
 /// Refuses to delete a rule that a route or a service attachment points at. Warns if that could not be seen.
-pub(super) fn check_referrers(changes: &Changes, view: &View<'_>) -> Result<Option<Warning>, Error> {
+pub(super) fn check_referrers(changes: &Changes, owned: &Owned<'_>) -> Result<Option<Warning>, Error> {
     let deleted =
         changes.0.iter().filter(|change| change.to.is_none()).filter_map(|change| change.from.as_ref());
     let mut unreadable = BTreeSet::new();
     for rule in deleted.filter_map(ForwardingRule::of) {
-        let referrers: Vec<_> = view.inventory.referrers.of(rule).cloned().collect();
+        let referrers: Vec<_> = owned.snapshot.referrers.of(rule).cloned().collect();
         if !referrers.is_empty() {
             return Err(Error::Referenced { rule: rule.link.clone(), referrers });
         }
-        unreadable.extend(view.inventory.referrers.unreadable(rule)?);
+        unreadable.extend(owned.snapshot.referrers.unreadable(rule)?);
     }
     let text = || {
         format!("cannot list {}, so one of those may point at a rule that is deleted", listed(&unreadable))
@@ -30,14 +30,23 @@ pub(super) fn check_referrers(changes: &Changes, view: &View<'_>) -> Result<Opti
     Ok((!unreadable.is_empty()).then(|| Warning(text())))
 }
 
-pub(super) fn warnings(view: &View<'_>, spec: &Spec, desired: &Desired<'_>) -> impl Iterator<Item = Warning> {
+pub(super) fn warnings(
+    owned: &Owned<'_>,
+    spec: &Spec,
+    desired: &Desired<'_>,
+) -> impl Iterator<Item = Warning> {
     let texts = [
-        opens_to_everyone(view, desired),
-        lacks_ipv6(view, desired),
+        opens_to_everyone(owned, desired),
+        lacks_ipv6(owned, desired),
         keeps_sharing(spec, desired),
-        loses_dns_name(view, desired),
+        loses_dns_name(owned, desired),
     ];
-    texts.into_iter().flatten().chain(dropped_routes(view, desired)).chain(outside_pool(desired)).map(Warning)
+    texts
+        .into_iter()
+        .flatten()
+        .chain(dropped_routes(owned, desired))
+        .chain(outside_pool(desired))
+        .map(Warning)
 }
 
 fn outside_pool(desired: &Desired<'_>) -> Vec<String> {
@@ -48,11 +57,11 @@ fn outside_pool(desired: &Desired<'_>) -> Vec<String> {
 }
 
 /// An unset variable in a template leaves an empty list, which is easy to miss.
-fn opens_to_everyone(view: &View<'_>, desired: &Desired<'_>) -> Option<String> {
+fn opens_to_everyone(owned: &Owned<'_>, desired: &Desired<'_>) -> Option<String> {
     let is_open = |firewall: &Firewall| firewall.source_ranges.iter().any(|range| range.prefix_len() == 0);
     let mut traffic = desired.firewalls.iter().filter(|wanted| wanted.admits == Admits::Traffic);
     let found = traffic.find_map(|wanted| {
-        let found = view.inventory.get::<Firewall>(&wanted.rule.firewall.link)?;
+        let found = owned.snapshot.get::<Firewall>(&wanted.rule.firewall.link)?;
         (is_open(&wanted.rule.firewall) && !is_open(found)).then_some(found)
     })?;
     let ranges = found.source_ranges.iter().map(ToString::to_string);
@@ -64,7 +73,7 @@ fn opens_to_everyone(view: &View<'_>, desired: &Desired<'_>) -> Option<String> {
     ))
 }
 
-fn lacks_ipv6(view: &View<'_>, desired: &Desired<'_>) -> Option<String> {
+fn lacks_ipv6(owned: &Owned<'_>, desired: &Desired<'_>) -> Option<String> {
     desired.frontends.iter().find(|frontend| frontend.family == IpFamily::V6)?;
     let has_ipv6 = |vm: &&Instance| {
         let mut here = vm
@@ -74,7 +83,7 @@ fn lacks_ipv6(view: &View<'_>, desired: &Desired<'_>) -> Option<String> {
         here.any(|interface| interface.stack_type.as_ref().is_some_and(|stack| *stack != StackType::Ipv4Only))
     };
     let vms =
-        desired.backends.groups.vms(view.inventory).filter_map(|vm| view.inventory.get::<Instance>(&vm));
+        desired.backends.groups.vms(owned.snapshot).filter_map(|vm| owned.snapshot.get::<Instance>(&vm));
     let names = listed(vms.filter(|vm| !has_ipv6(vm)).map(|vm| vm.link.describe()));
     (!names.is_empty()).then(|| format!("IPv6 traffic cannot reach a VM that has only IPv4: {names}"))
 }
@@ -88,14 +97,14 @@ fn keeps_sharing(spec: &Spec, desired: &Desired<'_>) -> Option<String> {
 }
 
 /// The name of the rule is a part of its DNS name.
-fn loses_dns_name(view: &View<'_>, desired: &Desired<'_>) -> Option<String> {
+fn loses_dns_name(owned: &Owned<'_>, desired: &Desired<'_>) -> Option<String> {
     let stays = |found: &&ForwardingRule| {
         desired
             .rules
             .iter()
             .any(|rule| (&rule.link, &rule.service_label) == (&found.link, &found.service_label))
     };
-    let name = view
+    let name = owned
         .all::<ForwardingRule>()
         .filter(|found| !stays(found))
         .find_map(|found| found.service_name.as_ref())?;
@@ -103,7 +112,7 @@ fn loses_dns_name(view: &View<'_>, desired: &Desired<'_>) -> Option<String> {
 }
 
 /// The cloud takes such a route, and drops its packets without a word.
-fn dropped_routes(view: &View<'_>, desired: &Desired<'_>) -> BTreeSet<String> {
+fn dropped_routes(owned: &Owned<'_>, desired: &Desired<'_>) -> BTreeSet<String> {
     let mut texts = BTreeSet::new();
     for rule in &desired.rules {
         let is_shared = desired
@@ -115,7 +124,7 @@ fn dropped_routes(view: &View<'_>, desired: &Desired<'_>) -> BTreeSet<String> {
             Some(IpProtocol::L3Default) => "the rule is for all protocols; leave out `allProtocols`",
             _ => continue,
         };
-        let routes = view.inventory.referrers.of(rule).filter(|referrer| *referrer.kind() == Kind::Route);
+        let routes = owned.snapshot.referrers.of(rule).filter(|referrer| *referrer.kind() == Kind::Route);
         texts.extend(
             routes.map(|route| format!("the traffic of {} is dropped, because {cause}", route.describe())),
         );

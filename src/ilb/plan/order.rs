@@ -1,12 +1,16 @@
 //! Changes to steps. Each rule says which changes wait for which, and why; whatever no rule orders runs at once.
 
-use super::change::{
-    Change, Changes,
-    Purpose::{self, *},
+use super::{
+    change::{
+        Change, Changes,
+        Purpose::{self, *},
+    },
+    step::{Action, GapRole, Step},
+    write::Write,
 };
 use crate::{
     compute::{Kind, Link, Resource},
-    ilb::{Action, Step, parts::references, step::GapRole, write::Write},
+    ilb::model::references,
 };
 
 struct Rule {

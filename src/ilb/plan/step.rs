@@ -1,13 +1,16 @@
-//! A plan: the writes that bring one load balancer to its goal, and the order between them.
+//! A plan: the writes that bring one load balancer to its request, and the order between them.
 
 use std::{fmt, net::IpAddr};
 
 use serde::Serialize;
 
-use super::{Error, admission::Query, plan::Claim, preflight::Exposure, write::Write};
-use crate::compute::{Kind, Link, ResourceName};
+use super::{batch::Claim, preflight::Exposure, write::Write};
+use crate::{
+    compute::{Kind, Link, ResourceName},
+    ilb::{Cut, Error, Harm, Warning, observe::Query},
+};
 
-/// The writes that bring one load balancer to its goal.
+/// The writes that bring one load balancer to its request.
 #[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
@@ -22,54 +25,59 @@ pub struct Plan {
     pub steps: Vec<Step>,
     /// What the user should know about it.
     pub warnings: Vec<Warning>,
+    /// What it needs consent for.
     #[serde(skip)]
-    pub(super) claims: Vec<Claim>,
+    pub(crate) harms: Vec<Harm>,
+    #[serde(skip)]
+    pub(crate) claims: Vec<Claim>,
     /// What must be read for its flags to be exact.
     #[serde(skip)]
-    pub(super) query: Query,
+    pub(crate) query: Query,
     /// What a check that it can be reached needs, until that is made.
     #[serde(skip)]
-    pub(super) exposure: Option<Box<Exposure>>,
-    /// Why the goal is not reached even when every step is done.
+    pub(crate) exposure: Option<Box<Exposure>>,
+    /// Why the request is not reached even when every step is done.
     #[serde(skip)]
-    pub(crate) shortfall: Option<Error>,
+    pub(crate) incomplete: Option<Error>,
 }
 
 impl Plan {
-    pub(super) fn new(name: ResourceName, steps: Vec<Step>) -> Self {
+    pub(crate) fn new(name: ResourceName, steps: Vec<Step>) -> Self {
         Self {
             name,
             ips: Vec::new(),
             gives_up: Vec::new(),
             steps,
             warnings: Vec::new(),
+            harms: Vec::new(),
             claims: Vec::new(),
             query: Query::default(),
             exposure: None,
-            shortfall: None,
+            incomplete: None,
         }
     }
 
-    pub(super) fn deleted_addresses(&self) -> impl Iterator<Item = &Link> {
+    pub(crate) fn deleted_addresses(&self) -> impl Iterator<Item = &Link> {
         let deletes = self.steps.iter().filter(|step| step.action == Action::Delete);
         deletes.map(|step| &step.resource).filter(|link| *link.kind() == Kind::Address)
     }
 
     /// For a balancer that keeps its IPs: a reservation then waits for no other write.
-    #[cfg(feature = "controller")]
-    pub(super) fn only_reservations(mut self) -> Self {
+    pub(crate) fn only_reservations(mut self) -> Self {
         self.steps.retain(|step| matches!(step.write, Write::Reserve { .. }));
         self.steps.iter_mut().for_each(|step| (step.after, step.gap) = (Vec::new(), GapRole::None));
         self
     }
 
-    /// Refuses a plan that cuts anything that is still wanted.
-    pub(super) fn check_uninterrupted(&self) -> Result<(), Error> {
-        let mut cuts: Vec<Cut> = Vec::new();
-        for cut in self.steps.iter().flat_map(|step| &step.cuts).filter(|cut| cut.still_wanted) {
-            cuts.extend((!cuts.contains(cut)).then(|| cut.clone()));
+    /// The cuts of traffic that is still wanted, each once.
+    pub(crate) fn side_effects(&self) -> Vec<Cut> {
+        let mut cuts = Vec::new();
+        for cut in self.steps.iter().flat_map(|step| &step.cuts) {
+            if cut.still_wanted && !cuts.contains(cut) {
+                cuts.push(cut.clone());
+            }
         }
-        if cuts.is_empty() { Ok(()) } else { Err(Error::WouldInterrupt { cuts }) }
+        cuts
     }
 
     /// Whether there is nothing to write.
@@ -107,14 +115,14 @@ pub struct Step {
     /// The positions, in the plan, of the steps that must succeed first.
     pub after: Vec<usize>,
     #[serde(skip)]
-    pub(super) write: Write,
+    pub(crate) write: Write,
     #[serde(skip)]
-    pub(super) gap: GapRole,
+    pub(crate) gap: GapRole,
 }
 
 /// A step's part in the time for which a forwarding rule is deleted and its successor is not there yet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum GapRole {
+pub(crate) enum GapRole {
     None,
     /// It deletes a rule, and a new one waits for that.
     Opens,
@@ -122,36 +130,6 @@ pub(super) enum GapRole {
     Prepares,
     /// It makes a rule.
     Closes,
-}
-
-/// Connections that a step ends.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "camelCase")]
-#[non_exhaustive]
-pub struct Cut {
-    /// Whether the new spec wants them. If so the cut is a side effect; if not, it was asked for.
-    pub still_wanted: bool,
-    /// Which they are, for people.
-    pub description: String,
-    /// How to do without a cut that is a side effect.
-    pub remedy: Option<&'static str>,
-}
-
-impl Cut {
-    pub(super) fn asked(description: impl Into<String>) -> Self {
-        Self { still_wanted: false, description: description.into(), remedy: None }
-    }
-
-    pub(super) fn side_effect(description: impl Into<String>, remedy: &'static str) -> Self {
-        Self { still_wanted: true, description: description.into(), remedy: Some(remedy) }
-    }
-}
-
-impl fmt::Display for Cut {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.description)?;
-        self.remedy.iter().try_for_each(|remedy| write!(f, " ({remedy})"))
-    }
 }
 
 /// Prints as `create address orders`.
@@ -175,7 +153,7 @@ pub enum Action {
 }
 
 impl Action {
-    pub(super) fn verb(self) -> &'static str {
+    pub(crate) fn verb(self) -> &'static str {
         match self {
             Self::Create => "create",
             Self::Update => "update",
@@ -203,16 +181,5 @@ impl fmt::Display for FieldChange {
             (from, "") => write!(f, "{}: {from} -> (none)", self.field),
             (from, to) => write!(f, "{}: {from} -> {to}", self.field),
         }
-    }
-}
-
-/// Something that the user should know, and that does not stop an apply.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-#[serde(transparent)]
-pub struct Warning(pub(super) String);
-
-impl fmt::Display for Warning {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
     }
 }

@@ -2,37 +2,40 @@
 
 use super::{
     change::{Changes, Purpose},
-    cuts,
+    desired::check_firewalls_listed,
     frontend::{delete_rule, release},
-    order,
-    ownership::{check_not_anothers, retire_adopted_checks},
+    impact, order,
+    step::Plan,
+    transfer::{check_not_anothers, retire_adopted_checks},
 };
 use crate::{
     compute::Resource,
     ilb::{
-        Error, Plan, RETAIN_LABEL, Retention, View, desired::check_firewalls_listed, is_retained,
-        removal::check_all_zones_seen,
+        Error,
+        model::Retention,
+        observe::{Owned, check_all_zones_seen, is_retained},
+        spec::RETAIN_LABEL,
     },
 };
 
-pub(crate) fn plan(view: &View<'_>, retention: Retention) -> Result<Plan, Error> {
-    let name = &view.identity.name;
-    check_not_anothers(view)?;
+pub(crate) fn plan_teardown(owned: &Owned<'_>, retention: Retention) -> Result<Plan, Error> {
+    let name = &owned.identity.name;
+    check_not_anothers(owned)?;
     check_firewalls_listed(
-        view,
-        &view.firewall_projects(),
-        view.record.is_some_and(|record| !record.no_firewall),
+        owned,
+        &owned.firewall_projects(),
+        owned.record.is_some_and(|record| !record.no_firewall),
     )?;
 
     let (mut plan, mut changes) = (Plan::new(name.clone(), Vec::new()), Changes::default());
-    for part in &view.parts {
+    for part in &owned.parts {
         let purpose = match part {
             Resource::ForwardingRule(rule) => {
                 delete_rule(&mut changes, Purpose::ClearRule, rule);
                 continue;
             }
             Resource::Address(address) => {
-                let (is_current, users) = (view.is_current(address), view.dependents(address));
+                let (is_current, users) = (owned.is_current(address), owned.dependents(address));
                 if is_current
                     && (retention == Retention::Keep
                         || retention == Retention::ByLabel && is_retained(address))
@@ -42,10 +45,10 @@ pub(crate) fn plan(view: &View<'_>, retention: Retention) -> Result<Plan, Error>
                     changes.label(Purpose::LabelAddress, &address.link, &address.labels, &labels);
                     plan.ips.extend(address.ip);
                 } else if users.is_empty() {
-                    release(&mut changes, Purpose::RetireAddress, view, address);
+                    release(&mut changes, Purpose::RetireAddress, owned, address);
                     plan.gives_up.extend(address.ip.filter(|_| is_current));
                 } else {
-                    plan.shortfall = Some(Error::Remains { address: address.link.clone(), users });
+                    plan.incomplete = Some(Error::Remains { address: address.link.clone(), users });
                 }
                 continue;
             }
@@ -56,16 +59,16 @@ pub(crate) fn plan(view: &View<'_>, retention: Retention) -> Result<Plan, Error>
         };
         changes.delete(purpose, *part);
     }
-    plan.warnings.extend(super::notices::check_referrers(&changes, view)?);
-    retire_adopted_checks(&mut changes, view);
+    plan.warnings.extend(super::notices::check_referrers(&changes, owned)?);
+    retire_adopted_checks(&mut changes, owned);
     // An adopted address that stays is ours only by the record.
     let stays =
         |part: &&Resource| !changes.any(|change| change.link == *part.link() && change.write.deletes());
-    if let Some(check) = view.check().filter(|_| !view.adopted.iter().any(stays)) {
-        changes.delete(Purpose::RetireCheck, check).moves.owner = !view.adopted.is_empty();
+    if let Some(check) = owned.check().filter(|_| !owned.adopted.iter().any(stays)) {
+        changes.delete(Purpose::RetireCheck, check).moves.owner = !owned.adopted.is_empty();
     }
-    cuts::assess_teardown(&mut changes);
-    plan.shortfall = check_all_zones_seen(view.inventory).err().or(plan.shortfall);
+    impact::assess_teardown(&mut changes);
+    plan.incomplete = check_all_zones_seen(owned.snapshot).err().or(plan.incomplete);
     plan.steps = order::steps(changes);
     Ok(plan)
 }

@@ -2,18 +2,18 @@
 
 use super::{
     change::{Changes, Purpose},
+    desired::check_firewalls_listed,
     order,
+    step::{FieldChange, Plan},
+    write::Write,
 };
 use crate::{
     address::{Holder, Marker},
     compute::{BackendService, Firewall, HealthCheck, Labels, Resource, Update},
     ilb::{
-        Error, FieldChange, Inventory, Plan, View,
-        desired::check_firewalls_listed,
-        ownership::{AdoptedPart, HeldBy},
-        record::Record,
-        removal::check_all_zones_seen,
-        write::Write,
+        Error,
+        model::{AdoptedPart, HeldBy, Record},
+        observe::{Owned, Snapshot, check_all_zones_seen},
     },
 };
 
@@ -21,30 +21,30 @@ use crate::{
 const MAX_DESCRIPTION_LEN: usize = 2048;
 
 /// Comes after the other changes, since it depends on what they delete.
-pub(super) fn take_over(changes: &mut Changes, view: &View<'_>) -> Result<(), Error> {
-    if view.adopted.is_empty()
-        && view.record.is_none_or(|record| record.adopted.is_empty() && record.taken_from.is_none())
-        && view.inventory.takeover.taker.is_none()
+pub(super) fn take_over(changes: &mut Changes, owned: &Owned<'_>) -> Result<(), Error> {
+    if owned.adopted.is_empty()
+        && owned.record.is_none_or(|record| record.adopted.is_empty() && record.taken_from.is_none())
+        && owned.snapshot.transfer.taker.is_none()
     {
         return Ok(());
     }
-    if view.inventory.takeover.former_check.is_some() {
-        check_all_zones_seen(view.inventory)?;
+    if owned.snapshot.transfer.former_check.is_some() {
+        check_all_zones_seen(owned.snapshot)?;
     }
-    let own_check = view.names.health_check();
-    let former = view.inventory.takeover.former_check.as_ref().filter(|former| **former != own_check);
-    if let Some(former) = former.and_then(|former| view.inventory.resource(former)) {
-        let_go(changes, Purpose::LetGo, former, &HeldBy::balancer(view.identity));
+    let own_check = owned.names.health_check();
+    let former = owned.snapshot.transfer.former_check.as_ref().filter(|former| **former != own_check);
+    if let Some(former) = former.and_then(|former| owned.snapshot.resource(former)) {
+        let_go(changes, Purpose::LetGo, former, &HeldBy::balancer(owned.identity));
     }
-    retire_adopted_checks(changes, view);
-    let is_taking = !view.inventory.takeover.parts.is_empty()
-        || view.record.is_some_and(|record| record.taken_from.is_some());
+    retire_adopted_checks(changes, owned);
+    let is_taking = !owned.snapshot.transfer.parts.is_empty()
+        || owned.record.is_some_and(|record| record.taken_from.is_some());
     changes.0.iter_mut().for_each(|change| change.moves.owner = is_taking);
 
     let written =
         changes.0.iter().filter(|change| change.link == own_check).max_by_key(|change| change.purpose);
     let Some(last) =
-        written.and_then(|change| HealthCheck::try_from(change.to.clone()?).ok()).or(view.check().cloned())
+        written.and_then(|change| HealthCheck::try_from(change.to.clone()?).ok()).or(owned.check().cloned())
     else {
         return Ok(());
     };
@@ -57,10 +57,10 @@ pub(super) fn take_over(changes: &mut Changes, view: &View<'_>) -> Result<(), Er
     let mut record = Record { taken_from: None, ..Record::parse(&last.description) };
     let stays =
         |part: &&&Resource| !changes.any(|change| change.link == *part.link() && change.write.deletes());
-    let Inventory { region, unreachable, .. } = view.inventory;
+    let Snapshot { region, unreachable, .. } = owned.snapshot;
     record.adopted.retain(|part| part.link(region).is_some_and(|link| unreachable.contains(link.scope())));
-    record.adopted.extend(view.adopted.iter().filter(stays).map(|part| AdoptedPart::of(part)));
-    let pruned = HealthCheck { description: record.description(&view.marker()), ..last.clone() };
+    record.adopted.extend(owned.adopted.iter().filter(stays).map(|part| AdoptedPart::of(part)));
+    let pruned = HealthCheck { description: record.description(&owned.marker()), ..last.clone() };
     changes.update(Purpose::PruneRecord, &last, &pruned, |to| {
         Write::Patch(Update::replace_health_check(&last, to))
     });
@@ -68,44 +68,44 @@ pub(super) fn take_over(changes: &mut Changes, view: &View<'_>) -> Result<(), Er
 }
 
 /// Ours takes their place, since the record must be where the balancer's name finds it.
-pub(super) fn retire_adopted_checks(changes: &mut Changes, view: &View<'_>) {
-    for check in view.adopted.iter().filter(|part| matches!(part, Resource::HealthCheck(_))) {
+pub(super) fn retire_adopted_checks(changes: &mut Changes, owned: &Owned<'_>) {
+    for check in owned.adopted.iter().filter(|part| matches!(part, Resource::HealthCheck(_))) {
         changes.delete(Purpose::RetireAdoptedCheck, *check).write = Write::DeleteIfUnused;
     }
 }
 
 /// Gives up every part, and deletes none. The record lets go first, of all at once; the rest keeps that so, whatever
 /// becomes of the health check.
-pub(super) fn abandon(view: &View<'_>) -> Result<Plan, Error> {
-    let name = &view.identity.name;
+pub(super) fn abandon(owned: &Owned<'_>) -> Result<Plan, Error> {
+    let name = &owned.identity.name;
     let (mut changes, nobody) = (Changes::default(), HeldBy::nobody());
-    if view.parts.is_empty()
-        || view.record.is_some_and(|record| record.held_by.as_ref().is_some_and(|holder| *holder != nobody))
+    if owned.parts.is_empty()
+        || owned.record.is_some_and(|record| record.held_by.as_ref().is_some_and(|holder| *holder != nobody))
     {
-        check_not_anothers(view)?;
+        check_not_anothers(owned)?;
         return Err(Error::NotFound { name: name.clone() });
     }
     check_firewalls_listed(
-        view,
-        &view.firewall_projects(),
-        view.record.is_some_and(|record| !record.no_firewall),
+        owned,
+        &owned.firewall_projects(),
+        owned.record.is_some_and(|record| !record.no_firewall),
     )?;
-    for part in &view.parts {
+    for part in &owned.parts {
         let purpose =
-            if *part.link() == view.names.health_check() { Purpose::LetGo } else { Purpose::Disown };
+            if *part.link() == owned.names.health_check() { Purpose::LetGo } else { Purpose::Disown };
         let_go(&mut changes, purpose, part, &nobody);
     }
     Ok(Plan::new(name.clone(), order::steps(changes)))
 }
 
 /// Fails if the balancer of this name is another owner's or another service's.
-pub(super) fn check_not_anothers(view: &View<'_>) -> Result<(), Error> {
-    let name = &view.identity.name;
-    let others = view.inventory.identities(name);
+pub(super) fn check_not_anothers(owned: &Owned<'_>) -> Result<(), Error> {
+    let name = &owned.identity.name;
+    let others = owned.snapshot.identities(name);
     let mut parts = others.iter().filter_map(|other| {
-        view.inventory.view(other).parts.first().map(|part| (other, part.link().clone()))
+        owned.snapshot.owned(other).parts.first().map(|part| (other, part.link().clone()))
     });
-    match parts.next().filter(|_| view.parts.is_empty()) {
+    match parts.next().filter(|_| owned.parts.is_empty()) {
         Some((other, resource)) => {
             let marker = Marker::part(&other.owner, &other.service, &other.region, name);
             Err(Error::NotOurs { resource, holder: Holder::of(Some(&marker)) })
@@ -115,9 +115,9 @@ pub(super) fn check_not_anothers(view: &View<'_>) -> Result<(), Error> {
 }
 
 /// Until a move is done, the parts may be nobody's to delete, and a delete must not report that they are gone.
-pub(super) fn check_not_moving(view: &View<'_>) -> Result<(), Error> {
-    let check = view.names.health_check();
-    match view.inventory.record(&check).and_then(|record| record.held_by.as_ref()) {
+pub(super) fn check_not_moving(owned: &Owned<'_>) -> Result<(), Error> {
+    let check = owned.names.health_check();
+    match owned.snapshot.record(&check).and_then(|record| record.held_by.as_ref()) {
         Some(holder) if *holder != HeldBy::nobody() => Err(Error::unusable(
             &check,
             format!("it {holder}, whose move is unfinished; apply that one first"),
@@ -127,9 +127,9 @@ pub(super) fn check_not_moving(view: &View<'_>) -> Result<(), Error> {
 }
 
 /// Refuses to make a balancer anew while the parts that it let go of still have its names.
-pub(super) fn check_not_let_go(view: &View<'_>) -> Result<(), Error> {
-    let marked = view.inventory.marked_as(&view.identity.name).iter().filter(|_| view.parts.is_empty());
-    let mut former = marked.filter_map(|(link, _)| Some((link, HeldBy::of(view.inventory.resource(link)?)?)));
+pub(super) fn check_not_let_go(owned: &Owned<'_>) -> Result<(), Error> {
+    let marked = owned.snapshot.marked_as(&owned.identity.name).iter().filter(|_| owned.parts.is_empty());
+    let mut former = marked.filter_map(|(link, _)| Some((link, HeldBy::of(owned.snapshot.resource(link)?)?)));
     former.next().map_or(Ok(()), |(link, holder)| {
         let key = if holder == HeldBy::nobody() { "adopt" } else { "movedFrom" };
         Err(Error::unusable(link, format!("it {holder}; take it back with `{key}`, or choose another name")))

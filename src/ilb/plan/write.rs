@@ -16,7 +16,7 @@ use crate::{
 };
 
 #[derive(Clone, Debug, PartialEq)]
-pub(super) enum Write {
+pub(crate) enum Write {
     Reserve {
         address: Box<Address>,
         may_use: Vec<Link>,
@@ -48,11 +48,11 @@ pub(super) enum Write {
 }
 
 impl Write {
-    pub(super) fn deletes(&self) -> bool {
+    pub(crate) fn deletes(&self) -> bool {
         matches!(self, Self::Release { .. } | Self::Delete | Self::DeleteIfUnused)
     }
 
-    pub(super) fn inserts_all_protocols_on_ipv6(&self) -> bool {
+    pub(crate) fn inserts_all_protocols_on_ipv6(&self) -> bool {
         matches!(self, Self::Insert(Resource::ForwardingRule(rule))
             if rule.protocol == Some(IpProtocol::L3Default) && rule.ip_version == Some(IpFamily::V6))
     }
@@ -60,13 +60,13 @@ impl Write {
 
 /// A firewall rule whose destination may be an IP that the cloud has yet to pick.
 #[derive(Clone, Debug, PartialEq)]
-pub(super) struct PendingFirewall {
+pub(crate) struct PendingFirewall {
     pub firewall: Firewall,
     pub awaits: Option<IpFamily>,
 }
 
 impl PendingFirewall {
-    pub(super) fn resolve(&self, ips: &BTreeMap<IpFamily, IpAddr>) -> Option<Firewall> {
+    pub(crate) fn resolve(&self, ips: &BTreeMap<IpFamily, IpAddr>) -> Option<Firewall> {
         let mut firewall = self.firewall.clone();
         if let Some(family) = self.awaits {
             firewall.destination_ranges.push(range_of(*ips.get(&family)?));
@@ -76,12 +76,12 @@ impl PendingFirewall {
 }
 
 /// The range that a load balancer with this IP answers on.
-pub(super) fn range_of(ip: IpAddr) -> IpNet {
+pub(crate) fn range_of(ip: IpAddr) -> IpNet {
     IpNet::new(ip, IPV6_PREFIX_LEN).unwrap_or_else(|_| ip.into())
 }
 
 /// `wanted`, with the labels of Google's services, which would put them back.
-pub(super) fn with_googles_labels(found: &Labels, wanted: &Labels) -> Labels {
+pub(crate) fn with_googles_labels(found: &Labels, wanted: &Labels) -> Labels {
     let googles = found.iter().filter(|(key, _)| key.starts_with("goog-"));
     googles.chain(wanted).map(|(key, value)| (key.clone(), value.clone())).collect()
 }

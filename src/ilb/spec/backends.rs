@@ -2,13 +2,15 @@
 
 use std::{collections::BTreeSet, fmt, str::FromStr};
 
-use super::Error;
-use crate::compute::{Kind, Link, ParseError, PartialLink, ProjectId, Region, ResourceName, Scope};
+use crate::{
+    compute::{Kind, Link, ParseError, PartialLink, ProjectId, Region, ResourceName, Scope},
+    ilb::Error,
+};
 
-pub(super) const MAX_GROUPS: usize = 50;
+pub(crate) const MAX_GROUPS: usize = 50;
 
 /// How many VMs a backend service takes.
-pub(super) const fn max_vms(subsetting: bool) -> usize {
+pub(crate) const fn max_vms(subsetting: bool) -> usize {
     if subsetting { 2000 } else { 250 }
 }
 
@@ -33,19 +35,19 @@ impl Backends {
         Self::Groups(groups.into_iter().collect())
     }
 
-    pub(super) fn vms(&self) -> impl Iterator<Item = &Vm> {
+    pub(crate) fn vms(&self) -> impl Iterator<Item = &Vm> {
         if let Self::Instances(vms) = self { Some(vms) } else { None }.into_iter().flatten()
     }
 
-    pub(super) fn named_groups(&self) -> impl Iterator<Item = &Group> {
+    pub(crate) fn named_groups(&self) -> impl Iterator<Item = &Group> {
         if let Self::Groups(groups) = self { Some(groups) } else { None }.into_iter().flatten()
     }
 
-    pub(super) fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         self.vms().next().is_none() && self.named_groups().next().is_none()
     }
 
-    pub(super) fn check_size(&self, subsetting: bool) -> Result<(), Error> {
+    pub(crate) fn check_size(&self, subsetting: bool) -> Result<(), Error> {
         let (count, limit, what) = match self {
             Self::Instances(vms) => (vms.len(), max_vms(subsetting), "instances"),
             Self::Groups(groups) => (groups.len(), MAX_GROUPS, "groups"),
@@ -75,18 +77,18 @@ impl Vm {
         Self(Place { project: None, scope: Scope::Zone(zone), kind: None, name })
     }
 
-    pub(super) fn link(&self, region: &Region) -> Result<Link, Error> {
+    pub(crate) fn link(&self, region: &Region) -> Result<Link, Error> {
         self.0.link(region, Kind::Instance)
     }
 }
 
 impl Group {
-    pub(super) fn name(&self) -> &ResourceName {
+    pub(crate) fn name(&self) -> &ResourceName {
         &self.0.name
     }
 
     /// What it could stand for: a bare `ZONE/NAME` does not tell the kind.
-    pub(super) fn candidates(&self, region: &Region) -> Result<Vec<Link>, Error> {
+    pub(crate) fn candidates(&self, region: &Region) -> Result<Vec<Link>, Error> {
         if self.0.kind.is_none() && self.0.scope == Scope::Zone(region.name().clone()) {
             return Ok(vec![region.link(Kind::InstanceGroup, &self.0.name)]);
         }

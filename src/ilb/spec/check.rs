@@ -2,10 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use super::{Error, RETAIN_LABEL, Spec, SpecBuilder, ports::MAX_PORTS, settings};
+use super::{RETAIN_LABEL, Spec, SpecBuilder, ports::MAX_PORTS, settings};
 use crate::{
     address::Wanted,
     compute::{IpFamily, SessionAffinity},
+    ilb::Error,
 };
 
 const MAX_SOURCE_RANGES: usize = 5000;
@@ -13,14 +14,14 @@ const MAX_TARGET_TAGS: usize = 70;
 /// The API takes 64, and one is ours.
 const MAX_LABELS: usize = 63;
 
-pub(super) struct Mistake {
+pub(crate) struct Mistake {
     /// The keys that it follows from, spelled like `healthCheck.port`. The first is the one to change.
     pub keys: Vec<&'static str>,
     reason: String,
 }
 
 impl Mistake {
-    pub(super) fn into_error(self) -> Error {
+    pub(crate) fn into_error(self) -> Error {
         let key = self.keys.first().unwrap_or(&"name");
         match key.split_once('.') {
             Some((field, inner)) => Error::invalid(field, format!("{inner}: {}", self.reason)),
@@ -30,14 +31,14 @@ impl Mistake {
 }
 
 #[derive(Default)]
-pub(super) struct Mistakes(Vec<Mistake>);
+pub(crate) struct Mistakes(Vec<Mistake>);
 
 impl Mistakes {
-    pub(super) fn add(&mut self, keys: &[&'static str], reason: impl ToString) {
+    pub(crate) fn add(&mut self, keys: &[&'static str], reason: impl ToString) {
         self.0.push(Mistake { keys: keys.to_vec(), reason: reason.to_string() });
     }
 
-    pub(super) fn limit(&mut self, key: &'static str, count: usize, limit: usize) {
+    pub(crate) fn limit(&mut self, key: &'static str, count: usize, limit: usize) {
         if count > limit {
             self.add(&[key], format!("{count} are listed; the limit is {limit}"));
         }
@@ -46,7 +47,7 @@ impl Mistakes {
 
 impl SpecBuilder {
     /// The spec with its defaults filled in, and all that is wrong with it.
-    pub(super) fn check(self) -> (Spec, Vec<Mistake>) {
+    pub(crate) fn check(self) -> (Spec, Vec<Mistake>) {
         let Self { mut spec, probe_port } = self;
         let probe_port = probe_port.or(spec.ports.lowest_tcp());
         spec.probe_port = probe_port.unwrap_or_default();
@@ -110,7 +111,7 @@ fn check_probe_port(spec: &Spec, port: Option<u16>, mistakes: &mut Mistakes) {
     }
 }
 
-pub(super) fn check_label(key: &str, value: &str) -> Result<(), String> {
+pub(crate) fn check_label(key: &str, value: &str) -> Result<(), String> {
     let is_letter = |character: char| character.is_alphabetic() && !character.is_uppercase();
     let fits = |text: &str| {
         text.chars().count() <= 63

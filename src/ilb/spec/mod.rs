@@ -1,18 +1,35 @@
 //! What a load balancer should be.
 
+mod backends;
+mod check;
+mod file;
+mod port_set;
+mod ports;
+mod settings;
+
 use std::{collections::BTreeSet, net::IpAddr};
 
 use ipnet::IpNet;
 
-use super::{
-    Backends, Error, Forwarding, Port,
-    ownership::ClusterClaim,
+pub(crate) use self::{
+    backends::max_vms,
+    port_set::PortSet,
+    settings::{Balancing, DEFAULT_PROBE_SECONDS, Payload, ProbeKind, ProbeSettings, hashes_ports, seconds},
+};
+pub use self::{
+    backends::{Backends, Group, Vm},
+    file::{Settings, SpecFile},
+    ports::{Forwarding, Port, Protocol},
+    settings::{AccountEmail, LogFields, OtherProtocol},
+};
+use self::{
     ports::Ports,
-    settings::{Balancing, FirewallSettings, FrontendSettings, ProbeSettings},
+    settings::{FirewallSettings, FrontendSettings},
 };
 use crate::{
     address::{Pool, ServiceName},
     compute::{IpFamily, Labels, ProjectId, Region, ResourceName, SubnetRef},
+    ilb::Error,
 };
 
 /// The label, with the value `true`, that makes an address outlive its load balancer.
@@ -63,35 +80,32 @@ impl From<ResourceName> for Id {
 /// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Spec {
-    pub(super) id: Id,
-    pub(super) project: Option<ProjectId>,
-    pub(super) region: Option<ResourceName>,
-    pub(super) ports: Ports,
-    pub(super) forwarding: Forwarding,
+    pub(crate) id: Id,
+    pub(crate) project: Option<ProjectId>,
+    pub(crate) region: Option<ResourceName>,
+    pub(crate) ports: Ports,
+    pub(crate) forwarding: Forwarding,
     pub(crate) adopt: BTreeSet<ResourceName>,
     pub(crate) moved_from: Option<ResourceName>,
-    /// Why a move may not start. One that is under way is finished all the same.
-    pub(crate) move_refusal: Option<String>,
-    pub(crate) cluster_claim: Option<ClusterClaim>,
-    pub(super) backends: Backends,
-    pub(super) subnet: Option<SubnetRef>,
+    pub(crate) backends: Backends,
+    pub(crate) subnet: Option<SubnetRef>,
     pub(crate) ips: BTreeSet<IpAddr>,
     pub(crate) addresses: BTreeSet<ResourceName>,
     pub(crate) pools: BTreeSet<Pool>,
-    pub(super) last_known_ips: BTreeSet<IpAddr>,
-    pub(super) families: BTreeSet<IpFamily>,
-    pub(super) probe_port: u16,
-    pub(super) probe: ProbeSettings,
-    pub(super) balancing: Balancing,
-    pub(super) firewall: FirewallSettings,
-    pub(super) frontend: FrontendSettings,
-    pub(super) source_ranges: BTreeSet<IpNet>,
-    pub(super) target_tags: BTreeSet<ResourceName>,
-    pub(super) global_access: bool,
-    pub(super) retain_address: bool,
-    pub(super) manage_firewall: bool,
-    pub(super) skip_missing_instances: bool,
-    pub(super) labels: Labels,
+    pub(crate) last_known_ips: BTreeSet<IpAddr>,
+    pub(crate) families: BTreeSet<IpFamily>,
+    pub(crate) probe_port: u16,
+    pub(crate) probe: ProbeSettings,
+    pub(crate) balancing: Balancing,
+    pub(crate) firewall: FirewallSettings,
+    pub(crate) frontend: FrontendSettings,
+    pub(crate) source_ranges: BTreeSet<IpNet>,
+    pub(crate) target_tags: BTreeSet<ResourceName>,
+    pub(crate) global_access: bool,
+    pub(crate) retain_address: bool,
+    pub(crate) manage_firewall: bool,
+    pub(crate) skip_missing_instances: bool,
+    pub(crate) labels: Labels,
 }
 
 impl Spec {
@@ -109,8 +123,6 @@ impl Spec {
             forwarding: Forwarding::Exact,
             adopt: BTreeSet::new(),
             moved_from: None,
-            move_refusal: None,
-            cluster_claim: None,
             backends,
             subnet: None,
             ips: BTreeSet::new(),
@@ -150,7 +162,7 @@ impl Spec {
     }
 
     /// Refuses a region other than the one that it names.
-    pub(super) fn check_region(&self, region: &Region) -> Result<(), Error> {
+    pub(crate) fn check_region(&self, region: &Region) -> Result<(), Error> {
         let elsewhere = |key, named: &str, here: &str| match named == here {
             true => Ok(()),
             false => Err(Error::invalid(key, format!("it is for {named}, and cannot be applied in {here}"))),
@@ -162,7 +174,7 @@ impl Spec {
     }
 
     /// The primary backends, and then those for failover.
-    pub(super) fn all_backends(&self) -> impl Iterator<Item = &Backends> {
+    pub(crate) fn all_backends(&self) -> impl Iterator<Item = &Backends> {
         [&self.backends].into_iter().chain(&self.balancing.failover)
     }
 
@@ -184,8 +196,8 @@ impl Spec {
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct SpecBuilder {
-    pub(super) spec: Spec,
-    pub(super) probe_port: Option<u16>,
+    pub(crate) spec: Spec,
+    pub(crate) probe_port: Option<u16>,
 }
 
 impl SpecBuilder {

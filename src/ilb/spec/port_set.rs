@@ -6,18 +6,18 @@ use crate::{compute::PortRange, text::listed};
 
 /// Sorted runs, none touching another.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(super) struct PortSet(Vec<(u16, u16)>);
+pub(crate) struct PortSet(Vec<(u16, u16)>);
 
 impl PortSet {
     /// As the API reads a list of ports: empty means all.
-    pub(super) fn of(ranges: &[PortRange]) -> Self {
+    pub(crate) fn of(ranges: &[PortRange]) -> Self {
         match ranges {
             [] => Self(vec![(1, u16::MAX)]),
             ranges => Self::joined(ranges.iter().map(|range| (range.first(), range.last())).collect()),
         }
     }
 
-    pub(super) fn union(sets: impl IntoIterator<Item = Self>) -> Self {
+    pub(crate) fn union(sets: impl IntoIterator<Item = Self>) -> Self {
         Self::joined(sets.into_iter().flat_map(|set| set.0).collect())
     }
 
@@ -31,7 +31,7 @@ impl PortSet {
         Self(runs)
     }
 
-    pub(super) fn and(&self, other: &Self) -> Self {
+    pub(crate) fn and(&self, other: &Self) -> Self {
         let pairs = self
             .0
             .iter()
@@ -39,17 +39,17 @@ impl PortSet {
         Self(pairs.filter(|(first, last)| first <= last).collect())
     }
 
-    pub(super) fn without(&self, other: &Self) -> Self {
+    pub(crate) fn without(&self, other: &Self) -> Self {
         let starts = [Some(0)].into_iter().chain(other.0.iter().map(|run| run.1.checked_add(1)));
         let ends = other.0.iter().map(|run| run.0.checked_sub(1)).chain([Some(u16::MAX)]);
         self.and(&Self(starts.zip(ends).filter_map(|(start, end)| start.zip(end)).collect()))
     }
 
-    pub(super) fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
-    pub(super) fn ports(&self) -> impl Iterator<Item = u16> {
+    pub(crate) fn ports(&self) -> impl Iterator<Item = u16> {
         self.0.iter().flat_map(|(first, last)| *first..=*last)
     }
 }

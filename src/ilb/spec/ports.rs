@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, fmt, ops::RangeInclusive, str::FromStr};
 use crate::compute::{IpProtocol, ParseError, PortRange};
 
 /// What a firewall rule takes, a range counting as one.
-pub(super) const MAX_PORTS: usize = 256;
+pub(crate) const MAX_PORTS: usize = 256;
 
 /// A protocol that a load balancer can carry.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -18,9 +18,9 @@ pub enum Protocol {
 }
 
 impl Protocol {
-    pub(super) const ALL: [Self; 2] = [Self::Tcp, Self::Udp];
+    pub(crate) const ALL: [Self; 2] = [Self::Tcp, Self::Udp];
 
-    pub(super) fn as_str(self) -> &'static str {
+    pub(crate) fn as_str(self) -> &'static str {
         match self {
             Self::Tcp => "tcp",
             Self::Udp => "udp",
@@ -80,7 +80,7 @@ impl Port {
         self.ends.and_then(|(first, last)| PortRange::new(first.min(last), last))
     }
 
-    pub(super) fn is_valid(self) -> bool {
+    pub(crate) fn is_valid(self) -> bool {
         self.ends.is_none_or(|(first, last)| 0 < first && first <= last)
     }
 }
@@ -108,7 +108,7 @@ impl FromStr for Port {
 }
 
 /// A leading zero is refused, because some YAML tools read it as octal.
-pub(super) fn parse_number(text: &str) -> Option<u16> {
+pub(crate) fn parse_number(text: &str) -> Option<u16> {
     text.starts_with(|first| matches!(first, '1'..='9')).then(|| text.parse().ok())?
 }
 
@@ -120,11 +120,11 @@ impl fmt::Display for Port {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(super) struct Ports(pub BTreeSet<Port>);
+pub(crate) struct Ports(pub BTreeSet<Port>);
 
 impl Ports {
     /// With no overlaps. Neighbours are joined only if there are too many, so a firewall rule lists what was written.
-    pub(super) fn tidied(&self) -> Self {
+    pub(crate) fn tidied(&self) -> Self {
         let distinct = self.joined(0);
         if distinct.0.len() <= MAX_PORTS { distinct } else { self.joined(1) }
     }
@@ -145,18 +145,18 @@ impl Ports {
         Self(runs.into_iter().collect())
     }
 
-    pub(super) fn protocols(&self) -> impl Iterator<Item = Protocol> {
+    pub(crate) fn protocols(&self) -> impl Iterator<Item = Protocol> {
         Protocol::ALL.into_iter().filter(|protocol| self.0.iter().any(|port| port.protocol == *protocol))
     }
 
     /// The ports of one of the [`protocols`](Self::protocols), for a firewall rule. Empty means all, as it does in
     /// the API.
-    pub(super) fn of(&self, protocol: Protocol) -> Vec<PortRange> {
+    pub(crate) fn of(&self, protocol: Protocol) -> Vec<PortRange> {
         let ports = self.0.iter().filter(|port| port.protocol == protocol);
         ports.map(|port| port.range()).collect::<Option<_>>().unwrap_or_default()
     }
 
-    pub(super) fn lowest_tcp(&self) -> Option<u16> {
+    pub(crate) fn lowest_tcp(&self) -> Option<u16> {
         self.0.iter().filter(|port| port.protocol == Protocol::Tcp).find_map(|port| Some(port.ends?.0))
     }
 }

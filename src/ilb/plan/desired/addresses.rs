@@ -5,11 +5,17 @@ use std::{collections::BTreeSet, net::IpAddr};
 use crate::{
     address::{Candidates, Choice, Holder, Marker, Pool, Requester, Target, Wanted, choose},
     compute::{Address, AddressType, ForwardingRule, IpFamily, Kind, Labels, Link, Subnetwork},
-    ilb::{Error, FAMILIES, RETAIN_LABEL, Spec, View, view::Current, write::range_of},
+    ilb::{
+        Error,
+        model::FAMILIES,
+        observe::{Current, Owned},
+        plan::write::range_of,
+        spec::{RETAIN_LABEL, Spec},
+    },
 };
 
 /// One family that the balancer is to serve.
-pub(in crate::ilb) struct Frontend<'a> {
+pub(crate) struct DesiredAddress<'a> {
     pub family: IpFamily,
     pub current: Option<Current<'a>>,
     /// As it exists, or as it is to be inserted.
@@ -21,9 +27,9 @@ pub(in crate::ilb) struct Frontend<'a> {
     pub labels: Labels,
 }
 
-impl Frontend<'_> {
+impl DesiredAddress<'_> {
     /// The IP that it leaves, if it moves.
-    pub(in crate::ilb) fn leaves(&self) -> Option<IpAddr> {
+    pub(crate) fn leaves(&self) -> Option<IpAddr> {
         self.current
             .filter(|current| !is_at(&self.address, current.ip, current.subnet))
             .map(|current| current.ip)
@@ -35,37 +41,37 @@ fn is_at(address: &Address, ip: IpAddr, subnet: Option<&Link>) -> bool {
 }
 
 /// Whether `rule` serves on `address`.
-pub(in crate::ilb) fn serves_on(rule: &ForwardingRule, address: &Address) -> bool {
+pub(crate) fn serves_on(rule: &ForwardingRule, address: &Address) -> bool {
     rule.ip.is_some_and(|ip| is_at(address, ip, rule.subnetwork.as_ref()))
 }
 
 pub(super) fn frontends<'a>(
-    view: &View<'a>,
+    owned: &Owned<'a>,
     spec: &Spec,
     subnet: &Subnetwork,
-) -> Result<Vec<Frontend<'a>>, Error> {
-    let named = named_addresses(view, spec)?;
+) -> Result<Vec<DesiredAddress<'a>>, Error> {
+    let named = named_addresses(owned, spec)?;
     let mut families = spec.families.clone();
     if families.is_empty() {
-        families.extend(FAMILIES.into_iter().filter(|family| view.current(*family).is_some()));
+        families.extend(FAMILIES.into_iter().filter(|family| owned.current(*family).is_some()));
         families.extend(spec.ips.iter().chain(&spec.last_known_ips).copied().map(IpFamily::of));
         families.extend(named.iter().map(|address| address.family()));
     }
     if families.is_empty() {
         let of_pool = Pool::union(&spec.pools).map_or(IpFamily::V4, |pool| pool.default_family());
-        families.insert(view.hold.map_or(of_pool, Address::family));
+        families.insert(owned.hold.map_or(of_pool, Address::family));
     }
     let of_family = |family| {
         let named = named.iter().copied().find(|address| address.family() == family);
-        frontend(view, spec, subnet, family, named)
+        frontend(owned, spec, subnet, family, named)
     };
     families.into_iter().map(of_family).collect()
 }
 
-fn named_addresses<'a>(view: &View<'a>, spec: &Spec) -> Result<Vec<&'a Address>, Error> {
+fn named_addresses<'a>(owned: &Owned<'a>, spec: &Spec) -> Result<Vec<&'a Address>, Error> {
     let mut families = BTreeSet::new();
     let find = |name| {
-        let address: &Address = view.inventory.require(&view.identity.region.link(Kind::Address, name))?;
+        let address: &Address = owned.snapshot.require(&owned.identity.region.link(Kind::Address, name))?;
         let family = address.family();
         if !families.insert(family) {
             return Err(Error::unusable(&address.link, format!("another {family} address is named too")));
@@ -85,13 +91,13 @@ fn named_addresses<'a>(view: &View<'a>, spec: &Spec) -> Result<Vec<&'a Address>,
 }
 
 fn frontend<'a>(
-    view: &View<'a>,
+    owned: &Owned<'a>,
     spec: &Spec,
     subnet: &Subnetwork,
     family: IpFamily,
     named: Option<&'a Address>,
-) -> Result<Frontend<'a>, Error> {
-    let current = view.current(family);
+) -> Result<DesiredAddress<'a>, Error> {
+    let current = owned.current(family);
     let of_family = |ips: &BTreeSet<IpAddr>| ips.iter().copied().find(|ip| IpFamily::of(*ip) == family);
     // Naming a subnet that cannot have the last known IP is asking for another.
     let may_stay =
@@ -109,32 +115,32 @@ fn frontend<'a>(
         pool: Pool::union(&spec.pools),
         ..Wanted::default()
     };
-    let hold = view.hold.filter(|_| current.is_none() || ip.is_some());
-    let with_ip = ip.into_iter().flat_map(|ip| view.inventory.with_ip::<Address>(ip));
+    let hold = owned.hold.filter(|_| current.is_none() || ip.is_some());
+    let with_ip = ip.into_iter().flat_map(|ip| owned.snapshot.with_ip::<Address>(ip));
     let candidates = Candidates {
         named,
-        own: current.and_then(|current| current.address).into_iter().chain(view.all()).chain(hold).collect(),
-        with_ip: with_ip.filter(|address| !view.owns(&address.link)).collect(),
+        own: current.and_then(|current| current.address).into_iter().chain(owned.all()).chain(hold).collect(),
+        with_ip: with_ip.filter(|address| !owned.owns(&address.link)).collect(),
         subnet: Some(subnet),
-        is_serving: view
+        is_serving: owned
             .all::<ForwardingRule>()
             .any(|rule| ip.is_some() && (rule.ip, &rule.subnetwork) == (ip, &wanted.subnet)),
         has_ip: ip == kept,
         ..Candidates::default()
     };
-    let (address, is_new) = match choose(view.identity, Requester::Balancer, &wanted, &candidates)? {
+    let (address, is_new) = match choose(owned.identity, Requester::Balancer, &wanted, &candidates)? {
         Choice::Keep(address) | Choice::Borrow(address) => (address.clone(), false),
         Choice::Promote(mut target) | Choice::Reserve(mut target) => {
             target.shared &= spec.frontend.shares_address();
-            (target.address(free_name(view, &target, current)?, &view.marker()), true)
+            (target.address(free_name(owned, &target, current)?, &owned.marker()), true)
         }
     };
     let mut labels = spec.labels.clone();
     labels.extend(spec.retain_address.then(|| (RETAIN_LABEL.into(), "true".into())));
-    Ok(Frontend {
+    Ok(DesiredAddress {
         family,
         current,
-        is_own: is_new || view.owns(&address.link),
+        is_own: is_new || owned.owns(&address.link),
         address,
         is_new,
         pool: wanted.pool,
@@ -142,15 +148,15 @@ fn frontend<'a>(
     })
 }
 
-fn free_name(view: &View<'_>, target: &Target, current: Option<Current<'_>>) -> Result<Link, Error> {
-    for link in view.names.addresses(target.family) {
-        let Some(taken) = view.inventory.get::<Address>(&link) else { return Ok(link) };
-        if view.owns(&link) && is_abandoned(view, taken) {
+fn free_name(owned: &Owned<'_>, target: &Target, current: Option<Current<'_>>) -> Result<Link, Error> {
+    for link in owned.names.addresses(target.family) {
+        let Some(taken) = owned.snapshot.get::<Address>(&link) else { return Ok(link) };
+        if owned.owns(&link) && is_abandoned(owned, taken) {
             return Ok(link);
         }
         // Only a change of IP may step around a name. A new balancer would hide a mistake by doing so.
-        if current.is_none() && !view.owns(&link) {
-            if view.hold.is_some_and(|hold| hold.link == link) {
+        if current.is_none() && !owned.owns(&link) {
+            if owned.hold.is_some_and(|hold| hold.link == link) {
                 target.as_wanted().validate(taken, true)?;
             }
             let holder = Holder::of(Marker::parse(&taken.description).as_ref());
@@ -159,14 +165,15 @@ fn free_name(view: &View<'_>, target: &Target, current: Option<Current<'_>>) -> 
     }
     let reason =
         "unfinished changes of IP have taken all its names; apply once with the current IP to free them";
-    Err(Error::unusable(&view.identity.link(Kind::Address), reason))
+    Err(Error::unusable(&owned.identity.link(Kind::Address), reason))
 }
 
 /// Whether an address of ours can be deleted at once: nothing serves on it, lets it in or relies on it.
-pub(in crate::ilb) fn is_abandoned(view: &View<'_>, address: &Address) -> bool {
-    let is_let_in = |ip| view.firewalls().any(|firewall| firewall.destination_ranges.contains(&range_of(ip)));
-    !view.is_current(address)
-        && !view.all::<ForwardingRule>().any(|rule| serves_on(rule, address))
+pub(crate) fn is_abandoned(owned: &Owned<'_>, address: &Address) -> bool {
+    let is_let_in =
+        |ip| owned.firewalls().any(|firewall| firewall.destination_ranges.contains(&range_of(ip)));
+    !owned.is_current(address)
+        && !owned.all::<ForwardingRule>().any(|rule| serves_on(rule, address))
         && !address.ip.is_some_and(is_let_in)
-        && view.dependents(address).is_empty()
+        && owned.dependents(address).is_empty()
 }

@@ -4,37 +4,39 @@ use std::collections::BTreeSet;
 
 use ipnet::IpNet;
 
-use super::Frontend;
+use super::DesiredAddress;
 use crate::{
     compute::{Allowed, ErrorKind, Firewall, IpFamily, Link, ProjectId, Typed, ingress::probe_ranges},
     ilb::{
-        Admits, Error, Spec, View,
-        record::SetKeys,
-        write::{PendingFirewall, range_of},
+        Error,
+        model::{Admits, SetKeys},
+        observe::Owned,
+        plan::write::{PendingFirewall, range_of},
+        spec::Spec,
     },
 };
 
-pub(in crate::ilb) struct DesiredFirewall {
+pub(crate) struct DesiredFirewall {
     pub family: IpFamily,
     pub admits: Admits,
     pub rule: PendingFirewall,
 }
 
 pub(super) fn firewalls(
-    view: &View<'_>,
+    owned: &Owned<'_>,
     spec: &Spec,
     network: &Link,
-    frontends: &[Frontend<'_>],
+    frontends: &[DesiredAddress<'_>],
 ) -> Result<Vec<DesiredFirewall>, Error> {
     check_firewalls_listed(
-        view,
-        view.firewall_projects().iter().chain([network.project()]),
+        owned,
+        owned.firewall_projects().iter().chain([network.project()]),
         spec.manage_firewall,
     )?;
     let mut firewalls = Vec::new();
-    for Frontend { family, address, .. } in frontends.iter().filter(|_| spec.manage_firewall) {
+    for DesiredAddress { family, address, .. } in frontends.iter().filter(|_| spec.manage_firewall) {
         for admits in [Admits::Traffic, Admits::Probes] {
-            let mut firewall = Firewall::new(view.names.firewall(network.project(), *family, admits));
+            let mut firewall = Firewall::new(owned.names.firewall(network.project(), *family, admits));
             firewall.source_ranges = sources(spec, *family, admits);
             if admits == Admits::Traffic {
                 firewall.source_tags = texts(&spec.firewall.source_tags);
@@ -44,13 +46,13 @@ pub(super) fn firewalls(
             if firewall.source_ranges.is_empty() && !spec.firewall.has_sources() {
                 continue;
             }
-            let found = view.claim::<Firewall>(&firewall.link)?;
+            let found = owned.claim::<Firewall>(&firewall.link)?;
             // It must stand to the network's deny rules as the adopted ones that it replaces did.
-            let adopted = view.adopted.iter().copied().filter_map(Firewall::of).filter(|_| found.is_none());
+            let adopted = owned.adopted.iter().copied().filter_map(Firewall::of).filter(|_| found.is_none());
             firewall.priority = adopted.map(Firewall::effective_priority).min();
             let mut keys = SetKeys::of(found.map_or("", |found| &found.description));
             set_targets(&mut keys, &mut firewall, found, spec);
-            firewall.description = keys.description(&view.marker());
+            firewall.description = keys.description(&owned.marker());
             firewall.network = Some(network.clone());
             firewall.allowed = match admits {
                 Admits::Traffic => {
@@ -104,13 +106,13 @@ fn sources(spec: &Spec, family: IpFamily, admits: Admits) -> Vec<IpNet> {
 }
 
 /// Fails if firewall rules of ours could be hiding in a project that could not be read.
-pub(in crate::ilb) fn check_firewalls_listed<'a>(
-    view: &View<'_>,
+pub(crate) fn check_firewalls_listed<'a>(
+    owned: &Owned<'_>,
     projects: impl IntoIterator<Item = &'a ProjectId>,
     expects_any: bool,
 ) -> Result<(), Error> {
     for project in projects {
-        if let Some(cause) = view.inventory.unlisted_firewalls.get(project)
+        if let Some(cause) = owned.snapshot.unlisted_firewalls.get(project)
             && (expects_any || cause.kind() != ErrorKind::Denied)
         {
             let step = format!("list the firewall rules of project {project}");

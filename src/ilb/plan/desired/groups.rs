@@ -8,11 +8,16 @@ use crate::{
         BackendService, EndpointGroup, EndpointType, Instance, InstanceGroup, IpFamily, Kind, Link, Resource,
         ResourceName,
     },
-    ilb::{Backends, Error, Inventory, View, goal::Goal, inventory::Members},
+    ilb::{
+        Error,
+        model::Request,
+        observe::{Members, Owned, Snapshot},
+        spec::Backends,
+    },
 };
 
 #[derive(Default)]
-pub(in crate::ilb) struct Groups {
+pub(crate) struct Groups {
     pub own: BTreeMap<Link, (EndpointGroup, Members)>,
     pub named: Vec<Link>,
     /// Those of either kind that are for failover.
@@ -20,17 +25,17 @@ pub(in crate::ilb) struct Groups {
 }
 
 impl Groups {
-    pub(in crate::ilb) fn links(&self) -> impl Iterator<Item = &Link> {
+    pub(crate) fn links(&self) -> impl Iterator<Item = &Link> {
         self.own.keys().chain(&self.named)
     }
 
     /// The VMs in them, as far as that is known.
-    pub(in crate::ilb) fn vms(&self, inventory: &Inventory) -> impl Iterator<Item = Link> {
+    pub(crate) fn vms(&self, snapshot: &Snapshot) -> impl Iterator<Item = Link> {
         let own = self
             .own
             .iter()
             .flat_map(|(group, (_, members))| members.iter().map(|name| vm_beside(group, name)));
-        own.chain(self.named.iter().filter_map(|group| inventory.group_vms.get(group)).flatten().cloned())
+        own.chain(self.named.iter().filter_map(|group| snapshot.group_vms.get(group)).flatten().cloned())
     }
 }
 
@@ -39,53 +44,54 @@ fn vm_beside(group: &Link, name: &ResourceName) -> Link {
 }
 
 pub(super) fn groups(
-    view: &View<'_>,
+    owned: &Owned<'_>,
     primary: &Backends,
     failover: Option<&Backends>,
     network: &Link,
     skip_missing: bool,
 ) -> Result<Groups, Error> {
     let vms = |backends: &Backends| {
-        backends.vms().map(|vm| vm.link(&view.identity.region)).collect::<Result<_, _>>()
+        backends.vms().map(|vm| vm.link(&owned.identity.region)).collect::<Result<_, _>>()
     };
-    let primary = (vms(primary)?, find_groups(view, primary, network)?);
+    let primary = (vms(primary)?, find_groups(owned, primary, network)?);
     let failover = match failover {
-        Some(failover) => (vms(failover)?, find_groups(view, failover, network)?),
+        Some(failover) => (vms(failover)?, find_groups(owned, failover, network)?),
         None => Default::default(),
     };
-    assemble(view, primary, failover, network, skip_missing)
+    assemble(owned, primary, failover, network, skip_missing)
 }
 
 /// The groups for `primary`, and the failover backends of `found` that are not among those.
 pub(super) fn beside_failover(
-    view: &View<'_>,
+    owned: &Owned<'_>,
     primary: &Backends,
     found: &BackendService,
     network: &Link,
     skip_missing: bool,
 ) -> Result<Groups, Error> {
     let vms: BTreeSet<_> =
-        primary.vms().map(|vm| vm.link(&view.identity.region)).collect::<Result<_, _>>()?;
-    let named = find_groups(view, primary, network)?;
+        primary.vms().map(|vm| vm.link(&owned.identity.region)).collect::<Result<_, _>>()?;
+    let named = find_groups(owned, primary, network)?;
     let kept =
         found.backends.iter().filter(|backend| backend.failover).flat_map(|backend| backend.group.clone());
-    let (own, kept_named): (BTreeSet<_>, _) = kept.partition(|group| view.owns(group));
-    let kept_vms = own.iter().flat_map(|group| view.members(group).iter().map(|name| vm_beside(group, name)));
+    let (own, kept_named): (BTreeSet<_>, _) = kept.partition(|group| owned.owns(group));
+    let kept_vms =
+        own.iter().flat_map(|group| owned.members(group).iter().map(|name| vm_beside(group, name)));
     let failover = (kept_vms.filter(|vm| !vms.contains(vm)).collect(), &kept_named - &named);
-    assemble(view, (vms, named), failover, network, skip_missing)
+    assemble(owned, (vms, named), failover, network, skip_missing)
 }
 
 /// The VMs and the named groups of one role.
 type Role = (BTreeSet<Link>, BTreeSet<Link>);
 
 fn assemble(
-    view: &View<'_>,
+    owned: &Owned<'_>,
     primary: Role,
     failover: Role,
     network: &Link,
     skip_missing: bool,
 ) -> Result<Groups, Error> {
-    view.groups().try_for_each(|group| view.inventory.check_read(&group.link))?;
+    owned.groups().try_for_each(|group| owned.snapshot.check_read(&group.link))?;
     if let Some(both) = primary.0.intersection(&failover.0).chain(primary.1.intersection(&failover.1)).next()
     {
         return Err(Error::invalid(
@@ -93,10 +99,10 @@ fn assemble(
             format!("{} is both a primary and a failover backend", both.describe()),
         ));
     }
-    let mut groups = place(view, [&primary.0, &failover.0], network, skip_missing)?;
+    let mut groups = place(owned, [&primary.0, &failover.0], network, skip_missing)?;
     groups.named = primary.1.union(&failover.1).cloned().collect();
     groups.failover.extend(failover.1);
-    groups.keep_found(view, network)?;
+    groups.keep_found(owned, network)?;
     if groups.links().map(Link::kind).collect::<BTreeSet<_>>().len() > 1 {
         let reason =
             "instance groups and endpoint groups cannot be mixed, and `instances` go in endpoint groups";
@@ -107,79 +113,85 @@ fn assemble(
 
 /// The VMs that planning must look up: those that are in no endpoint group of ours yet, those of the groups that were
 /// looked into, and those that may lack IPv6.
-pub(in crate::ilb) fn instances_to_read(goal: &Goal<'_>, inventory: &Inventory) -> Vec<Link> {
-    let view = inventory.view(&goal.identity);
-    let Some(network) = network_of(goal, &view) else { return Vec::new() };
-    let reads_all = serves_ipv6(goal, &view) && (goal.is_of_a_file() || view.current(IpFamily::V6).is_none());
-    let links = goal.backends().flat_map(Backends::vms).filter_map(|vm| vm.link(&inventory.region).ok());
-    let in_groups = instance_groups(goal, inventory).filter_map(|group| inventory.group_vms.get(&group.link));
+pub(crate) fn instances_to_read(request: &Request<'_>, snapshot: &Snapshot) -> Vec<Link> {
+    let owned = snapshot.owned(&request.identity);
+    let Some(network) = network_of(request, &owned) else { return Vec::new() };
+    let reads_all =
+        serves_ipv6(request, &owned) && (request.is_of_a_file() || owned.current(IpFamily::V6).is_none());
+    let links = request.backends().flat_map(Backends::vms).filter_map(|vm| vm.link(&snapshot.region).ok());
+    let in_groups =
+        instance_groups(request, snapshot).filter_map(|group| snapshot.group_vms.get(&group.link));
     links
-        .filter(|vm| reads_all || group_holding(&view, network, vm).is_none())
+        .filter(|vm| reads_all || group_holding(&owned, network, vm).is_none())
         .chain(in_groups.flatten().cloned())
         .collect()
 }
 
 /// The instance groups whose VMs planning must know: those that join from another network, or get IPv6 traffic anew.
-pub(in crate::ilb) fn groups_to_look_into(goal: &Goal<'_>, inventory: &Inventory) -> Vec<Link> {
-    let view = inventory.view(&goal.identity);
-    let Some(network) = network_of(goal, &view) else { return Vec::new() };
+pub(crate) fn groups_to_look_into(request: &Request<'_>, snapshot: &Snapshot) -> Vec<Link> {
+    let owned = snapshot.owned(&request.identity);
+    let Some(network) = network_of(request, &owned) else { return Vec::new() };
     let is_needed = |group: &&InstanceGroup| {
-        let joins = !is_backend(&view, network, &group.link);
+        let joins = !is_backend(&owned, network, &group.link);
         let is_elsewhere = group.network.as_ref().is_some_and(|its_network| its_network != network);
-        joins && is_elsewhere || serves_ipv6(goal, &view) && (joins || view.current(IpFamily::V6).is_none())
+        joins && is_elsewhere
+            || serves_ipv6(request, &owned) && (joins || owned.current(IpFamily::V6).is_none())
     };
-    instance_groups(goal, inventory).filter(is_needed).map(|group| group.link.clone()).collect()
+    instance_groups(request, snapshot).filter(is_needed).map(|group| group.link.clone()).collect()
 }
 
-fn instance_groups<'a>(goal: &Goal<'_>, inventory: &'a Inventory) -> impl Iterator<Item = &'a InstanceGroup> {
-    let named = goal.backends().flat_map(Backends::named_groups);
+fn instance_groups<'a>(
+    request: &Request<'_>,
+    snapshot: &'a Snapshot,
+) -> impl Iterator<Item = &'a InstanceGroup> {
+    let named = request.backends().flat_map(Backends::named_groups);
     named
-        .flat_map(|group| group.candidates(&inventory.region))
+        .flat_map(|group| group.candidates(&snapshot.region))
         .flatten()
-        .filter_map(|link| inventory.get(&link))
+        .filter_map(|link| snapshot.get(&link))
 }
 
-fn network_of<'a>(goal: &Goal<'_>, view: &View<'a>) -> Option<&'a Link> {
-    match goal.subnet(view) {
-        Some(subnet) => view.inventory.network_of(&subnet).ok(),
-        None => view.network(),
+fn network_of<'a>(request: &Request<'_>, owned: &Owned<'a>) -> Option<&'a Link> {
+    match owned.subnet_for(request) {
+        Some(subnet) => owned.snapshot.network_of(&subnet).ok(),
+        None => owned.network(),
     }
 }
 
-fn serves_ipv6(goal: &Goal<'_>, view: &View<'_>) -> bool {
-    goal.spec().is_some_and(|spec| {
-        let mut named = spec.addresses.iter().filter_map(|name| view.inventory.address(name));
+fn serves_ipv6(request: &Request<'_>, owned: &Owned<'_>) -> bool {
+    request.spec().is_some_and(|spec| {
+        let mut named = spec.addresses.iter().filter_map(|name| owned.snapshot.address(name));
         spec.families.contains(&IpFamily::V6)
-            || spec.families.is_empty() && view.current(IpFamily::V6).is_some()
+            || spec.families.is_empty() && owned.current(IpFamily::V6).is_some()
             || spec.ips.iter().any(|ip| ip.is_ipv6())
             || named.any(|address| address.family() == IpFamily::V6)
     })
 }
 
-fn is_backend(view: &View<'_>, network: &Link, group: &Link) -> bool {
-    let services = view.services().filter(|service| service.network.as_ref() == Some(network));
+fn is_backend(owned: &Owned<'_>, network: &Link, group: &Link) -> bool {
+    let services = owned.services().filter(|service| service.network.as_ref() == Some(network));
     services.flat_map(|service| &service.backends).any(|backend| backend.group.as_ref() == Some(group))
 }
 
-fn group_holding<'a>(view: &View<'a>, network: &Link, vm: &Link) -> Option<&'a EndpointGroup> {
-    view.groups().find(|group| {
+fn group_holding<'a>(owned: &Owned<'a>, network: &Link, vm: &Link) -> Option<&'a EndpointGroup> {
+    owned.groups().find(|group| {
         (group.link.scope(), group.network.as_ref()) == (vm.scope(), Some(network))
-            && view.members(&group.link).contains(vm.name())
+            && owned.members(&group.link).contains(vm.name())
     })
 }
 
 /// Sorts the primary and the failover VMs into one group for each zone and subnet, or two where there are both.
 fn place(
-    view: &View<'_>,
+    owned: &Owned<'_>,
     roles: [&BTreeSet<Link>; 2],
     network: &Link,
     skip_missing: bool,
 ) -> Result<Groups, Error> {
     let mut places: BTreeMap<_, [Members; 2]> = BTreeMap::new();
     for (role, vm) in roles.iter().enumerate().flat_map(|(role, vms)| vms.iter().map(move |vm| (role, vm))) {
-        let subnet = match group_holding(view, network, vm).and_then(|group| group.subnetwork.as_ref()) {
+        let subnet = match group_holding(owned, network, vm).and_then(|group| group.subnetwork.as_ref()) {
             Some(subnet) => subnet,
-            None => match view.inventory.require::<Instance>(vm) {
+            None => match owned.snapshot.require::<Instance>(vm) {
                 Err(Error::Missing { .. }) if skip_missing => continue,
                 found => subnet_in(found?, network)?,
             },
@@ -188,11 +200,11 @@ fn place(
     }
     let mut groups = Groups::default();
     for ((zone, subnet), [primary, failover]) in places {
-        let [mut first, mut second] = view.groups_for(&zone, subnet);
+        let [mut first, mut second] = owned.groups_for(&zone, subnet);
         // A group takes the role of its members, so that VMs change roles in one write, without moving.
         let staying = |one, other| {
-            view.members(one).intersection(&primary).count()
-                + view.members(other).intersection(&failover).count()
+            owned.members(one).intersection(&primary).count()
+                + owned.members(other).intersection(&failover).count()
         };
         if (staying(&second, &first), primary.is_empty()) > (staying(&first, &second), false) {
             std::mem::swap(&mut first, &mut second);
@@ -201,9 +213,9 @@ fn place(
         for (link, wanted) in
             [(first, primary), (second, failover)].into_iter().filter(|(_, vms)| !vms.is_empty())
         {
-            view.claim::<EndpointGroup>(&link)?;
+            owned.claim::<EndpointGroup>(&link)?;
             let mut group = EndpointGroup::new(link.clone());
-            group.description = view.marker().description();
+            group.description = owned.marker().description();
             group.network_endpoint_type = Some(EndpointType::GceVmIp);
             (group.network, group.subnetwork) = (Some(network.clone()), Some(subnet.clone()));
             groups.own.insert(link, (group, wanted));
@@ -219,14 +231,14 @@ fn subnet_in<'a>(vm: &'a Instance, network: &Link) -> Result<&'a Link, Error> {
     subnet.ok_or_else(|| Error::unusable(&vm.link, format!("it is not in {}", network.describe())))
 }
 
-fn find_groups(view: &View<'_>, backends: &Backends, network: &Link) -> Result<BTreeSet<Link>, Error> {
+fn find_groups(owned: &Owned<'_>, backends: &Backends, network: &Link) -> Result<BTreeSet<Link>, Error> {
     let mut links = BTreeSet::new();
     for group in backends.named_groups() {
-        let candidates = group.candidates(&view.identity.region)?;
+        let candidates = group.candidates(&owned.identity.region)?;
         let found: Vec<&Resource> =
-            candidates.iter().filter_map(|link| view.inventory.resource(link)).collect();
+            candidates.iter().filter_map(|link| owned.snapshot.resource(link)).collect();
         match (found.as_slice(), candidates.into_iter().next()) {
-            ([found], _) => links.insert(check_group(view, found, network)?.clone()),
+            ([found], _) => links.insert(check_group(owned, found, network)?.clone()),
             ([], Some(resource)) => return Err(Error::Missing { resource }),
             _ => {
                 return Err(Error::invalid(
@@ -239,19 +251,19 @@ fn find_groups(view: &View<'_>, backends: &Backends, network: &Link) -> Result<B
     Ok(links)
 }
 
-fn check_group<'a>(view: &View<'_>, group: &'a Resource, network: &Link) -> Result<&'a Link, Error> {
+fn check_group<'a>(owned: &Owned<'_>, group: &'a Resource, network: &Link) -> Result<&'a Link, Error> {
     let (its_network, takes_vms) = match group {
         Resource::EndpointGroup(group) => {
             (&group.network, group.network_endpoint_type == Some(EndpointType::GceVmIp))
         }
         Resource::InstanceGroup(group) => {
-            return check_interfaces(view, group, network).map(|()| &group.link);
+            return check_interfaces(owned, group, network).map(|()| &group.link);
         }
         _ => (&None, false),
     };
     let reason = if Marker::parse(group.description())
         .is_some_and(|marker| marker.kind() == Some(&MarkerKind::Ilb))
-        && !view.adopted.contains(&group)
+        && !owned.adopted.contains(&group)
     {
         "it is a part of a load balancer, and is deleted with it".to_owned()
     } else if !takes_vms {
@@ -265,17 +277,17 @@ fn check_group<'a>(view: &View<'_>, group: &'a Resource, network: &Link) -> Resu
 }
 
 /// A group is in the network of its VMs' first interface, but can serve in any that all of them have one in.
-fn check_interfaces(view: &View<'_>, group: &InstanceGroup, network: &Link) -> Result<(), Error> {
+fn check_interfaces(owned: &Owned<'_>, group: &InstanceGroup, network: &Link) -> Result<(), Error> {
     if group.network.as_ref().is_none_or(|its_network| its_network == network)
-        || is_backend(view, network, &group.link)
+        || is_backend(owned, network, &group.link)
     {
         return Ok(());
     }
-    view.inventory.check_read(&group.link)?;
-    for vm in view.inventory.group_vms.get(&group.link).into_iter().flatten() {
-        view.inventory.check_read(vm)?;
+    owned.snapshot.check_read(&group.link)?;
+    for vm in owned.snapshot.group_vms.get(&group.link).into_iter().flatten() {
+        owned.snapshot.check_read(vm)?;
         // A managed group lists a VM while it is being made again.
-        if view.inventory.get::<Instance>(vm).is_some_and(|vm| subnet_in(vm, network).is_err()) {
+        if owned.snapshot.get::<Instance>(vm).is_some_and(|vm| subnet_in(vm, network).is_err()) {
             let reason = format!("its {} is not in {}", vm.describe(), network.describe());
             return Err(Error::unusable(&group.link, reason));
         }

@@ -1,17 +1,18 @@
 //! The health check, and the record that it carries.
 
-use super::Frontend;
+use super::DesiredAddress;
 use crate::{
     compute::{HealthCheck, Probe, ProxyHeader},
     ilb::{
-        Error, FAMILIES, Spec, View,
-        ownership::AdoptedPart,
-        record::{Record, SetKeys},
-        settings::{DEFAULT_PROBE_SECONDS, ProbeKind, ProbeSettings, seconds},
+        Error,
+        model::{AdoptedPart, FAMILIES, Record, Request, SetKeys},
+        observe::Owned,
+        plan::cluster::claim_to_record,
+        spec::{DEFAULT_PROBE_SECONDS, ProbeKind, ProbeSettings, Spec, seconds},
     },
 };
 
-pub(in crate::ilb) struct DesiredCheck {
+pub(crate) struct DesiredCheck {
     /// Its description has only the keys that are set, and is yet to get one of the records.
     pub check: HealthCheck,
     /// While the plan runs: an address that the balancer leaves is named until it has left.
@@ -19,31 +20,37 @@ pub(in crate::ilb) struct DesiredCheck {
     pub record: Record,
 }
 
-pub(super) fn check(view: &View<'_>, spec: &Spec, frontends: &[Frontend<'_>]) -> Result<DesiredCheck, Error> {
-    let link = view.names.health_check();
+pub(super) fn check(
+    owned: &Owned<'_>,
+    request: &Request<'_>,
+    spec: &Spec,
+    frontends: &[DesiredAddress<'_>],
+) -> Result<DesiredCheck, Error> {
+    let link = owned.names.health_check();
     // One that is made beside an adopted balancer's check starts as its copy.
-    let found = view.claim(&link)?.or(view.probing_check());
+    let found = owned.claim(&link)?.or(owned.probing_check());
     let mut check =
         HealthCheck { link: link.clone(), ..found.cloned().unwrap_or_else(|| HealthCheck::new(link)) };
     let mut keys = SetKeys::of(&check.description);
     set_probe(&mut keys, &mut check, spec);
     set_schedule(&mut keys, &mut check, &spec.probe)?;
     keys.set("healthCheck.logging", &mut check.log_config.enable, spec.probe.logging);
-    check.description = keys.description(&view.marker());
+    check.description = keys.description(&owned.marker());
 
     let mut record = Record { no_firewall: !spec.manage_firewall, ..Record::default() };
     // What is gone, and whom it was taken from, stay in the record until the plan's last step.
-    let (before, takeover) = (view.check().and(view.record), &view.inventory.takeover);
+    let (before, transfer) = (owned.check().and(owned.record), &owned.snapshot.transfer);
     record.adopted.extend(before.into_iter().flat_map(|before| before.adopted.clone()));
-    record.adopted.extend(view.adopted.iter().map(|part| AdoptedPart::of(part)));
-    record.taken_from = takeover.from.clone().or_else(|| before?.taken_from.clone());
-    record.cluster = view.claim_to_record(spec);
+    record.adopted.extend(owned.adopted.iter().map(|part| AdoptedPart::of(part)));
+    record.taken_from = transfer.from.clone().or_else(|| before?.taken_from.clone());
+    record.cluster = claim_to_record(owned, request, spec);
     let mut interim_record = record.clone();
     for family in FAMILIES {
         let frontend = frontends.iter().find(|frontend| frontend.family == family);
         let wanted = frontend.map(|frontend| (&frontend.address, frontend.is_own));
-        let current = view.current(family).and_then(|current| current.address);
-        if let Some((address, is_own)) = current.map(|address| (address, view.owns(&address.link))).or(wanted)
+        let current = owned.current(family).and_then(|current| current.address);
+        if let Some((address, is_own)) =
+            current.map(|address| (address, owned.owns(&address.link))).or(wanted)
         {
             interim_record.add_address(address, is_own);
         }

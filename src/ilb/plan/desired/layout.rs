@@ -2,7 +2,7 @@
 
 use crate::{
     compute::{ForwardingRule, PortRange},
-    ilb::{Forwarding, Protocol, port_set::PortSet},
+    ilb::spec::{Forwarding, PortSet, Protocol},
 };
 
 const MAX_RULE_PORTS: usize = 5;

@@ -4,25 +4,33 @@ mod addresses;
 mod firewalls;
 mod groups;
 mod health_check;
+mod kept_groups;
 mod layout;
 mod rules;
 mod services;
 
-pub(super) use addresses::{Frontend, is_abandoned, serves_on};
-pub(super) use firewalls::{DesiredFirewall, check_firewalls_listed};
-pub(super) use groups::{Groups, groups_to_look_into, instances_to_read};
-pub(super) use health_check::DesiredCheck;
-pub(super) use rules::{
+pub(crate) use addresses::{DesiredAddress, is_abandoned, serves_on};
+pub(crate) use firewalls::{DesiredFirewall, check_firewalls_listed};
+pub(crate) use groups::{Groups, groups_to_look_into, instances_to_read};
+pub(crate) use health_check::DesiredCheck;
+pub(crate) use rules::{
     MAX_RULES_ON_SHARED_IP, competes, has_all_protocols, in_use, overlap, protocol_of, rules_on,
 };
-pub(super) use services::{FAILOVER_KEY, drop_one_sided_failover, has_subsetting};
+pub(crate) use services::{FAILOVER_KEY, drop_one_sided_failover, has_subsetting};
 
-use super::{Backends, Error, Spec, View, record::Record};
-use crate::compute::{BackendService, ForwardingRule, Link, Subnetwork};
+use crate::{
+    compute::{BackendService, ForwardingRule, Link, Subnetwork},
+    ilb::{
+        Error,
+        model::{Record, Request},
+        observe::Owned,
+        spec::{Backends, Spec},
+    },
+};
 
-pub(super) struct Desired<'a> {
+pub(crate) struct Desired<'a> {
     pub network: &'a Link,
-    pub frontends: Vec<Frontend<'a>>,
+    pub frontends: Vec<DesiredAddress<'a>>,
     pub rules: Vec<ForwardingRule>,
     pub backends: DesiredBackends,
     pub check: DesiredCheck,
@@ -30,26 +38,31 @@ pub(super) struct Desired<'a> {
 }
 
 #[derive(Default)]
-pub(super) struct DesiredBackends {
+pub(crate) struct DesiredBackends {
     pub groups: Groups,
     pub services: Vec<BackendService>,
 }
 
-pub(super) fn balancer<'a>(view: &View<'a>, spec: &Spec, subnet: &Link) -> Result<Desired<'a>, Error> {
-    let network = view.inventory.network_of(subnet)?;
-    let subnet: &Subnetwork = view.inventory.require(subnet)?;
-    let frontends = addresses::frontends(view, spec, subnet)?;
-    let rules = rules::rules(view, spec, subnet, &frontends)?;
+pub(crate) fn balancer<'a>(
+    owned: &Owned<'a>,
+    request: &Request<'_>,
+    spec: &Spec,
+    subnet: &Link,
+) -> Result<Desired<'a>, Error> {
+    let network = owned.snapshot.network_of(subnet)?;
+    let subnet: &Subnetwork = owned.snapshot.require(subnet)?;
+    let frontends = addresses::frontends(owned, spec, subnet)?;
+    let rules = rules::rules(owned, spec, subnet, &frontends)?;
     let groups = groups::groups(
-        view,
+        owned,
         &spec.backends,
         spec.balancing.failover.as_ref(),
         network,
         spec.skip_missing_instances,
     )?;
-    let services = services::services(view, spec, network, &groups)?;
-    let firewalls = firewalls::firewalls(view, spec, network, &frontends)?;
-    let check = health_check::check(view, spec, &frontends)?;
+    let services = services::services(owned, request, spec, network, &groups)?;
+    let firewalls = firewalls::firewalls(owned, spec, network, &frontends)?;
+    let check = health_check::check(owned, request, spec, &frontends)?;
     Ok(Desired {
         network,
         frontends,
@@ -61,21 +74,21 @@ pub(super) fn balancer<'a>(view: &View<'a>, spec: &Spec, subnet: &Link) -> Resul
 }
 
 /// The backend services as they are, with other backends. Those that the failover key has named stay.
-pub(super) fn backends(
-    view: &View<'_>,
+pub(crate) fn backends(
+    owned: &Owned<'_>,
     backends: &Backends,
     skip_missing: bool,
 ) -> Result<DesiredBackends, Error> {
-    let network = view.network().ok_or_else(|| Error::NotFound { name: view.identity.name.clone() })?;
-    backends.check_size(view.services().all(has_subsetting))?;
+    let network = owned.network().ok_or_else(|| Error::NotFound { name: owned.identity.name.clone() })?;
+    backends.check_size(owned.services().all(has_subsetting))?;
     let with_failover =
-        view.services().find(|found| Record::parse(&found.description).keys.contains(FAILOVER_KEY));
+        owned.services().find(|found| Record::parse(&found.description).keys.contains(FAILOVER_KEY));
     let groups = match with_failover {
-        Some(found) => groups::beside_failover(view, backends, found, network, skip_missing)?,
-        None => groups::groups(view, backends, None, network, skip_missing)?,
+        Some(found) => groups::beside_failover(owned, backends, found, network, skip_missing)?,
+        None => groups::groups(owned, backends, None, network, skip_missing)?,
     };
     let services =
-        view.services().map(|found| services::with_groups(found.clone(), &groups, with_failover.is_some()));
+        owned.services().map(|found| services::with_groups(found.clone(), &groups, with_failover.is_some()));
     let services = services.collect();
     Ok(DesiredBackends { groups, services })
 }

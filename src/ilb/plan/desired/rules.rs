@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use super::{
-    Frontend,
+    DesiredAddress,
     layout::{Demand, Layout, lay_out},
     serves_on,
 };
@@ -13,20 +13,25 @@ use crate::{
         Address, ForwardingRule, IpFamily, IpProtocol, Link, NetworkTier, PortRange, Purpose, Scheme,
         Subnetwork, User,
     },
-    ilb::{Error, Forwarding, Protocol, Spec, View, family_of, port_set::PortSet, record::SetKeys},
+    ilb::{
+        Error,
+        model::{SetKeys, family_of},
+        observe::Owned,
+        spec::{Forwarding, PortSet, Protocol, Spec},
+    },
 };
 
-pub(in crate::ilb) const MAX_RULES_ON_SHARED_IP: usize = 10;
+pub(crate) const MAX_RULES_ON_SHARED_IP: usize = 10;
 
 pub(super) fn rules(
-    view: &View<'_>,
+    owned: &Owned<'_>,
     spec: &Spec,
     subnet: &Subnetwork,
-    frontends: &[Frontend<'_>],
+    frontends: &[DesiredAddress<'_>],
 ) -> Result<Vec<ForwardingRule>, Error> {
     let mut rules = Vec::new();
     for frontend in frontends {
-        let (own, others) = rules_on(view, &frontend.address);
+        let (own, others) = rules_on(owned, &frontend.address);
         let demand = |protocol: Protocol| {
             let has_it = |rule: &&ForwardingRule| protocol_of(rule) == protocol.in_api();
             Demand {
@@ -42,25 +47,25 @@ pub(super) fn rules(
         let room = if is_shared { MAX_RULES_ON_SHARED_IP.saturating_sub(others.len()) } else { 1 };
         let first = rules.len();
         for layout in lay_out(spec.forwarding, &demands, room, is_shared) {
-            for (link, ports) in named(view, spec.forwarding, frontend, &layout, &own)? {
-                rules.push(rule(view, spec, subnet, frontend, Some(layout.protocol), link, ports));
+            for (link, ports) in named(owned, spec.forwarding, frontend, &layout, &own)? {
+                rules.push(rule(owned, spec, subnet, frontend, Some(layout.protocol), link, ports));
             }
         }
         if spec.frontend.has_all_protocols() {
             let live = own.iter().find(|rule| protocol_of(rule) == IpProtocol::L3Default);
-            let link = live.map_or_else(|| view.names.rule(frontend.family, None), |rule| rule.link.clone());
-            view.claim::<ForwardingRule>(&link)?;
-            rules.push(rule(view, spec, subnet, frontend, None, link, Vec::new()));
+            let link = live.map_or_else(|| owned.names.rule(frontend.family, None), |rule| rule.link.clone());
+            owned.claim::<ForwardingRule>(&link)?;
+            rules.push(rule(owned, spec, subnet, frontend, None, link, Vec::new()));
         }
-        check_room(view, frontend, &rules[first..])?;
+        check_room(owned, frontend, &rules[first..])?;
     }
-    set_service_label(view, spec, &mut rules);
+    set_service_label(owned, spec, &mut rules);
     Ok(rules)
 }
 
 /// One rule has the label: the one that has a label now, or else an IPv4 one, and if possible one that is new anyway.
-fn set_service_label(view: &View<'_>, spec: &Spec, rules: &mut [ForwardingRule]) {
-    let found = |rule: &ForwardingRule| view.inventory.get::<ForwardingRule>(&rule.link);
+fn set_service_label(owned: &Owned<'_>, spec: &Spec, rules: &mut [ForwardingRule]) {
+    let found = |rule: &ForwardingRule| owned.snapshot.get::<ForwardingRule>(&rule.link);
     let cost = |rule: &&ForwardingRule| {
         (
             found(rule).is_none_or(|found| found.service_label.is_none()),
@@ -74,15 +79,15 @@ fn set_service_label(view: &View<'_>, spec: &Spec, rules: &mut [ForwardingRule])
         rule.service_label = found(rule).and_then(|found| found.service_label.clone());
         let label = spec.frontend.service_label.as_ref().filter(|_| chosen.as_ref() == Some(&rule.link));
         keys.set("serviceLabel", &mut rule.service_label, label.map(|label| Some(label.to_string())));
-        rule.description = keys.description(&view.marker());
+        rule.description = keys.description(&owned.marker());
     }
 }
 
 fn rule(
-    view: &View<'_>,
+    owned: &Owned<'_>,
     spec: &Spec,
     subnet: &Subnetwork,
-    frontend: &Frontend<'_>,
+    frontend: &DesiredAddress<'_>,
     protocol: Option<Protocol>,
     link: Link,
     ports: Vec<PortRange>,
@@ -93,7 +98,7 @@ fn rule(
     rule.protocol = Some(protocol.map_or(IpProtocol::L3Default, Protocol::in_api));
     (rule.all_ports, rule.ports) = (ports.is_empty(), ports);
     rule.load_balancing_scheme = Some(Scheme::Internal);
-    rule.backend_service = Some(view.service_for(protocol));
+    rule.backend_service = Some(owned.service_for(protocol));
     rule.network = subnet.network.clone();
     rule.subnetwork = Some(subnet.link.clone());
     rule.network_tier = Some(NetworkTier::Premium);
@@ -103,28 +108,28 @@ fn rule(
 }
 
 /// Our rules on an address, and others'.
-pub(in crate::ilb) fn rules_on<'a>(
-    view: &View<'a>,
+pub(crate) fn rules_on<'a>(
+    owned: &Owned<'a>,
     address: &Address,
 ) -> (Vec<&'a ForwardingRule>, Vec<&'a ForwardingRule>) {
-    let on_ip = address.ip.into_iter().flat_map(|ip| view.inventory.with_ip::<ForwardingRule>(ip));
+    let on_ip = address.ip.into_iter().flat_map(|ip| owned.snapshot.with_ip::<ForwardingRule>(ip));
     let mut rules: Vec<_> = on_ip.filter(|rule| serves_on(rule, address)).collect();
     rules.sort_by_key(|rule| &rule.link);
-    rules.into_iter().partition(|rule| view.owns(&rule.link))
+    rules.into_iter().partition(|rule| owned.owns(&rule.link))
 }
 
 /// Gives each rule its name. A further rule takes that of a live one only if that must go first anyway.
 fn named(
-    view: &View<'_>,
+    owned: &Owned<'_>,
     forwarding: Forwarding,
-    frontend: &Frontend<'_>,
+    frontend: &DesiredAddress<'_>,
     layout: &Layout<'_>,
     live: &[&ForwardingRule],
 ) -> Result<Vec<(Link, Vec<PortRange>)>, Error> {
     let mut named: Vec<_> = layout.kept.iter().map(|rule| (rule.link.clone(), rule.ports.clone())).collect();
     // An adopted rule may have the name that is meant for another protocol or family.
     let is_anothers = |link: &Link| {
-        let mut rules = view.all::<ForwardingRule>().filter(|rule| rule.link == *link);
+        let mut rules = owned.all::<ForwardingRule>().filter(|rule| rule.link == *link);
         rules.any(|rule| (family_of(rule), protocol_of(rule)) != (frontend.family, layout.protocol.in_api()))
     };
     for ports in &layout.new {
@@ -135,7 +140,7 @@ fn named(
                     && PortSet::of(&rule.ports).and(&PortSet::of(ports)).is_empty()
             })
         };
-        let free = view
+        let free = owned
             .names
             .rules_of(frontend.family, layout.protocol)
             .filter(|link| named.iter().all(|(taken, _)| taken != link) && !is_anothers(link));
@@ -145,7 +150,7 @@ fn named(
             );
             return Err(Error::unusable(&frontend.address.link, reason));
         };
-        view.claim::<ForwardingRule>(&link)?;
+        owned.claim::<ForwardingRule>(&link)?;
         named.push((link, ports.clone()));
     }
     Ok(named)
@@ -154,7 +159,7 @@ fn named(
 /// An IP whose reservation was deleted can be reserved again only under one rule.
 fn check_promotable(
     spec: &Spec,
-    frontend: &Frontend<'_>,
+    frontend: &DesiredAddress<'_>,
     demands: &[Demand<'_>],
     live: usize,
 ) -> Result<(), Error> {
@@ -172,17 +177,21 @@ fn check_promotable(
 }
 
 /// Refuses rules that the address could not take.
-fn check_room(view: &View<'_>, frontend: &Frontend<'_>, rules: &[ForwardingRule]) -> Result<(), Error> {
+fn check_room(
+    owned: &Owned<'_>,
+    frontend: &DesiredAddress<'_>,
+    rules: &[ForwardingRule],
+) -> Result<(), Error> {
     let address = &frontend.address;
     if rules.len() > 1 && !address.is_shared() {
         return Err(needs_sharing(address));
     }
-    let (own, others) = rules_on(view, address);
+    let (own, others) = rules_on(owned, address);
     let is_live = |rule: &ForwardingRule| {
         own.iter().any(|live| live.link == rule.link && PortSet::of(&live.ports) == PortSet::of(&rule.ports))
     };
     let Some(ip) = address.ip.filter(|_| !rules.iter().all(is_live)) else { return Ok(()) };
-    address.users.iter().filter_map(User::as_rule).try_for_each(|rule| view.inventory.check_read(rule))?;
+    address.users.iter().filter_map(User::as_rule).try_for_each(|rule| owned.snapshot.check_read(rule))?;
     let is_full =
         frontend.is_new || !address.is_shared() || others.len() + rules.len() > MAX_RULES_ON_SHARED_IP;
     if is_full && !others.is_empty() {
@@ -206,29 +215,29 @@ fn needs_sharing(address: &Address) -> Error {
     address::Error::Mismatch { address: address.link.clone(), mismatch }.into()
 }
 
-pub(in crate::ilb) fn protocol_of(rule: &ForwardingRule) -> IpProtocol {
+pub(crate) fn protocol_of(rule: &ForwardingRule) -> IpProtocol {
     rule.protocol.clone().unwrap_or(IpProtocol::Tcp)
 }
 
 /// Whether two rules on one IP would get the same packets.
-pub(in crate::ilb) fn overlap(one: &ForwardingRule, other: &ForwardingRule) -> bool {
+pub(crate) fn overlap(one: &ForwardingRule, other: &ForwardingRule) -> bool {
     protocol_of(one) == protocol_of(other)
         && !PortSet::of(&one.ports).and(&PortSet::of(&other.ports)).is_empty()
 }
 
 /// Whether our new rule and another balancer's cannot share an IP. A rule for all protocols gets only what no other
 /// rule takes, so one of lbaddr's would lose its traffic to a neighbour without an error.
-pub(in crate::ilb) fn competes(new: &ForwardingRule, other: &ForwardingRule) -> bool {
+pub(crate) fn competes(new: &ForwardingRule, other: &ForwardingRule) -> bool {
     let is_lbaddrs = || Marker::parse(&other.description).is_some_and(|marker| marker.owner().is_some());
     overlap(new, other) || has_all_protocols(new) || has_all_protocols(other) && is_lbaddrs()
 }
 
-pub(in crate::ilb) fn has_all_protocols(rule: &ForwardingRule) -> bool {
+pub(crate) fn has_all_protocols(rule: &ForwardingRule) -> bool {
     protocol_of(rule) == IpProtocol::L3Default
 }
 
 /// Refuses an IP that others are using, as if an insert had found that out.
-pub(in crate::ilb) fn in_use(ip: IpAddr, rules: &[&ForwardingRule]) -> Error {
+pub(crate) fn in_use(ip: IpAddr, rules: &[&ForwardingRule]) -> Error {
     let users = rules.iter().map(|rule| User::Resource(rule.link.clone())).collect();
     address::Error::IpInUse { ip, users }.into()
 }

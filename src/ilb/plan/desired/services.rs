@@ -7,37 +7,38 @@ use crate::{
         LogConfig, OptionalLogFields, Scheme, SessionAffinity, Spillover, SubsettingPolicy, TrackingMode,
     },
     ilb::{
-        Error, LogFields, Protocol, Spec, View,
-        record::SetKeys,
-        settings::{Balancing, hashes_ports, seconds},
+        Error,
+        model::{Request, SetKeys},
+        observe::Owned,
+        spec::{Balancing, LogFields, Protocol, Spec, hashes_ports, seconds},
     },
 };
 
-pub(in crate::ilb) const FAILOVER_KEY: &str = "backends.failover";
+pub(crate) const FAILOVER_KEY: &str = "backends.failover";
 const TCP_DRAINING_SECONDS: u32 = 30;
 
 pub(super) fn services(
-    view: &View<'_>,
+    owned: &Owned<'_>,
+    request: &Request<'_>,
     spec: &Spec,
     network: &Link,
     groups: &Groups,
 ) -> Result<Vec<BackendService>, Error> {
     let settings = &spec.balancing;
     let service = |protocol: Option<Protocol>| {
-        let link = view.service_for(protocol);
-        let found = view.claim::<BackendService>(&link)?;
+        let link = owned.service_for(protocol);
+        let found = owned.claim::<BackendService>(&link)?;
         // Whatever we do not manage stays as it is found.
         let mut service = found.cloned().unwrap_or_else(|| BackendService::new(link));
         service.load_balancing_scheme = Some(Scheme::Internal);
         // An adopted one may carry several protocols, and may have left its network to its rules.
         service.protocol.get_or_insert(protocol.map_or(IpProtocol::Unspecified, Protocol::in_api));
         service.network = Some(network.clone()).filter(|_| found.is_none_or(|found| found.network.is_some()));
-        service.health_checks = vec![view.names.health_check()];
+        service.health_checks = vec![owned.names.health_check()];
         service.session_affinity = Some(settings.affinity.clone().unwrap_or(SessionAffinity::None));
 
         let mut keys = SetKeys::of(&service.description);
-        let is_raised =
-            settings.raises_zero_draining && service.connection_draining.draining_timeout_sec == 0;
+        let is_raised = request.raises_zero_draining && service.connection_draining.draining_timeout_sec == 0;
         if keys.manages("drainingTimeout", settings.draining_timeout.is_some())
             || found.is_none()
             || is_raised
@@ -50,7 +51,7 @@ pub(super) fn services(
         set_steering(&mut keys, &mut service, settings);
         set_failover_policy(&mut keys, &mut service.failover_policy, settings);
         let manages_failover = keys.manages(FAILOVER_KEY, settings.failover.is_some());
-        service.description = keys.description(&view.marker());
+        service.description = keys.description(&owned.marker());
         check_combination(&service)?;
         Ok(with_groups(service, groups, manages_failover))
     };
@@ -167,7 +168,7 @@ pub(super) fn with_groups(
 }
 
 /// The API takes failover only with groups of both roles.
-pub(in crate::ilb) fn drop_one_sided_failover(service: &mut BackendService) {
+pub(crate) fn drop_one_sided_failover(service: &mut BackendService) {
     if service.backends.iter().all(|backend| backend.failover)
         || service.backends.iter().all(|backend| !backend.failover)
     {
@@ -176,6 +177,6 @@ pub(in crate::ilb) fn drop_one_sided_failover(service: &mut BackendService) {
     }
 }
 
-pub(in crate::ilb) fn has_subsetting(service: &BackendService) -> bool {
+pub(crate) fn has_subsetting(service: &BackendService) -> bool {
     service.subsetting.policy != SubsettingPolicy::None
 }

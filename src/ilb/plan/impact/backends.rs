@@ -3,10 +3,13 @@
 use crate::{
     compute::{Backend, BackendService, EndpointGroup, InstanceGroup, IpProtocol, Link, Resource},
     ilb::{
-        Cut, View,
-        desired::{DesiredBackends, has_subsetting},
-        plan::change::{Change, Purpose},
-        write::Write,
+        Cut,
+        observe::Owned,
+        plan::{
+            change::{Change, Purpose},
+            desired::{DesiredBackends, has_subsetting},
+            write::Write,
+        },
     },
     text::listed,
 };
@@ -16,20 +19,20 @@ fn groups(service: &BackendService) -> impl Iterator<Item = &Link> {
 }
 
 /// The groups that a change drops from a service while they may have VMs.
-fn dropped<'c>(change: &'c Change, view: &View<'_>) -> Vec<&'c Link> {
+fn dropped<'c>(change: &'c Change, owned: &Owned<'_>) -> Vec<&'c Link> {
     let (Some(Resource::BackendService(from)), Some(Resource::BackendService(to))) =
         (&change.from, &change.to)
     else {
         return Vec::new();
     };
     let is_empty = |group: &Link| {
-        change.purpose == Purpose::DropGroups || view.owns(group) && view.members(group).is_empty()
+        change.purpose == Purpose::DropGroups || owned.owns(group) && owned.members(group).is_empty()
     };
     groups(from).filter(|group| groups(to).all(|kept| kept != *group) && !is_empty(group)).collect()
 }
 
-pub(super) fn removes_any(change: &Change, view: &View<'_>) -> bool {
-    matches!(change.write, Write::Detach(_)) || !dropped(change, view).is_empty()
+pub(super) fn removes_any(change: &Change, owned: &Owned<'_>) -> bool {
+    matches!(change.write, Write::Detach(_)) || !dropped(change, owned).is_empty()
 }
 
 fn respread(from: &BackendService, to: &BackendService) -> Option<Cut> {
@@ -51,14 +54,14 @@ fn respread(from: &BackendService, to: &BackendService) -> Option<Cut> {
     }
 }
 
-pub(super) fn cuts(change: &Change, view: &View<'_>, desired: &DesiredBackends) -> Vec<Cut> {
+pub(super) fn cuts(change: &Change, owned: &Owned<'_>, desired: &DesiredBackends) -> Vec<Cut> {
     let mut cuts = Vec::new();
     if let Write::Detach(vms) = &change.write {
         // A group in several services gets the longest of their times. UDP has no connections to end.
-        let found = view.services().filter(|service| groups(service).any(|group| *group == change.link));
+        let found = owned.services().filter(|service| groups(service).any(|group| *group == change.link));
         let services: Vec<&BackendService> = match change.purpose {
             Purpose::MakeRoom => found.collect(),
-            _ => desired.services.iter().filter(|wanted| view.owns(&wanted.link)).collect(),
+            _ => desired.services.iter().filter(|wanted| owned.owns(&wanted.link)).collect(),
         };
         if services.iter().all(|service| service.connection_draining.draining_timeout_sec == 0)
             && services.iter().any(|service| service.protocol != Some(IpProtocol::Udp))
@@ -74,7 +77,7 @@ pub(super) fn cuts(change: &Change, view: &View<'_>, desired: &DesiredBackends) 
     {
         cuts.extend(respread(from, to));
     }
-    let dropped = dropped(change, view);
+    let dropped = dropped(change, owned);
     if !dropped.is_empty() {
         let dropped = listed(dropped.into_iter().map(Link::describe));
         cuts.push(Cut::asked(format!(
@@ -82,15 +85,15 @@ pub(super) fn cuts(change: &Change, view: &View<'_>, desired: &DesiredBackends) 
         )));
     }
     let size = |group| {
-        let inventory = view.inventory;
-        inventory
+        let snapshot = owned.snapshot;
+        snapshot
             .get::<InstanceGroup>(group)
             .map(|group| group.size)
-            .or(inventory.get::<EndpointGroup>(group).map(|group| group.size))
+            .or(snapshot.get::<EndpointGroup>(group).map(|group| group.size))
     };
     let is_empty = desired.groups.own.values().all(|(_, members)| members.is_empty())
         && desired.groups.named.iter().all(|group| size(group) == Some(0));
-    if is_empty && removes_any(change, view) {
+    if is_empty && removes_any(change, owned) {
         cuts.push(match desired.groups.named.is_empty() {
             true => Cut::asked("no backend is left"),
             false => Cut::side_effect("no backend is left, as the groups are empty", "add VMs to them first"),

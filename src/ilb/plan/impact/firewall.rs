@@ -14,15 +14,16 @@ use crate::{
         },
     },
     ilb::{
-        Admits, Cut, Protocol, View, Warning,
-        admission::Query,
-        desired::{Frontend, Groups},
-        family_of,
-        plan::change::{Change, Purpose},
-        port_set::PortSet,
+        Cut, Warning,
+        model::{Admits, family_of},
+        observe::{Owned, Query},
+        plan::{
+            change::{Change, Purpose},
+            desired::{DesiredAddress, Groups},
+        },
+        spec::{PortSet, Protocol},
     },
-    text::first_few,
-    text::listed,
+    text::{first_few, listed},
 };
 
 fn ports(rule: &Firewall, protocol: &str) -> PortSet {
@@ -63,21 +64,21 @@ fn keeps_targets(from: &Firewall, to: &Firewall) -> bool {
 
 impl<'a> Assessor<'a> {
     fn backends(&mut self) -> Option<&'a [Instance]> {
-        read_backends(self.view, &self.desired.backends.groups, &mut self.query)
+        read_backends(self.owned, &self.desired.backends.groups, &mut self.query)
     }
 
     /// The network's rules for the frontend's IP that are not ours, if they are known.
-    fn others(&mut self, frontend: &Frontend<'_>) -> Option<Vec<&'a Firewall>> {
+    fn others(&mut self, frontend: &DesiredAddress<'_>) -> Option<Vec<&'a Firewall>> {
         self.query.firewalls_of = Some(self.desired.network.project().clone());
-        let (rules, ip) = (self.view.inventory.admission.firewalls.as_ref()?, frontend.address.ip?);
+        let (rules, ip) = (self.owned.snapshot.admission.firewalls.as_ref()?, frontend.address.ip?);
         let applies = |rule: &&Firewall| {
-            !self.view.owns(&rule.link) && covers_destination(rule, self.desired.network, ip)
+            !self.owned.owns(&rule.link) && covers_destination(rule, self.desired.network, ip)
         };
         Some(rules.iter().filter(applies).collect())
     }
 
     /// Whether other people's rules are known to admit all that `ours` does.
-    fn others_admit(&mut self, frontend: &Frontend<'_>, ours: &Firewall) -> bool {
+    fn others_admit(&mut self, frontend: &DesiredAddress<'_>, ours: &Firewall) -> bool {
         let (Some(others), backends) = (self.others(frontend), self.backends()) else { return false };
         let has_backends = |other: &Firewall| {
             let covers = |vms: &[Instance]| vms.iter().all(|vm| covers_vm(other, vm) || !covers_vm(ours, vm));
@@ -97,7 +98,7 @@ impl<'a> Assessor<'a> {
         })
     }
 
-    fn frontend(&self, family: IpFamily) -> Option<&'a Frontend<'a>> {
+    fn frontend(&self, family: IpFamily) -> Option<&'a DesiredAddress<'a>> {
         self.desired.frontends.iter().find(|frontend| frontend.family == family)
     }
 
@@ -180,7 +181,7 @@ impl<'a> Assessor<'a> {
         if let Some(successor) = successor.filter(|_| change.purpose == Purpose::RetireFirewall) {
             return self.firewall_changed(change, firewall, &successor.rule.firewall);
         }
-        let stays = |frontend: &&Frontend<'_>| {
+        let stays = |frontend: &&DesiredAddress<'_>| {
             change.purpose == Purpose::RetireFirewall && frontend.leaves().is_none()
         };
         match self.frontend(family).filter(stays).filter(|_| !self.spec.manage_firewall && !firewall.disabled)
@@ -220,7 +221,7 @@ impl<'a> Assessor<'a> {
     /// With no firewall rule of ours, nothing lets in the probes of a new port.
     pub(super) fn probe_moved(&mut self, change: &Change) -> Option<Cut> {
         let port = self.desired.check.check.effective_port()?;
-        let was = self.view.probing_check().and_then(HealthCheck::effective_port);
+        let was = self.owned.probing_check().and_then(HealthCheck::effective_port);
         let desired = self.desired;
         let mut serving = desired
             .frontends
@@ -240,14 +241,14 @@ impl<'a> Assessor<'a> {
 }
 
 /// The VMs that stay or join, if they are known.
-fn read_backends<'a>(view: &View<'a>, groups: &Groups, query: &mut Query) -> Option<&'a [Instance]> {
-    query.backends = groups.vms(view.inventory).chain(groups.named.iter().cloned()).collect();
-    if query.backends.is_empty() { Some(&[]) } else { view.inventory.admission.backends.as_deref() }
+fn read_backends<'a>(owned: &Owned<'a>, groups: &Groups, query: &mut Query) -> Option<&'a [Instance]> {
+    query.backends = groups.vms(owned.snapshot).chain(groups.named.iter().cloned()).collect();
+    if query.backends.is_empty() { Some(&[]) } else { owned.snapshot.admission.backends.as_deref() }
 }
 
 /// When backends leave, those that stay or join must be ones that traffic through these rules can get to.
 pub(super) fn no_backend_admitted(
-    view: &View<'_>,
+    owned: &Owned<'_>,
     groups: &Groups,
     (rules, firewalls): (&[&ForwardingRule], &[&Firewall]),
     query: &mut Query,
@@ -258,7 +259,7 @@ pub(super) fn no_backend_admitted(
     if targeted.is_none() && ipv6_network.is_none() {
         return None;
     }
-    let Some(backends) = read_backends(view, groups, query) else {
+    let Some(backends) = read_backends(owned, groups, query) else {
         let what = "traffic may not get to the backends that are left; the VMs could not be read";
         return Some(Cut::side_effect(what, "grant the permission to list VMs"));
     };

@@ -3,18 +3,19 @@
 mod backends;
 mod firewall;
 
-use super::change::{Change, Changes, Purpose};
+use super::{
+    change::{Change, Changes, Purpose},
+    desired::{
+        Desired, DesiredBackends, MAX_RULES_ON_SHARED_IP, has_all_protocols, protocol_of, rules_on, serves_on,
+    },
+};
 use crate::{
     compute::{Firewall, ForwardingRule, IpFamily, IpProtocol, Resource},
     ilb::{
-        Cut, Forwarding, Protocol, Spec, View, Warning,
-        admission::Query,
-        desired::{
-            Desired, DesiredBackends, MAX_RULES_ON_SHARED_IP, has_all_protocols, protocol_of, rules_on,
-            serves_on,
-        },
-        family_of,
-        port_set::PortSet,
+        Cut, Warning,
+        model::family_of,
+        observe::{Owned, Query},
+        spec::{Forwarding, PortSet, Protocol, Spec},
     },
 };
 
@@ -22,7 +23,7 @@ use crate::{
 const FEW_RULES_LEFT: usize = 2;
 
 struct Assessor<'a> {
-    view: &'a View<'a>,
+    owned: &'a Owned<'a>,
     spec: &'a Spec,
     desired: &'a Desired<'a>,
     /// What must be read for the flags to be exact.
@@ -33,16 +34,16 @@ struct Assessor<'a> {
 /// Flags the changes that bring a balancer to its spec.
 pub(super) fn assess(
     changes: &mut Changes,
-    view: &View<'_>,
+    owned: &Owned<'_>,
     spec: &Spec,
     desired: &Desired<'_>,
 ) -> (Query, Vec<Warning>) {
     let firewalls: Vec<_> = desired.firewalls.iter().map(|wanted| &wanted.rule.firewall).collect();
     let query =
-        assess_backends(changes, view, &desired.backends, (&Vec::from_iter(&desired.rules), &firewalls));
-    let mut assessor = Assessor { view, spec, desired, query, warnings: Vec::new() };
+        assess_backends(changes, owned, &desired.backends, (&Vec::from_iter(&desired.rules), &firewalls));
+    let mut assessor = Assessor { owned, spec, desired, query, warnings: Vec::new() };
     // The firewall rules of a family or a network that it leaves are not widened to a new port.
-    let leaves_probes_behind = view.all::<ForwardingRule>().any(|rule| {
+    let leaves_probes_behind = owned.all::<ForwardingRule>().any(|rule| {
         rule.network.as_ref() != Some(desired.network)
             || desired.frontends.iter().all(|frontend| frontend.family != family_of(rule))
     });
@@ -71,7 +72,7 @@ pub(super) fn assess(
             _ => Vec::new(),
         };
         change.cuts.extend(cuts);
-        if backends::removes_any(change, view) {
+        if backends::removes_any(change, owned) {
             change.cuts.extend(assessor.no_backend_admitted_by_others());
         }
     }
@@ -83,15 +84,15 @@ pub(super) fn assess(
 /// Flags the changes to backends, behind these forwarding rules and firewall rules.
 pub(super) fn assess_backends(
     changes: &mut Changes,
-    view: &View<'_>,
+    owned: &Owned<'_>,
     desired: &DesiredBackends,
     in_front: (&[&ForwardingRule], &[&Firewall]),
 ) -> Query {
     let mut query = Query::default();
     for change in &mut changes.0 {
-        change.cuts.extend(backends::cuts(change, view, desired));
-        if backends::removes_any(change, view) {
-            change.cuts.extend(firewall::no_backend_admitted(view, &desired.groups, in_front, &mut query));
+        change.cuts.extend(backends::cuts(change, owned, desired));
+        if backends::removes_any(change, owned) {
+            change.cuts.extend(firewall::no_backend_admitted(owned, &desired.groups, in_front, &mut query));
         }
     }
     query
@@ -198,7 +199,7 @@ impl Assessor<'_> {
         for frontend in self.desired.frontends.iter().filter(|frontend| frontend.address.is_shared()) {
             let own: Vec<_> =
                 self.desired.rules.iter().filter(|rule| family_of(rule) == frontend.family).collect();
-            let used = own.len() + rules_on(self.view, &frontend.address).1.len();
+            let used = own.len() + rules_on(self.owned, &frontend.address).1.len();
             if self.spec.forwarding == Forwarding::Additive
                 && used + FEW_RULES_LEFT >= MAX_RULES_ON_SHARED_IP
                 && own.iter().any(|rule| !rule.ports.is_empty())

@@ -10,18 +10,19 @@ use tokio::sync::{Mutex, OnceCell};
 
 pub(crate) use self::quota::quota_metric;
 pub use self::quota::warn_of_quotas;
-pub(super) use self::reach::{Exposure, prepare};
-use super::{Error, Plan, Warning, vms_of, write::Write};
+pub(crate) use self::reach::{Exposure, prepare};
+use super::{step::Plan, write::Write};
 use crate::{
     address::{self, Picker},
     compute::{
         Address, ComputeService, Filter, Firewall, Instance, Kind, Link, NetworkInterface, ProjectId, Region,
         Resource, User, ingress,
     },
+    ilb::{Error, Warning, observe::vms_of},
 };
 
 /// It reads each thing once, for any number of plans.
-pub(super) struct Preflight<'a> {
+pub(crate) struct Preflight<'a> {
     cloud: &'a dyn ComputeService,
     region: &'a Region,
     vms: OnceCell<Option<Vec<Instance>>>,
@@ -30,12 +31,12 @@ pub(super) struct Preflight<'a> {
 }
 
 impl<'a> Preflight<'a> {
-    pub(super) fn new(cloud: &'a dyn ComputeService, region: &'a Region) -> Self {
+    pub(crate) fn new(cloud: &'a dyn ComputeService, region: &'a Region) -> Self {
         let (vms, firewalls, members) = Default::default();
         Self { cloud, region, vms, firewalls, members }
     }
 
-    pub(super) async fn check(&self, planned: Result<Plan, Error>) -> Result<Plan, Error> {
+    pub(crate) async fn check(&self, planned: Result<Plan, Error>) -> Result<Plan, Error> {
         let mut plan = planned?;
         for step in &plan.steps {
             if let Write::Reserve { address, .. } = &step.write {
@@ -49,7 +50,7 @@ impl<'a> Preflight<'a> {
     }
 
     /// Only for plans that are shown: an apply picks for itself. One `picker` serves all plans of a batch.
-    pub(super) async fn check_pools(
+    pub(crate) async fn check_pools(
         &self,
         planned: Result<Plan, Error>,
         picker: &Picker,

@@ -6,7 +6,10 @@ use futures::future::join_all;
 
 use crate::{
     compute::{ComputeService, Kind, Link, ProjectId, Quota, Region, ResourceName, Scope},
-    ilb::{Action, Plan, Warning},
+    ilb::{
+        Warning,
+        plan::step::{Action, Plan},
+    },
 };
 
 /// A project, or one of its regions.

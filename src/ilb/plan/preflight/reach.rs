@@ -7,13 +7,18 @@ use crate::{
         Firewall, Instance, Link, PortRange, Resource, Subnetwork,
         ingress::{self, Packet},
     },
-    ilb::{Plan, Protocol, Spec, View, Warning, desired::Desired},
+    ilb::{
+        Warning,
+        observe::Owned,
+        plan::{desired::Desired, step::Plan},
+        spec::{Protocol, Spec},
+    },
     text::listed,
 };
 
 /// What decides it, of all that a plan brings about.
 #[derive(Clone, Debug)]
-pub(in crate::ilb) struct Exposure {
+pub(crate) struct Exposure {
     pub(super) network: Link,
     /// The start of the subnet stands for an IP that the cloud has yet to pick.
     ips: Vec<IpAddr>,
@@ -28,16 +33,10 @@ pub(in crate::ilb) struct Exposure {
 }
 
 /// Warns of a balancer with no VM at all. For any other, a plan that writes keeps what the check needs.
-pub(in crate::ilb) fn prepare(
-    plan: &mut Plan,
-    view: &View<'_>,
-    spec: &Spec,
-    subnet: &Link,
-    desired: &Desired<'_>,
-) {
+pub(crate) fn prepare(plan: &mut Plan, owned: &Owned<'_>, spec: &Spec, subnet: &Link, desired: &Desired<'_>) {
     // Nobody reads the warnings of a controller's plans.
-    if view.identity.service.as_str() == view.identity.name.as_str() {
-        match Exposure::new(view, spec, subnet, desired) {
+    if owned.identity.service.as_str() == owned.identity.name.as_str() {
+        match Exposure::new(owned, spec, subnet, desired) {
             Some(exposure) => plan.exposure = (!plan.is_empty()).then(|| Box::new(exposure)),
             None => plan.warnings.push(unreachable("it has no backend VM")),
         }
@@ -45,19 +44,19 @@ pub(in crate::ilb) fn prepare(
 }
 
 impl Exposure {
-    fn new(view: &View<'_>, spec: &Spec, subnet: &Link, desired: &Desired<'_>) -> Option<Self> {
-        let (inventory, groups) = (view.inventory, &desired.backends.groups);
-        let may_have_vms = |group: &&Link| match inventory.resource(group) {
+    fn new(owned: &Owned<'_>, spec: &Spec, subnet: &Link, desired: &Desired<'_>) -> Option<Self> {
+        let (snapshot, groups) = (owned.snapshot, &desired.backends.groups);
+        let may_have_vms = |group: &&Link| match snapshot.resource(group) {
             Some(Resource::EndpointGroup(group)) => group.size > 0,
             Some(Resource::InstanceGroup(group)) => group.size > 0,
             _ => true,
         };
         let named = groups.named.iter().filter(may_have_vms).cloned();
-        let backends: BTreeSet<Link> = groups.vms(inventory).chain(named).collect();
+        let backends: BTreeSet<Link> = groups.vms(snapshot).chain(named).collect();
         if backends.is_empty() {
             return None;
         }
-        let start = |family| Some(inventory.get::<Subnetwork>(subnet)?.internal_range(family)?.network());
+        let start = |family| Some(snapshot.get::<Subnetwork>(subnet)?.internal_range(family)?.network());
         let ips =
             desired.frontends.iter().filter_map(|front| front.address.ip.or_else(|| start(front.family)));
         Some(Self {
@@ -65,7 +64,7 @@ impl Exposure {
             ips: ips.collect(),
             ports: spec.ports.protocols().map(|protocol| (protocol, spec.ports.of(protocol))).collect(),
             firewalls: desired.firewalls.iter().map(|wanted| wanted.rule.firewall.clone()).collect(),
-            replaced: view.firewalls().map(|rule| rule.link.clone()).collect(),
+            replaced: owned.firewalls().map(|rule| rule.link.clone()).collect(),
             manages_firewall: spec.manage_firewall,
             backends,
         })

@@ -6,7 +6,7 @@ use super::{
     scalar::{folded, quoted},
     tree::{Content, Node},
 };
-use crate::{FileError, compute::ResourceName, ilb::Spec};
+use crate::{FileError, compute::ResourceName, ilb::spec::Spec};
 
 /// The keys of one map, as far as they could be read.
 pub(super) struct Entry<'a> {

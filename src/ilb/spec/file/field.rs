@@ -10,7 +10,11 @@ use super::{
 };
 use crate::{
     compute::Labels,
-    ilb::{Forwarding, LogFields, check::check_label, settings::Payload},
+    ilb::spec::{
+        check::check_label,
+        ports::Forwarding,
+        settings::{LogFields, Payload},
+    },
 };
 
 /// Takes a mistake: its line and its cause.

@@ -5,7 +5,10 @@ use std::collections::BTreeSet;
 use super::field::Field;
 use crate::{
     compute::ResourceName,
-    ilb::{Backends, Group, Id, Spec, SpecBuilder, Vm},
+    ilb::spec::{
+        Id, Spec, SpecBuilder,
+        backends::{Backends, Group, Vm},
+    },
 };
 
 #[derive(Debug)]

@@ -12,7 +12,11 @@ use crate::{
         ConnectionPersistence, HealthCheckType, IpFamily, ProjectId, Ratio, ResourceName, SessionAffinity,
         Spillover, SubnetRef, TrackingMode, parse_cidr, parse_ip,
     },
-    ilb::{AccountEmail, Forwarding, Group, OtherProtocol, Port, Vm, ports::parse_number},
+    ilb::spec::{
+        backends::{Group, Vm},
+        ports::{Forwarding, Port, parse_number},
+        settings::{AccountEmail, OtherProtocol},
+    },
 };
 
 pub(super) trait Scalar: Sized {

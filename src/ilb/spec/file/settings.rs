@@ -6,7 +6,7 @@ use super::{
     scalar::Scalar,
     tree::{self, Content, Node},
 };
-use crate::{FileError, compute::Spillover, ilb::SpecBuilder};
+use crate::{FileError, compute::Spillover, ilb::spec::SpecBuilder};
 
 /// Some keys of a load balancer file, such as a cluster's defaults, for [`SpecBuilder::settings`].
 ///
@@ -45,8 +45,8 @@ impl Settings {
     }
 
     /// The same, but the top-level keys `apart` are not read as a file's. Their text is returned in their order.
-    #[cfg(feature = "controller")]
-    pub(crate) fn parse_apart<const N: usize>(
+    #[doc(hidden)]
+    pub fn parse_apart<const N: usize>(
         text: &[u8],
         refused: &[&str],
         apart: [&str; N],
@@ -67,8 +67,8 @@ impl Settings {
     }
 
     /// What [`parse`](Self::parse) reads as the same settings.
-    #[cfg(feature = "controller")]
-    pub(crate) fn to_json(&self) -> serde_json::Value {
+    #[doc(hidden)]
+    pub fn to_json(&self) -> serde_json::Value {
         let mut document = serde_json::json!({});
         for (key, value) in &self.values {
             *key.path.split('.').fold(&mut document, |section, name| &mut section[name]) = value.to_json();
@@ -101,14 +101,14 @@ impl Settings {
     }
 
     /// All but `keys`, and those under them.
-    #[cfg(feature = "controller")]
-    pub(crate) fn without(&self, keys: &[&str]) -> Self {
+    #[doc(hidden)]
+    pub fn without(&self, keys: &[&str]) -> Self {
         let kept = self.values.iter().filter(|(set, _)| !keys.iter().any(|key| is_within(set.path, key)));
         Self { values: kept.cloned().collect() }
     }
 
-    #[cfg(feature = "controller")]
-    pub(crate) fn only(&self, key: &str) -> Self {
+    #[doc(hidden)]
+    pub fn only(&self, key: &str) -> Self {
         Self { values: self.values.iter().filter(|(set, _)| is_within(set.path, key)).cloned().collect() }
     }
 }

@@ -63,7 +63,6 @@ impl Node {
     }
 
     /// Every scalar is text, as it was spelled, but for an integer in a notation that only YAML has.
-    #[cfg(feature = "controller")]
     pub(super) fn to_json(&self) -> serde_json::Value {
         match &self.content {
             Content::Plain { spelling, integer: Some(integer), .. } if spelling.parse::<u64>().is_err() => {

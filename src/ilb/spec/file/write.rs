@@ -5,7 +5,7 @@ use serde_json::Value;
 use serde_saphyr::FlowSeq;
 
 use super::keys::{Draft, Key};
-use crate::ilb::Spec;
+use crate::ilb::spec::Spec;
 
 /// A list whose JSON is no longer than this goes on one line.
 const MAX_INLINE_LEN: usize = 80;

@@ -5,9 +5,9 @@ use std::{collections::BTreeSet, time::Duration};
 use super::{ProbeKind, check_known, check_seconds};
 use crate::{
     compute::{ConnectionPersistence, Ratio, SessionAffinity, Spillover, TrackingMode},
-    ilb::{
-        Backends, Spec, SpecBuilder,
-        backends::{MAX_GROUPS, max_vms},
+    ilb::spec::{
+        Spec, SpecBuilder,
+        backends::{Backends, MAX_GROUPS, max_vms},
         check::Mistakes,
     },
 };
@@ -25,11 +25,10 @@ pub enum LogFields {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(in crate::ilb) struct Balancing {
+pub(crate) struct Balancing {
     /// `None` is the API's `NONE`. This key is always managed.
     pub affinity: Option<SessionAffinity>,
     pub draining_timeout: Option<Duration>,
-    pub raises_zero_draining: bool,
     pub logging: Option<bool>,
     pub log_sample_rate: Option<Ratio>,
     pub log_fields: Option<LogFields>,
@@ -48,18 +47,18 @@ pub(in crate::ilb) struct Balancing {
 
 impl Balancing {
     /// A sample rate or fields turn it on, unless it is turned off.
-    pub(in crate::ilb) fn logs(&self) -> Option<bool> {
+    pub(crate) fn logs(&self) -> Option<bool> {
         self.logging.or((self.log_sample_rate.is_some() || self.log_fields.is_some()).then_some(true))
     }
 
     /// A ratio is for only one mode, and so implies it.
-    pub(in crate::ilb) fn zonal_affinity(&self) -> Option<Spillover> {
+    pub(crate) fn zonal_affinity(&self) -> Option<Spillover> {
         self.spillover.clone().or(self.spillover_ratio.map(|_| Spillover::SpillCrossZone))
     }
 }
 
 /// Whether an affinity places each connection on its own.
-pub(in crate::ilb) fn hashes_ports(affinity: Option<&SessionAffinity>) -> bool {
+pub(crate) fn hashes_ports(affinity: Option<&SessionAffinity>) -> bool {
     matches!(affinity, None | Some(SessionAffinity::None | SessionAffinity::ClientIpPortProto))
 }
 
@@ -79,13 +78,6 @@ impl SpecBuilder {
     /// TCP, and none for UDP.
     pub fn draining_timeout(mut self, timeout: Duration) -> Self {
         self.spec.balancing.draining_timeout = Some(timeout);
-        self
-    }
-
-    /// With no timeout given, a backend service that is found with none gets that of a new one.
-    #[cfg(feature = "controller")]
-    pub(crate) fn raise_zero_draining(mut self) -> Self {
-        self.spec.balancing.raises_zero_draining = true;
         self
     }
 

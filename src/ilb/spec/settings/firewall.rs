@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use crate::{
     compute::{ParseError, ResourceName, checked_text},
-    ilb::{Spec, SpecBuilder, check::Mistakes},
+    ilb::spec::{Spec, SpecBuilder, check::Mistakes},
 };
 
 const MAX_SOURCE_TAGS: usize = 30;
@@ -31,7 +31,7 @@ fn check_email(text: &str) -> Result<(), ParseError> {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(in crate::ilb) struct FirewallSettings {
+pub(crate) struct FirewallSettings {
     /// Sources are always managed: with `sourceRanges` they say who is admitted, and nobody else is.
     pub source_tags: BTreeSet<ResourceName>,
     pub source_accounts: BTreeSet<AccountEmail>,
@@ -39,7 +39,7 @@ pub(in crate::ilb) struct FirewallSettings {
 }
 
 impl FirewallSettings {
-    pub(in crate::ilb) fn has_sources(&self) -> bool {
+    pub(crate) fn has_sources(&self) -> bool {
         !self.source_tags.is_empty() || !self.source_accounts.is_empty()
     }
 }

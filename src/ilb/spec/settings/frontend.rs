@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use crate::{
     compute::{IpFamily, ResourceName},
-    ilb::{Protocol, Spec, SpecBuilder, check::Mistakes},
+    ilb::spec::{Spec, SpecBuilder, check::Mistakes, ports::Protocol},
 };
 
 /// An IP protocol other than TCP and UDP that a load balancer can carry.
@@ -25,7 +25,7 @@ pub enum OtherProtocol {
 
 impl OtherProtocol {
     /// A firewall rule knows some only by their number.
-    pub(in crate::ilb) fn in_firewall(self, family: IpFamily) -> &'static str {
+    pub(crate) fn in_firewall(self, family: IpFamily) -> &'static str {
         match self {
             Self::Icmp if family == IpFamily::V6 => "58",
             Self::Icmp => "icmp",
@@ -38,7 +38,7 @@ impl OtherProtocol {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(in crate::ilb) struct FrontendSettings {
+pub(crate) struct FrontendSettings {
     pub all_protocols: Option<bool>,
     pub other_protocols: BTreeSet<OtherProtocol>,
     pub service_label: Option<ResourceName>,
@@ -46,19 +46,19 @@ pub(in crate::ilb) struct FrontendSettings {
 }
 
 impl FrontendSettings {
-    pub(in crate::ilb) fn has_all_protocols(&self) -> bool {
+    pub(crate) fn has_all_protocols(&self) -> bool {
         self.all_protocols.unwrap_or(!self.other_protocols.is_empty())
     }
 
     /// Whether a new IPv4 address is shared. A DNS name hangs on one rule, and is not known to work on a shared one.
-    pub(in crate::ilb) fn shares_address(&self) -> bool {
+    pub(crate) fn shares_address(&self) -> bool {
         self.shared_address.unwrap_or(self.service_label.is_none())
     }
 }
 
 impl Spec {
     /// The protocol of each backend service and of its forwarding rules. `None` is all protocols.
-    pub(in crate::ilb) fn carried(&self) -> Vec<Option<Protocol>> {
+    pub(crate) fn carried(&self) -> Vec<Option<Protocol>> {
         if self.frontend.has_all_protocols() {
             vec![None]
         } else {

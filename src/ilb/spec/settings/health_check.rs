@@ -5,15 +5,15 @@ use std::time::Duration;
 use super::{check_known, check_seconds};
 use crate::{
     compute::HealthCheckType,
-    ilb::{Spec, SpecBuilder, check::Mistakes},
+    ilb::spec::{Spec, SpecBuilder, check::Mistakes},
 };
 
 /// The API's default for both the interval and the timeout.
-pub(in crate::ilb) const DEFAULT_PROBE_SECONDS: u32 = 5;
+pub(crate) const DEFAULT_PROBE_SECONDS: u32 = 5;
 const MAX_TEXT_LEN: usize = 1024;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(in crate::ilb) struct ProbeSettings {
+pub(crate) struct ProbeSettings {
     pub protocol: Option<HealthCheckType>,
     pub path: Option<String>,
     pub host: Option<String>,
@@ -30,18 +30,18 @@ pub(in crate::ilb) struct ProbeSettings {
 
 /// Text that a probe sends or expects. Blanks and line ends around it count.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(in crate::ilb) struct Payload(pub String);
+pub(crate) struct Payload(pub String);
 
 /// The protocols that have the same fields.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(in crate::ilb) enum ProbeKind {
+pub(crate) enum ProbeKind {
     Stream,
     Http,
     Grpc,
 }
 
 impl ProbeKind {
-    pub(in crate::ilb) fn of(protocol: &HealthCheckType) -> Self {
+    pub(crate) fn of(protocol: &HealthCheckType) -> Self {
         use HealthCheckType::*;
         match protocol {
             Http | Https | Http2 => Self::Http,
@@ -51,7 +51,7 @@ impl ProbeKind {
     }
 
     /// The keys that only other kinds have.
-    pub(in crate::ilb) fn foreign_keys(self) -> &'static [&'static str] {
+    pub(crate) fn foreign_keys(self) -> &'static [&'static str] {
         match self {
             Self::Stream => &["healthCheck.path", "healthCheck.host", "healthCheck.grpcService"],
             Self::Http => &["healthCheck.request", "healthCheck.grpcService"],
@@ -68,7 +68,7 @@ impl ProbeKind {
 
 impl ProbeSettings {
     /// The one that is given, or else the plainest that has the keys that are.
-    pub(in crate::ilb) fn protocol(&self) -> HealthCheckType {
+    pub(crate) fn protocol(&self) -> HealthCheckType {
         match &self.protocol {
             Some(protocol) => protocol.clone(),
             None if self.path.is_some() || self.host.is_some() => HealthCheckType::Http,
@@ -77,12 +77,12 @@ impl ProbeSettings {
         }
     }
 
-    pub(in crate::ilb) fn kind(&self) -> ProbeKind {
+    pub(crate) fn kind(&self) -> ProbeKind {
         ProbeKind::of(&self.protocol())
     }
 
     /// Sets the protocol, and drops what it cannot have.
-    pub(in crate::ilb) fn switch_to(&mut self, protocol: HealthCheckType) {
+    pub(crate) fn switch_to(&mut self, protocol: HealthCheckType) {
         let is_foreign = |key| ProbeKind::of(&protocol).foreign_keys().contains(&key);
         self.path.take_if(|_| is_foreign("healthCheck.path"));
         self.host.take_if(|_| is_foreign("healthCheck.host"));

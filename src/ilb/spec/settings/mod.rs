@@ -1,6 +1,6 @@
 //! The settings of each kind of part: their values, their setters on the builder, and their checks.
 //!
-//! `None` is a key that is left out. [`SetKeys`](super::record::SetKeys) says what that does to its field.
+//! `None` is a key that is left out. [`SetKeys`](crate::ilb::model::SetKeys) says what that does to its field.
 
 mod balancing;
 mod firewall;
@@ -10,16 +10,16 @@ mod health_check;
 use std::{ops::RangeInclusive, time::Duration};
 
 pub use balancing::LogFields;
-pub(super) use balancing::{Balancing, hashes_ports};
+pub(crate) use balancing::{Balancing, hashes_ports};
 pub use firewall::AccountEmail;
-pub(super) use firewall::FirewallSettings;
-pub(super) use frontend::FrontendSettings;
+pub(crate) use firewall::FirewallSettings;
+pub(crate) use frontend::FrontendSettings;
 pub use frontend::OtherProtocol;
-pub(super) use health_check::{DEFAULT_PROBE_SECONDS, Payload, ProbeKind, ProbeSettings};
+pub(crate) use health_check::{DEFAULT_PROBE_SECONDS, Payload, ProbeKind, ProbeSettings};
 
 use super::{Spec, check::Mistakes};
 
-pub(super) fn check(spec: &Spec, mistakes: &mut Mistakes) {
+pub(crate) fn check(spec: &Spec, mistakes: &mut Mistakes) {
     health_check::check(spec, mistakes);
     balancing::check(spec, mistakes);
     firewall::check(spec, mistakes);
@@ -27,7 +27,7 @@ pub(super) fn check(spec: &Spec, mistakes: &mut Mistakes) {
 }
 
 /// A checked duration, as the API takes it.
-pub(super) fn seconds(duration: Duration) -> u32 {
+pub(crate) fn seconds(duration: Duration) -> u32 {
     duration.as_secs().try_into().unwrap_or(u32::MAX)
 }
 

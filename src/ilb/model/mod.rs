@@ -1,0 +1,19 @@
+//! The engine's words: the kinds and names of parts, the record, and a request.
+
+mod cluster;
+mod holder;
+mod parts;
+mod record;
+mod request;
+
+pub(crate) use self::{
+    cluster::ClusterClaim,
+    holder::HeldBy,
+    parts::{Admits, FAMILIES, KINDS, Names, family_of, references},
+    record::{Record, SetKeys},
+};
+pub use self::{
+    cluster::ClusterId,
+    holder::AdoptedPart,
+    request::{Intent, Removal, Request, Retention},
+};
