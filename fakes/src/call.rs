@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use lbaddr::compute::{Kind, Link, ProjectId, Scope};
+use lbaddr::compute::{Kind, Link, ProjectId, ResourceId, Scope};
 use serde::Deserialize;
 use tokio::time::Instant;
 
@@ -76,6 +76,8 @@ pub struct Call {
     pub scope: Option<Scope>,
     /// Its target, if that is one resource or Operation.
     pub link: Option<Link>,
+    /// The id that stood in place of its target's name.
+    pub id: Option<ResourceId>,
     /// The `requestId` that came with it, over HTTP.
     pub request_id: Option<String>,
     /// The fault that it met. Hooks and predicates run before that is decided, and see `None`.
@@ -86,7 +88,17 @@ pub struct Call {
 
 impl Call {
     pub(crate) fn within(verb: Verb, kind: Kind, project: ProjectId, scope: Option<Scope>) -> Self {
-        Self { verb, kind, project, scope, link: None, request_id: None, fault: None, at: Instant::now() }
+        Self {
+            verb,
+            kind,
+            project,
+            scope,
+            link: None,
+            id: None,
+            request_id: None,
+            fault: None,
+            at: Instant::now(),
+        }
     }
 
     pub(crate) fn on(verb: Verb, link: &Link) -> Self {

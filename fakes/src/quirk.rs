@@ -56,6 +56,10 @@ pub enum Quirk {
     RefuseL3DefaultOnIpv6,
     /// A backend service with no `localityLbPolicy` reads back with `GCP_RENDEZVOUS`.
     ShowDefaultLocalityPolicy,
+    /// A request that has an id in place of a name gets a 404.
+    NoIdsInPaths,
+    /// `setLabels` is taken while an update or a delete of the resource runs. Otherwise the resource is not ready.
+    LabelWhileBusy,
 }
 
 /// Reads the name of a variant.
@@ -69,7 +73,7 @@ impl FromStr for Quirk {
 }
 
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Quirks(u32);
+pub(crate) struct Quirks(u64);
 
 impl Quirks {
     pub(crate) fn has(self, quirk: Quirk) -> bool {
@@ -80,6 +84,6 @@ impl Quirks {
         if quirk == Quirk::L3DefaultOnIpv6 {
             return self.set(Quirk::RefuseL3DefaultOnIpv6, !on);
         }
-        self.0 = self.0 & !(1 << quirk as u32) | u32::from(on) << quirk as u32;
+        self.0 = self.0 & !(1 << quirk as u32) | u64::from(on) << quirk as u32;
     }
 }

@@ -5,8 +5,9 @@ use std::{collections::BTreeSet, sync::Arc};
 use async_trait::async_trait;
 
 use super::{
-    Address, BackendHealth, Endpoint, Error, ErrorKind, Filter, ForwardingRule, GroupMember, Kind, Link,
-    ProjectId, Quota, Region, Resource, ResourceId, Result, Scope, Subnetwork, Update,
+    Address, BackendHealth, Endpoint, Error, ErrorKind, Filter, ForwardingRule, GroupMember, Incarnation,
+    Kind, Labels, Link, ProjectId, Quota, Region, Resource, ResourceId, Result, Scope, Subnetwork, Update,
+    incarnation::{expect_id, id_of, id_of_address},
 };
 
 /// What an `AddressManager` needs from the cloud. Every [`ComputeService`] is one.
@@ -32,6 +33,21 @@ pub trait AddressService: Send + Sync {
 
     /// Reads a forwarding rule, to learn whether a balancer is using an address.
     async fn get_forwarding_rule(&self, rule: &Link) -> Result<ForwardingRule>;
+
+    /// Deletes an address only if it has this id, and fails with [`ErrorKind::NotFound`] if not.
+    ///
+    /// Put the id in the URL, in place of the name. The default reads the address, and then deletes it by name.
+    async fn delete_address_by_id(&self, address: &Link, id: ResourceId) -> Result<()> {
+        expect_id(address, id, id_of_address(self, address).await?)?;
+        self.delete_address(address).await
+    }
+
+    /// Replaces the labels of the address that was read as `seen`, on condition of its id and label fingerprint.
+    ///
+    /// Writers take turns through these labels. The default answers [`LabelWrite::Unsupported`].
+    async fn set_address_labels(&self, _seen: &Address, _labels: &Labels) -> Result<LabelWrite> {
+        Ok(LabelWrite::Unsupported)
+    }
 
     /// See [`ComputeService::service_id`].
     fn address_service_id(&self) -> Option<ServiceId> {
@@ -77,6 +93,27 @@ pub trait ComputeService: Send + Sync {
     /// Reads a region's quotas.
     async fn quotas(&self, region: &Region) -> Result<Vec<Quota>>;
 
+    /// Changes a resource only if it has this id, and fails with [`ErrorKind::NotFound`] if not.
+    ///
+    /// It is called for addresses, forwarding rules, backend services, health checks and firewall rules. Put the id
+    /// in the URL, in place of the name. The default reads the resource, and then changes it by name.
+    async fn update_by_id(&self, link: &Link, id: ResourceId, update: &Update) -> Result<()> {
+        expect_id(link, id, id_of(self, link).await?)?;
+        self.update(link, update).await
+    }
+
+    /// Deletes a resource only if it has this id, in the way of [`Self::update_by_id`].
+    async fn delete_by_id(&self, link: &Link, id: ResourceId) -> Result<()> {
+        expect_id(link, id, id_of(self, link).await?)?;
+        self.delete(link).await
+    }
+
+    /// Lists a project's unfinished Operations, be they zonal, regional or global. The default is `None`, which
+    /// says that this service cannot tell.
+    async fn running_operations(&self, _project: &ProjectId) -> Result<Option<RunningOperations>> {
+        Ok(None)
+    }
+
     /// The same for all values that reach one cloud with the same credentials, so that one's listing can serve them
     /// all. With `None`, only clones of one `Arc` count as the same.
     fn service_id(&self) -> Option<ServiceId> {
@@ -120,6 +157,28 @@ pub struct Listing {
     pub resources: Vec<Resource>,
     /// The zones that were out of reach. That a resource of theirs is absent proves nothing.
     pub unreachable: BTreeSet<Scope>,
+}
+
+/// What a project's unfinished Operations are writing to.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct RunningOperations {
+    /// Their targets.
+    pub targets: BTreeSet<Link>,
+    /// The ids of their targets. An Operation that was asked for by id may show its target only here.
+    pub target_ids: BTreeSet<ResourceId>,
+    /// The places that were out of reach, where more may be running.
+    pub unreachable: BTreeSet<Scope>,
+}
+
+/// What came of [`AddressService::set_address_labels`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
+pub enum LabelWrite {
+    /// The labels are set.
+    Done,
+    /// This service cannot set labels, and sent nothing.
+    Unsupported,
 }
 
 /// Tells services apart while they are alive.
@@ -176,6 +235,16 @@ impl<T: ComputeService + ?Sized> AddressService for T {
         self.delete(address).await
     }
 
+    async fn delete_address_by_id(&self, address: &Link, id: ResourceId) -> Result<()> {
+        self.delete_by_id(address, id).await
+    }
+
+    async fn set_address_labels(&self, seen: &Address, labels: &Labels) -> Result<LabelWrite> {
+        let update = Update::labels(labels.clone(), seen.label_fingerprint.clone());
+        Incarnation::new(&seen.link, seen.id).update(self, &update).await?;
+        Ok(LabelWrite::Done)
+    }
+
     async fn get_subnetwork(&self, subnetwork: &Link) -> Result<Subnetwork> {
         get(self, subnetwork).await
     }
@@ -218,6 +287,18 @@ impl<T: ComputeService + ?Sized> ComputeService for Arc<T> {
 
     async fn delete(&self, link: &Link) -> Result<()> {
         (**self).delete(link).await
+    }
+
+    async fn update_by_id(&self, link: &Link, id: ResourceId, update: &Update) -> Result<()> {
+        (**self).update_by_id(link, id, update).await
+    }
+
+    async fn delete_by_id(&self, link: &Link, id: ResourceId) -> Result<()> {
+        (**self).delete_by_id(link, id).await
+    }
+
+    async fn running_operations(&self, project: &ProjectId) -> Result<Option<RunningOperations>> {
+        (**self).running_operations(project).await
     }
 
     async fn list_endpoints(&self, group: &Link) -> Result<Vec<Endpoint>> {

@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use super::group_cache::{MemberWrite, Revision, SharedCache};
 use crate::compute::{
     BackendHealth, ComputeService, Endpoint, Filter, GroupMember, Kind, Link, Listing, ProjectId, Quota,
-    Region, Resource, ResourceId, Result, Update,
+    Region, Resource, ResourceId, Result, RunningOperations, Update,
 };
 
 pub(super) struct CachingCloud {
@@ -121,6 +121,23 @@ impl ComputeService for CachingCloud {
         self.forget_if_missing(link, self.cloud.delete(link).await)?;
         self.cache.lock().remove(link);
         Ok(())
+    }
+
+    async fn update_by_id(&self, link: &Link, id: ResourceId, update: &Update) -> Result<()> {
+        self.cloud.update_by_id(link, id, update).await?;
+        self.cache.lock().see_backends(&update.backends());
+        Ok(())
+    }
+
+    async fn delete_by_id(&self, link: &Link, id: ResourceId) -> Result<()> {
+        // A 404 by id says nothing of what has the name.
+        self.cloud.delete_by_id(link, id).await?;
+        self.cache.lock().remove(link);
+        Ok(())
+    }
+
+    async fn running_operations(&self, project: &ProjectId) -> Result<Option<RunningOperations>> {
+        self.cloud.running_operations(project).await
     }
 
     async fn list_endpoints(&self, group: &Link) -> Result<Vec<Endpoint>> {

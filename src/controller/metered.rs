@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use super::metrics::{Metrics, snake_case};
 use crate::compute::{
     BackendHealth, ComputeService, Endpoint, Filter, GroupMember, Kind, Link, Listing, ProjectId, Quota,
-    Region, Resource, ResourceId, Result, Update,
+    Region, Resource, ResourceId, Result, RunningOperations, Update,
 };
 
 pub(super) struct Metered {
@@ -43,6 +43,18 @@ impl ComputeService for Metered {
 
     async fn delete(&self, link: &Link) -> Result<()> {
         self.count("delete", link.kind(), self.cloud.delete(link).await)
+    }
+
+    async fn update_by_id(&self, link: &Link, id: ResourceId, update: &Update) -> Result<()> {
+        self.count("update", link.kind(), self.cloud.update_by_id(link, id, update).await)
+    }
+
+    async fn delete_by_id(&self, link: &Link, id: ResourceId) -> Result<()> {
+        self.count("delete", link.kind(), self.cloud.delete_by_id(link, id).await)
+    }
+
+    async fn running_operations(&self, project: &ProjectId) -> Result<Option<RunningOperations>> {
+        self.count("list", &Kind::from("operations"), self.cloud.running_operations(project).await)
     }
 
     async fn list_endpoints(&self, group: &Link) -> Result<Vec<Endpoint>> {

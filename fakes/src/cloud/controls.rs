@@ -15,6 +15,8 @@ const LONGEST_DELAY: Duration = Duration::from_secs(365 * 24 * 3600);
 /// Conditions.
 impl FakeCloud {
     /// How long each Operation takes from now on, on tokio's clock. The default is no time at all.
+    ///
+    /// `setLabels` is done at once all the same, as on the real cloud.
     pub fn set_operation_delay(&self, delay: Duration) {
         self.state().operations.delay = delay.min(LONGEST_DELAY);
     }

@@ -76,6 +76,18 @@ impl Operations {
             .cloned()
     }
 
+    pub(super) fn unfinished(&self) -> impl Iterator<Item = &Arc<Operation>> {
+        self.running.values().map(|running| &running.operation)
+    }
+
+    fn delay_of(&self, write: &Write) -> Duration {
+        match self.own_delays.get(&(write.link.kind().clone(), write.action.verb())) {
+            Some(own) => *own,
+            None if write.action == Action::SetLabels => Duration::ZERO,
+            None => self.delay,
+        }
+    }
+
     fn remember(&mut self, operation: &Arc<Operation>) {
         self.known.push_back(operation.clone());
         if let Some(id) = operation.request_id {
@@ -120,8 +132,7 @@ impl FakeCloud {
         if let Some(earlier) = earlier.filter(|_| !world.quirks.has(Quirk::ForgetRequestIds)) {
             return Ok(earlier.clone());
         }
-        let own_delay = operations.own_delays.get(&(write.link.kind().clone(), write.action.verb()));
-        let delay = *own_delay.unwrap_or(&operations.delay);
+        let delay = operations.delay_of(&write);
         let target_id = world.target_id(&write);
         let checked =
             world.check(&write, target_id, if delay.is_zero() { Phase::AtOnce } else { Phase::Accept })?;

@@ -3,7 +3,7 @@
 use async_trait::async_trait;
 use lbaddr::compute::{
     self, BackendHealth, ComputeService, Endpoint, Error, ErrorKind, Filter, GroupMember, Kind, Link,
-    Listing, ProjectId, Quota, Region, Resource, ResourceId, Scope, Update,
+    Listing, ProjectId, Quota, Region, Resource, ResourceId, RunningOperations, Scope, Update,
 };
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -87,7 +87,7 @@ impl FakeCloud {
     async fn write(&self, write: impl Fn() -> Write) -> compute::Result<ResourceId> {
         let outcome = loop {
             let write = write();
-            let call = Call::on(write.action.verb(), &write.link);
+            let call = Call { id: write.id, ..Call::on(write.action.verb(), &write.link) };
             let Answer { result, delivery } = self.answer(call, |error| self.start(write, None, error)).await;
             if let (Err(ApiError { waits_for: Some(busy), .. }), Delivery::Arrives) = (&result, delivery) {
                 let in_the_way = self.lock().operations.running_on(busy);
@@ -159,6 +159,28 @@ impl ComputeService for FakeCloud {
 
     async fn delete(&self, link: &Link) -> compute::Result<()> {
         self.write(|| Write::delete(link, Origin::Api)).await.map(drop)
+    }
+
+    async fn update_by_id(&self, link: &Link, id: ResourceId, update: &Update) -> compute::Result<()> {
+        self.write(|| Write { id: Some(id), ..Write::update(link, update, Origin::Api) }).await.map(drop)
+    }
+
+    async fn delete_by_id(&self, link: &Link, id: ResourceId) -> compute::Result<()> {
+        self.write(|| Write { id: Some(id), ..Write::delete(link, Origin::Api) }).await.map(drop)
+    }
+
+    async fn running_operations(&self, project: &ProjectId) -> compute::Result<Option<RunningOperations>> {
+        self.read(Call::within(Verb::List, "operations".into(), project.clone(), None), |_| Ok(())).await?;
+        let state = self.lock();
+        let mut running = RunningOperations::default();
+        running.unreachable = state.world.unreachable.clone();
+        for operation in state.operations.unfinished() {
+            if operation.target.project() == project && state.world.can_reach(operation.target.scope()) {
+                running.targets.insert(operation.target.clone());
+                running.target_ids.insert(operation.target_id);
+            }
+        }
+        Ok(Some(running))
     }
 
     async fn list_endpoints(&self, group: &Link) -> compute::Result<Vec<Endpoint>> {

@@ -3,8 +3,8 @@
 use std::net::IpAddr;
 
 use lbaddr::compute::{
-    Address, AddressService, AddressStatus, AddressType, ErrorKind, Filter, IpFamily, Kind, NetworkTier,
-    Purpose,
+    Address, AddressService, AddressStatus, AddressType, ErrorKind, Filter, IpFamily, Kind, LabelWrite,
+    Labels, NetworkTier, Purpose,
 };
 
 use super::{Run, refused};
@@ -31,7 +31,9 @@ pub(super) async fn check(run: &Run, service: &(impl AddressService + ?Sized)) {
     refused(service.get_address(&first.link).await, ErrorKind::NotFound, "reading a deleted address");
     refused(service.delete_address(&first.link).await, ErrorKind::NotFound, "deleting twice");
     asked.ip = Some(ip);
-    assert_ne!(reserve(service, &asked).await.id, first.id, "a name that is used again gets a new id");
+    let successor = reserve(service, &asked).await;
+    assert_ne!(successor.id, first.id, "a name that is used again gets a new id");
+    late_writes(service, &first, &successor).await;
 
     external(run, service).await;
     if let Some(range) = subnet.internal_ipv6_prefix {
@@ -79,6 +81,32 @@ async fn refusals(run: &Run, service: &(impl AddressService + ?Sized), taken: Ip
         refused(service.insert_address(&address).await, kind, what);
         refused(service.get_address(&address.link).await, ErrorKind::NotFound, "reading what was refused");
     }
+}
+
+/// What was meant for a deleted address must miss its successor, and so must labels that were read too long ago.
+async fn late_writes(service: &(impl AddressService + ?Sized), deleted: &Address, successor: &Address) {
+    let id = deleted.id.expect("an address has an id");
+    refused(
+        service.delete_address_by_id(&deleted.link, id).await,
+        ErrorKind::NotFound,
+        "deleting by an old id",
+    );
+    let labels = Labels::from([("team".into(), "shop".into())]);
+    if service.set_address_labels(successor, &labels).await.expect("setting labels") == LabelWrite::Done {
+        let none = Labels::new();
+        refused(
+            service.set_address_labels(successor, &none).await,
+            ErrorKind::ConditionNotMet,
+            "stale labels",
+        );
+        refused(
+            service.set_address_labels(deleted, &none).await,
+            ErrorKind::NotFound,
+            "labelling by an old id",
+        );
+        assert_eq!(service.get_address(&successor.link).await.expect("reading labels").labels, labels);
+    }
+    assert_eq!(service.get_address(&successor.link).await.expect("reading the successor").id, successor.id);
 }
 
 async fn shared(run: &Run, service: &(impl AddressService + ?Sized)) -> Address {

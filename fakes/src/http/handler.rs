@@ -19,7 +19,7 @@ use super::{
     route::{self, Route},
 };
 use crate::{
-    Call, FakeCloud, Origin, Quirk,
+    Call, FakeCloud, Origin, Quirk, Verb,
     cloud::{Answer, Delivery, Operation},
     error::{ApiError, Result},
     model::{Action, Body, Document, GOOGLE, Write},
@@ -50,7 +50,8 @@ pub(super) async fn api(
     if !matches!(version.as_str(), "v1" | "beta" | "alpha") {
         return elsewhere().await;
     }
-    let request = match route::route(&method, &path) {
+    let routed = route::route(&server.cloud.lock().world, &method, &path);
+    let request = match routed {
         Ok((call, route)) => Request::new(call, route, Parameters::new(query, &headers), &body),
         Err(error) => return refusal(&error),
     };
@@ -114,6 +115,12 @@ impl Request {
         let Self { call, parameters, .. } = self;
         let state = cloud.lock();
         let world = &state.world;
+        // A write is checked later, since a repeat gets its first Operation even if the target is gone.
+        if let Some(link) = &call.link
+            && !call.is_write()
+        {
+            world.check_id(link, call.id)?;
+        }
         Ok(Reply::Now(match &self.route {
             Route::Project => places::project(world, &call.project),
             Route::Places => places::list(world, &call.project, call.kind.as_str()),
@@ -132,11 +139,12 @@ impl Request {
             Route::Operation(link) => operation::current(&*operation::find(&state, link)?),
             Route::Wait(link) => return operation::find(&state, link).map(Reply::AfterWaiting),
             Route::Insert(_) | Route::Write(..) => {
-                let show =
-                    if world.quirks.has(Quirk::DoneAtOnce) { operation::current } else { operation::running };
+                let is_done_at_once = call.verb == Verb::SetLabels || world.quirks.has(Quirk::DoneAtOnce);
+                let show = if is_done_at_once { operation::current } else { operation::running };
                 drop(state);
                 let (link, action) = self.target()?;
-                let write = Write { link, action, body: self.body.clone()?, origin: Origin::Api };
+                let write =
+                    Write { link, id: call.id, action, body: self.body.clone()?, origin: Origin::Api };
                 show(&*cloud.start(write, parameters.request_id()?, late_error)?)
             }
         }))

@@ -86,6 +86,7 @@ fn operations(state: &State, query: &Query, paging: &Paging) -> Page<(Link, Valu
     let is_asked = |link: &Link| {
         *link.project() == query.project
             && query.scope.as_ref().is_none_or(|scope| scope == link.scope())
+            && state.world.can_reach(link.scope())
             && paging.after.as_ref().is_none_or(|after| link.name() > after.name())
     };
     let all = state.operations.all().map(|each| (operation::link_of(each), each));
@@ -113,7 +114,8 @@ fn aggregated(
     parameters: &Parameters,
 ) -> Result<Value> {
     let places = places::in_use(world, &query.project).into_iter().chain(world.unreachable.iter().cloned());
-    let places = places.chain([Scope::Global]).filter(|place| lives_in(&query.kind, place));
+    let can_be_in = |place: &Scope| query.kind.as_str() == OPERATIONS || lives_in(&query.kind, place);
+    let places = places.chain([Scope::Global]).filter(can_be_in);
     let mut items = Document::new();
     let mut unreachables = Vec::new();
     for place in places {

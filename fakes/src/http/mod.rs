@@ -112,7 +112,8 @@ impl FakeCloud {
     /// # Errors
     /// Whatever the request or its Operation would fail with.
     pub fn write_json(&self, method: &str, path: &str, body: &Value) -> lbaddr::compute::Result<()> {
-        self.write_directly(&route::direct_write(method, path, body)?).map(drop)
+        let write = route::direct_write(&self.lock().world, method, path, body)?;
+        self.write_directly(&write).map(drop)
     }
 
     /// Serves this cloud on a free port of 127.0.0.1.

@@ -3,14 +3,14 @@
 use std::str::FromStr;
 
 use axum::http::Method;
-use lbaddr::compute::{Kind, Link, ParseError, ProjectId, Scope};
+use lbaddr::compute::{Kind, Link, ParseError, ProjectId, ResourceId, Scope};
 use serde_json::Value;
 
 use super::boot;
 use crate::{
     Call, Origin, Verb,
     error::{ApiError, Result},
-    model::{Action, Document, Write, lives_in},
+    model::{Action, Document, World, Write, lives_in, takes_ids},
 };
 
 pub(super) const OPERATIONS: &str = "operations";
@@ -34,7 +34,7 @@ pub(super) enum Route {
 }
 
 /// `path` starts at the project's ID.
-pub(super) fn route(method: &Method, path: &str) -> Result<(Call, Route)> {
+pub(super) fn route(world: &World, method: &Method, path: &str) -> Result<(Call, Route)> {
     let unsupported = || {
         ApiError::new(400, "badRequest", format!("The fake cloud does not serve {method} projects/{path}"))
     };
@@ -70,9 +70,18 @@ pub(super) fn route(method: &Method, path: &str) -> Result<(Call, Route)> {
             (call(Verb::Insert, kind), Route::Insert(scope.clone()))
         }
         (method, Some(scope), [kind, resource, below @ ..]) if is_here(kind, scope) => {
-            let link = Link::new(project, scope.clone(), (*kind).into(), name("name", resource)?);
+            let kind = Kind::from(*kind);
+            let id = if takes_ids(&kind) { resource.parse().ok().map(ResourceId) } else { None };
+            let link = match id {
+                Some(id) => world
+                    .link_with_id(id)
+                    .filter(|link| (link.project(), link.scope(), link.kind()) == (&project, scope, &kind))
+                    .ok_or_else(|| ApiError::not_found(format_args!("projects/{path}")))?
+                    .clone(),
+                None => Link::new(project, scope.clone(), kind, name("name", resource)?),
+            };
             let (verb, route) = on_resource(method, link.clone(), below).ok_or_else(unsupported)?;
-            (Call::on(verb, &link), route)
+            (Call { id, ..Call::on(verb, &link) }, route)
         }
         (_, Some(scope), [kind, ..]) if is_here(kind, scope) => return Err(unsupported()),
         _ => {
@@ -96,14 +105,14 @@ pub(super) fn target(call: &Call, route: &Route, body: &Document) -> Result<(Lin
 }
 
 /// The write that a request stands for. `path` starts at `projects/`.
-pub(super) fn direct_write(method: &str, path: &str, body: &Value) -> Result<Write> {
+pub(super) fn direct_write(world: &World, method: &str, path: &str, body: &Value) -> Result<Write> {
     let method =
         method.parse().map_err(|_| ApiError::invalid(format!("{method:?} is not an HTTP method.")))?;
     let (call, route) =
-        route(&method, path.strip_prefix("projects/").ok_or_else(|| ApiError::not_found(path))?)?;
+        route(world, &method, path.strip_prefix("projects/").ok_or_else(|| ApiError::not_found(path))?)?;
     let body = body.as_object().cloned().unwrap_or_default();
     let (link, action) = target(&call, &route, &body)?;
-    Ok(Write { link, action, body, origin: Origin::Direct })
+    Ok(Write { link, id: call.id, action, body, origin: Origin::Direct })
 }
 
 fn on_resource(method: &str, link: Link, below: &[&str]) -> Option<(Verb, Route)> {

@@ -25,7 +25,7 @@ use lbaddr::compute::{Link, ResourceId, ResourceName, Scope};
 pub(crate) use self::{
     body::Body,
     context::Phase,
-    kinds::{lives_in, schema_name},
+    kinds::{lives_in, schema_name, takes_ids},
     listing::{MAX_PAGE_SIZE, Page, Paging, Query},
     record::{Document, GOOGLE, Record, timestamp, url},
     write::{Action, Checked, Write},
@@ -54,6 +54,8 @@ pub(crate) struct World {
     pub keeps_no_history: bool,
     /// The targets of Operations that are still running.
     busy: HashMap<Link, Verb>,
+    /// Deleted resources stay while history is kept, so that the log can say what a late call was meant for.
+    links_by_id: HashMap<ResourceId, Link>,
     last_picked: HashMap<Pool, IpAddr>,
     serial: u64,
 }
@@ -67,6 +69,23 @@ impl World {
     /// A resource as a caller of the API sees it.
     pub(crate) fn get(&self, link: &Link) -> Result<&Arc<Record>> {
         self.store.get(link).filter(|record| self.shows(record)).ok_or_else(|| ApiError::not_found(link))
+    }
+
+    pub(crate) fn link_with_id(&self, id: ResourceId) -> Option<&Link> {
+        self.links_by_id.get(&id)
+    }
+
+    /// Refuses a call that has an id in its path, unless the resource at `link` has that id.
+    pub(crate) fn check_id(&self, link: &Link, id: Option<ResourceId>) -> Result<()> {
+        let Some(id) = id else { return Ok(()) };
+        if !kinds::takes_ids(link.kind()) {
+            return Err(ApiError::invalid_field("name", id.0, "It must be a name."));
+        }
+        if self.quirks.has(Quirk::NoIdsInPaths) || self.get(link).ok().is_none_or(|record| record.id != id) {
+            let path = format!("projects/{}/{}/{}/{}", link.project(), link.scope(), link.kind(), id.0);
+            return Err(ApiError::not_found(path));
+        }
+        Ok(())
     }
 
     fn shows(&self, record: &Record) -> bool {

@@ -89,6 +89,8 @@ impl Action {
 #[derive(Clone)]
 pub(crate) struct Write {
     pub link: Link,
+    /// The id that stood in place of the name.
+    pub id: Option<ResourceId>,
     pub action: Action,
     pub body: Document,
     pub origin: Origin,
@@ -98,7 +100,7 @@ impl Write {
     pub(crate) fn new(link: &Link, action: Action, body: &impl Serialize, origin: Origin) -> Self {
         let body =
             if let Ok(Value::Object(body)) = serde_json::to_value(body) { body } else { Document::new() };
-        Self { link: link.clone(), action, body, origin }
+        Self { link: link.clone(), id: None, action, body, origin }
     }
 
     pub(crate) fn insert(resource: &Resource, origin: Origin) -> Self {
@@ -133,7 +135,14 @@ pub(crate) struct Checked {
 impl World {
     /// The id of the resource that `write` is for.
     pub(crate) fn target_id(&mut self, write: &Write) -> ResourceId {
-        self.store.get(&write.link).map(|record| record.id).unwrap_or_else(|| self.next_id())
+        if let Some(record) = self.store.get(&write.link) {
+            return record.id;
+        }
+        let id = self.next_id();
+        if write.action == Action::Insert {
+            self.links_by_id.insert(id, write.link.clone());
+        }
+        id
     }
 
     /// Runs every check, and changes nothing.
@@ -142,10 +151,15 @@ impl World {
         if !kinds::offers(link, *action) {
             return Err(ApiError::invalid(format!("'{link}' has no method '{}'.", action.name())));
         }
+        self.check_id(link, write.id)?;
         let current = (*action != Action::Insert).then(|| self.get(link)).transpose()?.map(Arc::as_ref);
         if phase != Phase::Apply {
             match current {
                 None if self.store.get(link).is_some() => return Err(ApiError::already_exists(link)),
+                Some(current)
+                    if *action == Action::SetLabels
+                        && current.is_finished
+                        && self.quirks.has(Quirk::LabelWhileBusy) => {}
                 _ if self.busy.contains_key(link) => return Err(ApiError::not_ready(link)),
                 _ => {}
             }
@@ -210,6 +224,11 @@ impl World {
             None => {
                 self.store.take(link);
                 self.leave_groups(link);
+                if let Some(deleted) = &before
+                    && self.keeps_no_history
+                {
+                    self.links_by_id.remove(&deleted.id);
+                }
             }
         }
         before.as_ref().inspect(|before| self.note_departures(before, self.drain_time(link)));

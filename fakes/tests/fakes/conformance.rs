@@ -35,6 +35,7 @@ fn odd_cloud() -> FakeCloud {
         DoneAtOnce,
         BetaLinks,
         ForgetRequestIds,
+        NoIdsInPaths,
     ] {
         cloud.set_quirk(quirk, true);
     }

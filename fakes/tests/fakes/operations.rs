@@ -8,7 +8,7 @@ use lbaddr::compute::{
 use lbaddr_fakes::{FakeCloud, Metric, Quirk, sample};
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::support::{fails, ip};
+use crate::support::{Rest, fails, in_project, ip, zone};
 
 const DELAY: Duration = Duration::from_secs(10);
 
@@ -114,4 +114,49 @@ async fn the_same_calls_give_the_same_ids_and_ips() {
     let first = run().await;
     assert_eq!(first.len(), 30);
     assert_eq!(first, run().await);
+}
+
+#[tokio::test]
+async fn running_operations_are_those_of_the_project_in_every_scope_that_is_within_reach() {
+    let Rest { cloud, emulator, .. } = Rest::start().await;
+    let (client, region) = (emulator.client().unwrap(), cloud.region());
+    cloud.insert(&sample::health_check("finished").into()).await.unwrap();
+    cloud.set_operation_delay(Duration::from_secs(3600));
+    cloud.set_page_size(1);
+    let mut elsewhere = sample::health_check("elsewhere");
+    elsewhere.link = in_project("other", &elsewhere.link);
+    let inserts: [Resource; 4] = [
+        sample::endpoint_group("web").into(),
+        sample::health_check("web").into(),
+        sample::firewall("web").into(),
+        elsewhere.into(),
+    ];
+    for resource in &inserts {
+        cloud.fail_call(0, lbaddr_fakes::Fault::LoseTrack);
+        assert!(cloud.insert(resource).await.unwrap_err().is_outcome_unknown());
+    }
+    let links = |resources: &[Resource]| resources.iter().map(|each| each.link().clone()).collect();
+
+    let services: [&dyn ComputeService; 2] = [&cloud, &client];
+    for service in services {
+        let running = service.running_operations(region.project()).await.unwrap().unwrap();
+        assert_eq!((running.targets, running.unreachable.len()), (links(&inserts[..3]), 0));
+        assert!(running.target_ids.contains(&cloud.get(inserts[1].link()).await.unwrap().id().unwrap()));
+
+        cloud.set_unreachable(zone("us-central1-a"), true);
+        let running = service.running_operations(region.project()).await.unwrap().unwrap();
+        assert_eq!(
+            (running.targets, running.unreachable),
+            (links(&inserts[1..3]), [zone("us-central1-a")].into())
+        );
+        cloud.set_unreachable(zone("us-central1-a"), false);
+    }
+    cloud.settle();
+    for service in services {
+        assert_eq!(service.running_operations(region.project()).await, Ok(Some(Default::default())));
+    }
+    cloud.deny(region.project(), "operations".into(), &[lbaddr_fakes::Verb::List]);
+    for service in services {
+        fails(service.running_operations(region.project()).await, Denied, "compute.globalOperations.list");
+    }
 }

@@ -9,10 +9,11 @@ use serde_json::Value;
 use super::{
     reply::unreadable,
     transport::{Request, Transport},
+    write::Status,
 };
 use crate::compute::{
     Endpoint, Error, ErrorKind, Filter, GroupMember, Kind, Link, Listing, ProjectId, Region, Resource,
-    Result, Scope,
+    ResourceId, Result, RunningOperations, Scope,
 };
 
 /// A VM's record is large, and its metadata may hold secrets.
@@ -20,6 +21,9 @@ const INSTANCE_FIELDS: &str = "items/*/instances(selfLink,id,status,tags/items,s
                                networkInterfaces(network,subnetwork,networkIP,stackType,ipv6Address,\
                                aliasIpRanges(ipCidrRange))),\
                                items/*/warning,nextPageToken,unreachables";
+
+const OPERATION_FIELDS: &str =
+    "items/*/operations(status,targetLink,targetId),items/*/warning,nextPageToken,unreachables";
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase", bound = "T: Default + DeserializeOwned")]
@@ -160,6 +164,45 @@ pub(super) async fn instances(transport: &Transport, group: &Link) -> Result<Vec
     let request = Request::new(Method::POST, format_args!("{group}/listInstances"));
     let request = request.json(&serde_json::json!({ "instanceState": "ALL" }))?;
     pages(transport, &request, |page: Page<Vec<GroupMember>>| Ok(page.items)).await
+}
+
+pub(super) async fn running_operations(
+    transport: &Transport,
+    project: &ProjectId,
+) -> Result<RunningOperations> {
+    #[derive(Deserialize)]
+    struct Place {
+        #[serde(default)]
+        operations: Vec<Operation>,
+        #[serde(default)]
+        warning: Value,
+    }
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Operation {
+        status: Status,
+        target_link: Option<String>,
+        target_id: Option<ResourceId>,
+    }
+    let request = Request::new(Method::GET, format_args!("projects/{project}/aggregated/operations"))
+        .query("filter", Some(r#"status ne "DONE""#))
+        .query("returnPartialSuccess", Some(true))
+        .query("fields", Some(OPERATION_FIELDS));
+    let mut running = RunningOperations::default();
+    let operations = pages(transport, &request, |page: Page<BTreeMap<String, Place>>| {
+        let warned = page.items.iter().filter(|(_, place)| is_unreachable(&place.warning));
+        for missed in page.unreachables.iter().chain(warned.map(|(name, _)| name)) {
+            running.unreachable.insert(scope_of(missed).unwrap_or(Scope::Global));
+        }
+        Ok(page.items.into_values().flat_map(|place| place.operations).collect())
+    })
+    .await?;
+    for operation in operations.into_iter().filter(|operation| operation.status != Status::Done) {
+        // A target may be the project itself, or be named by its id.
+        running.targets.extend(operation.target_link.and_then(|link| link.parse().ok()));
+        running.target_ids.extend(operation.target_id);
+    }
+    Ok(running)
 }
 
 /// Only a missing token ends a listing: a page in the middle may be empty.

@@ -21,16 +21,19 @@ use serde::Deserialize;
 
 #[cfg(feature = "google-auth")]
 pub use self::adc::ApplicationDefault;
-use self::transport::{Request, Transport};
 pub use self::{
     base_url::BaseUrl,
     builder::ClientBuilder,
     rate_limit::RateLimit,
     token::{Token, TokenSource},
 };
+use self::{
+    transport::{Request, Transport},
+    write::Target,
+};
 use super::{
     BackendHealth, ComputeService, Endpoint, Error, Filter, GroupMember, Kind, Link, Listing, ProjectId,
-    Quota, Region, Resource, ResourceId, Result, ServiceId, Update,
+    Quota, Region, Resource, ResourceId, Result, RunningOperations, ServiceId, Update,
 };
 
 /// The longest draining timeout that the API takes.
@@ -56,6 +59,28 @@ impl Client {
     /// Starts to configure a client.
     pub fn builder() -> ClientBuilder {
         ClientBuilder::default()
+    }
+
+    async fn send_update(&self, target: Target<'_>, update: &Update) -> Result<()> {
+        let request = match update.custom_method() {
+            Some(method) => Request::new(Method::POST, target).segment(method),
+            None if update.is_replacement() => Request::new(Method::PUT, target),
+            None => Request::new(Method::PATCH, target),
+        };
+        let drains = update.membership().is_some_and(|(_, is_attach)| !is_attach);
+        let grace = if drains { LONGEST_DRAIN } else { Duration::ZERO };
+        match write::run(&self.transport, target.link, &request.json(update)?, grace).await {
+            Ok(_) => Ok(()),
+            Err(failed) => read_back::update(self, target, update, failed.error).await,
+        }
+    }
+
+    async fn send_delete(&self, target: Target<'_>) -> Result<()> {
+        let request = Request::new(Method::DELETE, target);
+        match write::run(&self.transport, target.link, &request, Duration::ZERO).await {
+            Ok(_) => Ok(()),
+            Err(failed) => read_back::delete(self, target, failed.error).await,
+        }
     }
 }
 
@@ -95,25 +120,23 @@ impl ComputeService for Client {
     }
 
     async fn update(&self, link: &Link, update: &Update) -> Result<()> {
-        let request = match update.custom_method() {
-            Some(method) => Request::new(Method::POST, format_args!("{link}/{method}")),
-            None if update.is_replacement() => Request::new(Method::PUT, link),
-            None => Request::new(Method::PATCH, link),
-        };
-        let drains = update.membership().is_some_and(|(_, is_attach)| !is_attach);
-        let grace = if drains { LONGEST_DRAIN } else { Duration::ZERO };
-        let Err(failed) = write::run(&self.transport, link, &request.json(update)?, grace).await else {
-            return Ok(());
-        };
-        read_back::update(self, link, update, failed.error).await
+        self.send_update(Target { link, id: None }, update).await
     }
 
     async fn delete(&self, link: &Link) -> Result<()> {
-        let request = Request::new(Method::DELETE, link);
-        let Err(failed) = write::run(&self.transport, link, &request, Duration::ZERO).await else {
-            return Ok(());
-        };
-        read_back::delete(self, link, failed.error).await
+        self.send_delete(Target { link, id: None }).await
+    }
+
+    async fn update_by_id(&self, link: &Link, id: ResourceId, update: &Update) -> Result<()> {
+        self.send_update(Target { link, id: Some(id) }, update).await
+    }
+
+    async fn delete_by_id(&self, link: &Link, id: ResourceId) -> Result<()> {
+        self.send_delete(Target { link, id: Some(id) }).await
+    }
+
+    async fn running_operations(&self, project: &ProjectId) -> Result<Option<RunningOperations>> {
+        listing::running_operations(&self.transport, project).await.map(Some)
     }
 
     async fn list_endpoints(&self, group: &Link) -> Result<Vec<Endpoint>> {

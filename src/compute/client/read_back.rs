@@ -4,9 +4,9 @@ use std::net::IpAddr;
 
 use super::{
     Client,
-    write::{OperationState, WriteError},
+    write::{OperationState, Target, WriteError},
 };
-use crate::compute::{AddressStatus, ComputeService, Error, Link, Resource, ResourceId, Result, Update};
+use crate::compute::{AddressStatus, ComputeService, Error, Resource, ResourceId, Result, Update};
 
 pub(super) async fn insert(
     client: &Client,
@@ -44,18 +44,24 @@ fn ip_of(resource: &Resource) -> Option<IpAddr> {
     }
 }
 
-pub(super) async fn update(client: &Client, link: &Link, update: &Update, error: Error) -> Result<()> {
+pub(super) async fn update(client: &Client, target: Target<'_>, update: &Update, error: Error) -> Result<()> {
     let has_landed = error.is_outcome_unknown()
         && match update.membership() {
-            Some((endpoints, are_members)) => client.list_endpoints(link).await.is_ok_and(|members| {
+            Some((endpoints, are_members)) => client.list_endpoints(target.link).await.is_ok_and(|members| {
                 endpoints.iter().all(|endpoint| members.contains(endpoint) == are_members)
             }),
-            None => client.get(link).await.is_ok_and(|found| update.shows_in(&found)),
+            None => {
+                client.get(target.link).await.is_ok_and(|found| target.is(&found) && update.shows_in(&found))
+            }
         };
     if has_landed { Ok(()) } else { Err(error) }
 }
 
-pub(super) async fn delete(client: &Client, link: &Link, error: Error) -> Result<()> {
-    let is_gone = error.is_outcome_unknown() && client.get(link).await.is_err_and(|read| read.is_not_found());
+pub(super) async fn delete(client: &Client, target: Target<'_>, error: Error) -> Result<()> {
+    let is_gone = error.is_outcome_unknown()
+        && match client.get(target.link).await {
+            Ok(found) => !target.is(&found),
+            Err(read) => read.is_not_found(),
+        };
     if is_gone { Ok(()) } else { Err(error) }
 }

@@ -1,6 +1,6 @@
 //! Sends a write, and awaits its Operation.
 
-use std::time::Duration;
+use std::{fmt, time::Duration};
 
 use reqwest::Method;
 use serde::Deserialize;
@@ -12,10 +12,35 @@ use super::{
     retry::Retry,
     transport::{Outcome, Request, Transport},
 };
-use crate::compute::{Error, ErrorKind, Link, ResourceId, Result};
+use crate::compute::{Error, ErrorKind, Link, Resource, ResourceId, Result};
 
 /// The server holds a wait for up to about two minutes.
 const WAIT_TIMEOUT: Duration = Duration::from_secs(150);
+
+/// What an update or a delete is sent to. It prints as the request's path.
+#[derive(Clone, Copy)]
+pub(super) struct Target<'a> {
+    pub link: &'a Link,
+    /// Takes the place of the name.
+    pub id: Option<ResourceId>,
+}
+
+impl Target<'_> {
+    /// Whether `found`, which has its name, is it and not a successor.
+    pub(super) fn is(self, found: &Resource) -> bool {
+        self.id.is_none() || self.id == found.id()
+    }
+}
+
+impl fmt::Display for Target<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let link = self.link;
+        match self.id {
+            Some(id) => write!(f, "projects/{}/{}/{}/{}", link.project(), link.scope(), link.kind(), id.0),
+            None => link.fmt(f),
+        }
+    }
+}
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -29,7 +54,7 @@ struct Operation {
 }
 
 #[derive(PartialEq, Deserialize)]
-enum Status {
+pub(super) enum Status {
     #[serde(rename = "DONE")]
     Done,
     #[serde(other)]

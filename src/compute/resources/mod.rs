@@ -114,7 +114,7 @@ pub(crate) use wire::{IPV6_PREFIX_LEN, parse_cidr};
 pub type Labels = BTreeMap<String, String>;
 
 /// Tells apart the resources that have had one name over time.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ResourceId(pub u64);
 
 impl<'de> Deserialize<'de> for ResourceId {

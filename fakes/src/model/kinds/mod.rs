@@ -43,6 +43,12 @@ pub(crate) fn lives_in(kind: &Kind, scope: &Scope) -> bool {
     }
 }
 
+/// Whether a path may have a resource's id in place of its name.
+pub(crate) fn takes_ids(kind: &Kind) -> bool {
+    use Kind::*;
+    matches!(kind, Address | ForwardingRule | BackendService | HealthCheck | Firewall)
+}
+
 /// What follows `compute#` in a resource's `kind`.
 pub(crate) fn schema_name(kind: &Kind) -> &str {
     if *kind == Kind::Address { "address" } else { kind.as_str().trim_end_matches('s') }
