@@ -90,6 +90,14 @@ pub(crate) struct Hold {
     #[arg(long)]
     shared: bool,
 
+    /// The other owners whose load balancers may use the address
+    #[arg(long, value_name = "OWNER", value_delimiter = ',')]
+    share_with: Vec<Owner>,
+
+    /// Take --share-with back; those that use the address already stay
+    #[arg(long, conflicts_with = "share_with")]
+    unshare: bool,
+
     /// The network tier of an external address
     #[arg(long, value_enum, ignore_case = true)]
     tier: Option<Tier>,
@@ -109,6 +117,9 @@ impl Hold {
         manager = self.ip.into_iter().fold(manager, AddressManagerBuilder::ip);
         manager = self.from.iter().cloned().fold(manager, AddressManagerBuilder::ip_from);
         manager = self.subnet.into_iter().fold(manager, AddressManagerBuilder::subnet);
+        if self.unshare || !self.share_with.is_empty() {
+            manager = manager.share_with(self.share_with.clone());
+        }
         manager = match self.address_type {
             Some(Type::Internal) => manager.address_type(AddressType::Internal),
             Some(Type::External) => manager.address_type(AddressType::External),
@@ -124,8 +135,11 @@ impl Hold {
         if self.dry_run {
             let plan = manager.plan_hold().await?;
             let whose = if plan.ownership == Ownership::User { "the user's" } else { "our" };
-            let kept = plan.ip.filter(|_| !matches!(plan.changes.last(), Some(Change::Reserve { .. })));
-            let kept = kept.map(|ip| format!("would use {whose} address {} ({ip})", plan.name));
+            let reserves = plan.changes.iter().any(|change| matches!(change, Change::Reserve { .. }));
+            let kept = match plan.ip {
+                Some(ip) if !reserves => Some(format!("would use {whose} address {} ({ip})", plan.name)),
+                _ => None,
+            };
             let describe = |change: &Change| match change {
                 Change::Reserve { name, ip: None, .. } if !self.from.is_empty() => {
                     format!("would reserve address {name} (a free IP of the pool)")
@@ -149,7 +163,7 @@ pub(crate) struct Release {
     #[command(flatten)]
     identity: Identity,
 
-    /// Release it even if others are using it; they keep the IP as an ephemeral one
+    /// Release it whoever uses it or routes to it; users keep the IP as an ephemeral one
     #[arg(long)]
     force: bool,
 

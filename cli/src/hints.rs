@@ -38,6 +38,7 @@ impl From<address::Error> for Failure {
                 "{}; `hold --used-by RULE` allows a forwarding rule of yours",
                 another_ip(*ip)
             )),
+            NextHop { .. } => failure.hint("point those routes elsewhere first"),
             PoolFull { .. } => failure.hint("add a block to the pool; that moves no IP"),
             OutsidePool { .. } => failure.hint("name an IP of the pool, or none"),
             PoolDoesNotFit { .. } => failure.hint("correct the pool, or name the subnet that has it"),

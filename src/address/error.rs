@@ -66,7 +66,12 @@ pub enum Error {
     #[non_exhaustive]
     HasUsers { address: Link, users: Vec<User> },
 
-    /// The address serves a load balancer of ours. Only changing or deleting that frees it.
+    /// Routes send their traffic to the address's IP. A forced release frees it.
+    #[error("{} is the next hop of {}", address.describe(), listed(routes.iter().map(Link::describe)))]
+    #[non_exhaustive]
+    NextHop { address: Link, routes: Vec<Link> },
+
+    /// The address serves a load balancer of lbaddr's. Changing or deleting that frees it.
     #[error("{} serves load balancer {balancer}; change or delete that instead", address.describe())]
     #[non_exhaustive]
     UsedByBalancer { address: Link, balancer: ResourceName },

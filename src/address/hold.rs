@@ -3,14 +3,15 @@
 use tracing::{info, warn};
 
 use super::{
-    AddressManager, Candidates, Change, Choice, Error, Held, HoldPlan, Holder, Marker, Mismatch, Ownership,
-    Picker, Requester, Standing, Target, Wanted, choose, delete,
+    AddressManager, Candidates, Change, Choice, Error, HOLDER_LABEL, Held, HoldPlan, Holder, Marker,
+    Mismatch, Owner, Ownership, Picker, Requester, Standing, Target, Wanted, choose, delete,
     reader::{Listing, Named, Reader},
-    reserve,
+    reserve, share_labels,
+    sharing::{share, shares_of},
     users::other_users,
 };
 use crate::{
-    compute::{self, Address, AddressType, ErrorKind, Kind, Subnetwork},
+    compute::{self, Address, AddressType, ErrorKind, Kind, Labels, Subnetwork, if_found},
     converge::{Reconcile, converge, when_settled},
 };
 
@@ -18,6 +19,8 @@ use crate::{
 enum Write {
     Reserve(Address),
     Delete(Address),
+    /// Replaces the labels that share the holder.
+    Share(Labels),
 }
 
 /// The writes that end in a held IP.
@@ -28,6 +31,8 @@ pub(crate) struct Plan {
     ownership: Ownership,
     /// The request, with what it kept from an address that the writes delete.
     wanted: Wanted,
+    /// The labels that are to share the holder, if they are asked for or kept.
+    shares: Option<Labels>,
 }
 
 struct Run<'a> {
@@ -41,8 +46,7 @@ impl Reconcile for Run<'_> {
     type Error = Error;
 
     async fn plan(&mut self, previous: Option<&Plan>) -> Result<Plan, Error> {
-        let wanted = previous.map_or(&self.manager.wanted, |previous| &previous.wanted);
-        self.manager.decide(wanted, self.manager.reader(None)).await
+        self.manager.decide(previous, self.manager.reader(None)).await
     }
 
     async fn apply(&mut self, plan: &Plan) -> Result<Option<Held>, Error> {
@@ -60,13 +64,17 @@ impl Reconcile for Run<'_> {
 
 impl AddressManager {
     pub(super) async fn describe_hold(&self) -> Result<HoldPlan, Error> {
-        let plan = when_settled(|| self.decide(&self.wanted, self.reader(None))).await?;
+        let plan = when_settled(|| self.decide(None, self.reader(None))).await?;
         if let (None, Some(pool)) = (plan.holder.ip, &self.wanted.pool) {
             Picker::default().pick(&*self.cloud, &self.identity.region, &plan.holder, pool, false).await?;
         }
         let changes = plan.writes.iter().map(|write| match write {
             Write::Reserve(address) => Change::reserve(address),
             Write::Delete(address) => Change::delete(address),
+            Write::Share(labels) => Change::Share {
+                name: plan.holder.link.name().clone(),
+                owners: labels.values().cloned().collect(),
+            },
         });
         let Plan { holder, ownership, .. } = &plan;
         let name = holder.link.name().clone();
@@ -74,20 +82,70 @@ impl AddressManager {
     }
 
     pub(super) async fn hold_with(&self, listing: Option<&Listing>, picker: &Picker) -> Result<Held, Error> {
-        let mut planned = self.decide(&self.wanted, self.reader(listing)).await;
+        let mut planned = self.decide(None, self.reader(listing)).await;
         // A listing may be minutes old: too old to delete or to refuse by. An insert finds out for itself.
         let deletes = |plan: &Plan| plan.writes.iter().any(|write| matches!(write, Write::Delete(_)));
         if listing.is_some_and(Listing::is_complete) && planned.as_ref().map_or(true, deletes) {
-            planned = self.decide(&self.wanted, self.reader(None)).await;
+            planned = self.decide(None, self.reader(None)).await;
         }
         converge(Run { manager: self, picker }, planned).await
     }
 
-    async fn decide(&self, wanted: &Wanted, reader: Reader<'_>) -> Result<Plan, Error> {
+    async fn decide(&self, previous: Option<&Plan>, reader: Reader<'_>) -> Result<Plan, Error> {
+        let wanted = previous.map_or(&self.wanted, |previous| &previous.wanted);
+        let named = reader.named().await?;
+        let asked = self.share_with.as_ref().map(|owners| share_labels(owners.iter().map(Owner::as_str)));
+        let kept = previous.and_then(|previous| previous.shares.clone());
+        let shares = asked.or(kept).or(named.first.as_ref().map(shares_of));
+
+        let is_new = named.first.is_none() && named.second.is_none() && wanted.ip.is_none();
+        let served = if is_new { self.served_ip(wanted).await? } else { None };
+        let mut plan = match served {
+            // The rule is read again with each plan, since it may have moved.
+            Some(served) => {
+                Plan { wanted: wanted.clone(), ..self.reservation(&served, true, named, reader).await? }
+            }
+            None => self.reservation(wanted, false, named, reader).await?,
+        };
+        // Anyone may use the user's reservation, and we never change it.
+        if plan.ownership == Ownership::Managed {
+            plan.shares = shares;
+        }
+        if let Some(shares) = plan.shares.clone().filter(|shares| *shares != shares_of(&plan.holder)) {
+            if self.identity.standing(&plan.holder) == Standing::OurBalancers {
+                let (address, balancer) = (plan.holder.link, self.identity.name.clone());
+                return Err(Error::UsedByBalancer { address, balancer });
+            }
+            plan.writes.push(Write::Share(shares));
+        }
+        Ok(plan)
+    }
+
+    /// The request for the IP that one of our forwarding rules serves on, if one does.
+    async fn served_ip(&self, wanted: &Wanted) -> Result<Option<Wanted>, Error> {
+        for link in &self.rules {
+            let read = if_found(self.cloud.get_forwarding_rule(link).await);
+            let Some(rule) = read.map_err(|cause| Error::cloud("read", link, cause))? else { continue };
+            let is_anothers = rule.labels.contains_key(HOLDER_LABEL)
+                || Marker::parse(&rule.description).is_some_and(|marker| !self.identity.matches(&marker));
+            if !is_anothers && let Some(served) = wanted.on_ip_of(&rule) {
+                return Ok(Some(served));
+            }
+        }
+        Ok(None)
+    }
+
+    /// The writes that end in a reservation of what is `wanted`. With `has_ip`, that IP is ours already.
+    async fn reservation(
+        &self,
+        wanted: &Wanted,
+        has_ip: bool,
+        Named { first, second }: Named,
+        reader: Reader<'_>,
+    ) -> Result<Plan, Error> {
         let identity = &self.identity;
-        let Named { first, second } = reader.named().await?;
         let mut candidates =
-            Candidates { current: first.as_ref().or(second.as_ref()), ..Candidates::default() };
+            Candidates { current: first.as_ref().or(second.as_ref()), has_ip, ..Candidates::default() };
         match first.as_ref().map(|first| (first, identity.standing(first))) {
             Some((first, Standing::Foreign(Holder::User))) => {
                 (candidates.named, candidates.has_ip) = (Some(first), true)
@@ -104,7 +162,7 @@ impl AddressManager {
         let using = |holder: &Address, ownership, wanted| {
             let unused = second.iter().chain(&first).filter(|unused| unused.link != holder.link);
             let writes = unused.cloned().map(Write::Delete).collect();
-            Plan { writes, holder: holder.clone(), ownership, wanted }
+            Plan { writes, holder: holder.clone(), ownership, wanted, shares: None }
         };
         let target = match choose(identity, Requester::Hold, wanted, &candidates)? {
             Choice::Keep(fitting) | Choice::Borrow(fitting) => {
@@ -140,7 +198,7 @@ impl AddressManager {
             info!(address = %identity.name, "absent; reserving it");
         }
         writes.push(Write::Reserve(holder.clone()));
-        Ok(Plan { writes, holder, ownership: Ownership::Managed, wanted: pinned })
+        Ok(Plan { writes, holder, ownership: Ownership::Managed, wanted: pinned, shares: None })
     }
 
     /// Refuses to go on if our address does not fit and may not be given up.
@@ -191,6 +249,7 @@ impl AddressManager {
         for write in &plan.writes {
             match write {
                 Write::Delete(address) => delete(&*self.cloud, &address.link).await?,
+                Write::Share(labels) => share(&*self.cloud, &plan.holder.link, labels).await?,
                 Write::Reserve(body) => {
                     let mut body = body.clone();
                     body.ip = body.ip.or(reserved.as_ref().and_then(movable_ip));

@@ -1,9 +1,9 @@
 //! The manager of one address, and its settings.
 
-use std::{fmt, net::IpAddr, sync::Arc};
+use std::{collections::BTreeSet, fmt, net::IpAddr, sync::Arc};
 
 use super::{
-    Change, Error, Held, HoldPlan, Identity, Owner, Picker, Pool, ServiceName, Wanted,
+    Change, Error, Held, HoldPlan, Identity, MAX_SHARES, Owner, Picker, Pool, ServiceName, Wanted,
     reader::{Listing, Reader},
     release::Releasable,
 };
@@ -45,6 +45,8 @@ pub struct AddressManager {
     pub(super) wanted: Wanted,
     /// The forwarding rules that may be using the IP.
     pub(super) rules: Vec<Link>,
+    /// The owners who may use the address. With `None` they stay as they are.
+    pub(super) share_with: Option<BTreeSet<Owner>>,
     pub(super) replace: bool,
     pub(super) force: bool,
 }
@@ -59,7 +61,8 @@ impl AddressManager {
         let service = ServiceName::from(&name);
         let identity = Identity { region, name, service, owner: Owner::default(), adopt_unmarked: false };
         let rules = vec![identity.link(Kind::ForwardingRule)];
-        let manager = Self { cloud, identity, wanted: Wanted::default(), rules, replace: true, force: false };
+        let wanted = Wanted::default();
+        let manager = Self { cloud, identity, wanted, rules, share_with: None, replace: true, force: false };
         AddressManagerBuilder { manager, subnet: None }
     }
 
@@ -69,6 +72,7 @@ impl AddressManager {
     /// |---|---|
     /// | Ours, and it fits | Nothing is written |
     /// | Nothing | It is reserved |
+    /// | Only our forwarding rule, and no IP is asked for | The IP that the rule serves on is held |
     /// | The user's reservation of the IP | It is validated and used |
     /// | Ours, with another IP, type, family or subnet | It is replaced, once the new IP is secured |
     ///
@@ -95,7 +99,8 @@ impl AddressManager {
     ///
     /// # Errors
     /// If the address with our name is not ours, serves a load balancer of ours or, unless
-    /// [forced](AddressManagerBuilder::force), has users that were not expected; or if the cloud fails.
+    /// [forced](AddressManagerBuilder::force), is a route's next hop or has users that were not expected; or if
+    /// the cloud fails.
     pub async fn release(&self) -> Result<Vec<Change>, Error> {
         let releasable = when_settled(|| self.releasable()).await?;
         self.delete_all(&releasable.addresses).await?;
@@ -187,6 +192,13 @@ impl AddressManagerBuilder {
         self
     }
 
+    /// The other owners whose load balancers may use the address. An empty list takes that back; those that use it
+    /// already stay.
+    pub fn share_with(mut self, owners: impl IntoIterator<Item = Owner>) -> Self {
+        self.manager.share_with.get_or_insert_default().extend(owners);
+        self
+    }
+
     /// The network tier of an external address. The default is the project's.
     pub fn tier(mut self, tier: NetworkTier) -> Self {
         self.manager.wanted.tier = Some(tier);
@@ -212,7 +224,7 @@ impl AddressManagerBuilder {
         self
     }
 
-    /// Lets a release delete our address whoever is using it. They keep the IP as an ephemeral one.
+    /// Lets a release delete our address whoever uses it or routes to it. Users keep the IP as an ephemeral one.
     ///
     /// It never lets a release delete what is not ours, or what a load balancer of ours uses.
     pub fn force(mut self, force: bool) -> Self {
@@ -229,6 +241,9 @@ impl AddressManagerBuilder {
         let subnet = subnet.map(|subnet| subnet.resolve(&manager.identity.region));
         manager.wanted.subnet = subnet.transpose().map_err(Error::invalid)?;
         manager.wanted.check()?;
+        if manager.share_with.as_ref().is_some_and(|owners| owners.len() > MAX_SHARES) {
+            return Err(Error::invalid(format!("an address can be shared with at most {MAX_SHARES} owners")));
+        }
         Ok(manager)
     }
 }

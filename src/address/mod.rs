@@ -4,6 +4,7 @@
 
 mod batch;
 mod choose;
+mod dependents;
 mod error;
 mod hold;
 mod identity;
@@ -14,6 +15,7 @@ mod pool;
 mod reader;
 mod release;
 mod reserve;
+mod sharing;
 mod users;
 mod wanted;
 
@@ -29,5 +31,7 @@ pub(crate) use identity::{Identity, Standing};
 pub(crate) use marker::{HOLDER_LABEL, NO_HOLDER, holder_name};
 pub(crate) use pool::{Occupants, Picker};
 pub(crate) use reserve::{delete, delete_if_unused, reserve};
+#[allow(unused_imports, reason = "load balancers are about to use them")]
+pub(crate) use sharing::{MAX_SHARES, is_share_label, is_shared_with, share_labels};
 pub(crate) use users::{check_only_rules_use, other_balancers, remaining_users};
 pub(crate) use wanted::{Target, Wanted};

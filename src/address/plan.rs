@@ -4,7 +4,10 @@ use std::{fmt, net::IpAddr};
 
 use serde::Serialize;
 
-use crate::compute::{Address, ResourceName};
+use crate::{
+    compute::{Address, ResourceName},
+    text::listed,
+};
 
 /// Whose reservation protects an IP.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -66,6 +69,14 @@ pub enum Change {
         /// Its IP, unless the cloud has yet to pick it.
         ip: Option<IpAddr>,
     },
+    /// An address's labels change, to say which owners may use it.
+    #[non_exhaustive]
+    Share {
+        /// Its name.
+        name: ResourceName,
+        /// The owners, as the labels spell them.
+        owners: Vec<String>,
+    },
 }
 
 impl Change {
@@ -83,6 +94,10 @@ impl fmt::Display for Change {
         let (verb, name, ip) = match self {
             Self::Reserve { name, ip } => ("reserve", name, ip),
             Self::Delete { name, ip } => ("delete", name, ip),
+            Self::Share { name, owners } if owners.is_empty() => {
+                return write!(f, "share address {name} with nobody");
+            }
+            Self::Share { name, owners } => return write!(f, "share address {name} with {}", listed(owners)),
         };
         match ip {
             Some(ip) => write!(f, "{verb} address {name} ({ip})"),

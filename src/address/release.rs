@@ -3,10 +3,10 @@
 use tracing::info;
 
 use super::{
-    AddressManager, Error, HOLDER_LABEL, Marker, MarkerKind, Standing, delete, holder_name, reader::Named,
-    users::other_users,
+    AddressManager, Error, HOLDER_LABEL, Marker, MarkerKind, Standing, delete, dependents, holder_name,
+    reader::Named, users::other_users,
 };
-use crate::compute::{Address, User, if_found};
+use crate::compute::{Address, AddressType, ErrorKind, User, if_found};
 
 /// What a release deletes, and why it must then fail all the same.
 pub(super) struct Releasable {
@@ -47,35 +47,71 @@ impl AddressManager {
             }
             Standing::Foreign(holder) => return Err(Error::NotOurs { address: link(), holder }),
         }
-        let mut may_use = self.rules.clone();
-        for rule in address.users.iter().filter_map(User::as_rule) {
-            let read = if_found(self.cloud.get_forwarding_rule(rule).await);
-            let found = read.map_err(|cause| Error::cloud("read", rule, cause))?;
-            match found
-                .as_ref()
-                .and_then(|found| found.labels.get(HOLDER_LABEL))
-                .map(|value| holder_name(value))
-            {
-                Some(Some(balancer)) => return Err(Error::UsedByBalancer { address: link(), balancer }),
-                // Whoever has an abandoned rule now is a stranger.
-                Some(None) => {
-                    may_use.retain(|allowed| allowed != rule);
-                    continue;
-                }
-                None => {}
-            }
-            let marker = found.and_then(|found| Marker::parse(&found.description));
-            let Some(marker) = marker.filter(|marker| marker.kind() == Some(&MarkerKind::Ilb)) else {
-                continue;
-            };
-            if marker.owner() == Some(self.identity.owner.as_str()) {
-                let balancer = marker.balancer_in(&self.identity.region).unwrap_or(rule.name()).clone();
-                return Err(Error::UsedByBalancer { address: link(), balancer });
-            }
-            // Another owner's balancer is a stranger, whatever its rule is called.
-            may_use.retain(|allowed| allowed != rule);
+        let users = self.unexpected_users(address).await?;
+        if !users.is_empty() && !force {
+            return Err(Error::HasUsers { address: link(), users });
         }
-        let users = other_users(address, |rule| may_use.contains(rule));
-        if force || users.is_empty() { Ok(()) } else { Err(Error::HasUsers { address: link(), users }) }
+        if address.effective_type() != AddressType::Internal {
+            return Ok(());
+        }
+        let (borrowers, routes) =
+            tokio::join!(self.check_not_borrowed(address, force), self.check_no_route(address, force));
+        borrowers.and(routes)
     }
+
+    /// Whoever has the IP, other than the forwarding rules that were named. A load balancer of ours is an error.
+    async fn unexpected_users(&self, address: &Address) -> Result<Vec<User>, Error> {
+        let used_by = |balancer| Err(Error::UsedByBalancer { address: address.link.clone(), balancer });
+        let mut may_use = self.rules.clone();
+        for link in address.users.iter().filter_map(User::as_rule) {
+            let read = if_found(self.cloud.get_forwarding_rule(link).await);
+            let Some(rule) = read.map_err(|cause| Error::cloud("read", link, cause))? else { continue };
+            let marker =
+                Marker::parse(&rule.description).filter(|marker| marker.kind() == Some(&MarkerKind::Ilb));
+            match (rule.labels.get(HOLDER_LABEL), marker) {
+                (Some(holder), _) if let Some(balancer) = holder_name(holder) => return used_by(balancer),
+                (None, Some(marker)) if self.is_our_owners(&marker) => {
+                    return used_by(marker.balancer_in(&self.identity.region).unwrap_or(link.name()).clone());
+                }
+                (None, None) => {}
+                // An abandoned rule, or another owner's, is a stranger's whatever it is called.
+                _ => may_use.retain(|allowed| allowed != link),
+            }
+        }
+        Ok(other_users(address, |rule| may_use.contains(rule)))
+    }
+
+    async fn check_not_borrowed(&self, address: &Address, force: bool) -> Result<(), Error> {
+        let borrowers = match dependents::borrowers(&*self.cloud, &self.identity.region, address).await {
+            Err(error) if force && is_denied(&error) => return Ok(()),
+            listed => listed?,
+        };
+        match borrowers.into_iter().find(|borrower| !force || self.is_our_owners(&borrower.marker)) {
+            Some(borrower) => {
+                Err(Error::UsedByBalancer { address: address.link.clone(), balancer: borrower.name })
+            }
+            None => Ok(()),
+        }
+    }
+
+    async fn check_no_route(&self, address: &Address, force: bool) -> Result<(), Error> {
+        if force {
+            return Ok(());
+        }
+        match dependents::routes(&*self.cloud, &self.identity.region, address).await {
+            Ok(routes) if routes.is_empty() => Ok(()),
+            Ok(routes) => Err(Error::NextHop { address: address.link.clone(), routes }),
+            // The cloud drops what is routed to a shared IP, so no route that works can be missed.
+            Err(error) if address.is_shared() && is_denied(&error) => Ok(()),
+            Err(error) => Err(error),
+        }
+    }
+
+    fn is_our_owners(&self, marker: &Marker) -> bool {
+        marker.owner() == Some(self.identity.owner.as_str())
+    }
+}
+
+fn is_denied(error: &Error) -> bool {
+    error.cloud_error().is_some_and(|cause| cause.kind() == ErrorKind::Denied)
 }

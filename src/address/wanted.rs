@@ -6,8 +6,8 @@ use ipnet::IpNet;
 
 use super::{Error, Marker, Mismatch, Pool};
 use crate::compute::{
-    Address, AddressType, IPV6_PREFIX_LEN, IpFamily, Kind, Link, NetworkTier, Purpose, Region, ResourceName,
-    Subnetwork,
+    Address, AddressType, ForwardingRule, IPV6_PREFIX_LEN, IpFamily, Kind, Link, NetworkTier, Purpose,
+    Region, ResourceName, Subnetwork,
 };
 
 /// A request. Whatever it leaves out is kept from the current address, or else takes its default.
@@ -53,6 +53,26 @@ impl Wanted {
             }
             _ => Ok(()),
         }
+    }
+
+    /// The request, for the IP that `rule` serves on. `None` if that IP is not of the kind that is asked for.
+    pub(super) fn on_ip_of(&self, rule: &ForwardingRule) -> Option<Self> {
+        let address_type = match rule.load_balancing_scheme.as_ref()?.as_str() {
+            scheme if scheme.starts_with("INTERNAL") => AddressType::Internal,
+            scheme if scheme.starts_with("EXTERNAL") => AddressType::External,
+            _ => return None,
+        };
+        let mut served = Address::new(rule.link.clone());
+        (served.ip, served.address_type) = (Some(rule.ip?), Some(address_type.clone()));
+        served.subnetwork.clone_from(&rule.subnetwork);
+        let wanted = Self {
+            ip: rule.ip,
+            subnet: rule.subnetwork.clone(),
+            address_type: Some(address_type),
+            tier: self.tier.clone().or(rule.network_tier.clone()),
+            ..self.clone()
+        };
+        (self.staleness(&served).is_none() && wanted.check().is_ok()).then_some(wanted)
     }
 
     /// The difference, if any, that only another reservation can mend.

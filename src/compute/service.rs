@@ -5,8 +5,9 @@ use std::{collections::BTreeSet, sync::Arc};
 use async_trait::async_trait;
 
 use super::{
-    Address, BackendHealth, Endpoint, Error, ErrorKind, Filter, ForwardingRule, GroupMember, Incarnation,
-    Kind, Labels, Link, ProjectId, Quota, Region, Resource, ResourceId, Result, Scope, Subnetwork, Update,
+    Address, BackendHealth, Endpoint, Error, ErrorKind, Filter, ForwardingRule, GroupMember, HealthCheck,
+    Incarnation, Kind, Labels, Link, ProjectId, Quota, Region, Resource, ResourceId, ResourceName, Result,
+    Route, Scope, Subnetwork, Update, if_found,
     incarnation::{expect_id, id_of, id_of_address},
 };
 
@@ -57,6 +58,21 @@ pub trait AddressService: Send + Sync {
     /// Lists what it can of a region's forwarding rules and VMs, so that a pick from a pool avoids their IPs.
     /// An insert finds out about the rest. The default lists none.
     async fn list_ip_users(&self, _region: &Region) -> Result<Vec<Resource>> {
+        Ok(Vec::new())
+    }
+
+    /// Lists the routes of the region's project, so that a release spares a next hop. The default lists none.
+    async fn list_routes(&self, _region: &Region) -> Result<Vec<Route>> {
+        Ok(Vec::new())
+    }
+
+    /// Reads the health checks whose description has `address` between quotes, so that a release spares what a
+    /// load balancer with no forwarding rule has recorded there. The default finds none.
+    async fn health_checks_naming(
+        &self,
+        _region: &Region,
+        _address: &ResourceName,
+    ) -> Result<Vec<HealthCheck>> {
         Ok(Vec::new())
     }
 }
@@ -264,6 +280,24 @@ impl<T: ComputeService + ?Sized> AddressService for T {
         };
         let (rules, vms) = tokio::try_join!(visible(Kind::ForwardingRule), visible(Kind::Instance))?;
         Ok(rules.into_iter().chain(vms).collect())
+    }
+
+    async fn list_routes(&self, region: &Region) -> Result<Vec<Route>> {
+        list(self, region, &Filter::all()).await
+    }
+
+    async fn health_checks_naming(
+        &self,
+        region: &Region,
+        address: &ResourceName,
+    ) -> Result<Vec<HealthCheck>> {
+        let listed = list::<HealthCheck>(self, region, &Filter::mentioning([address.clone()])).await?;
+        let (quoted, mut checks) = (format!("\"{address}\""), Vec::new());
+        // A listing may lag, and show a record that has since let go of the address.
+        for check in listed.iter().filter(|check| check.description.contains(&quoted)) {
+            checks.extend(if_found(get(self, &check.link).await)?);
+        }
+        Ok(checks)
     }
 }
 

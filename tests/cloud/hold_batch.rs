@@ -38,9 +38,9 @@ async fn requests_over_http_stay_within_their_budgets() {
     given.hold().await.unwrap();
     assert_eq!(spent(), (2, 0), "already held");
     given.release().await.unwrap();
-    assert_eq!(spent(), (4, 1), "release");
+    assert_eq!(spent(), (6, 1), "release");
     on(&client, "picked").build().unwrap().hold().await.unwrap();
-    assert_eq!(spent(), (6, 1), "fresh");
+    assert_eq!(spent(), (7, 1), "fresh");
     on(&client, "borrowed").ip(ip("10.128.0.60")).build().unwrap().hold().await.unwrap();
     assert_eq!(spent(), (4, 0), "the user's address");
 

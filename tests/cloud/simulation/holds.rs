@@ -1,6 +1,6 @@
 //! Bare holds, which balancers borrow while their user moves and releases them.
 
-use lbaddr::{address::Error, compute::HealthCheck};
+use lbaddr::address::Error;
 use rand::{RngExt, seq::IndexedRandom};
 use tokio::time::timeout;
 
@@ -22,20 +22,10 @@ impl World {
     }
 
     pub(super) async fn change_the_hold(&mut self) {
-        if self.is_borrowed_with_no_rule() {
-            return;
-        }
         match *[None, Some(UNCONTESTED_IP), Some("10.128.0.71")].choose(&mut self.rng).unwrap() {
             None => self.release().await,
             wanted => self.hold(wanted).await,
         }
-    }
-
-    /// A stated limit: a hold learns of a balancer from its forwarding rule.
-    fn is_borrowed_with_no_rule(&self) -> bool {
-        let quoted = format!("\"{HOLD}\"");
-        address(&self.cloud, HOLD).is_some_and(|held| held.users.is_empty())
-            && self.cloud.all::<HealthCheck>().iter().any(|check| check.description.contains(&quoted))
     }
 
     async fn hold(&mut self, wanted: Option<&'static str>) {

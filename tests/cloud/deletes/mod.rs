@@ -1,0 +1,3 @@
+//! What holds, deletes, prunes and sweeps spare when no flag is passed.
+
+mod holds;
