@@ -1,7 +1,6 @@
 # A media server. A client's signalling and its streams go to the same VM, and calls outlast a rollout.
 name: media
 ports: [443, 10000-10299/udp]
-forwarding: additive
 backends:
   instances: [us-central1-a/vm-1, us-central1-b/vm-2]
 healthCheck: {port: 8080, path: /healthz}

@@ -1,6 +1,5 @@
 name: orders
 ports: [80, 443]
-forwarding: additive
 backends:
   instances: [us-central1-a/vm-1, us-central1-b/vm-2]
 healthCheck: {port: 8080, path: /healthz}

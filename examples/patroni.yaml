@@ -1,7 +1,6 @@
 # A Patroni database. Only the leader passes the probe, and with no leader, connections are dropped.
 name: postgres
 ports: [5432]
-forwarding: additive
 backends:
   instances: [us-central1-a/vm-1]
   failover: {instances: [us-central1-b/vm-2], dropTrafficIfUnhealthy: true, drain: false}

@@ -67,6 +67,11 @@ impl From<ilb::Error> for Failure {
             Address(address::Error::IpInUse { ip, .. }) => failure.hint(another_ip(ip)),
             Address(error) => error.into(),
             ReplaceNeeded { .. } => failure.hint(REPLACE),
+            WouldInterrupt { cuts, .. } if cuts.iter().any(|cut| cut.needs_consent) => failure.hint(
+                "take the way round that is named above; or, if the cut is acceptable, pass --allow-interruption or set `allowInterruption: true`",
+            ),
+            WouldInterrupt { .. } => failure
+                .hint("take the way round that is named above; or, if the cut is acceptable, leave out --no-interruption"),
             NotOurs { holder: Holder::User, .. } => failure
                 .hint("`lbaddr ilb import RULE` takes over a live load balancer, and `address` uses a reservation of yours; or choose another name"),
             NotOurs { .. } => failure.hint("if it is yours, use the --owner and service that it was made with; in a file, the service is the name, and `movedFrom` takes it over"),
@@ -75,7 +80,7 @@ impl From<ilb::Error> for Failure {
                 failure.hint("correct the file, then apply again")
             }
             Referenced { .. } => failure.hint(
-                "for a port edit, set `forwarding: additive` or leave the ports; otherwise point them elsewhere first",
+                "for a port edit, take out `forwarding` or leave the ports; otherwise point them elsewhere first",
             ),
             Remains { .. } => failure.hint("leave it to them for as long as they need it; once they are gone, delete again"),
             FirewallDenied { project, commands, cause, .. } => {

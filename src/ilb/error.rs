@@ -94,7 +94,7 @@ pub enum Error {
         cause: compute::Error,
     },
 
-    /// The plan would cut traffic that the spec still wants, and the provisioner may not interrupt any.
+    /// The plan would cut traffic that the spec still wants, and nobody has consented to that.
     #[error("it would interrupt traffic that is still wanted: {}", cuts.iter().map(ToString::to_string).collect::<Vec<_>>().join("; "))]
     #[non_exhaustive]
     WouldInterrupt { cuts: Vec<Cut> },

@@ -24,15 +24,22 @@ pub struct Cut {
     pub description: String,
     /// How to do without a cut that is a side effect.
     pub remedy: Option<&'static str>,
+    /// Whether it is a side effect that the spec's own keys do not consent to.
+    pub needs_consent: bool,
 }
 
 impl Cut {
     pub(crate) fn asked(description: impl Into<String>) -> Self {
-        Self { still_wanted: false, description: description.into(), remedy: None }
+        Self { still_wanted: false, description: description.into(), remedy: None, needs_consent: false }
     }
 
     pub(crate) fn side_effect(description: impl Into<String>, remedy: &'static str) -> Self {
-        Self { still_wanted: true, description: description.into(), remedy: Some(remedy) }
+        Self {
+            still_wanted: true,
+            description: description.into(),
+            remedy: Some(remedy),
+            needs_consent: true,
+        }
     }
 }
 

@@ -87,7 +87,7 @@ impl Provisioner {
             region,
             owner,
             default_subnet: None,
-            policy: Policy { replace: true, allow_interruption: true },
+            policy: Policy { replace: true, allow_interruption: None },
             check_quotas: true,
             concurrency: 32,
             shutdown: Shutdown::new(),
@@ -250,10 +250,13 @@ impl ProvisionerBuilder {
         self
     }
 
-    /// Whether a plan may cut traffic that its spec still wants. The default is yes; with no, planning and applying
-    /// fail with [`Error::WouldInterrupt`], before any write of that plan.
+    /// Whether a plan may cut traffic that its spec still wants, whatever the spec says.
+    ///
+    /// Unless this is called, such a cut needs the spec's [`allow_interruption`](super::SpecBuilder::allow_interruption),
+    /// or for an edit of the ports [`Forwarding::Exact`](super::Forwarding::Exact). Without consent, applying fails
+    /// with [`Error::WouldInterrupt`] before any write. With `false`, so does planning.
     pub fn allow_interruption(mut self, allow: bool) -> Self {
-        self.0.policy.allow_interruption = allow;
+        self.0.policy.allow_interruption = Some(allow);
         self
     }
 

@@ -197,12 +197,7 @@ async fn a_client_and_a_port_narrow_the_question() {
     assert_cause(&outside, Clients, true, &["admits only 10.128.0.0/9", "sourceRanges"]);
     assert_eq!(states(&outside, Region), [State::Unknown]);
     let other_port = diagnose(&cloud, &about("orders").port(parse("443"))).await;
-    assert_cause(
-        &other_port,
-        Rule,
-        true,
-        &["TCP port 443", "its rules take TCP 80", "`forwarding: additive`"],
-    );
+    assert_cause(&other_port, Rule, true, &["TCP port 443", "its rules take TCP 80", "add it"]);
     refused(inspector(&cloud).status(&from("fd20::5")).await, &["IPv6 client"]);
 
     apply(&cloud, "prod", Wish { global_access: true, ..wish }).await;

@@ -93,6 +93,7 @@ const VALUES: &[(&str, &str, &str)] = &[
     ("healthCheck.path", r##"["/", "/a?b=c#d:e,[f]"]"##, "[]"),
     ("adopt", r#"["web-rule", ["a", " b "], []]"#, r#"["Web", [""]]"#),
     ("movedFrom", r#"["orders-old"]"#, r#"["a/b", ["a"]]"#),
+    ("allowInterruption", r#"[true, "No"]"#, r#"["maybe"]"#),
     ("forwarding", r#"["exact", " Additive ", "ALL"]"#, r#"["append", 5]"#),
     ("sourceRanges", r#"["10.1.2.3/8", ["fd20::/20", "10.0.0.1"]]"#, r#"["everyone", [""]]"#),
     ("targetTags", r#"["web", ["on", "y"]]"#, r#"["Web"]"#),

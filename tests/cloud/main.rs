@@ -6,6 +6,7 @@ mod audit_projects;
 mod audit_rules;
 mod audit_simulation;
 mod audit_support;
+mod defaults;
 mod deletes;
 mod diagnosis;
 mod diagnosis_support;

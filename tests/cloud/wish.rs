@@ -76,7 +76,12 @@ pub(crate) const ORDERS: Wish = Wish {
     labels: &[],
 };
 
+/// For a user who consents to every interruption.
 pub(crate) fn provisioner(cloud: &FakeCloud) -> ProvisionerBuilder {
+    provisioner_with_defaults(cloud).allow_interruption(true)
+}
+
+pub(crate) fn provisioner_with_defaults(cloud: &FakeCloud) -> ProvisionerBuilder {
     Provisioner::builder(Arc::new(cloud.clone()), cloud.region())
 }
 
@@ -99,7 +104,7 @@ impl Wish {
             "retainAddress": self.retain, "manageFirewall": self.firewall,
             "labels": BTreeMap::from_iter(self.labels.iter().copied()),
         });
-        if self.forwarding != Forwarding::Exact {
+        if self.forwarding != Forwarding::Additive {
             file["forwarding"] = json!(format!("{:?}", self.forwarding));
         }
         for (key, texts) in [("sourceTags", self.source_tags), ("targetServiceAccounts", self.accounts)] {

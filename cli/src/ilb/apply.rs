@@ -8,6 +8,7 @@ use serde::Serialize;
 
 use super::{
     batch::{About, Failures},
+    interruption::InterruptionArgs,
     provisioner::Provisioners,
     prune::{self, PruneArgs, Removed},
 };
@@ -27,9 +28,8 @@ pub(crate) struct ApplyArgs {
     /// Allow a load balancer to give up an IP, and --prune to delete
     #[arg(long)]
     replace: bool,
-    /// Write nothing for a load balancer whose plan would cut traffic that its entry still wants
-    #[arg(long)]
-    no_interruption: bool,
+    #[command(flatten)]
+    interruption: InterruptionArgs,
     #[command(flatten)]
     prune: PruneArgs,
     /// How many load balancers to write at once
@@ -76,9 +76,8 @@ impl Run<'_> {
         for (region, specs) in regions {
             let progress = Progress::new(naming, region);
             let provisioner = progress
-                .watch(provisioners.of(region))
+                .watch(args.interruption.configure(provisioners.of(region)))
                 .replace(args.replace)
-                .allow_interruption(!args.no_interruption)
                 .concurrency(args.concurrency.get())
                 .shutdown(self.stop.shutdown())
                 .build();

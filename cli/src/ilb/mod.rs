@@ -6,6 +6,7 @@ mod batch;
 mod delete;
 mod export;
 mod import;
+mod interruption;
 mod list;
 mod plan;
 mod provisioner;

@@ -49,13 +49,3 @@ fn each_refusal_leads_with_the_gentle_way() {
     project.cloud.add(guest).unwrap();
     assert_leads_with(&project.run("ilb delete orders --owner prod"), "leave it to them");
 }
-
-#[test]
-fn a_hint_about_a_port_edit_names_the_additive_mode() {
-    let project = Project::new();
-    project.apply("prod", &["orders"]).ok();
-    assert!(project.run("ilb status orders --port 443").ok().contains("`forwarding: additive`"));
-    let edited = "{name: orders, ports: [80, 443], backends: {instances: [us-central1-a/vm-1]}}";
-    let refused = project.served.lbaddr_with_input("ilb apply -f - --owner prod --no-interruption", edited);
-    refused.fails(1, &["forwarding: additive"]);
-}

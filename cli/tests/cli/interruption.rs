@@ -1,8 +1,8 @@
-//! Cuts and warnings in plans, and `--no-interruption`.
+//! Cuts and warnings in plans, and the flags that consent to them.
 
 use crate::{cloud::ServedCloud, repository::entry};
 
-const ORDERS: &str = "name: orders\nbackends: {instances: [us-central1-a/vm-1]}\nports: ";
+const ORDERS: &str = "name: orders\nforwarding: exact\nbackends: {instances: [us-central1-a/vm-1]}\nports: ";
 
 #[test]
 fn a_plan_tells_a_cut_that_was_asked_for_from_a_side_effect() {
@@ -39,10 +39,29 @@ fn no_interruption_refuses_a_side_effect_and_names_the_way_round() {
     assert!(refused.stdout.contains("though it is still wanted\n\n- **orders**"), "{refused:#?}");
     assert_eq!(served.cloud.writes().len(), 0);
 
-    served.lbaddr_with_input("ilb apply -f - --no-interruption", edited + "\nforwarding: additive").ok();
-    served
-        .lbaddr_with_input("ilb apply -f - --no-interruption", format!("{ORDERS}[80]\nforwarding: additive"))
-        .ok();
+    let additive = edited.replace("forwarding: exact\n", "");
+    served.lbaddr_with_input("ilb apply -f - --no-interruption", additive).ok();
+}
+
+#[test]
+fn with_no_flag_a_plan_names_the_consent_and_an_apply_needs_it() {
+    let served = ServedCloud::start();
+    served.lbaddr_with_input("ilb apply -f -", format!("{ORDERS}[80]\nsharedAddress: false")).ok();
+    served.cloud.clear_calls();
+    let edited = format!("{ORDERS}[80, 443]").replace("forwarding: exact\n", "");
+    let run = |command: &str| served.lbaddr_with_input(&format!("ilb {command} -f -"), &edited);
+
+    let plan = run("plan").ok().to_owned();
+    assert!(
+        plan.contains("- delete forwarding rule") && plan.contains("needs --allow-interruption"),
+        "{plan}"
+    );
+    assert!(run("plan -o markdown").ok().contains("`--allow-interruption`"));
+    assert!(!run("plan --allow-interruption").ok().contains("--allow-interruption"));
+    run("apply").fails(1, &["--allow-interruption", "allowInterruption"]);
+    run("apply --allow-interruption --no-interruption").fails(2, &["cannot be used with"]);
+    assert_eq!(served.cloud.writes().len(), 0);
+    run("apply --allow-interruption").ok();
 }
 
 #[test]

@@ -3,7 +3,8 @@ subnet: default
 ip: 10.128.0.50
 ipFamilies: [IPv4]
 ports: [80, 443, 53/udp]
-forwarding: additive
+forwarding: exact
+allowInterruption: true
 backends:
   instances: [us-central1-a/vm-1, us-central1-b/vm-2]
 healthCheck: {port: 8080, path: /healthz}

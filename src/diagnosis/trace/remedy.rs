@@ -63,9 +63,9 @@ impl Tracer<'_> {
 
     fn add_port_at_source(&self) -> Option<Remedy> {
         self.at_source(
-            "if its file lacks the port, add it with `forwarding: additive`, which keeps the other ports up; then apply \
+            "if its file lacks the port, add it; then apply \
              the file",
-            "if the Service lacks the port, add it, with the setting `forwarding: additive` to keep the others up; if \
+            "if the Service lacks the port, add it; if \
              not, the Service's events say why it is not served",
         )
     }

@@ -14,7 +14,7 @@ use crate::{
         Applied, Error, Provisioner,
         model::Request,
         observe::{self, Listed, Query, Reader, Snapshot, each},
-        plan::{self, Plan, Policy, Preflight, Write, warn_of_quotas},
+        plan::{self, Plan, Preflight, Write, warn_of_quotas},
     },
 };
 
@@ -110,8 +110,7 @@ impl Provisioner {
     }
 
     fn permitted(&self, plan: Plan) -> Planned {
-        // A plan shows the IPs that it gives up, with or without consent.
-        Policy { replace: true, ..self.policy.clone() }.approve(&plan).map(|()| plan)
+        self.policy.for_preview().approve(&plan).map(|()| plan)
     }
 
     async fn unless_stopped(

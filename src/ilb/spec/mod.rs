@@ -85,6 +85,7 @@ pub struct Spec {
     pub(crate) region: Option<ResourceName>,
     pub(crate) ports: Ports,
     pub(crate) forwarding: Forwarding,
+    pub(crate) allow_interruption: bool,
     pub(crate) adopt: BTreeSet<ResourceName>,
     pub(crate) moved_from: Option<ResourceName>,
     pub(crate) backends: Backends,
@@ -120,7 +121,8 @@ impl Spec {
             project: None,
             region: None,
             ports: Ports(ports.into_iter().collect()),
-            forwarding: Forwarding::Exact,
+            forwarding: Forwarding::default(),
+            allow_interruption: false,
             adopt: BTreeSet::new(),
             moved_from: None,
             backends,
@@ -243,9 +245,15 @@ impl SpecBuilder {
         self
     }
 
-    /// How the ports are spread over forwarding rules. With the default, an edit of the ports interrupts traffic.
+    /// How the ports are spread over forwarding rules. With the default, an edit of the ports cuts no other port.
     pub fn forwarding(mut self, forwarding: Forwarding) -> Self {
         self.spec.forwarding = forwarding;
+        self
+    }
+
+    /// Consents to edits that cut traffic which it still wants. By default they are refused.
+    pub fn allow_interruption(mut self, allow: bool) -> Self {
+        self.spec.allow_interruption = allow;
         self
     }
 

@@ -166,11 +166,11 @@ impl Ports {
 #[non_exhaustive]
 pub enum Forwarding {
     /// One rule for each protocol, with just its ports, or all if they are more than five. An edit of the ports makes
-    /// the rule again, which interrupts traffic.
-    #[default]
+    /// the rule again, which interrupts traffic. To choose this is to consent to that.
     Exact,
     /// A new port gets a further rule on the same IP. A dropped port is closed at the firewall, and its rule goes
     /// when none of its ports is wanted.
+    #[default]
     Additive,
     /// One rule for all ports of each protocol. The firewall admits those listed.
     All,

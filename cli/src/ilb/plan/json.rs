@@ -83,10 +83,9 @@ fn delete(part: &Item) -> Delete<'_> {
         resource: &part.resource,
         changes: [],
         interrupts_traffic: carries_traffic(part),
-        cuts: Vec::from_iter(
-            carries_traffic(part)
-                .then(|| json!({"stillWanted": false, "description": PRUNED, "remedy": null})),
-        ),
+        cuts: Vec::from_iter(carries_traffic(part).then(
+            || json!({"stillWanted": false, "description": PRUNED, "remedy": null, "needsConsent": false}),
+        )),
         changes_ip: part.ip.is_some(),
         after: [],
     }

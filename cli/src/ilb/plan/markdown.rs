@@ -2,6 +2,8 @@
 
 use std::fmt::Display;
 
+use lbaddr::ilb::Cut;
+
 use super::{
     proposal::{PRUNED, Proposal, carries_traffic},
     text,
@@ -50,7 +52,11 @@ fn tally(proposals: &[About<Proposal>]) -> String {
 }
 
 fn side_effects(proposal: &Proposal) -> Vec<String> {
-    proposal.cuts().into_iter().filter(|cut| cut.still_wanted).map(code).collect()
+    let line = |cut: &Cut| match cut.needs_consent {
+        true => format!("{}, so apply needs `--allow-interruption`", code(cut)),
+        false => code(cut),
+    };
+    proposal.cuts().into_iter().filter(|cut| cut.still_wanted).map(line).collect()
 }
 
 fn asked_cuts(proposal: &Proposal) -> Vec<String> {

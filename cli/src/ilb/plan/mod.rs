@@ -14,6 +14,7 @@ use lbaddr::ilb::warn_of_quotas;
 use self::proposal::Proposal;
 use super::{
     batch::{About, Failures},
+    interruption::InterruptionArgs,
     provisioner::Provisioners,
     prune::{self, PruneArgs},
 };
@@ -31,9 +32,8 @@ pub(crate) struct PlanArgs {
     /// Exit with 3 if there is anything to write
     #[arg(long)]
     exit_code: bool,
-    /// Fail if a plan would cut traffic that its entry still wants
-    #[arg(long)]
-    no_interruption: bool,
+    #[command(flatten)]
+    interruption: InterruptionArgs,
     #[command(flatten)]
     prune: PruneArgs,
 }
@@ -71,9 +71,8 @@ impl PlanArgs {
         failures: &mut Failures,
     ) -> Vec<About<Proposal>> {
         let plans = (fleet.regions.iter()).map(|(region, specs)| async move {
-            provisioners
-                .of(region)
-                .allow_interruption(!self.no_interruption)
+            self.interruption
+                .configure(provisioners.of(region))
                 .check_quotas(false)
                 .build()
                 .plan_all(specs)
@@ -87,7 +86,11 @@ impl PlanArgs {
             for (spec, planned) in specs.iter().zip(results) {
                 let subject = fleet.naming.subject(region, spec.id().name());
                 let result = match planned {
-                    Ok(plan) => {
+                    Ok(mut plan) => {
+                        if self.interruption.allow_interruption {
+                            let cuts = plan.steps.iter_mut().flat_map(|step| &mut step.cuts);
+                            cuts.for_each(|cut| cut.needs_consent = false);
+                        }
                         plan.warnings
                             .iter()
                             .for_each(|warning| output::note(format_args!("warning: {subject}: {warning}")));

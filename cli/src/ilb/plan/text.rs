@@ -34,6 +34,9 @@ pub(super) fn summary(proposal: &Proposal) -> Option<String> {
     if !gives_up.is_empty() {
         summary += &format!("; gives up {}, so apply needs --replace", spaced(gives_up));
     }
+    if proposal.cuts().iter().any(|cut| cut.needs_consent) {
+        summary += "; cuts traffic that is still wanted, so apply needs --allow-interruption";
+    }
     Some(summary)
 }
 

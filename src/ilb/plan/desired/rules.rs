@@ -140,11 +140,14 @@ fn named(
                     && PortSet::of(&rule.ports).and(&PortSet::of(ports)).is_empty()
             })
         };
+        // A rule's name is a part of its DNS name, so its successor takes that name first.
+        let lacks_dns_name =
+            |link: &Link| !live.iter().any(|rule| rule.link == *link && rule.service_label.is_some());
         let free = owned
             .names
             .rules_of(frontend.family, layout.protocol)
             .filter(|link| named.iter().all(|(taken, _)| taken != link) && !is_anothers(link));
-        let Some(link) = free.min_by_key(must_wait) else {
+        let Some(link) = free.min_by_key(|link| (lacks_dns_name(link), must_wait(link))) else {
             let reason = format!(
                 "it takes at most {MAX_RULES_ON_SHARED_IP} forwarding rules, and these ports need more"
             );

@@ -75,6 +75,9 @@ pub(super) fn assess(
         if backends::removes_any(change, owned) {
             change.cuts.extend(assessor.no_backend_admitted_by_others());
         }
+        if spec.allow_interruption {
+            change.cuts.iter_mut().for_each(|cut| cut.needs_consent = false);
+        }
     }
     assessor.warn_of_spare_ports();
     assessor.warn_of_few_rules_left(changes);
@@ -142,10 +145,14 @@ impl Assessor<'_> {
             return vec![no_longer_forwarded(rule, &ports)];
         };
         let wants_all = self.spec.ports.protocols().any(|protocol| self.spec.ports.of(protocol).is_empty());
-        let mut successors = self.desired.rules.iter().filter(|wanted| serves_on(wanted, &frontend.address));
+        let successors = || self.desired.rules.iter().filter(|wanted| serves_on(wanted, &frontend.address));
         let switches = (protocol_of(rule) == IpProtocol::L3Default) != self.spec.frontend.has_all_protocols();
         let relabels =
-            successors.any(|wanted| wanted.link == rule.link && wanted.service_label != rule.service_label);
+            successors().any(|wanted| wanted.link == rule.link && wanted.service_label != rule.service_label);
+        let keeps_ports = successors()
+            .any(|wanted| protocol_of(wanted) == protocol_of(rule) && PortSet::of(&wanted.ports) == ports);
+        let is_exact_port_edit =
+            self.spec.forwarding == Forwarding::Exact && !keeps_ports && !switches && !relabels;
         let only_drops = self.spec.ports.protocols().all(|protocol| {
             carries(rule, protocol.as_str()) && self.wanted(protocol).without(&ports).is_empty()
         });
@@ -167,7 +174,7 @@ impl Assessor<'_> {
             if !wanted.is_empty() && change.purpose != Purpose::RetireRule {
                 let what =
                     format!("{wanted} of {} goes unserved until a rule is made again", protocol.in_api());
-                cuts.push(Cut::side_effect(what, remedy));
+                cuts.push(Cut { needs_consent: !is_exact_port_edit, ..Cut::side_effect(what, remedy) });
             } else if !wanted.is_empty() && switches {
                 let what = format!(
                     "connections to {wanted} of {} move to a new backend service, and may end",
