@@ -4,7 +4,7 @@ use lbaddr::compute::NetworkInterface;
 use lbaddr_fakes::sample;
 use serde_json::{Value, json};
 
-use crate::{cloud::ServedCloud, google_tools::Gcloud};
+use crate::{cloud::ServedCloud, google_tools::Gcloud, support::page};
 
 /// Applies each example, on a cloud that has what they name.
 fn applied() -> ServedCloud {
@@ -22,12 +22,8 @@ fn applied() -> ServedCloud {
 
 /// Whether each changed anything. None may warn.
 fn apply(served: &ServedCloud) -> [bool; 4] {
-    let patroni = include_str!("../../../examples/patroni.yaml");
-    let media = include_str!("../../../examples/media.yaml");
-    let appliance = include_str!("../../../examples/appliance.yaml");
-    let dns = include_str!("../../../examples/dns.yaml");
-    [patroni, media, appliance, dns].map(|file| {
-        let ran = served.lbaddr_with_input("ilb apply -f - -o json", file);
+    ["patroni", "media", "appliance", "dns"].map(|name| {
+        let ran = served.lbaddr_with_input("ilb apply -f - -o json", page(&format!("examples/{name}.yaml")));
         assert!(!ran.stderr.contains("warning"), "{ran:#?}");
         ran.json()[0]["changed"] == true
     })

@@ -5,7 +5,7 @@ use std::{env, path::Path, process::Command};
 use crate::{
     cloud::ServedCloud,
     google_tools::Gcloud,
-    support::{LBADDR, run},
+    support::{LBADDR, page, run},
 };
 
 /// Runs each block of commands, and looks in what it prints for each line of the block of text after it.
@@ -19,7 +19,7 @@ fn the_fleet_pages_commands_print_what_it_shows() {
     let path = Path::new(LBADDR).parent().map(Path::to_owned).into_iter().chain(env::split_paths(&programs));
     let path = env::join_paths(path).unwrap();
 
-    let page = include_str!("../../../docs/fleet.md").replace('\r', "");
+    let page = page("docs/fleet.md");
     let (mut printed, mut checked) = (String::new(), 0);
     for block in page.split("```").skip(1).step_by(2) {
         match block.split_once('\n').unwrap() {

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use crate::support::{LBADDR, Ran, lbaddr, run};
+use crate::support::{LBADDR, Ran, lbaddr, page, pages, run};
 
 /// Stands in for cargo, so that nothing is built twice. `scripts/release-check` uses the real one.
 const CARGO: &str = r#"
@@ -16,13 +16,12 @@ cargo() {
 }
 "#;
 
-fn run_page(page: &str) -> Ran {
-    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
-    let page = std::fs::read_to_string(root.join(page)).unwrap().replace('\r', "");
+fn run_page(path: &str) -> Ran {
+    let page = page(path);
     let script: String =
         page.split("```sh\n").skip(1).map(|rest| rest.split("```").next().unwrap()).collect();
     let emulator = ["emulator", "--operation-delay", "0s", "--", "sh", "-ec", &format!("{CARGO}{script}")];
-    run(lbaddr().current_dir(root).args(emulator))
+    run(lbaddr().current_dir(pages()).args(emulator))
 }
 
 #[test]

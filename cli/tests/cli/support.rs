@@ -21,6 +21,16 @@ pub(crate) fn lbaddr() -> Command {
     command
 }
 
+/// The folder with the README, the manual and the examples. `scripts/compat` names the last release's.
+pub(crate) fn pages() -> PathBuf {
+    std::env::var_os("LBADDR_PAGES")
+        .map_or(PathBuf::from(env!("CARGO_MANIFEST_DIR")).join(".."), PathBuf::from)
+}
+
+pub(crate) fn page(path: &str) -> String {
+    std::fs::read_to_string(pages().join(path)).unwrap().replace('\r', "")
+}
+
 /// Finds another program on `PATH`, or fails the test.
 pub(crate) fn program(name: &str) -> PathBuf {
     std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default())

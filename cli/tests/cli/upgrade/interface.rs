@@ -2,9 +2,13 @@
 
 use std::collections::BTreeSet;
 
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::Binary::{self, Current, Released};
+use super::{
+    Binary::{self, Current, Released},
+    LAST, Release,
+};
 use crate::{
     cloud::ServedCloud,
     range::scratch_store,
@@ -24,12 +28,12 @@ fn subcommands(help: &str) -> Vec<&str> {
 }
 
 /// Each spelling of each flag, with whether it takes a value.
-fn flags(help: &str) -> BTreeSet<(&str, bool)> {
+fn flags(help: &str) -> BTreeSet<(String, bool)> {
     let definitions = help.lines().filter(|line| line.starts_with("  -") || line.starts_with("      --"));
     let spellings = |line| {
         let definition = str::trim_start(line).split("  ").next().unwrap();
         let names = definition.split([' ', ',', '.']).filter(|word| word.starts_with('-'));
-        names.map(move |name| (name, definition.contains('<')))
+        names.map(move |name| (name.to_owned(), definition.contains('<')))
     };
     definitions.flat_map(spellings).collect()
 }
@@ -40,27 +44,48 @@ fn possible_values(help: &str) -> BTreeSet<String> {
     lists.flat_map(|list| list.split(", ")).map(String::from).collect()
 }
 
-/// Returns the number of flags that were checked.
-fn assert_nothing_has_gone_from(command: &str) -> usize {
-    let (before, now) = (help(Released, command), help(Current, command));
-    // A deprecated flag may be hidden from the help, so the parser has the last word.
-    for (flag, takes_value) in &flags(&before) - &flags(&now) {
-        let ran = Current.run_like(lbaddr(), &format!("{command} {flag} -h"), "");
-        let is_kept =
-            if takes_value { ran.stderr.contains("a value is required") } else { ran.status == Some(0) };
-        assert!(is_kept, "`lbaddr {command} {flag}` has gone or changed: {}", ran.stderr);
-    }
-    assert_eq!(&possible_values(&before) - &possible_values(&now), BTreeSet::new(), "lbaddr {command}");
-    let below = subcommands(&before)
-        .into_iter()
-        .map(|name| assert_nothing_has_gone_from(&format!("{command} {name}")));
-    flags(&before).len() + below.sum::<usize>()
+/// What a subcommand's help shows.
+#[derive(Serialize, Deserialize)]
+struct Usage {
+    command: String,
+    flags: BTreeSet<(String, bool)>,
+    values: BTreeSet<String>,
+}
+
+/// That of `command`, and of each subcommand below it.
+fn released_usages(command: &str) -> Vec<Usage> {
+    let help = help(Released, command);
+    let own = Usage { command: command.trim().into(), flags: flags(&help), values: possible_values(&help) };
+    let below = subcommands(&help).into_iter().flat_map(|name| released_usages(&format!("{command} {name}")));
+    [own].into_iter().chain(below).collect()
 }
 
 #[test]
-#[ignore = "needs the released binary; run scripts/compat"]
+#[ignore = "records a release; run scripts/record-release"]
+fn record_release() {
+    // Each release has passed these tests against the one before it.
+    if Release::being_recorded() == LAST {
+        LAST.save("flags.jsonl", released_usages(""));
+        let answers = session(Released).into_iter();
+        LAST.save("fields.jsonl", answers.map(|(arguments, ran)| (arguments, ran.status, fields_of(&ran))));
+    }
+}
+
+#[test]
 fn no_subcommand_or_flag_has_gone() {
-    assert!(assert_nothing_has_gone_from("") > 400, "the help was not understood");
+    let usages = LAST.load::<Usage>("flags.jsonl");
+    assert!(usages.iter().map(|usage| usage.flags.len()).sum::<usize>() > 400, "the help was not understood");
+    for Usage { command, flags: before, values } in &usages {
+        let now = help(Current, command);
+        // A flag may be hidden from the help, so the parser has the last word.
+        for (flag, takes_value) in before - &flags(&now) {
+            let ran = Current.run_like(lbaddr(), &format!("{command} {flag} -h"), "");
+            let is_kept =
+                if takes_value { ran.stderr.contains("a value is required") } else { ran.status == Some(0) };
+            assert!(is_kept, "`lbaddr {command} {flag}` has gone or changed: {}", ran.stderr);
+        }
+        assert_eq!(values - &possible_values(&now), BTreeSet::new(), "lbaddr {command}");
+    }
     // Aliases are not among the definitions.
     for aliased in ["service apply --filename a", "range status --key-file a"] {
         help(Current, aliased);
@@ -89,8 +114,7 @@ fn fields(path: &str, value: &Value) -> BTreeSet<String> {
 fn session(binary: Binary) -> Vec<(&'static str, Ran)> {
     let (served, (_folder, store)) = (ServedCloud::start(), scratch_store());
     served.cloud.add_rule("strangers", None).unwrap();
-    let orders =
-        "{name: orders, ports: [80], retainAddress: true, backends: {instances: [us-central1-a/vm-1]}}";
+    let orders = "{name: orders, ports: [80], forwarding: exact, retainAddress: true, backends: {instances: [us-central1-a/vm-1]}}";
     let edited = orders.replace("[80]", "[81], ip: 10.128.1.1, globalAccess: true");
     let (other, web) = (orders.replace("orders", "other"), node_port_manifest("web"));
     let both = web.clone() + &node_port_manifest("db");
@@ -102,6 +126,13 @@ fn session(binary: Binary) -> Vec<(&'static str, Ran)> {
         ("ilb apply -f -", orders),
         ("ilb plan -f -", &edited),
         ("ilb status orders", ""),
+        ("ilb list", ""),
+        ("ilb validate -f -", orders),
+        ("ilb import strangers", ""),
+        ("ilb export orders", ""),
+        ("ilb abandon orders", ""),
+        ("ilb plan -f - --owner team --prune", &other),
+        ("who 10.128.0.2", ""),
         ("list", ""),
         ("audit -f - --exit-code", &other),
         ("sweep --owner team --all --dry-run", ""),
@@ -116,12 +147,14 @@ fn session(binary: Binary) -> Vec<(&'static str, Ran)> {
         ("range status", ""),
         ("range status r", ""),
         ("range inspect --key /lbaddr/ranges/r", ""),
+        ("range resize r 1-19", ""),
         ("range release r 1", ""),
         ("service init --cidr 10.0.0.0/24,fd00::/120", ""),
         ("service apply -f -", &web),
         ("service apply -f -", &both),
         ("service get", ""),
         ("service get web", ""),
+        ("service add-cidr 10.1.0.0/24", ""),
         ("service repair", ""),
         ("service delete web", ""),
     ];
@@ -132,13 +165,17 @@ fn session(binary: Binary) -> Vec<(&'static str, Ran)> {
     steps.map(|(arguments, input)| (arguments, run(&format!("{arguments} -o json"), input))).into()
 }
 
+fn fields_of(ran: &Ran) -> BTreeSet<String> {
+    fields("", &serde_json::from_str(&ran.stdout).unwrap_or_else(|_| panic!("{ran:#?}")))
+}
+
 #[test]
-#[ignore = "needs the released binary; run scripts/compat"]
 fn no_json_field_has_gone_and_no_exit_status_has_changed() {
-    let fields_of =
-        |ran: &Ran| fields("", &serde_json::from_str(&ran.stdout).unwrap_or_else(|_| panic!("{ran:#?}")));
-    for ((arguments, before), (_, now)) in session(Released).into_iter().zip(session(Current)) {
-        assert_eq!(now.status, before.status, "lbaddr {arguments}: {now:#?}");
-        assert_eq!(&fields_of(&before) - &fields_of(&now), BTreeSet::new(), "gone from `lbaddr {arguments}`");
+    let (before, now) =
+        (LAST.load::<(String, Option<i32>, BTreeSet<String>)>("fields.jsonl"), session(Current));
+    assert_eq!(before.len(), now.len());
+    for ((arguments, status, fields), (_, now)) in before.into_iter().zip(now) {
+        assert_eq!(now.status, status, "lbaddr {arguments}: {now:#?}");
+        assert_eq!(&fields - &fields_of(&now), BTreeSet::new(), "gone from `lbaddr {arguments}`");
     }
 }

@@ -1,0 +1,38 @@
+- {name: plain, ports: [80], backends: {instances: [us-central1-a/vm-1]}}
+- {name: five-ports, ports: [80, 81, 82, 83, 84], backends: {instances: [us-central1-a/vm-1]}}
+- {name: many-ports, ports: [80, 81, 82, 83, 84, 85, 8443], backends: {instances: [us-central1-a/vm-1]}}
+- {name: all-ports, ports: [all, all/udp], healthCheck: {port: 80}, backends: {instances: [us-central1-a/vm-1]}}
+- {name: udp, ports: [53/udp], healthCheck: {port: 8080, path: /healthz}, backends: {instances: [us-central1-a/vm-1]}}
+- {name: both-protocols, ports: [53, 53/udp], backends: {instances: [us-central1-a/vm-1]}}
+- {name: ipv6, ports: [80], ipFamilies: [IPv6], backends: {instances: [us-central1-a/vm-1]}}
+- {name: dual-stack, ports: [80], ipFamilies: [IPv4, IPv6], sourceRanges: [10.0.0.0/8, 'fd20::/20'], backends: {instances: [us-central1-a/vm-1]}}
+- {name: one-family-admitted, ports: [80], ipFamilies: [IPv4, IPv6], sourceRanges: [10.0.0.0/8], backends: {instances: [us-central1-a/vm-1]}}
+- {name: zones, ports: [80], backends: {instances: [us-central1-a/vm-1, us-central1-b/vm-2, us-central1-c/vm-3]}}
+- {name: no-backends, ports: [80], backends: {instances: []}}
+- {name: instance-group, ports: [80], backends: {groups: [us-central1-a/workers]}}
+- {name: endpoint-group, ports: [80], backends: {groups: [us-central1-a/endpoints]}}
+- {name: other-subnet, ports: [80], subnet: lab, backends: {instances: [us-central1-a/vm-1]}}
+- {name: named-ip, ports: [80], ip: 10.128.1.1, backends: {instances: [us-central1-a/vm-1]}}
+- {name: users-ip, ports: [80], ip: 10.128.1.2, backends: {instances: [us-central1-a/vm-1]}}
+- {name: users-address, ports: [80], address: by-name, backends: {instances: [us-central1-a/vm-1]}}
+- {name: reserved-early, ports: [80], backends: {instances: [us-central1-a/vm-1]}}
+- {name: borrows-a-hold, ports: [80], address: lent, backends: {instances: [us-central1-a/vm-1]}}
+- {name: moved, ports: [80], ip: 10.128.1.5, backends: {instances: [us-central1-a/vm-1]}}
+- {name: retained, ports: [80], retainAddress: true, backends: {instances: [us-central1-a/vm-1]}}
+- {name: no-firewall, ports: [80], manageFirewall: false, backends: {instances: [us-central1-a/vm-1]}}
+- {name: settings, ports: [80], globalAccess: true, sessionAffinity: ClientIP, targetTags: [web], labels: {team: ledger}, backends: {instances: [us-central1-a/vm-1]}}
+- {name: a-name-so-long-that-the-names-of-all-its-parts-are-cut-to-fit-6, ports: [80, 80/udp], backends: {instances: [us-central1-a/vm-1]}}
+- {name: additive, ports: [80, 81, 82, 83, 84, 85, 8443], forwarding: additive, backends: {instances: [us-central1-a/vm-1]}}
+- {name: dropped-port, ports: [80], forwarding: additive, backends: {instances: [us-central1-a/vm-1]}}
+- {name: forwards-all, ports: [80], forwarding: all, backends: {instances: [us-central1-a/vm-1]}}
+- {name: range, ports: [8000-8100], forwarding: additive, backends: {instances: [us-central1-a/vm-1]}}
+- {name: all-protocols, ipFamilies: [IPv4, IPv6], ports: [53, 53/udp], allProtocols: true, otherProtocols: [ICMP], backends: {instances: [us-central1-a/vm-1]}}
+- {name: dns-name, ports: [80], serviceLabel: db, backends: {instances: [us-central1-a/vm-1]}}
+- {name: failover, ports: [80], backends: {instances: [us-central1-a/vm-1], failover: {instances: [us-central1-b/vm-2], dropTrafficIfUnhealthy: true}}}
+- {name: tuned, ports: [80], healthCheck: {protocol: HTTPS, port: 8008, interval: 2s}, logging: {sampleRate: 0.1}, drainingTimeout: 2m, sourceTags: [web], backends: {instances: [us-central1-a/vm-1]}}
+- {name: pooled, ports: [80], ipFrom: 10.128.4.0/28, backends: {instances: [us-central1-a/vm-1]}}
+- {name: hand-made, ports: [80], adopt: [hand-made], backends: {groups: [us-central1-a/workers]}}
+- {name: adopted, ports: [80], adopt: [other-name], backends: {groups: [us-central1-a/workers]}}
+- {name: renamed, ports: [80], movedFrom: former, backends: {instances: [us-central1-a/vm-1]}}
+- {name: taken-over, ports: [80], movedFrom: taken-over, backends: {instances: [us-central1-a/vm-1]}}
+- {name: guest, ports: [7000], address: host, backends: {instances: [us-central1-a/vm-1]}}
