@@ -10,6 +10,8 @@ const MAX_DEPTH: usize = 32;
 pub(crate) const MAX_DOCUMENTS: usize = 20_000;
 const MAX_NODES: usize = 1_000_000;
 const MAX_ALIAS_EVENTS: usize = 250_000;
+const MAX_ANCHORS: usize = 50_000;
+const MAX_TEXT_BYTES: usize = 2 * MAX_FILE_BYTES;
 
 /// Why a file could not be read, and where.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -47,7 +49,10 @@ fn options() -> serde_saphyr::Options {
     budget.max_documents = MAX_DOCUMENTS;
     budget.max_nodes = MAX_NODES;
     budget.max_events = 2 * MAX_NODES;
-    budget.max_total_scalar_bytes = 2 * MAX_FILE_BYTES;
+    budget.max_total_scalar_bytes = MAX_TEXT_BYTES;
+    budget.max_anchors = MAX_ANCHORS;
+    budget.max_aliases = MAX_ALIAS_EVENTS;
+    budget.max_merge_keys = MAX_ALIAS_EVENTS;
     // Many uses of one anchor are ordinary; the cap on replayed events bounds their cost.
     budget.enforce_alias_anchor_ratio = false;
 
@@ -84,14 +89,32 @@ fn explain(error: &serde_saphyr::Error) -> FileError {
 }
 
 fn passed_limit(error: &serde_saphyr::Error) -> Option<String> {
-    use serde_saphyr::{Error, budget::BudgetBreach};
+    use serde_saphyr::{Error, ExternalMessageSource, budget::BudgetBreach, granit_parser::ErrorKind};
+    let aliases = format!("{MAX_ALIAS_EVENTS} values that aliases expand to");
+    let nesting = format!("{MAX_DEPTH} levels of nesting");
     Some(match error {
-        Error::AliasReplayLimitExceeded { .. } => format!("{MAX_ALIAS_EVENTS} values that aliases expand to"),
-        Error::Budget { breach: BudgetBreach::Depth { .. }, .. } => format!("{MAX_DEPTH} levels of nesting"),
-        Error::Budget { breach: BudgetBreach::Documents { .. }, .. } => format!("{MAX_DOCUMENTS} documents"),
-        Error::Budget { breach: BudgetBreach::Nodes { .. } | BudgetBreach::Events { .. }, .. } => {
-            format!("{MAX_NODES} values")
-        }
+        Error::AliasError { error, .. } => return passed_limit(error),
+        Error::AliasReplayLimitExceeded { .. } | Error::AliasExpansionLimitExceeded { .. } => aliases,
+        Error::AliasReplayStackDepthExceeded { .. } => nesting,
+        Error::ExternalMessage { source, .. } => match &**source {
+            ExternalMessageSource::Parser(scan)
+                if matches!(scan.kind(), ErrorKind::RecursionLimitExceeded) =>
+            {
+                nesting
+            }
+            _ => return None,
+        },
+        Error::Budget { breach, .. } => match breach {
+            BudgetBreach::Aliases { .. } | BudgetBreach::MergeKeys { .. } => aliases,
+            BudgetBreach::Anchors { .. } => format!("{MAX_ANCHORS} anchors"),
+            BudgetBreach::Depth { .. } => nesting,
+            BudgetBreach::Documents { .. } => format!("{MAX_DOCUMENTS} documents"),
+            BudgetBreach::ScalarBytes { .. } | BudgetBreach::RecordedAnchorBytes { .. } => {
+                format!("{} MiB of text with its aliases written out", MAX_TEXT_BYTES >> 20)
+            }
+            // The rest count the values too, such as once more for each anchor that they are under.
+            _ => format!("{MAX_NODES} values"),
+        },
         _ => return None,
     })
 }

@@ -73,7 +73,7 @@ async fn project(addresses: usize, mix: &Mix) -> FakeCloud {
 fn measure(cloud: &FakeCloud, emulator: &Emulator, label: &str, arguments: &str, runs: usize) {
     cloud.clear_calls();
     let mut command = Command::new(measure::LBADDR);
-    command.env_clear().envs(emulator.env()).args(arguments.split(' '));
+    command.env_clear().envs(emulator.env()).env("LBADDR_OWNER", "default").args(arguments.split(' '));
     let mut costs: Vec<_> = (0..runs).map(|_| measure::cost(&mut command)).collect();
     costs.sort_by(|one, other| one.seconds.total_cmp(&other.seconds));
     let (median, peak) =

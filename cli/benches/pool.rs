@@ -54,7 +54,12 @@ async fn in_batches(emulator: &Emulator, batches: usize) {
 fn in_processes(emulator: &Emulator) {
     let hold = |index| {
         let mut command = Command::new(env!("CARGO_BIN_EXE_lbaddr"));
-        command.env_clear().envs(emulator.env()).args(["hold", &format!("h{index}"), "--from", POOL]);
+        command.env_clear().envs(emulator.env()).env("LBADDR_OWNER", "default").args([
+            "hold",
+            &format!("h{index}"),
+            "--from",
+            POOL,
+        ]);
         assert!(command.stdout(Stdio::null()).status().unwrap().success());
     };
     thread::scope(|scope| {

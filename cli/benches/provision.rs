@@ -62,7 +62,7 @@ fn stages(runtime: &Runtime, balancers: usize, delay: Duration, concurrency: usi
         let entry = |index| format!("---\n{{name: lb-{index}, ports: [{ports}], backends: {backends}}}\n");
         std::fs::write(&file, (0..balancers).map(entry).collect::<String>()).unwrap();
         let mut command = Command::new(LBADDR);
-        command.env_clear().envs(emulator.env()).args([
+        command.env_clear().envs(emulator.env()).env("LBADDR_OWNER", "default").args([
             "ilb",
             verb,
             "--concurrency",

@@ -221,12 +221,12 @@ struct Row {
 }
 
 impl Row {
-    fn new(address: &Address, us: &Owner) -> Self {
+    fn new(address: &Address, us: Option<&Owner>) -> Self {
         let marker = Marker::parse(&address.description);
         let owner = marker.as_ref().and_then(Marker::owner);
         let ownership = match &marker {
-            Some(_) if owner == Some(us.as_str()) => Whose::Managed,
             Some(_) if owner.is_none() => Whose::Kubernetes,
+            Some(_) if owner == us.map(Owner::as_str) => Whose::Managed,
             Some(_) => Whose::Other,
             None => Whose::User,
         };
@@ -267,11 +267,11 @@ impl Row {
 }
 
 pub(crate) async fn list(options: &Options) -> Outcome {
-    let (region, us) = (options.cloud.region()?, options.cloud.owner()?);
+    let (region, us) = (options.cloud.region()?, options.cloud.given_owner()?);
     let listed = options.cloud.client()?.list_addresses(&region, &Filter::all()).await;
     let addresses = listed
         .map_err(|error| Failure::from(error).about(format!("cannot list the addresses of {region}")))?;
-    let rows: Vec<Row> = addresses.iter().map(|address| Row::new(address, &us)).collect();
+    let rows: Vec<Row> = addresses.iter().map(|address| Row::new(address, us.as_ref())).collect();
     let header = ["NAME", "IP", "TYPE", "SUBNET", "OWNERSHIP", "OWNER", "SERVICE", "USED BY"];
     output::result(options, &rows, || output::table(header, rows.iter().map(Row::cells)))?;
     Ok(ExitCode::SUCCESS)

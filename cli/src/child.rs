@@ -44,6 +44,7 @@ mod platform {
     pub(crate) struct Signals {
         interrupt: unix::Signal,
         terminate: unix::Signal,
+        hangup: Option<unix::Signal>,
     }
 
     impl Signals {
@@ -51,6 +52,7 @@ mod platform {
             Ok(Self {
                 interrupt: unix::signal(SignalKind::interrupt())?,
                 terminate: unix::signal(SignalKind::terminate())?,
+                hangup: if ignores_hangup() { None } else { Some(unix::signal(SignalKind::hangup())?) },
             })
         }
 
@@ -58,8 +60,22 @@ mod platform {
             tokio::select! {
                 _ = self.interrupt.recv() => Signal::INT,
                 _ = self.terminate.recv() => Signal::TERM,
+                Some(()) = async { self.hangup.as_mut()?.recv().await } => Signal::HUP,
             }
         }
+
+        /// A terminal that closes can send SIGHUP twice, and nobody means that as "at once".
+        pub(crate) async fn next_deliberate(&mut self) {
+            while self.next().await == Signal::HUP {}
+        }
+    }
+
+    /// Whether `nohup` started this process. Only Linux tells that to safe code.
+    fn ignores_hangup() -> bool {
+        let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+        let ignored = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
+        let mask = ignored.and_then(|mask| u128::from_str_radix(mask.trim(), 16).ok());
+        mask.is_some_and(|mask| mask & 1 << (Signal::HUP.as_raw() - 1) != 0)
     }
 
     /// A terminal sends Ctrl-C to the child as well, and many programs take a second one as "abort".
@@ -89,6 +105,10 @@ mod platform {
 
         pub(crate) async fn next(&mut self) {
             self.0.recv().await;
+        }
+
+        pub(crate) async fn next_deliberate(&mut self) {
+            self.next().await;
         }
     }
 

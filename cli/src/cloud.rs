@@ -10,6 +10,8 @@ use lbaddr::{
 
 use crate::{environment::variable, failure::Failure, gcloud_config};
 
+pub(crate) const OWNER_VARIABLE: &str = "LBADDR_OWNER";
+
 // Variables are read here, not by clap: a bad one must not break the commands that do not use it.
 #[derive(Args)]
 pub(crate) struct CloudOptions {
@@ -25,7 +27,7 @@ pub(crate) struct CloudOptions {
     #[arg(long, global = true, value_name = "URL")]
     pub endpoint: Option<BaseUrl>,
 
-    /// The installation that owns what is made [default: $LBADDR_OWNER, `default`]
+    /// The installation that owns what is made [default: $LBADDR_OWNER, a file's `owner`]
     #[arg(long, global = true, value_name = "ID")]
     pub owner: Option<Owner>,
 
@@ -54,13 +56,23 @@ impl CloudOptions {
         or_configured(given, "compute", "region")?.ok_or_else(|| not_set("compute", "region"))
     }
 
-    /// The owner that the flag or the environment names, if either does.
+    /// The owner that the user names with the flag or the variable, if they do.
     pub(crate) fn named_owner(&self) -> Result<Option<Owner>, Failure> {
-        setting(&self.owner, &["LBADDR_OWNER"])
+        let owner = self.given_owner()?;
+        // The emulator's owner only stands in for a missing one, so a file's key and a controller's own win over it.
+        let is_stand_in =
+            self.owner.is_none() && owner == Some(Owner::default()) && variable("LBADDR_EMULATOR")?.is_some();
+        Ok(if is_stand_in { None } else { owner })
     }
 
+    /// The owner that is named, or else the one that the emulator gives.
+    pub(crate) fn given_owner(&self) -> Result<Option<Owner>, Failure> {
+        setting(&self.owner, &[OWNER_VARIABLE])
+    }
+
+    /// The owner of a command that writes, or that shows what a write would do.
     pub(crate) fn owner(&self) -> Result<Owner, Failure> {
-        Ok(self.named_owner()?.unwrap_or_default())
+        self.given_owner()?.ok_or_else(|| no_owner("pass --owner NAME, or set LBADDR_OWNER"))
     }
 
     pub(crate) fn client(&self) -> Result<Arc<Client>, Failure> {
@@ -112,4 +124,11 @@ fn or_configured<T: FromStr<Err: std::fmt::Display>>(
 fn not_set(section: &str, key: &str) -> Failure {
     Failure::usage(format!("no {key} is set"))
         .hint(format!("pass --{key}, or run `gcloud config set {section}/{key} …`"))
+}
+
+/// `ways` says how this command can be given one.
+pub(crate) fn no_owner(ways: &str) -> Failure {
+    Failure::usage("no owner is set; it keeps your addresses and load balancers apart from other teams'")
+        .hint(format!("{ways}, with a name of your team's own, such as team-ledger"))
+        .line("for what you made earlier with no owner, the name is `default`; `lbaddr audit` shows whose each is")
 }

@@ -14,6 +14,7 @@ use lbaddr_fakes::{Emulator, FakeCloud, Quirk};
 
 use crate::{
     child::Signals,
+    cloud::OWNER_VARIABLE,
     failure::{Failure, Outcome},
     options::Options,
     output,
@@ -78,7 +79,10 @@ pub(crate) async fn run(args: EmulatorArgs, options: &Options) -> Outcome {
         return Ok(ExitCode::SUCCESS);
     };
     let mut command = tokio::process::Command::new(program);
-    command.args(arguments).envs(emulator.env()).envs(path_with_own_folder().map(|path| ("PATH", path)));
+    command
+        .args(arguments)
+        .envs(variables(&emulator, options)?)
+        .envs(path_with_own_folder().map(|path| ("PATH", path)));
     let child =
         command.spawn().map_err(|error| Failure::usage(format!("cannot run {program:?}: {error}")))?;
     signals
@@ -87,9 +91,17 @@ pub(crate) async fn run(args: EmulatorArgs, options: &Options) -> Outcome {
         .map_err(|error| Failure::failed(format!("lost track of {program:?}: {error}")))
 }
 
+/// What points a client at the emulator, and an owner, so that a first command needs none.
+fn variables(emulator: &Emulator, options: &Options) -> Result<Vec<(&'static str, String)>, Failure> {
+    let mut variables = emulator.env();
+    variables.push((OWNER_VARIABLE, options.cloud.given_owner()?.unwrap_or_default().to_string()));
+    Ok(variables)
+}
+
 fn announce(emulator: &Emulator, options: &Options) -> Result<(), Failure> {
-    let variables = emulator.env();
-    let exports = || variables.iter().map(|(name, value)| format!("export {name}='{value}'"));
+    let variables = variables(emulator, options)?;
+    let exports =
+        || variables.iter().map(|(name, value)| format!("export {name}='{}'", value.replace('\'', r"'\''")));
     output::result(options, &BTreeMap::from_iter(variables.clone()), exports)?;
     output::note(format_args!(
         "Serving a fake Compute Engine at {}. Press Ctrl-C to stop.",

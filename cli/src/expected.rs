@@ -36,7 +36,7 @@ impl ExpectedArgs {
         let specs = fleet.regions.remove(&options.cloud.region()?).unwrap_or_default();
         // A suggested command cannot name a pipe, which is gone by then.
         let paths = self.file.iter().map(|path| if is_lasting(path) { path } else { Path::new("-") });
-        Ok(Some(Expected::files(options.cloud.owner()?, paths, &specs)))
+        Ok(Some(Expected::files(fleet.owner, paths, &specs)))
     }
 
     /// The pools of the cluster's Namespaces. What cannot be read is a warning.

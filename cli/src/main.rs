@@ -25,6 +25,7 @@ mod range;
 mod service;
 mod stop;
 mod store;
+mod streams;
 mod sweep;
 mod terminal;
 mod who;
@@ -90,10 +91,11 @@ enum Command {
 #[tokio::main]
 async fn main() -> ExitCode {
     let cli = Cli::parse();
-    match run(cli.command, &cli.options).await {
-        Ok(status) => status,
-        Err(failure) => failure.report(),
-    }
+    let status = run(cli.command, &cli.options).await.unwrap_or_else(|failure| failure.report());
+    stop::exit_at_next_signal();
+    let status = output::finish().map_or_else(|failure| failure.report(), |()| status);
+    streams::finish_stderr();
+    status
 }
 
 async fn run(command: Command, options: &Options) -> Outcome {

@@ -13,6 +13,7 @@ pub(crate) use crate::terminal::note;
 use crate::{
     failure::Failure,
     options::{Format, LogFormat, Options},
+    streams,
     terminal::{harmless, steers_terminal},
 };
 
@@ -34,10 +35,9 @@ pub(crate) fn lines(lines: impl IntoIterator<Item: Display>) -> Result<(), Failu
 
 /// It is written as it is made, because the text of a large report takes more memory than the report.
 pub(crate) fn json(value: &impl Serialize) -> Result<(), Failure> {
-    print(|stdout| {
-        serde_json::to_writer_pretty(HarmlessJson(stdout), value)?;
-        stdout.write_all(b"\n")
-    })
+    let mut stdout = io::BufWriter::with_capacity(64 << 10, streams::Stdout);
+    let written = serde_json::to_writer_pretty(HarmlessJson(&mut stdout), value).map_err(io::Error::from);
+    written.and_then(|()| stdout.write_all(b"\n")).map_err(|error| unwritten(&error))
 }
 
 /// JSON escapes only the lowest control characters; the rest can only be inside strings.
@@ -62,18 +62,17 @@ impl Write for HarmlessJson<'_> {
 }
 
 pub(crate) fn write(bytes: &[u8]) -> Result<(), Failure> {
-    print(|stdout| stdout.write_all(bytes))
+    streams::to_stdout(bytes.into());
+    Ok(())
 }
 
-/// A reader that has seen enough, such as `head`, is no failure.
-fn print(produce: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<(), Failure> {
-    let mut stdout = io::BufWriter::new(io::stdout().lock());
-    match produce(&mut stdout).and_then(|()| stdout.flush()) {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
-            Err(Failure::failed(format!("cannot write the result: {error}")))
-        }
-        _ => Ok(()),
-    }
+/// Waits for the result's reader, and fails if any of the result could not be written.
+pub(crate) fn finish() -> Result<(), Failure> {
+    streams::finish_stdout().map_err(unwritten)
+}
+
+fn unwritten(error: &io::Error) -> Failure {
+    Failure::failed(format!("cannot write the result: {error}"))
 }
 
 pub(crate) fn spaced(items: impl IntoIterator<Item: Display>) -> String {
@@ -106,7 +105,7 @@ pub(crate) fn table<const N: usize>(
 pub(crate) fn start_logging(options: &Options, quietest: Level) {
     let asked = [Level::WARN, Level::INFO, Level::DEBUG][usize::from(options.verbose.min(2))];
     let targets = Targets::new().with_target("lbaddr", asked.max(quietest));
-    let layer = tracing_subscriber::fmt::layer().with_writer(io::stderr).with_target(false);
+    let layer = tracing_subscriber::fmt::layer().with_writer(|| streams::Stderr).with_target(false);
     let layer = match options.log_format {
         LogFormat::Json => layer.json().flatten_event(true).boxed(),
         LogFormat::Text => layer.with_ansi(io::stderr().is_terminal()).boxed(),

@@ -89,6 +89,9 @@ pub(crate) enum Command {
 /// The empty range is valid in Kubernetes, but here it is surely a variable that was not set.
 pub(crate) fn parse_range(text: &str) -> Result<Range, String> {
     let range = text.parse::<Range>().map_err(|error| error.to_string())?;
+    if range.cidr().is_some() {
+        lbaddr::internal::parse_cidr(text.trim()).map_err(|error| error.to_string())?;
+    }
     if range.size() == 0 { Err("the range is empty".into()) } else { Ok(range) }
 }
 

@@ -1,4 +1,4 @@
-//! Ends a command at Ctrl-C, SIGTERM or its deadline, without leaving a forwarding rule deleted.
+//! Ends a command at Ctrl-C, SIGTERM, SIGHUP or its deadline, without leaving a forwarding rule deleted.
 
 use std::{
     pin::{Pin, pin},
@@ -19,6 +19,16 @@ const GRACE: Duration = Duration::from_secs(3);
 
 pub(crate) fn timed_out(timeout: Duration) -> String {
     format!("not done within --timeout {}", humantime::format_duration(timeout))
+}
+
+/// For when the work is done, and only printing is left. That may wait for a reader for ever.
+pub(crate) fn exit_at_next_signal() {
+    if let Ok(mut signals) = Signals::catch() {
+        tokio::spawn(async move {
+            signals.next().await;
+            std::process::exit(1)
+        });
+    }
 }
 
 pub(crate) struct Stop {
@@ -83,7 +93,7 @@ impl Stop {
         loop {
             tokio::select! {
                 done = &mut work => return Ok(done),
-                _ = self.signals.next() => break,
+                () = self.signals.next_deliberate() => break,
                 () = sleep(GRACE) => if self.shutdown.missing_rules().is_empty() { break },
             }
         }

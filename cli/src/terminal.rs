@@ -1,14 +1,12 @@
 //! Keeps other people's text from steering a terminal.
 
-use std::{
-    fmt::Display,
-    io::{self, Write},
-};
+use std::fmt::Display;
+
+use crate::streams;
 
 /// Prints one line to stderr.
 pub(crate) fn note(line: impl Display) {
-    // There is nowhere left to report a broken stderr.
-    let _ = writeln!(io::stderr(), "{}", harmless(&line.to_string()));
+    streams::to_stderr((harmless(&line.to_string()) + "\n").into());
 }
 
 /// Escapes whatever could move the cursor, start a new line or reorder text.

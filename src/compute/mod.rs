@@ -10,7 +10,7 @@ mod merge_patch;
 mod name;
 mod priority;
 mod priority_queue;
-mod resources;
+pub(crate) mod resources;
 mod service;
 mod update;
 

@@ -33,7 +33,7 @@ const MAX_WARNINGS: usize = 8;
 /// The file's keys that come from the Service and the cluster alone, or that would reach another's balancer.
 /// A Service's own `movedFrom` is read apart from these, and needs the other Service's consent.
 const NEVER_SET: &[&str] =
-    &["project", "region", "backends", "ports", "ipFamilies", "adopt", "movedFrom", "ipFrom"];
+    &["owner", "project", "region", "backends", "ports", "ipFamilies", "adopt", "movedFrom", "ipFrom"];
 /// Those that are the operator's to set, since they reach beyond one Service.
 const FOR_OPERATORS: &[&str] = &["targetTags", "targetServiceAccounts", "manageFirewall"];
 /// Those that no two Services can share. A default subnet has its own setting, which moves no IP.

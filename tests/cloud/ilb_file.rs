@@ -87,7 +87,7 @@ fn other_spellings_mean_the_same() {
         ("ip: 10.128.0.50", "ip: [\"10.128.0.50 \"]\naddress:"),
         ("[IPv4, IPv6]", "[ipv6, IPV4]"),
         ("port: 8080", "port: '8080'"),
-        ("[10.0.0.0/8]", "10.1.2.3/8"),
+        ("[10.0.0.0/8]", "10.0.0.0/8"),
         ("[orders]", "orders"),
         ("globalAccess: true", "globalAccess: \"True\""),
         ("  instances:", "  groups:\n  instances:"),
@@ -177,15 +177,19 @@ fn a_name_may_come_once_in_each_region() {
 }
 
 #[tokio::test]
-async fn a_provisioner_refuses_a_spec_for_another_place() {
+async fn a_provisioner_refuses_a_spec_for_another_place_or_owner() {
     let cloud = FakeCloud::new();
     let provisioner = Provisioner::builder(Arc::new(cloud.clone()), cloud.region()).build();
-    for place in ["region: europe-west1", "project: other"] {
+    for place in ["region: europe-west1", "project: other", "owner: payments"] {
         let spec = read(format!("{MINIMAL}{place}")).remove(0);
         let (key, value) = place.split_once(' ').unwrap();
         refused(without_writes(&cloud, provisioner.ensure(&spec)).await, &[key, value]);
     }
-    let here = format!("{MINIMAL}project: {}\nregion: {}", cloud.region().project(), cloud.region().name());
+    let here = format!(
+        "{MINIMAL}owner: default\nproject: {}\nregion: {}",
+        cloud.region().project(),
+        cloud.region().name()
+    );
     provisioner.ensure(&read(here)[0]).await.unwrap();
 }
 

@@ -25,6 +25,7 @@ const NOT_TIMES: &str = r#"[-1, "soon", true]"#;
 /// Every key, with values that it takes and values of a form that it does not, in JSON.
 const VALUES: &[(&str, &str, &str)] = &[
     ("name", r#"["orders", " no ", "null"]"#, r#"["Orders", "a-", 7, ""]"#),
+    ("owner", r#"["team-ledger", "Team A/prod", 7]"#, r#"[["a"], {"a": 1}]"#),
     ("project", r#"["demo", "example.com:demo"]"#, r#"[123456, "a/b"]"#),
     ("region", r#"["us-central1"]"#, r#"["US"]"#),
     ("subnet", r#"["prod", "projects/host/regions/us-central1/subnetworks/a"]"#, r#"["a/b"]"#),
@@ -95,7 +96,7 @@ const VALUES: &[(&str, &str, &str)] = &[
     ("movedFrom", r#"["orders-old"]"#, r#"["a/b", ["a"]]"#),
     ("allowInterruption", r#"[true, "No"]"#, r#"["maybe"]"#),
     ("forwarding", r#"["exact", " Additive ", "ALL"]"#, r#"["append", 5]"#),
-    ("sourceRanges", r#"["10.1.2.3/8", ["fd20::/20", "10.0.0.1"]]"#, r#"["everyone", [""]]"#),
+    ("sourceRanges", r#"["10.0.0.0/8", ["fd20::/20", "10.0.0.1"]]"#, r#"["everyone", [""]]"#),
     ("targetTags", r#"["web", ["on", "y"]]"#, r#"["Web"]"#),
     ("globalAccess", r#"[true, "No"]"#, r#"["maybe", 1]"#),
     (

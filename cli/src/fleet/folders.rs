@@ -7,77 +7,88 @@ use std::{
 
 use walkdir::{DirEntry, WalkDir};
 
-const EXTENSIONS: [&str; 3] = ["yaml", "yml", "json"];
+use super::mistake::Mistake;
+
+pub(super) const EXTENSIONS: [&str; 3] = ["yaml", "yml", "json"];
 const MAX_FILES: usize = 20_000;
 const MAX_DEPTH: usize = 32;
-/// Links can lead into one folder by very many ways, with no loop.
 const MAX_VISITS: usize = 200_000;
 
-/// Something that was not read, and why.
-pub(super) struct Unreadable {
-    pub path: PathBuf,
-    pub cause: String,
-}
-
-/// The files, each once and a folder's in order of name. Past a limit, it ends with what is unreadable for that.
-pub(super) fn files_at(paths: &[PathBuf]) -> Vec<Result<PathBuf, Unreadable>> {
-    let (mut found, mut seen, mut visits) = (Vec::new(), HashSet::new(), 0);
-    let mut is_new = |file: &Path| seen.insert(file.canonicalize().unwrap_or_else(|_| file.into()));
+/// The files, a folder's in order of name. Past a limit, it gives only the mistake that says so.
+pub(super) fn files_at(paths: &[PathBuf]) -> Vec<Result<PathBuf, Mistake>> {
+    let (mut found, mut folders, mut visits) = (Vec::new(), HashSet::new(), 0);
     for path in paths {
         if path == "-" || !path.is_dir() {
-            found.extend(is_new(path).then(|| Ok(path.clone())));
+            found.push(Ok(path.clone()));
             continue;
         }
-        let walk = WalkDir::new(path).follow_links(true).sort_by_file_name().into_iter();
-        for entry in walk.filter_entry(|entry| entry.depth() == 0 || !is_hidden(entry.path())) {
+        let mut is_wanted = |entry: &DirEntry| {
+            if entry.depth() > 0 && is_hidden(entry.path()) {
+                return false;
+            }
+            // Links can lead into one folder by very many ways, with no loop.
+            !entry.file_type().is_dir() || folders.insert(real_path(entry.path()))
+        };
+        for entry in
+            WalkDir::new(path).follow_links(true).sort_by_file_name().into_iter().filter_entry(&mut is_wanted)
+        {
             visits += 1;
-            let excess = match &entry {
-                _ if visits > MAX_VISITS => {
-                    Some(format!("the input has more than {MAX_VISITS} files and folders"))
-                }
-                Ok(entry) if entry.depth() > MAX_DEPTH => {
-                    Some(format!("it is more than {MAX_DEPTH} folders deep"))
-                }
-                _ => None,
-            };
+            let depth = entry.as_ref().map_or(0, DirEntry::depth);
             match entry {
-                Ok(entry) => {
-                    found.extend(file_to_read(entry).filter(|file| file.as_deref().map_or(true, &mut is_new)))
-                }
+                Ok(entry) => found.extend(file_to_read(entry)),
                 // A link is followed before the filter sees it, and editors leave hidden ones that lead nowhere.
                 Err(error) if error.depth() > 0 && error.path().is_some_and(is_hidden) => {}
                 Err(error) => found.push(Err(unreadable(&error, path))),
             }
-            let too_many = || format!("the input has more than {MAX_FILES} load balancer files");
-            if let Some(cause) = excess.or_else(|| (found.len() > MAX_FILES).then(too_many)) {
-                return vec![Err(Unreadable { path: path.clone(), cause })];
+            if let Some(cause) = excess(visits, depth, found.len()) {
+                return vec![Err(Mistake::unreadable(path, cause))];
             }
         }
     }
     found
 }
 
+fn excess(visits: usize, depth: usize, files: usize) -> Option<String> {
+    if visits > MAX_VISITS {
+        Some(format!("the input has more than {MAX_VISITS} files and folders"))
+    } else if depth > MAX_DEPTH {
+        Some(format!("it is more than {MAX_DEPTH} folders deep"))
+    } else if files > MAX_FILES {
+        Some(format!("the input has more than {MAX_FILES} load balancer files"))
+    } else {
+        None
+    }
+}
+
+pub(super) fn real_path(path: &Path) -> PathBuf {
+    path.canonicalize().unwrap_or_else(|_| path.into())
+}
+
 fn is_hidden(path: &Path) -> bool {
     path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."))
 }
 
-fn file_to_read(entry: DirEntry) -> Option<Result<PathBuf, Unreadable>> {
-    let extension = entry.path().extension()?;
-    if entry.file_type().is_dir() || !EXTENSIONS.iter().any(|ours| extension.eq_ignore_ascii_case(ours)) {
+fn has_extension(path: &Path) -> bool {
+    path.extension()
+        .is_some_and(|extension| EXTENSIONS.iter().any(|ours| extension.eq_ignore_ascii_case(ours)))
+}
+
+fn file_to_read(entry: DirEntry) -> Option<Result<PathBuf, Mistake>> {
+    if entry.file_type().is_dir() || !has_extension(entry.path()) {
         return None;
     }
     // Reading a named pipe could wait for ever.
     Some(match entry.file_type().is_file() {
         true => Ok(entry.into_path()),
-        false => Err(Unreadable { path: entry.into_path(), cause: "it is not a regular file".into() }),
+        false => Err(Mistake::unreadable(entry.path(), "it is not a regular file")),
     })
 }
 
-fn unreadable(error: &walkdir::Error, root: &Path) -> Unreadable {
+fn unreadable(error: &walkdir::Error, root: &Path) -> Mistake {
     let cause = match (error.loop_ancestor(), error.io_error()) {
         (Some(folder), _) => format!("it is a link that loops back to {}", folder.display()),
         (_, Some(cause)) => cause.to_string(),
         _ => error.to_string(),
     };
-    Unreadable { path: error.path().unwrap_or(root).into(), cause }
+    Mistake::unreadable(error.path().unwrap_or(root), cause)
 }

@@ -1,19 +1,27 @@
 //! Reads every load balancer file of the input, and collects every mistake.
 
 use std::{
-    collections::{HashMap, hash_map::Entry},
-    fmt, io,
+    collections::{HashMap, HashSet},
+    fmt,
     path::{Path, PathBuf},
+    rc::Rc,
+    sync::Arc,
 };
 
 use lbaddr::{
+    address::Owner,
     compute::{ProjectId, ResourceName},
-    ilb::{Spec, SpecFile},
+    ilb::Spec,
+    internal::{Defaults, Expansion},
 };
-use serde::Serialize;
 
-use super::folders::{Unreadable, files_at};
+use super::{
+    defaults::{FolderDefaults, is_defaults_file},
+    folders::{files_at, real_path},
+    mistake::Mistake,
+};
 use crate::{
+    cloud::CloudOptions,
     failure::Failure,
     input::{in_background, read_limited, shown},
     output::counted,
@@ -26,35 +34,55 @@ const MAX_MISTAKES: usize = 10_000;
 #[derive(Default)]
 pub(crate) struct Reading {
     pub files: usize,
-    /// The entries that have no mistake.
-    pub specs: Vec<Spec>,
+    /// Those that have no mistake.
+    pub entries: Vec<Entry>,
     pub mistakes: Vec<Mistake>,
 }
 
-#[derive(Serialize)]
-pub(crate) struct Mistake {
-    file: String,
-    line: Option<u64>,
-    cause: String,
+/// It prints as `FILE:LINE`.
+pub(crate) struct Entry {
+    pub spec: Spec,
+    /// Its own or the command's, if either is known.
+    pub project: Option<ProjectId>,
+    pub region: Option<ResourceName>,
+    file: Arc<Path>,
+    line: u64,
 }
 
-impl fmt::Display for Mistake {
+impl Entry {
+    pub(crate) fn mistake(&self, cause: impl ToString) -> Mistake {
+        Mistake::new(&self.file, Some(self.line), cause)
+    }
+}
+
+impl fmt::Display for Entry {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let line = self.line.map(|line| format!(":{line}")).unwrap_or_default();
-        write!(f, "{}{line}: {}", self.file, self.cause)
+        write!(f, "{}:{}", shown(&self.file), self.line)
     }
 }
 
 impl Reading {
-    /// `project` and `region` are those of an entry that names none, if they are known.
+    /// With an `owner`, an entry that names another has a mistake.
     pub(crate) async fn of(
         paths: &[PathBuf],
-        project: Option<ProjectId>,
-        region: Option<ResourceName>,
+        cloud: &CloudOptions,
+        owner: Option<Owner>,
     ) -> Result<Self, Failure> {
-        let paths = paths.to_vec();
-        let reader = Reader { project, region, ..Reader::default() };
-        in_background(move || Ok(reader.read_all(&paths))).await.map_err(Failure::failed)
+        // A default that is missing or wrong matters only to an entry that needs it.
+        let (paths, project, region) = (paths.to_vec(), cloud.project().ok(), cloud.region_name().ok());
+        let read = move || Ok(Reader { project, region, owner, ..Reader::default() }.read_all(&paths));
+        in_background(read).await.map_err(Failure::failed)
+    }
+
+    /// An input with no load balancer is more likely a wrong path than a wish.
+    pub(crate) fn refuse_empty(&mut self, paths: &[PathBuf]) {
+        if self.is_empty() {
+            self.mistakes.extend(paths.iter().map(|path| no_balancer(path)));
+        }
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.entries.is_empty() && self.mistakes.is_empty()
     }
 
     /// Reports the mistakes, and fails if there is one.
@@ -74,86 +102,107 @@ impl Reading {
 struct Reader {
     project: Option<ProjectId>,
     region: Option<ResourceName>,
+    owner: Option<Owner>,
+    defaults: FolderDefaults,
+    /// Each file with the defaults that it was read with. A link to it from under others makes other entries.
+    seen: HashSet<(PathBuf, *const Defaults)>,
     bytes: usize,
-    /// Where each load balancer is defined, as `FILE:LINE`.
-    defined: HashMap<(Option<ProjectId>, Option<ResourceName>, ResourceName), String>,
+    expansion: Expansion,
+    /// The position of each load balancer among the entries.
+    defined: HashMap<(Option<ProjectId>, Option<ResourceName>, ResourceName), usize>,
     reading: Reading,
 }
 
 impl Reader {
     fn read_all(mut self, paths: &[PathBuf]) -> Reading {
         for file in files_at(paths) {
-            let (path, cause) = match file {
-                Ok(path) => (path.clone(), self.read(&path).err().map(|error| error.to_string())),
-                Err(Unreadable { path, cause }) => (path, Some(cause)),
-            };
-            if let Some(cause) = cause {
-                self.note(&path, None, format!("cannot read it: {cause}"));
+            let Ok(path) = file.map_err(|mistake| self.reading.mistakes.push(mistake)) else { continue };
+            let defaults = self.defaults.of_file(&path, &mut self.expansion);
+            self.reading.mistakes.append(&mut self.defaults.mistakes);
+            if let Some(defaults) = defaults
+                && !(is_defaults_file(&path) && path.is_file())
+                && self.seen.insert((real_path(&path), Rc::as_ptr(&defaults)))
+            {
+                self.read(&path, &defaults);
             }
             if let Some(excess) = self.excess() {
-                self.note(&path, None, format!("the input has more than {excess}; the rest was not read"));
+                let cause = format!("the input has more than {excess}; the rest was not read");
+                self.reading.mistakes.push(Mistake::new(&path, None, cause));
                 break;
             }
-        }
-        if self.reading.specs.is_empty() && self.reading.mistakes.is_empty() {
-            paths.iter().for_each(|path| self.note(path, None, no_balancer(path)));
+            if self.expansion.is_past_limit() {
+                break;
+            }
         }
         self.reading
     }
 
-    fn read(&mut self, path: &Path) -> io::Result<()> {
-        let bytes = read_limited(path)?;
+    fn read(&mut self, path: &Path, defaults: &Defaults) {
+        let bytes = match read_limited(path) {
+            Ok(bytes) => bytes,
+            Err(error) => return self.reading.mistakes.push(Mistake::unreadable(path, error)),
+        };
         self.bytes += bytes.len();
         self.reading.files += 1;
-        let file = SpecFile::read(&bytes);
-        let before = (self.reading.specs.len(), self.reading.mistakes.len());
-        file.mistakes().iter().for_each(|mistake| self.note(path, mistake.line(), mistake.cause()));
-        file.into_specs().for_each(|(line, spec)| self.add(path, line, spec));
-        self.reading.mistakes[before.1..].sort_by_key(|mistake| mistake.line.unwrap_or(u64::MAX));
-        // An empty file may be meant. An empty pipe is more likely what a failed command left.
-        if before == (self.reading.specs.len(), self.reading.mistakes.len())
-            && (path == "-" || !path.is_file())
-        {
-            self.note(path, None, no_balancer(path));
+        let (file, entries_before) = (defaults.read(&bytes, &mut self.expansion), self.reading.entries.len());
+        let mut mistakes = Vec::from_iter(file.mistakes().iter().map(|error| Mistake::in_file(path, error)));
+        let shared: Arc<Path> = path.into();
+        for (line, spec) in file.into_specs() {
+            let project = spec.project().or(self.project.as_ref()).cloned();
+            let region = spec.region().or(self.region.as_ref()).cloned();
+            mistakes.extend(self.add(Entry { spec, project, region, file: shared.clone(), line }).err());
         }
-        Ok(())
+        // An empty file may be meant. An empty pipe is more likely what a failed command left.
+        let is_pipe = path == "-" || !path.is_file();
+        if is_pipe && mistakes.is_empty() && self.reading.entries.len() == entries_before {
+            mistakes.push(no_balancer(path));
+        }
+        mistakes.sort_by_key(|mistake| mistake.line.unwrap_or(u64::MAX));
+        self.reading.mistakes.extend(mistakes);
     }
 
-    fn add(&mut self, path: &Path, line: u64, spec: Spec) {
-        let name = spec.id().name();
-        let project = spec.project().or(self.project.as_ref()).cloned();
-        let region = spec.region().or(self.region.as_ref()).cloned();
-        match self.defined.entry((project, region, name.clone())) {
-            Entry::Occupied(first) => {
-                let cause = format!("load balancer {name} is already defined at {}", first.get());
-                self.note(path, Some(line), cause);
-            }
-            Entry::Vacant(place) => {
-                place.insert(format!("{}:{line}", shown(path)));
-                self.reading.specs.push(spec);
-            }
+    fn add(&mut self, entry: Entry) -> Result<(), Mistake> {
+        let (name, entries) = (entry.spec.id().name(), &mut self.reading.entries);
+        if let Some((own, commands)) = entry.spec.owner().zip(self.owner.as_ref())
+            && own != commands
+        {
+            return Err(entry.mistake(format!(
+                "the owner of {name} is {own:?}, but --owner or LBADDR_OWNER says {commands:?}"
+            )));
         }
+        let place = (entry.project.clone(), entry.region.clone(), name.clone());
+        let first = entries.get(*self.defined.entry(place).or_insert(entries.len()));
+        if let Some(first) = first.filter(|first| !is_handover(&first.spec, &entry.spec)) {
+            return Err(entry.mistake(format!("load balancer {name} is already defined at {first}")));
+        }
+        entries.push(entry);
+        Ok(())
     }
 
     fn excess(&self) -> Option<String> {
         if self.bytes > MAX_BYTES {
             Some(format!("{} MiB", MAX_BYTES >> 20))
-        } else if self.reading.specs.len() > MAX_BALANCERS {
+        } else if self.reading.entries.len() > MAX_BALANCERS {
             Some(counted(MAX_BALANCERS, "load balancer"))
+        } else if self.reading.mistakes.len() > MAX_MISTAKES {
+            Some(counted(MAX_MISTAKES, "mistake"))
         } else {
-            (self.reading.mistakes.len() > MAX_MISTAKES).then(|| counted(MAX_MISTAKES, "mistake"))
+            None
         }
-    }
-
-    fn note(&mut self, path: &Path, line: Option<u64>, cause: impl ToString) {
-        self.reading.mistakes.push(Mistake { file: shown(path), line, cause: cause.to_string() });
     }
 }
 
-fn no_balancer(path: &Path) -> &'static str {
-    if path.is_dir() {
-        "the folder has no load balancer in a .yaml, .yml or .json file"
-    } else {
-        "the file has no load balancer"
-    }
+/// Whether these are two owners' entries for a load balancer that goes from one to the other.
+pub(crate) fn is_handover(one: &Spec, other: &Spec) -> bool {
+    let takes = |taker: &Spec, giver: &Spec| taker.moved_from() == Some(giver.id().name());
+    one.owner().zip(other.owner()).is_some_and(|(one, other)| one != other)
+        && (takes(one, other) || takes(other, one))
+}
+
+fn no_balancer(path: &Path) -> Mistake {
+    let cause = match path.is_dir() {
+        true => "the folder has no load balancer in a .yaml, .yml or .json file",
+        false => "the file has no load balancer",
+    };
+    Mistake::new(path, None, cause)
 }

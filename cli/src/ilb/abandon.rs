@@ -33,7 +33,8 @@ pub(crate) struct AbandonArgs {
 
 impl AbandonArgs {
     pub(super) async fn run(self, options: &Options) -> Outcome {
-        let provisioner = Provisioners::new(options)?.of(&options.cloud.region()?).build();
+        let provisioner =
+            Provisioners::new(options, options.cloud.owner()?)?.of(&options.cloud.region()?).build();
         let id = id(self.name, self.service);
         let parts = if self.yes {
             provisioner.abandon(&id).await?

@@ -18,7 +18,7 @@ use crate::{
     options::Options,
     output::{self, spaced},
     progress::Progress,
-    stop::Stop,
+    stop::{self, Stop},
 };
 
 #[derive(Args)]
@@ -48,7 +48,7 @@ impl ApplyArgs {
     pub(super) async fn run(self, options: &Options) -> Outcome {
         let mut stop = Stop::catch(options.timeout)?;
         let fleet = stop.cut_off(Fleet::read(&self.file, &options.cloud)).await?;
-        let provisioners = Provisioners::new(options)?;
+        let provisioners = Provisioners::new(options, fleet.owner.clone())?;
         let pruner = self.prune.pruner(options, provisioners.client.clone(), &fleet)?;
         let mut run = Run { fleet: &fleet, stop, done: Vec::new(), failures: Failures::default() };
         let mut ended = run.apply(&self, &provisioners).await;
@@ -56,6 +56,7 @@ impl ApplyArgs {
             ended = run.prune(pruner, self.replace).await;
         }
         let Run { done, mut failures, .. } = run;
+        stop::exit_at_next_signal();
         output::result(options, &done, || done.iter().map(line))?;
         ended.unwrap_or_else(|failure| failures.report(&failure));
         Ok(failures.status().unwrap_or(ExitCode::SUCCESS))
@@ -72,7 +73,7 @@ struct Run<'a> {
 
 impl Run<'_> {
     async fn apply(&mut self, args: &ApplyArgs, provisioners: &Provisioners) -> Result<(), Failure> {
-        let Fleet { regions, naming } = self.fleet;
+        let Fleet { regions, naming, .. } = self.fleet;
         for (region, specs) in regions {
             let progress = Progress::new(naming, region);
             let provisioner = progress

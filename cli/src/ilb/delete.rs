@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, num::NonZeroUsize, path::PathBuf, process::Exit
 
 use clap::Args;
 use lbaddr::{
-    address::ServiceName,
+    address::{Owner, ServiceName},
     compute::{Region, ResourceName},
     ilb::{Deleted, Id, Retention, Spec},
 };
@@ -43,8 +43,8 @@ type Targets = BTreeMap<Region, Vec<(Id, Retention)>>;
 
 impl DeleteArgs {
     pub(super) async fn run(self, options: &Options) -> Outcome {
-        let (targets, naming) = self.targets(options).await?;
-        let provisioners = Provisioners::new(options)?;
+        let (owner, targets, naming) = self.targets(options).await?;
+        let provisioners = Provisioners::new(options, owner)?;
         let (mut deleted, mut failures) = (Vec::new(), Failures::default());
         for (region, balancers) in &targets {
             let progress = Progress::new(&naming, region);
@@ -58,16 +58,20 @@ impl DeleteArgs {
         Ok(failures.status().unwrap_or(ExitCode::SUCCESS))
     }
 
-    async fn targets(&self, options: &Options) -> Result<(Targets, Naming), Failure> {
+    async fn targets(&self, options: &Options) -> Result<(Owner, Targets, Naming), Failure> {
         if let Some(name) = &self.name {
             let region = options.cloud.region()?;
             let target = (id(name.clone(), self.service.clone()), self.retention(false));
-            return Ok((Targets::from([(region.clone(), vec![target])]), Naming::new([&region], false)));
+            return Ok((
+                options.cloud.owner()?,
+                Targets::from([(region.clone(), vec![target])]),
+                Naming::new([&region], false),
+            ));
         }
-        let Fleet { regions, naming } = Fleet::read(&self.file, &options.cloud).await?;
+        let Fleet { owner, regions, naming, .. } = Fleet::read(&self.file, &options.cloud).await?;
         let target = |spec: &Spec| (spec.id().clone(), self.retention(spec.retains_address()));
         let targets = regions.into_iter().map(|(region, specs)| (region, specs.iter().map(target).collect()));
-        Ok((targets.collect(), naming))
+        Ok((owner, targets.collect(), naming))
     }
 
     fn retention(&self, file_retains: bool) -> Retention {

@@ -24,10 +24,10 @@ pub(crate) struct ExportArgs {
 
 impl ExportArgs {
     pub(super) async fn run(self, options: &Options) -> Outcome {
-        let (region, provisioners) = (options.cloud.region()?, Provisioners::new(options)?);
+        let owner = options.cloud.given_owner()?.unwrap_or_default();
+        let (region, provisioners) = (options.cloud.region()?, Provisioners::new(options, owner.clone())?);
         let id = id(self.name, self.service);
         let Some(terraform) = provisioners.of(&region).build().export(&id).await? else {
-            let owner = options.cloud.owner()?;
             let failure =
                 Failure::failed(format!("owner {owner:?} has no load balancer {} in {region}", id.name()));
             return Err(failure.hint("`lbaddr ilb list` shows each load balancer's owner and service"));

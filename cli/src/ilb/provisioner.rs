@@ -21,8 +21,8 @@ pub(super) struct Provisioners {
 }
 
 impl Provisioners {
-    pub(super) fn new(options: &Options) -> Result<Self, Failure> {
-        Ok(Self { client: options.cloud.client()?, owner: options.cloud.owner()? })
+    pub(super) fn new(options: &Options, owner: Owner) -> Result<Self, Failure> {
+        Ok(Self { client: options.cloud.client()?, owner })
     }
 
     pub(super) fn of(&self, region: &Region) -> ProvisionerBuilder {

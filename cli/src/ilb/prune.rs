@@ -20,7 +20,7 @@ use crate::{
 
 #[derive(Args)]
 pub(super) struct PruneArgs {
-    /// Also delete the owner's file-made load balancers that the input does not have; needs --owner, as a flag
+    /// Also delete the owner's file-made load balancers that the input does not have; needs --owner or the key `owner`
     #[arg(long)]
     prune: bool,
     /// More projects to prune, besides --project and those that the input names
@@ -39,14 +39,15 @@ impl PruneArgs {
         if !self.prune {
             return Ok(None);
         }
-        let owner = options.cloud.owner.clone().ok_or_else(|| {
-            Failure::usage("--prune needs --owner as a flag, and an owner other than `default`")
-                .hint("`lbaddr audit` shows each resource's owner")
-        })?;
+        if !fleet.is_owner_written {
+            let cause =
+                "--prune needs --owner as a flag or `owner` in the files, and an owner other than `default`";
+            return Err(Failure::usage(cause).hint("`lbaddr audit` shows each resource's owner"));
+        }
         let wanted = (fleet.regions.iter())
             .flat_map(|(region, specs)| specs.iter().map(|spec| (region.clone(), spec.clone())));
         let projects = self.projects.iter().cloned().chain(options.cloud.named_project()?);
-        Ok(Some(Pruner::new(client, owner, wanted)?.projects(projects)))
+        Ok(Some(Pruner::new(client, fleet.owner.clone(), wanted)?.projects(projects)))
     }
 }
 

@@ -76,10 +76,10 @@ impl StatusArgs {
         let question = options.cloud.named_owner()?.into_iter().fold(question, Question::owner);
         let region = options.cloud.region()?.name().clone();
         let mut found = inspector(options)?.region(region).status(&question).await?;
-        let (us, own_service) = (options.cloud.owner()?, self.service.clone().unwrap_or(name.into()));
+        let (us, own_service) = (options.cloud.given_owner()?, self.service.clone().unwrap_or(name.into()));
         let is_ours = |Diagnosis { summary, .. }: &Diagnosis| {
             summary.balancer.name == *name
-                && matches!(&summary.origin, Origin::Lbaddr { owner, service, .. } if *owner == us && *service == own_service)
+                && matches!(&summary.origin, Origin::Lbaddr { owner, service, .. } if Some(owner) == us.as_ref() && *service == own_service)
         };
         if found.iter().any(is_ours) {
             found.retain(is_ours);

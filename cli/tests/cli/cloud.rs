@@ -23,9 +23,9 @@ impl ServedCloud {
         Self { cloud, emulator, _runtime: runtime }
     }
 
-    /// Points a command at this cloud.
+    /// Points a command at this cloud, and gives it an owner, as `lbaddr emulator` does.
     pub(crate) fn aim(&self, mut command: Command) -> Command {
-        command.envs(self.emulator.env());
+        command.envs(self.emulator.env()).env("LBADDR_OWNER", "default");
         command
     }
 

@@ -97,16 +97,25 @@ fn the_schema_is_printed() {
 }
 
 #[test]
-fn input_past_a_limit_is_refused() {
+fn validate_finds_one_ip_in_two_entries_of_one_subnet() {
     let repository = Repository::new();
-    repository.write(&format!("deep/{}lb.yaml", "d/".repeat(32)), entry("orders", ""));
-    repository.lbaddr("ilb validate -f deep").fails(2, &["more than 32 folders deep"]);
-
-    (0..=20_000).for_each(|index| repository.write(&format!("many/{index}.yaml"), ""));
-    repository.lbaddr("ilb validate -f many").fails(2, &["more than 20000 load balancer files"]);
-
-    (0..5).for_each(|index| repository.write(&format!("large/{index}.yaml"), vec![0; 7 << 20]));
-    repository.lbaddr("ilb validate -f large").fails(2, &["more than 32 MiB"]);
+    repository.write("lb/a.yaml", entry("orders", "ip: 10.128.0.50\nowner: payments"));
+    let validate = |keys: &str| {
+        repository.write("lb/b.yaml", entry("billing", &format!("ip: 10.128.0.50\n{keys}")));
+        repository.lbaddr("ilb validate -f lb")
+    };
+    for same in [
+        "",
+        "subnet: default",
+        "project: other\nsubnet: projects/demo/regions/us-central1/subnetworks/default",
+    ] {
+        validate(same).fails(2, &["b.yaml:1: ip: orders has 10.128.0.50", "a.yaml:1"]);
+    }
+    for other in
+        ["subnet: lab", "project: other", "region: europe-west1", "owner: platform\nmovedFrom: orders"]
+    {
+        validate(other).ok();
+    }
 }
 
 #[cfg(unix)]

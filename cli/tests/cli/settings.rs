@@ -58,7 +58,15 @@ fn the_owner_comes_from_the_flag_or_the_variable() {
 
 fn hold_at(endpoint: &str) -> Command {
     let mut command = lbaddr();
-    command.args(["hold", "a", "--project", "demo", "--region", "us-central1", "--endpoint", endpoint]);
+    command.args([
+        "hold",
+        "a",
+        "--owner=team",
+        "--project=demo",
+        "--region=us-central1",
+        "--endpoint",
+        endpoint,
+    ]);
     command
 }
 

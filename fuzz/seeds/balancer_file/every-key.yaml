@@ -1,4 +1,5 @@
 name: orders
+owner: team-ledger
 subnet: default
 ip: 10.128.0.50
 ipFamilies: [IPv4]

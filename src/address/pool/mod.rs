@@ -13,7 +13,10 @@ pub use self::occupants::Occupant;
 use self::spans::{Span, Spans, slot};
 pub(crate) use self::{occupants::Occupants, picker::Picker};
 use crate::{
-    compute::{IPV6_PREFIX_LEN, IpFamily, ParseError, Subnetwork, parse_cidr, parse_ip},
+    compute::{
+        IPV6_PREFIX_LEN, IpFamily, ParseError, Subnetwork, parse_cidr_with_host_bits, parse_ip,
+        refuse_host_bits,
+    },
     text::listed,
 };
 
@@ -30,6 +33,12 @@ use crate::{
 pub struct Pool(Spans);
 
 impl Pool {
+    pub(crate) const MAX_BLOCKS: usize = 1000;
+
+    pub(crate) fn blocks(&self) -> usize {
+        self.0.iter().count()
+    }
+
     /// Whether `ip` is in one of its blocks.
     pub fn contains(&self, ip: IpAddr) -> bool {
         self.0.iter().any(|span| span.contains(slot(ip)))
@@ -80,7 +89,8 @@ fn parse_block(text: &str) -> Result<Span, ParseError> {
             (parse_ip(first.trim()).map_err(malformed)?, parse_ip(last.trim()).map_err(malformed)?)
         }
         None => {
-            let cidr = parse_cidr(text).map_err(malformed)?;
+            let cidr = parse_cidr_with_host_bits(text).map_err(malformed)?;
+            refuse_host_bits(cidr)?;
             if text.contains('/') && cidr.prefix_len() > IPV6_PREFIX_LEN {
                 return Err(refuse("IPv6 is handed out in /96s, so a block is a /96 or wider"));
             }
@@ -104,6 +114,9 @@ impl FromStr for Pool {
 
     fn from_str(text: &str) -> Result<Self, ParseError> {
         let blocks = text.trim().trim_end_matches(',').split(',');
+        if blocks.clone().count() > Self::MAX_BLOCKS {
+            return Err(ParseError::new("pool", text, format!("the limit is {} blocks", Self::MAX_BLOCKS)));
+        }
         blocks.map(|block| parse_block(block.trim())).collect::<Result<_, _>>().map(Self)
     }
 }

@@ -86,7 +86,7 @@ mod network;
 mod other_fields;
 mod ratio;
 mod referrer;
-mod wire;
+pub(crate) mod wire;
 
 pub use address::{Address, AddressStatus, AddressType, IpFamily, NetworkTier, Purpose, User};
 pub use backend::{
@@ -108,7 +108,7 @@ pub use other_fields::OtherFields;
 pub use ratio::Ratio;
 pub use referrer::{NextHop, Route, ServiceAttachment};
 pub use wire::parse_ip;
-pub(crate) use wire::{IPV6_PREFIX_LEN, parse_cidr};
+pub(crate) use wire::{IPV6_PREFIX_LEN, parse_cidr, parse_cidr_with_host_bits, refuse_host_bits};
 
 /// The labels of a resource.
 pub type Labels = BTreeMap<String, String>;

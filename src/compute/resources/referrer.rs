@@ -5,7 +5,6 @@ use std::{net::IpAddr, str::FromStr};
 use ipnet::IpNet;
 use serde::Serialize;
 
-use super::parse_ip;
 use crate::compute::{Link, ParseError};
 
 resource! {
@@ -42,7 +41,7 @@ impl FromStr for NextHop {
     type Err = ParseError;
 
     fn from_str(text: &str) -> Result<Self, ParseError> {
-        parse_ip(text).map(Self::Ip).or_else(|_| text.parse().map(Self::Rule))
+        text.trim_end_matches("/96").parse().map(Self::Ip).or_else(|_| text.parse().map(Self::Rule))
     }
 }
 

@@ -13,24 +13,40 @@ pub(crate) const IPV6_PREFIX_LEN: u8 = 96;
 /// Parses an IP as any resource spells it: forwarding rules add `/96` to IPv6, and addresses do not.
 ///
 /// # Errors
-/// If the text is neither an IP nor an IPv6 /96.
+/// If the text is neither an IP nor an IPv6 /96, or is a /96 with host bits.
 pub fn parse_ip(text: &str) -> Result<IpAddr, ParseError> {
-    let parsed = match text.strip_suffix("/96") {
-        Some(range) => range.parse().map(IpAddr::V6),
-        None => text.parse(),
-    };
-    parsed.map_err(|_| ParseError::new("IP", text, "write it like 10.128.0.50 or fd20:0:0:1:0:5::"))
+    let invalid = || ParseError::new("IP", text, "write it like 10.128.0.50 or fd20:0:0:1:0:5::");
+    if !text.ends_with("/96") {
+        return text.parse().map_err(|_| invalid());
+    }
+    let range = parse_cidr_with_host_bits(text).map_err(|_| invalid())?;
+    refuse_host_bits(range).map(|()| range.addr())
 }
 
-/// Parses a CIDR, or a single IP as the range of only that IP. Host bits are cleared.
-pub(crate) fn parse_cidr(text: &str) -> Result<IpNet, ParseError> {
+/// Parses a CIDR that a person typed, or a single IP as the range of only that IP.
+pub fn parse_cidr(text: &str) -> Result<IpNet, ParseError> {
+    let cidr = parse_cidr_with_host_bits(text)?;
+    refuse_host_bits(cidr).map(|()| cidr)
+}
+
+/// `10.128.0.4/3` is as likely a slip for `/32` as a way to write `0.0.0.0/3`.
+pub(crate) fn refuse_host_bits(cidr: IpNet) -> Result<(), ParseError> {
+    let (one, whole) = (IpNet::from(cidr.addr()), cidr.trunc());
+    if cidr == whole {
+        return Ok(());
+    }
+    let rule = format!("it has host bits; write {one} for that one IP, or {whole} for the whole range");
+    Err(ParseError::new("CIDR", &cidr.to_string(), rule))
+}
+
+pub(crate) fn parse_cidr_with_host_bits(text: &str) -> Result<IpNet, ParseError> {
     let invalid = || ParseError::new("CIDR", text, "write it like 10.0.0.0/8 or fd20::/20");
     // The standard parser refuses leading zeros, which some tools read as octal.
     let (ip, length) = text.split_once('/').map_or((text, None), |(ip, length)| (ip, Some(length)));
     let ip: IpAddr = ip.parse().map_err(|_| invalid())?;
     let Some(length) = length else { return Ok(ip.into()) };
     let length = length.parse().map_err(|_| invalid())?;
-    Ok(IpNet::new(ip, length).map_err(|_| invalid())?.trunc())
+    IpNet::new(ip, length).map_err(|_| invalid())
 }
 
 pub(super) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
@@ -59,6 +75,7 @@ pub(super) fn rule_ip<S: Serializer>(ip: &Option<IpAddr>, serializer: S) -> Resu
 }
 
 pub(super) fn ranges<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<IpNet>, D::Error> {
-    let parse = |text: &String| text.parse().or_else(|_| parse_cidr(text)).map_err(D::Error::custom);
+    let parse =
+        |text: &String| text.parse().or_else(|_| parse_cidr_with_host_bits(text)).map_err(D::Error::custom);
     Vec::<String>::deserialize(deserializer)?.iter().map(parse).collect()
 }

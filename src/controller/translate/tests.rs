@@ -193,6 +193,7 @@ fn a_field_wins_over_the_settings_annotation_which_wins_over_the_defaults() {
 fn keys_that_reach_beyond_a_service_are_refused_in_its_annotation() {
     for setting in [
         "name: other",
+        "owner: other",
         "project: other",
         "region: europe-west1",
         "backends: {instances: [us-central1-a/db]}",

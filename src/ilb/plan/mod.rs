@@ -65,7 +65,7 @@ fn writes(request: &Request<'_>, snapshot: &Snapshot) -> Result<Plan, Error> {
     owned.all::<Address>().try_for_each(check_settled)?;
     match request.intent {
         Intent::Ensure { spec, default_subnet } => {
-            spec.check_region(&snapshot.region)?;
+            spec.check_is_for(&request.identity)?;
             let plan = ensure(owned, request, spec, &owned.subnet(spec, default_subnet)?)?;
             Ok(if request.only_reserves { plan.only_reservations() } else { plan })
         }

@@ -4,12 +4,14 @@ use std::collections::BTreeSet;
 
 use super::{RETAIN_LABEL, Spec, SpecBuilder, ports::MAX_PORTS, settings};
 use crate::{
-    address::Wanted,
+    address::{Pool, Wanted},
     compute::{IpFamily, SessionAffinity},
     ilb::Error,
 };
 
 const MAX_SOURCE_RANGES: usize = 5000;
+/// Ten on each of two addresses.
+const MAX_ADOPTED_RULES: usize = 20;
 const MAX_TARGET_TAGS: usize = 70;
 /// The API takes 64, and one is ours.
 const MAX_LABELS: usize = 63;
@@ -59,6 +61,8 @@ impl SpecBuilder {
         check_probe_port(&spec, probe_port, &mut mistakes);
         settings::check(&spec, &mut mistakes);
         mistakes.limit("sourceRanges", spec.source_ranges.len(), MAX_SOURCE_RANGES);
+        mistakes.limit("adopt", spec.adopt.len(), MAX_ADOPTED_RULES);
+        mistakes.limit("ipFrom", spec.pools.iter().map(Pool::blocks).sum(), Pool::MAX_BLOCKS);
         mistakes.limit("targetTags", spec.target_tags.len(), MAX_TARGET_TAGS);
         mistakes.limit("labels", spec.labels.len(), MAX_LABELS);
         for reason in spec.labels.iter().filter_map(|(key, value)| check_label(key, value).err()) {

@@ -18,7 +18,7 @@ pub(crate) use self::{
 };
 pub use self::{
     backends::{Backends, Group, Vm},
-    file::{Settings, SpecFile},
+    file::{Defaults, Expansion, Settings, SpecFile},
     ports::{Forwarding, Port, Protocol},
     settings::{AccountEmail, LogFields, OtherProtocol},
 };
@@ -27,8 +27,8 @@ use self::{
     settings::{FirewallSettings, FrontendSettings},
 };
 use crate::{
-    address::{Pool, ServiceName},
-    compute::{IpFamily, Labels, ProjectId, Region, ResourceName, SubnetRef},
+    address::{Identity, Owner, Pool, ServiceName},
+    compute::{IpFamily, Labels, ProjectId, ResourceName, SubnetRef},
     ilb::Error,
 };
 
@@ -81,6 +81,7 @@ impl From<ResourceName> for Id {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Spec {
     pub(crate) id: Id,
+    pub(crate) owner: Option<Owner>,
     pub(crate) project: Option<ProjectId>,
     pub(crate) region: Option<ResourceName>,
     pub(crate) ports: Ports,
@@ -118,6 +119,7 @@ impl Spec {
     ) -> SpecBuilder {
         let spec = Self {
             id: id.into(),
+            owner: None,
             project: None,
             region: None,
             ports: Ports(ports.into_iter().collect()),
@@ -153,6 +155,11 @@ impl Spec {
         &self.id
     }
 
+    /// The owner that it must have, if it names one.
+    pub fn owner(&self) -> Option<&Owner> {
+        self.owner.as_ref()
+    }
+
     /// The project that it must be in, if it names one.
     pub fn project(&self) -> Option<&ProjectId> {
         self.project.as_ref()
@@ -163,16 +170,17 @@ impl Spec {
         self.region.as_ref()
     }
 
-    /// Refuses a region other than the one that it names.
-    pub(crate) fn check_region(&self, region: &Region) -> Result<(), Error> {
-        let elsewhere = |key, named: &str, here: &str| match named == here {
-            true => Ok(()),
-            false => Err(Error::invalid(key, format!("it is for {named}, and cannot be applied in {here}"))),
+    /// Refuses an owner, a project or a region other than the one that it names.
+    pub(crate) fn check_is_for(&self, Identity { owner, region, .. }: &Identity) -> Result<(), Error> {
+        let check = |key, named: Option<&str>, how: &str, actual: &str| match named {
+            Some(named) if named != actual => {
+                Err(Error::invalid(key, format!("it is for {named}, and cannot be applied {how} {actual}")))
+            }
+            _ => Ok(()),
         };
-        self.project
-            .iter()
-            .try_for_each(|named| elsewhere("project", named.as_str(), region.project().as_str()))?;
-        self.region.iter().try_for_each(|named| elsewhere("region", named.as_str(), region.name().as_str()))
+        check("owner", self.owner().map(Owner::as_str), "by", owner.as_str())?;
+        check("project", self.project().map(ProjectId::as_str), "in", region.project().as_str())?;
+        check("region", self.region().map(ResourceName::as_str), "in", region.name().as_str())
     }
 
     /// The primary backends, and then those for failover.
@@ -181,8 +189,18 @@ impl Spec {
     }
 
     /// The load balancer that it takes over from, if it names one.
-    pub(crate) fn moved_from(&self) -> Option<&ResourceName> {
+    pub fn moved_from(&self) -> Option<&ResourceName> {
         self.moved_from.as_ref()
+    }
+
+    /// The IPs that it names.
+    pub fn ips(&self) -> impl Iterator<Item = IpAddr> {
+        self.ips.iter().copied()
+    }
+
+    /// The subnet that it names, if it does.
+    pub fn subnet(&self) -> Option<&SubnetRef> {
+        self.subnet.as_ref()
     }
 
     /// Whether its address is to outlive it.
@@ -203,6 +221,12 @@ pub struct SpecBuilder {
 }
 
 impl SpecBuilder {
+    /// The owner that it must have. A provisioner of another refuses it.
+    pub fn owner(mut self, owner: Owner) -> Self {
+        self.spec.owner = Some(owner);
+        self
+    }
+
     /// The project that it must be in. A provisioner of another refuses it.
     pub fn project(mut self, project: ProjectId) -> Self {
         self.spec.project = Some(project);

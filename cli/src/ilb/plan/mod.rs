@@ -41,7 +41,7 @@ pub(crate) struct PlanArgs {
 impl PlanArgs {
     pub(super) async fn run(self, options: &Options) -> Outcome {
         let fleet = Fleet::read(&self.file, &options.cloud).await?;
-        let provisioners = Provisioners::new(options)?;
+        let provisioners = Provisioners::new(options, fleet.owner.clone())?;
         let pruner = self.prune.pruner(options, provisioners.client.clone(), &fleet)?;
         let mut failures = Failures::default();
         let mut proposals = self.plan(&fleet, &provisioners, &mut failures).await;

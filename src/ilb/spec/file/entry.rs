@@ -1,12 +1,16 @@
 //! Reads the keys of one load balancer, and goes on after a mistake.
 
 use super::{
-    MAX_MISTAKES,
+    Defaults, MAX_MISTAKES, Settings,
     keys::{Draft, KEYS, Key, REQUIRED, is_within},
     scalar::{folded, quoted},
     tree::{Content, Node},
 };
-use crate::{FileError, compute::ResourceName, ilb::spec::Spec};
+use crate::{
+    FileError,
+    compute::ResourceName,
+    ilb::spec::{Spec, SpecBuilder},
+};
 
 /// The keys of one map, as far as they could be read.
 pub(super) struct Entry<'a> {
@@ -127,15 +131,24 @@ impl<'a> Entry<'a> {
         self.draft.name().cloned().filter(|_| !self.is_faulty("project") && !self.is_faulty("region"))
     }
 
+    fn over(&mut self, defaults: &Defaults) -> SpecBuilder {
+        if defaults.is_empty() {
+            return std::mem::take(&mut self.draft).into_builder();
+        }
+        let own = self.given.iter().filter(|(key, _, value)| !value.is_blank() && !self.is_faulty(key.path));
+        let values = own.map(|(key, _, value)| (*key, (*value).clone())).collect();
+        defaults.builder.clone().settings(&Settings { values })
+    }
+
     /// The spec as far as it could be read, and every mistake.
-    pub(super) fn finish(mut self) -> (Spec, Vec<FileError>) {
+    pub(super) fn finish(mut self, defaults: &Defaults) -> (Spec, Vec<FileError>) {
         for path in REQUIRED {
             if self.value_of(path).is_none_or(Node::is_blank) && !self.is_faulty(path) {
                 self.blame(path, self.line_of(path).unwrap_or(self.line), "this key is required");
             }
         }
         self.check_backends(true);
-        let (spec, mistakes) = std::mem::take(&mut self.draft).into_builder().check();
+        let (spec, mistakes) = self.over(defaults).check();
         for mistake in mistakes {
             if !mistake.keys.iter().any(|path| self.is_faulty(path)) {
                 let line = mistake.keys.iter().find_map(|path| self.line_of(path)).unwrap_or(self.line());

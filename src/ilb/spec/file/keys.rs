@@ -32,6 +32,7 @@ macro_rules! keys {
 /// In the order in which they are written.
 pub(super) static KEYS: &[Key] = keys! {
     "name" => name, "The load balancer's name: 1 to 63 lowercase letters, digits and hyphens.";
+    "owner" => spec.owner, "The team or pipeline whose it is. The default is the command's.";
     "project" => spec.project, "The project that it is in. The default is the command's.";
     "region" => spec.region, "The region that it is in. The default is the command's.";
     "adopt" => spec.adopt, "The forwarding rules of a live load balancer to take over in place. It may stay once that is done.";

@@ -1,5 +1,6 @@
 //! The load balancer file. A new key is a row in [`keys`].
 
+mod defaults;
 mod entry;
 mod field;
 mod keys;
@@ -11,9 +12,10 @@ mod write;
 
 use std::collections::HashMap;
 
+pub use defaults::{Defaults, Expansion};
 use entry::Entry;
 pub use settings::Settings;
-use tree::Content;
+use tree::Node;
 
 use super::Spec;
 use crate::FileError;
@@ -54,20 +56,16 @@ pub struct SpecFile {
 impl SpecFile {
     /// Reads a file as [`Spec::parse`] does, but goes on after a mistake. An empty file has none.
     pub fn read(file: &[u8]) -> Self {
-        let documents = match tree::parse(file) {
-            Ok(documents) => documents,
-            Err(mistake) => return Self { specs: Vec::new(), mistakes: vec![mistake] },
-        };
-        let nodes = documents.into_iter().flat_map(|document| match document.content {
-            Content::List(entries) => entries,
-            _ => vec![document],
-        });
+        Defaults::default().read(file, &mut Expansion::default())
+    }
+
+    fn of(entries: &[Node], defaults: &Defaults) -> Self {
         let mut file = Self::default();
         let mut lines = HashMap::new();
-        for node in nodes {
-            let entry = Entry::read(&node);
+        for node in entries {
+            let entry = Entry::read(node);
             let (line, name) = (entry.line(), entry.name());
-            let (spec, mut mistakes) = entry.finish();
+            let (spec, mut mistakes) = entry.finish(defaults);
             if let Some(name) = name {
                 let place = (spec.project.clone(), spec.region.clone(), name.clone());
                 if let Some(first) = lines.get(&place) {

@@ -7,7 +7,7 @@ use jiff::SignedDuration;
 use serde_json::{Value, json};
 
 use crate::{
-    address::Pool,
+    address::{Owner, Pool},
     compute::{
         ConnectionPersistence, HealthCheckType, IpFamily, ProjectId, Ratio, ResourceName, SessionAffinity,
         Spillover, SubnetRef, TrackingMode, parse_cidr, parse_ip,
@@ -87,6 +87,20 @@ as_text! {
     Pool: parsed::<Self>, r"[.:0-9a-fA-F][-+,./:0-9a-fA-F\s]*";
     IpAddr: parse_ip, "[.:0-9a-fA-F]+(/96)?";
     IpNet: parse_cidr, r"[.:0-9a-fA-F]+(/\+?[0-9]+)?";
+}
+
+impl Scalar for Owner {
+    fn parse(text: &str) -> Result<Self, String> {
+        parsed(text)
+    }
+
+    fn write(&self) -> Value {
+        self.as_str().into()
+    }
+
+    fn schema() -> Value {
+        <String as Scalar>::schema()
+    }
 }
 
 impl Scalar for String {

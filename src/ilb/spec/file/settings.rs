@@ -23,7 +23,7 @@ use crate::{FileError, compute::Spillover, ilb::spec::SpecBuilder};
 /// ```
 #[derive(Clone, Debug, Default)]
 pub struct Settings {
-    values: Vec<(&'static Key, Node)>,
+    pub(super) values: Vec<(&'static Key, Node)>,
 }
 
 impl Settings {

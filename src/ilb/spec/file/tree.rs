@@ -38,7 +38,29 @@ pub(super) fn parse(file: &[u8]) -> Result<Vec<Node>, FileError> {
     Ok(documents)
 }
 
+/// About the fewest bytes in which these can be written without aliases.
+pub(super) fn size(nodes: &[Node]) -> usize {
+    nodes.iter().map(Node::size).sum()
+}
+
 impl Node {
+    /// A document is one entry, or a list of them.
+    pub(super) fn into_entries(self) -> Vec<Self> {
+        match self.content {
+            Content::List(entries) => entries,
+            _ => vec![self],
+        }
+    }
+
+    fn size(&self) -> usize {
+        1 + match &self.content {
+            Content::Text(text) | Content::Plain { spelling: text, .. } => text.len(),
+            Content::Null => 0,
+            Content::List(items) => size(items),
+            Content::Map(pairs) => pairs.iter().map(|(key, value)| key.size() + value.size()).sum(),
+        }
+    }
+
     /// The text of a scalar, without the blanks around it. Null is empty.
     pub(super) fn text(&self) -> Result<&str, String> {
         self.exact_text().map(str::trim)
