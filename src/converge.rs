@@ -9,7 +9,7 @@ use crate::compute::{self, ErrorKind};
 /// Past this many holds or load balancers, a batch lists everything, and what needs no write rests on that.
 pub(crate) const MAX_SMALL_BATCH: usize = 16;
 /// How often work is planned again, other than to wait for a running operation.
-const MAX_ROUNDS: usize = 5;
+pub(crate) const MAX_ROUNDS: usize = 5;
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(4);
 /// With the pauses above, about two minutes.

@@ -23,7 +23,6 @@ impl<'a> Incarnation<'a> {
     }
 
     /// Succeeds if it is gone already, whatever has its name now.
-    #[allow(dead_code, reason = "the engine is about to call it")]
     pub(crate) async fn delete(self, cloud: &(impl ComputeService + ?Sized)) -> Result<()> {
         let by_id = |id| cloud.delete_by_id(self.link, id);
         let read = || id_of(cloud, self.link);

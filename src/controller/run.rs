@@ -150,8 +150,9 @@ impl Controller {
         let cloud = Arc::new(Metered { cloud: self.cloud.clone(), metrics: metrics.clone() });
         let cache = SharedCache::new(translator.region.clone(), owner.clone());
         let (cloud, shutdown) = (Arc::new(CachingCloud { cloud, cache }), Shutdown::new());
-        let provisioners =
-            Provisioner::builder(cloud.clone(), translator.region.clone()).owner(owner.clone());
+        let provisioners = Provisioner::builder(cloud.clone(), translator.region.clone())
+            .owner(owner.clone())
+            .check_quotas(false);
         Syncer {
             provisioners: provisioners.shutdown(shutdown.clone()),
             guard: cluster.cloned().map(ClusterGuard::new),

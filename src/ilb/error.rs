@@ -6,8 +6,8 @@ use crate::{
     address::{self, Holder},
     compute::{self, Link, ProjectId, ResourceName, User},
     converge::{Recoverable, Recovery},
-    ilb::Cut,
-    text::listed,
+    ilb::{Cut, Warning},
+    text::{first_few, listed},
 };
 
 /// Why a load balancer could not be planned, applied or deleted.
@@ -44,6 +44,15 @@ pub enum Error {
     #[non_exhaustive]
     OtherCluster { name: ResourceName, cluster: String },
 
+    /// A part's record cannot be read, so nothing says whose the load balancer is or what relies on it.
+    #[error(
+        "the description of {} is damaged: {reason}; it is lbaddr's record, so put back the JSON that it had before it \
+         was edited, which the project's audit log has, or use the later release of lbaddr that wrote it",
+        resource.describe()
+    )]
+    #[non_exhaustive]
+    DamagedRecord { resource: Link, reason: String },
+
     /// Another forwarding rule has one of the ports on the same IP.
     #[error("{} already serves some of these ports on {ip}", rule.describe())]
     #[non_exhaustive]
@@ -55,7 +64,7 @@ pub enum Error {
     Referenced { rule: Link, referrers: Vec<Link> },
 
     /// The cloud refused a forwarding rule for all protocols on IPv6, which Google's documents disagree on.
-    #[error("the cloud refuses all protocols on IPv6, so {} is missing; leave out `allProtocols`, and serve TCP and UDP from two load balancers: {cause}", rule.describe())]
+    #[error("the cloud refuses all protocols on IPv6, so {} cannot be made; leave out `allProtocols`, and serve TCP and UDP from two load balancers: {cause}", rule.describe())]
     #[non_exhaustive]
     AllProtocolsRefused { rule: Link, cause: compute::Error },
 
@@ -99,6 +108,39 @@ pub enum Error {
     #[non_exhaustive]
     WouldInterrupt { cuts: Vec<Cut> },
 
+    /// The load balancer would need more of a quota than is left, so it was not begun.
+    #[error("{warning}")]
+    #[non_exhaustive]
+    QuotaExceeded { warning: Warning },
+
+    /// None of the backends that were to take over became healthy in time, so the old ones stay.
+    #[error("the old backends stay, since none of {} is healthy; apply again once one is", first_few(backends.iter().map(Link::describe)))]
+    #[non_exhaustive]
+    NotHealthy { backends: Vec<Link> },
+
+    /// Forwarding rules were deleted, and could be made again neither in their new form nor in their old one.
+    #[error("{} {} down: {cause}", listed(rules.iter().map(Link::describe)), if rules.len() == 1 { "is" } else { "are" })]
+    #[non_exhaustive]
+    Down {
+        rules: Vec<Link>,
+        #[source]
+        cause: Box<Error>,
+    },
+
+    /// Forwarding rules were deleted and could not be made in their new form, so they serve as before.
+    #[error("{} had to be put back as before: {cause}", listed(rules.iter().map(Link::describe)))]
+    #[non_exhaustive]
+    PutBack {
+        rules: Vec<Link>,
+        #[source]
+        cause: Box<Error>,
+    },
+
+    /// A forwarding rule was not deleted to be made again, because that has failed for another.
+    #[error("{} stays as it is, since another could not be made again; mend that, and apply again", rule.describe())]
+    #[non_exhaustive]
+    NotAttempted { rule: Link },
+
     /// A [`Shutdown`](super::Shutdown) was requested before the work was done.
     #[error("stopped before load balancer {name} was done; run it again to finish")]
     #[non_exhaustive]
@@ -113,6 +155,7 @@ impl Error {
             | Self::FirewallDenied { cause, .. }
             | Self::AllProtocolsRefused { cause, .. } => Some(cause),
             Self::Address(error) => error.cloud_error(),
+            Self::Down { cause, .. } | Self::PutBack { cause, .. } => cause.cloud_error(),
             _ => None,
         }
     }

@@ -13,13 +13,13 @@ mod provisioner;
 pub(crate) mod spec;
 
 pub use error::Error;
-pub use execute::{Event, Shutdown};
+pub use execute::{Applied, Event, Shutdown, Wait};
 pub(crate) use harm::Harm;
 pub use harm::{Cut, Warning};
 pub use model::{ClusterId, Retention};
 pub use observe::{Balancer, Frontend, VmHealth};
-pub use plan::{Action, FieldChange, Plan, Step, warn_of_quotas};
-pub use provisioner::{Applied, Deleted, Provisioner, ProvisionerBuilder};
+pub use plan::{Action, FieldChange, Plan, Step};
+pub use provisioner::{Deleted, Provisioner, ProvisionerBuilder};
 pub use spec::{
     AccountEmail, Backends, Forwarding, Group, Id, LogFields, OtherProtocol, Port, Protocol, RETAIN_LABEL,
     Settings, Spec, SpecBuilder, SpecFile, Vm,

@@ -1,21 +1,22 @@
 //! The entry point, and its settings.
 
-use std::{fmt, net::IpAddr, sync::Arc};
+use std::{fmt, net::IpAddr, slice, sync::Arc, time::Duration};
 
+use futures::FutureExt;
 use serde::Serialize;
 use tokio::sync::Semaphore;
 
+use super::{
+    Error,
+    execute::{Applied, Driver, Event, Shutdown},
+    model::{Intent, Request, Retention},
+    observe::{Balancer, Survey, VmHealth, describe, read_health},
+    plan::{Plan, Policy, check_cluster},
+    spec::{Backends, Id, Spec},
+};
 use crate::{
     address::{Identity, Owner},
     compute::{ComputeService, Link, Region, ResourceName, SubnetRef},
-    ilb::{
-        Error,
-        execute::{Event, MAX_OPEN_GAPS, Shutdown},
-        model::{Intent, Request, Retention},
-        observe::{Balancer, VmHealth, describe, health},
-        plan::{Plan, Policy, check_cluster},
-        spec::{Backends, Id, Spec},
-    },
 };
 
 /// Creates, changes and deletes the load balancers of one owner in one region.
@@ -42,28 +43,10 @@ use crate::{
 /// ```
 #[derive(Clone)]
 pub struct Provisioner {
-    pub(crate) cloud: Arc<dyn ComputeService>,
-    pub(crate) region: Region,
+    pub(crate) driver: Driver,
+    region: Region,
     owner: Owner,
     default_subnet: Option<SubnetRef>,
-    pub(crate) policy: Policy,
-    pub(crate) check_quotas: bool,
-    pub(crate) concurrency: usize,
-    pub(crate) shutdown: Shutdown,
-    pub(crate) open_gaps: Arc<Semaphore>,
-    pub(crate) report: Arc<dyn Fn(Event<'_>) + Send + Sync>,
-}
-
-/// A load balancer that matches its spec.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
-pub struct Applied {
-    /// Its name.
-    pub name: ResourceName,
-    /// Its IPs, IPv4 first.
-    pub ips: Vec<IpAddr>,
-    /// Whether anything had to be written.
-    pub changed: bool,
 }
 
 /// A load balancer that is gone.
@@ -81,19 +64,8 @@ pub struct Deleted {
 impl Provisioner {
     /// Starts on a provisioner for `region`.
     pub fn builder(cloud: Arc<dyn ComputeService>, region: Region) -> ProvisionerBuilder {
-        let (owner, report) = (Owner::default(), Arc::new(|_: Event<'_>| {}));
-        ProvisionerBuilder(Self {
-            cloud,
-            region,
-            owner,
-            default_subnet: None,
-            policy: Policy { replace: true, allow_interruption: None },
-            check_quotas: true,
-            concurrency: 32,
-            shutdown: Shutdown::new(),
-            open_gaps: Arc::new(Semaphore::new(MAX_OPEN_GAPS)),
-            report,
-        })
+        let driver = Driver::new(cloud, Policy { replace: true, allow_interruption: None });
+        ProvisionerBuilder(Self { driver, region, owner: Owner::default(), default_subnet: None })
     }
 
     /// Reads a load balancer, or `None` if no part of it exists.
@@ -107,7 +79,7 @@ impl Provisioner {
     /// Reads the load balancer of a request, whatever that intends.
     #[doc(hidden)]
     pub async fn describe(&self, request: &Request<'_>) -> Result<Option<Balancer>, Error> {
-        let snapshot = self.observe(request).await?;
+        let snapshot = Survey::snapshot_of(&*self.driver.cloud, request).await?;
         let owned = snapshot.owned(&request.identity);
         check_cluster(request, &owned).map(|()| describe(&owned))
     }
@@ -118,7 +90,12 @@ impl Provisioner {
     /// If the cloud cannot be read.
     pub async fn health(&self, id: &Id) -> Result<Vec<VmHealth>, Error> {
         let request = self.request(id, Intent::Delete(Retention::ByLabel));
-        health(&*self.cloud, &self.observe(&request).await?.owned(&request.identity)).await
+        let snapshot = Survey::snapshot_of(&*self.driver.cloud, &request).await?;
+        // All of a balancer's services have the same groups and the same health check.
+        match snapshot.owned(&request.identity).services().next() {
+            Some(service) => read_health(&*self.driver.cloud, &self.region, service).await,
+            None => Ok(Vec::new()),
+        }
     }
 
     /// Says what [`ensure`](Self::ensure) would write, and writes nothing.
@@ -181,7 +158,7 @@ impl Provisioner {
     pub async fn abandon(&self, id: &Id) -> Result<Vec<Link>, Error> {
         let request = self.request(id, Intent::Abandon);
         self.run(&request).await?;
-        let snapshot = self.observe(&request).await?;
+        let snapshot = Survey::snapshot_of(&*self.driver.cloud, &request).await?;
         Ok(snapshot
             .owned_before_letting_go(&request.identity)
             .parts
@@ -195,6 +172,24 @@ impl Provisioner {
         let requests: Vec<_> =
             balancers.iter().map(|(id, retention)| self.request(id, Intent::Delete(*retention))).collect();
         self.run_all(&requests).await.into_iter().map(|result| result.map(deleted)).collect()
+    }
+
+    /// Plans requests of any regions, side by side.
+    #[doc(hidden)]
+    pub async fn plan_requests(&self, requests: &[Request<'_>]) -> Vec<Result<Plan, Error>> {
+        self.driver.preview(requests).boxed().await
+    }
+
+    /// Brings a request about.
+    #[doc(hidden)]
+    pub async fn run(&self, request: &Request<'_>) -> Result<Applied, Error> {
+        self.run_all(slice::from_ref(request)).await.swap_remove(0)
+    }
+
+    /// Brings about requests of any regions, side by side.
+    #[doc(hidden)]
+    pub async fn run_all(&self, requests: &[Request<'_>]) -> Vec<Result<Applied, Error>> {
+        self.driver.run(requests).boxed().await
     }
 
     /// The request that a load balancer match its spec.
@@ -246,7 +241,7 @@ impl ProvisionerBuilder {
     /// Whether a spec may take a load balancer off an IP. The default is yes; with no, that fails with
     /// [`Error::ReplaceNeeded`] before any write.
     pub fn replace(mut self, replace: bool) -> Self {
-        self.0.policy.replace = replace;
+        self.0.driver.policy.replace = replace;
         self
     }
 
@@ -256,32 +251,37 @@ impl ProvisionerBuilder {
     /// or for an edit of the ports [`Forwarding::Exact`](super::Forwarding::Exact). Without consent, applying fails
     /// with [`Error::WouldInterrupt`] before any write. With `false`, so does planning.
     pub fn allow_interruption(mut self, allow: bool) -> Self {
-        self.0.policy.allow_interruption = Some(allow);
+        self.0.driver.policy.allow_interruption = Some(allow);
         self
     }
 
     /// Lets `shutdown` stop the work without leaving a forwarding rule deleted.
     pub fn shutdown(mut self, shutdown: Shutdown) -> Self {
-        self.0.shutdown = shutdown;
+        self.0.driver.shutdown = shutdown;
         self
     }
 
-    /// Whether plans warn of the quotas that they would exceed. The default is yes; see
-    /// [`warn_of_quotas`](super::warn_of_quotas).
+    /// The longest wait for new backends to become healthy, or for another writer. The default is 10 minutes.
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.0.driver.timeout = timeout;
+        self
+    }
+
+    /// Whether quotas are read, so that a load balancer that would not fit is not begun. The default is yes.
     pub fn check_quotas(mut self, check: bool) -> Self {
-        self.0.check_quotas = check;
+        self.0.driver.check_quotas = check;
         self
     }
 
     /// How many load balancers of a batch are written at once. The default is 32.
     pub fn concurrency(mut self, concurrency: usize) -> Self {
-        self.0.concurrency = concurrency.clamp(1, Semaphore::MAX_PERMITS);
+        self.0.driver.concurrency = concurrency.clamp(1, Semaphore::MAX_PERMITS);
         self
     }
 
     /// Reports progress to `report`, which must not block.
     pub fn on_progress(mut self, report: impl Fn(Event<'_>) + Send + Sync + 'static) -> Self {
-        self.0.report = Arc::new(report);
+        self.0.driver.report = Arc::new(report);
         self
     }
 

@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex};
 
 use lbaddr::{
     compute::Kind,
-    ilb::{Event, Plan, Provisioner, Spec, warn_of_quotas},
+    ilb::{Error, Event, Plan, Spec},
 };
 use lbaddr_fakes::{Connection, FakeCloud, Metric, Verb, sample};
 
@@ -56,13 +56,13 @@ async fn an_ip_that_a_vm_has_is_refused_before_any_write() {
 }
 
 #[tokio::test]
-async fn the_first_balancer_that_does_not_fit_a_quota_is_warned_of() {
+async fn a_balancer_that_does_not_fit_a_quota_is_warned_of_and_not_begun() {
     for (metric, limit, expected) in [
         (Metric::HealthChecks, 51, None),
         (
             Metric::HealthChecks,
             50,
-            Some("lb-49: the quota HEALTH_CHECKS of project demo runs out here: 1 of 50"),
+            Some("lb-49: the quota HEALTH_CHECKS of project demo has no room for it: 1 of 50"),
         ),
         (Metric::Firewalls, 9, Some("lb-3: the quota FIREWALLS of project demo")),
         (Metric::InternalAddresses, 0, Some("lb-0: the quota INTERNAL_ADDRESSES of demo/us-central1")),
@@ -74,11 +74,14 @@ async fn the_first_balancer_that_does_not_fit_a_quota_is_warned_of() {
         cloud.set_quota(&cloud.region(), metric, limit);
         let (ours, specs) = (provisioner(&cloud).build(), many(50, |_| String::new()));
         let warned = warnings(ours.plan_all(&specs).await.iter().flatten());
-        assert_eq!(warned.len(), usize::from(expected.is_some()), "{warned:?}");
+        assert_eq!(warned.is_empty(), expected.is_none(), "{warned:?}");
         assert!(warned.iter().zip(expected).all(|(warned, start)| warned.starts_with(start)), "{warned:?}");
-        if limit >= 50 {
-            assert_eq!(ours.ensure_all(&specs).await.iter().all(Result::is_ok), expected.is_none());
-        }
+        cloud.clear_calls();
+        let refused: Vec<_> = ours.ensure_all(&specs).await.into_iter().filter_map(Result::err).collect();
+        assert_eq!(refused.len(), warned.len());
+        assert!(refused.iter().all(|error| matches!(error, Error::QuotaExceeded { .. })), "{refused:?}");
+        let begun = cloud.writes().iter().filter(|call| call.is(Verb::Insert, Kind::HealthCheck)).count();
+        assert_eq!(begun, specs.len() - refused.len());
     }
 }
 
@@ -87,12 +90,9 @@ async fn a_projects_quota_is_shared_by_its_regions() {
     let cloud = FakeCloud::new();
     let far = Wish { subnet: Some("europe"), instances: &["europe-west1-b/far"], ..ORDERS };
     cloud.set_quota(&cloud.region(), Metric::HealthChecks, 1);
-    let mut plans = Vec::new();
-    for (region, wish) in [(cloud.region(), ORDERS), (add_europe(&cloud), far)] {
-        let ours = Provisioner::builder(Arc::new(cloud.clone()), region).check_quotas(false).build();
-        plans.push(ours.plan(&wish.spec()).await.unwrap());
-    }
-    warn_of_quotas(&cloud, &mut plans.iter_mut().collect::<Vec<_>>()).await;
+    let (ours, specs) = (provisioner(&cloud).build(), [ORDERS.spec(), far.spec()]);
+    let requests = [ours.request_for(&specs[0]), ours.request_for(&specs[1]).in_region(add_europe(&cloud))];
+    let plans: Vec<Plan> = ours.plan_requests(&requests).await.into_iter().map(Result::unwrap).collect();
     assert_eq!(plans.iter().map(|plan| plan.warnings.len()).collect::<Vec<_>>(), [0, 1]);
 }
 

@@ -18,7 +18,7 @@ use crate::{
     ilb::{
         Action,
         execute::firewall_command,
-        observe::{Reader, Snapshot, is_retained},
+        observe::{Need, Reader, Snapshot, is_retained},
     },
 };
 
@@ -115,16 +115,17 @@ impl Deleter<'_> {
     /// The balancers that have begun to rely on it since the listing, and have no forwarding rule just now.
     async fn borrowers(&self, address: &Address) -> compute::Result<Vec<User>> {
         let name = address.link.name();
-        let mut reader = Reader { cloud: self.cloud, snapshot: Snapshot::new(self.region.clone()) };
-        reader.find_claimants([name.clone()].into()).await.map_err(|error| {
-            error
-                .cloud_error()
-                .cloned()
-                .unwrap_or_else(|| compute::Error::new(ErrorKind::Other, error.to_string()))
-        })?;
-        Ok(other_balancers(address, reader.snapshot.borrowers(name), |link| {
-            *link.kind() == Kind::ForwardingRule
-        }))
+        let mut snapshot = Snapshot::new(self.region.clone());
+        Reader::new(self.cloud, self.region)
+            .require(&mut snapshot, [Need::ClaimantsOf(name.clone())])
+            .await
+            .map_err(|error| {
+                error
+                    .cloud_error()
+                    .cloned()
+                    .unwrap_or_else(|| compute::Error::new(ErrorKind::Other, error.to_string()))
+            })?;
+        Ok(other_balancers(address, snapshot.borrowers(name), |link| *link.kind() == Kind::ForwardingRule))
     }
 
     async fn finish(&self, Deletion { mut item, .. }: Deletion, refusal: Option<Outcome>) -> Item {

@@ -14,7 +14,7 @@ use crate::{
     ilb::{
         Error, Id, Provisioner,
         model::{HeldBy, Intent},
-        plan::check_firewalls_listed,
+        observe::{Survey, check_firewalls_listed},
     },
 };
 
@@ -45,7 +45,7 @@ impl Provisioner {
     /// If the cloud cannot be read.
     pub async fn export(&self, id: &Id) -> Result<Option<Terraform>, Error> {
         let request = self.request(id, Intent::Abandon);
-        let snapshot = self.observe(&request).await?;
+        let snapshot = Survey::snapshot_of(&*self.driver.cloud, &request).await?;
         let owned = snapshot.owned_before_letting_go(&request.identity);
         let has_moved = owned
             .record
@@ -59,9 +59,13 @@ impl Provisioner {
             &owned.firewall_projects(),
             owned.record.is_some_and(|record| !record.no_firewall),
         )?;
-        Terraform::read(&*self.cloud, &self.region, owned.parts.into_iter().cloned().collect())
-            .await
-            .map(Some)
+        Terraform::read(
+            &*self.driver.cloud,
+            &request.identity.region,
+            owned.parts.into_iter().cloned().collect(),
+        )
+        .await
+        .map(Some)
     }
 }
 

@@ -4,12 +4,12 @@ use std::{collections::HashMap, net::IpAddr};
 
 use crate::{
     compute::{
-        BackendService, ComputeService, Filter, ForwardingRule, HealthCheck, IpProtocol, Kind, Link, Region,
-        Scheme, Typed,
+        BackendService, ComputeService, ForwardingRule, HealthCheck, IpProtocol, Kind, Link, Region, Scheme,
+        Typed,
     },
     ilb::{
         Error,
-        observe::{Reader, Snapshot, kubernetes_service},
+        observe::{Need, Reader, Selection, Snapshot, kubernetes_service},
     },
 };
 
@@ -50,7 +50,7 @@ impl Frontend<'_> {
 
 impl Live {
     pub(super) async fn read(cloud: &dyn ComputeService, region: &Region) -> Result<Self, Error> {
-        let mut reader = Reader { cloud, snapshot: Snapshot::new(region.clone()) };
+        let (reader, mut snapshot) = (Reader::new(cloud, region), Snapshot::new(region.clone()));
         let kinds = [
             Kind::ForwardingRule,
             Kind::BackendService,
@@ -58,12 +58,17 @@ impl Live {
             Kind::EndpointGroup,
             Kind::Address,
         ];
-        reader.list(kinds.map(|kind| (kind, Filter::all())).into()).await?;
-        let services = reader.snapshot.resources().filter_map(BackendService::of);
+        reader
+            .require(
+                &mut snapshot,
+                kinds.map(|kind| Need::List(kind, region.project().clone(), Selection::All)),
+            )
+            .await?;
+        let services = snapshot.resources().filter_map(BackendService::of);
         let passthrough = services.filter(|service| service.load_balancing_scheme == Some(Scheme::Internal));
         // The listing of a region has no global health check.
-        reader.get(passthrough.flat_map(|service| service.health_checks.clone()).collect()).await;
-        let snapshot = reader.snapshot;
+        let checks: Vec<Link> = passthrough.flat_map(|service| service.health_checks.clone()).collect();
+        reader.fill(&mut snapshot, checks.into_iter().map(Need::Get)).await;
         let mut rules_of: HashMap<Link, Vec<Link>> = HashMap::new();
         for rule in snapshot.resources().filter_map(ForwardingRule::of) {
             rule.backend_service

@@ -1,116 +1,176 @@
-//! Brings requests about, one or many at a time: observes, plans and applies.
+//! The one driver. It plans a batch, and brings each of its requests about. One balancer is a batch of one.
 
-use std::{slice, sync::Arc};
+use std::{
+    net::IpAddr,
+    slice,
+    sync::{Arc, atomic::AtomicBool},
+    time::Duration,
+};
 
-use futures::{StreamExt, stream};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use futures::{StreamExt, future::BoxFuture, stream};
+use serde::Serialize;
+use tokio::sync::Semaphore;
 
-use super::graph::Applier;
+use super::{
+    batch::{Batch, Planned, confirmed_plan},
+    event::Event,
+    gaps::Gaps,
+    graph::{Executor, Shared},
+    shutdown::Shutdown,
+};
 use crate::{
     address::Picker,
-    compute::{self, ErrorKind, Priority},
-    converge::{Reconcile, converge},
+    compute::{self, ComputeService, ErrorKind, Priority, ResourceName},
+    converge::{MAX_ROUNDS, Reconcile, converge},
     ilb::{
-        Applied, Error, Provisioner,
+        Error,
         model::Request,
-        observe::{self, Listed, Query, Reader, Snapshot, each},
-        plan::{self, Plan, Preflight, Write, warn_of_quotas},
+        observe::Survey,
+        plan::{Plan, Policy, waves},
     },
 };
 
-type Planned = Result<Plan, Error>;
+/// Clones share their limit on gaps, and their shutdown.
+#[derive(Clone)]
+pub(crate) struct Driver {
+    pub cloud: Arc<dyn ComputeService>,
+    pub policy: Policy,
+    pub check_quotas: bool,
+    pub concurrency: usize,
+    /// The longest wait for something that is not ours to speed up.
+    pub timeout: Duration,
+    pub shutdown: Shutdown,
+    pub report: Arc<dyn Fn(Event<'_>) + Send + Sync>,
+    pub(super) gaps: Arc<Gaps>,
+}
 
-impl Provisioner {
-    pub(crate) async fn observe(&self, request: &Request<'_>) -> Result<Snapshot, Error> {
-        observe::confirm(&*self.cloud, request, &self.list(slice::from_ref(request)).await?).await
+/// A load balancer that matches its spec.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Applied {
+    /// Its name.
+    pub name: ResourceName,
+    /// Its IPs, IPv4 first.
+    pub ips: Vec<IpAddr>,
+    /// Whether anything had to be written.
+    pub changed: bool,
+}
+
+impl Driver {
+    pub(crate) fn new(cloud: Arc<dyn ComputeService>, policy: Policy) -> Self {
+        Self {
+            cloud,
+            policy,
+            check_quotas: true,
+            concurrency: 32,
+            timeout: Duration::from_secs(600),
+            shutdown: Shutdown::new(),
+            report: Arc::new(|_| {}),
+            gaps: Arc::default(),
+        }
     }
 
-    async fn plan_request(&self, request: &Request<'_>) -> Planned {
-        self.confirmed_plan(request, &self.list(slice::from_ref(request)).await?).await
-    }
-
-    pub(crate) async fn plan_requests(&self, requests: &[Request<'_>]) -> Vec<Planned> {
-        let listed = &match self.list(requests).await {
-            Ok(listed) => listed,
-            Err(error) => return vec![Err(error); requests.len()],
-        };
-        let mut plans = self.first_plans(requests, listed).await;
-        // What a plan cuts, or takes over, cannot be told from listings alone.
-        let is_inexact = |request: &Request<'_>, plan: &Planned| {
-            request.takes_over() && !plan.as_ref().is_ok_and(Plan::is_empty)
-                || plan.as_ref().is_ok_and(|plan| plan.query != Query::default())
-        };
-        let inexact: Vec<_> = (0..requests.len())
-            .filter(|index| listed.is_complete && is_inexact(&requests[*index], &plans[*index]))
-            .collect();
-        for (index, plan) in each(inexact, |index| self.confirmed_plan(&requests[index], listed)).await {
-            plans[index] = plan;
-        }
-        let conflicts = plan::check_conflicts(requests, &plans);
-        let preflight = Preflight::new(&*self.cloud, &self.region);
-        let named =
-            plans.iter().flatten().flat_map(|plan| &plan.steps).filter_map(|step| match &step.write {
-                Write::Reserve { address, .. } if address.ip.is_some() => Some((**address).clone().into()),
-                _ => None,
-            });
-        let (mut checked, picker) = (Vec::with_capacity(plans.len()), Picker::beside(named.collect()));
-        for (conflict, plan) in conflicts.into_iter().zip(plans) {
-            let plan = preflight.check_pools(conflict.and(plan), &picker).await;
-            checked.push(preflight.check(plan).await.and_then(|plan| self.permitted(plan)));
-        }
+    /// Says what a run would write for each request, and writes nothing.
+    pub(crate) async fn preview(&self, requests: &[Request<'_>]) -> Vec<Planned> {
+        let mut batch = Batch::plan(&*self.cloud, requests).await;
+        batch.refuse_full_pools(&*self.cloud).await;
         if self.check_quotas {
-            warn_of_quotas(&*self.cloud, &mut Vec::from_iter(checked.iter_mut().flatten())).await;
+            for (position, warning) in batch.over_quota(&*self.cloud).await {
+                batch.plans[position].iter_mut().for_each(|plan| plan.warnings.push(warning.clone()));
+            }
         }
-        checked
+        let plans = batch.refusals.into_iter().zip(batch.plans).map(|(refusal, plan)| refusal.and(plan));
+        let policy = self.policy.for_preview();
+        plans.map(|plan| plan.and_then(|plan| policy.approve(&plan).map(|()| plan))).collect()
     }
 
-    pub(crate) async fn run(&self, request: &Request<'_>) -> Result<Applied, Error> {
-        let preflight = Preflight::new(&*self.cloud, &self.region);
-        let planning = async { preflight.check(self.plan_request(request).await).await };
-        self.converge(request, self.unless_stopped(request, planning).await, &Picker::default(), None).await
-    }
-
-    pub(crate) async fn run_all(&self, requests: &[Request<'_>]) -> Vec<Result<Applied, Error>> {
-        let planning = async {
-            let listed = self.list(requests).await?;
-            Ok((self.first_plans(requests, &listed).await, listed))
+    /// Returns a result for each request, in order. One's failure does not stop the others.
+    pub(crate) async fn run(&self, requests: &[Request<'_>]) -> Vec<Result<Applied, Error>> {
+        let mut results = self.pass(requests).await;
+        // An insert of a killed run may have landed since the listing, so deletes check their work. They do so
+        // together, at the cost of one more listing.
+        let has_deleted = |request: &Request<'_>, result: &Result<Applied, Error>| {
+            request.is_delete() && result.as_ref().is_ok_and(|applied| applied.changed)
         };
-        let (plans, listed) = match self.shutdown.unless_requested(planning).await {
-            Some(Ok(planned)) => planned,
-            Some(Err(error)) => return vec![Err(error); requests.len()],
-            None => return requests.iter().map(|request| Err(stopped(request))).collect(),
-        };
-        let (conflicts, listed) = (&plan::check_conflicts(requests, &plans), &listed);
-        let preflight = &Preflight::new(&*self.cloud, &self.region);
-        let turns = &Arc::new(Semaphore::new(self.concurrency));
-        let picker = &Picker::default();
-        let mut results = Vec::with_capacity(requests.len());
-        for wave in plan::waves(plans) {
-            let starts_at_once = if results.is_empty() && !listed.is_complete { self.concurrency } else { 0 };
-            let run = |((position, (index, planned)), turn): ((usize, (usize, Planned)), _)| {
-                async move {
-                    let request = &requests[index];
-                    // A plan that rests on a listing, or has waited for its turn, is too old to write by.
-                    let stands = position < starts_at_once
-                        || !request.is_delete() && planned.as_ref().is_ok_and(Plan::is_empty);
-                    let planned = match &conflicts[index] {
-                        Err(conflict) => Err(conflict.clone()),
-                        Ok(()) if stands => planned,
-                        Ok(()) => self.unless_stopped(request, self.confirmed_plan(request, listed)).await,
-                    };
-                    (index, self.converge(request, preflight.check(planned).await, picker, turn).await)
+        let mut unchecked: Vec<usize> = (0..requests.len()).collect();
+        unchecked.retain(|position| has_deleted(&requests[*position], &results[*position]));
+        for _ in 0..MAX_ROUNDS {
+            let again: Vec<Request<'_>> =
+                unchecked.iter().map(|position| requests[*position].clone()).collect();
+            for (position, result) in std::mem::take(&mut unchecked).into_iter().zip(self.pass(&again).await)
+            {
+                if has_deleted(&requests[position], &result) {
+                    unchecked.push(position);
                 }
-            };
-            let turns = stream::repeat(turns).then(|turns| turns.clone().acquire_owned()).map(Result::ok);
+                results[position] = result.map(|applied| Applied { changed: true, ..applied });
+            }
+        }
+        for position in unchecked {
+            results[position] = Err(unfinished(&requests[position]));
+        }
+        results
+    }
+
+    async fn pass(&self, requests: &[Request<'_>]) -> Vec<Result<Applied, Error>> {
+        let Some(batch) = self.shutdown.unless_requested(self.plan_batch(requests)).await else {
+            return requests.iter().map(|request| Err(stopped(request))).collect();
+        };
+        let shared = &Shared { picker: Picker::default(), has_failed_gap: AtomicBool::new(false) };
+        let (surveys, refusals) = (&batch.surveys, &batch.refusals);
+        let turns = &Arc::new(Semaphore::new(self.concurrency));
+        let mut results = Vec::with_capacity(requests.len());
+        for wave in waves(batch.plans) {
+            let starting_at_once = if results.is_empty() { self.concurrency } else { 0 };
+            let run =
+                |((place, (position, planned)), turn): ((usize, (usize, Planned)), _)| -> BoxFuture<'_, _> {
+                    Box::pin(async move {
+                        let request = &requests[position];
+                        let survey = surveys.get(&request.identity.region);
+                        let writes_nothing =
+                            !request.is_delete() && planned.as_ref().is_ok_and(Plan::is_empty);
+                        let planned = match (&refusals[position], survey) {
+                            (Err(refusal), _) => return (position, Err(refusal.clone())),
+                            // A plan that rests on a listing, or has waited for its turn, is too old to write by.
+                            (_, Some(survey))
+                                if !writes_nothing && (survey.is_complete || place >= starting_at_once) =>
+                            {
+                                self.unless_stopped(request, confirmed_plan(survey, request)).await
+                            }
+                            _ => planned,
+                        };
+                        let mut executor = Executor::new(self, shared, request, turn);
+                        let run = Run { driver: self, request, executor: &mut executor, changed: false };
+                        let result = converge(run, planned).await;
+                        (position, executor.finish(result).await)
+                    })
+                };
+            let turns = stream::repeat(turns.clone()).then(Semaphore::acquire_owned).map(Result::ok);
             let runs = stream::iter(wave).enumerate().zip(turns).map(run);
             results.extend(runs.buffer_unordered(usize::MAX).collect::<Vec<_>>().await);
         }
-        results.sort_by_key(|(index, _)| *index);
+        results.sort_by_key(|(position, _)| *position);
         results.into_iter().map(|(_, result)| result).collect()
     }
 
-    fn permitted(&self, plan: Plan) -> Planned {
-        self.policy.for_preview().approve(&plan).map(|()| plan)
+    /// A new balancer that a quota leaves no room for is not begun. An edit goes as far as it can, which may end an outage.
+    async fn plan_batch(&self, requests: &[Request<'_>]) -> Batch<'_> {
+        let mut batch = Batch::plan(&*self.cloud, requests).await;
+        if self.check_quotas && batch.plans.iter().flatten().any(Plan::begins_a_balancer) {
+            for (position, warning) in batch.over_quota(&*self.cloud).await {
+                if batch.plans[position].as_ref().is_ok_and(Plan::begins_a_balancer) {
+                    batch.refusals[position] = Err(Error::QuotaExceeded { warning });
+                }
+            }
+        }
+        batch
+    }
+
+    fn plan_anew<'a>(&'a self, request: &'a Request<'_>) -> BoxFuture<'a, Planned> {
+        Box::pin(async move {
+            let survey =
+                Survey::take(&*self.cloud, &request.identity.region, slice::from_ref(request)).await?;
+            confirmed_plan(&survey, request).await
+        })
     }
 
     async fn unless_stopped(
@@ -120,88 +180,55 @@ impl Provisioner {
     ) -> Planned {
         self.shutdown.unless_requested(planning).await.unwrap_or_else(|| Err(stopped(request)))
     }
-
-    async fn list(&self, requests: &[Request<'_>]) -> Result<Listed, Error> {
-        observe::list(&*self.cloud, &self.region, requests).await
-    }
-
-    async fn first_plans(&self, requests: &[Request<'_>], listed: &Listed) -> Vec<Planned> {
-        if listed.is_complete {
-            return requests.iter().map(|request| plan::plan(request, &listed.snapshot)).collect();
-        }
-        let plans = each(0..requests.len(), |index| self.confirmed_plan(&requests[index], listed)).await;
-        plans.into_iter().map(|(_, plan)| plan).collect()
-    }
-
-    async fn confirmed_plan(&self, request: &Request<'_>, listed: &Listed) -> Planned {
-        let snapshot = observe::confirm(&*self.cloud, request, listed).await?;
-        if request.is_delete() {
-            observe::check_caught_up(request, listed, &snapshot)?;
-        }
-        let plan = plan::plan(request, &snapshot)?;
-        let mut reader = Reader { cloud: &*self.cloud, snapshot };
-        if observe::supplement(&mut reader, &plan).await? {
-            plan::plan(request, &reader.snapshot)
-        } else {
-            Ok(plan)
-        }
-    }
-
-    async fn converge(
-        &self,
-        request: &Request<'_>,
-        planned: Planned,
-        picker: &Picker,
-        turn: Option<OwnedSemaphorePermit>,
-    ) -> Result<Applied, Error> {
-        let applier = Applier::new(self, picker, turn);
-        converge(Run { provisioner: self, request, applier, changed: false }, planned).await
-    }
 }
 
 fn stopped(request: &Request<'_>) -> Error {
     Error::Stopped { name: request.identity.name.clone() }
 }
 
+fn unfinished(request: &Request<'_>) -> Error {
+    let cause = compute::Error::new(ErrorKind::Other, "another writer keeps changing it");
+    Error::Cloud { step: format!("finish load balancer {}", request.identity.name), cause }
+}
+
 /// The work on one request.
-struct Run<'a> {
-    provisioner: &'a Provisioner,
+struct Run<'r, 'a> {
+    driver: &'a Driver,
     request: &'a Request<'a>,
-    applier: Applier<'a>,
+    executor: &'r mut Executor<'a>,
     changed: bool,
 }
 
-impl Reconcile for Run<'_> {
+impl Reconcile for Run<'_, '_> {
     type Plan = Plan;
     type Output = Applied;
     type Error = Error;
 
     async fn plan(&mut self, _: Option<&Plan>) -> Planned {
-        let planning = self.provisioner.plan_request(self.request);
-        match self.applier.is_down() {
-            true => Priority::Outage.scope(planning).await,
-            false => self.provisioner.unless_stopped(self.request, planning).await,
+        let planning = self.driver.plan_anew(self.request);
+        if self.executor.is_down() {
+            Priority::Outage.scope(planning).await
+        } else {
+            self.driver.unless_stopped(self.request, planning).await
         }
     }
 
     async fn apply(&mut self, plan: &Plan) -> Result<Option<Applied>, Error> {
-        let Self { provisioner, request, .. } = *self;
-        provisioner.policy.approve(plan)?;
+        self.driver.policy.approve(plan)?;
         self.changed |= !plan.is_empty();
-        let ips = self.applier.apply(plan).await?;
-        // An insert of a crashed apply may have landed since the listing, so a delete checks its work.
-        let is_done = plan.is_empty() || !request.is_delete();
-        Ok(is_done.then(|| Applied { name: plan.name.clone(), ips, changed: self.changed }))
+        let ips = self.executor.execute(plan).await?;
+        Ok(Some(Applied { name: plan.name.clone(), ips, changed: self.changed }))
     }
 
     fn same_writes(one: &Plan, other: &Plan) -> bool {
         let mut pairs = one.steps.iter().zip(&other.steps);
         one.steps.len() == other.steps.len()
-            && pairs.all(|(one, other)| (&one.resource, &one.write) == (&other.resource, &other.write))
+            && pairs.all(|(one, other)| {
+                (&one.resource, one.id, &one.write) == (&other.resource, other.id, &other.write)
+            })
     }
 
     fn unfinished(&self) -> Error {
-        let cause = compute::Error::new(ErrorKind::Other, "another writer keeps making parts of it");
-        Error::Cloud { step: format!("delete load balancer {}", self.request.identity.name), cause }
+        unfinished(self.request)
     }
 }

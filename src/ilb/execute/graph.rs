@@ -1,170 +1,235 @@
 //! Carries out a plan, starting each step as soon as those that it waits for have succeeded.
-//!
-//! A gap is the time from deleting a forwarding rule to having its successor. Few are open at once, their requests go
-//! first, and a stop waits for them.
 
-use std::{collections::BTreeSet, net::IpAddr};
+use std::{
+    collections::BTreeMap,
+    net::IpAddr,
+    pin::pin,
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+};
 
-use futures::{FutureExt, StreamExt, future::OptionFuture, stream::FuturesUnordered};
-use tokio::sync::{OwnedSemaphorePermit, SemaphorePermit};
+use futures::{
+    FutureExt, StreamExt,
+    future::{OptionFuture, join_all},
+    stream::FuturesUnordered,
+};
+use tokio::sync::{OnceCell, OwnedSemaphorePermit, SemaphorePermit};
 use tracing::info;
 
-use super::send::{Ips, send};
+use super::{
+    driver::Driver,
+    event::{Event, Wait},
+    gaps::put_back,
+    send::{Ips, Sent, send},
+};
 use crate::{
-    address::Picker,
-    compute::{IpFamily, Link, Priority, ResourceName},
+    address::{Identity, Picker},
+    compute::{ForwardingRule, IpFamily, Link, Priority},
     ilb::{
-        Error, Provisioner,
+        Error,
+        model::Request,
         plan::{GapRole, Plan, Step, Write},
     },
 };
 
-/// A gap takes four requests, so this many fit in the default rate limit's burst.
-pub(crate) const MAX_OPEN_GAPS: usize = 8;
-
-/// Progress of an apply or a delete.
-#[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
-pub enum Event<'a> {
-    /// This plan is about to be carried out. A load balancer has several if the cloud changes under it.
-    Planned(&'a Plan),
-    /// A step has ended. Those that wait for a failed one never start.
-    #[non_exhaustive]
-    Finished {
-        /// The load balancer.
-        balancer: &'a ResourceName,
-        /// The step.
-        step: &'a Step,
-        /// Why it failed, if it did.
-        error: Option<&'a Error>,
-    },
+/// What the balancers of one batch share.
+pub(super) struct Shared {
+    pub picker: Picker,
+    /// Once a rule could not be made again, the next would probably fare no better.
+    pub has_failed_gap: AtomicBool,
 }
 
-/// The work on one balancer, which may take several plans.
-pub(crate) struct Applier<'a> {
-    provisioner: &'a Provisioner,
-    picker: &'a Picker,
+/// The writes to one balancer, which may take several plans.
+pub(super) struct Executor<'a> {
+    driver: &'a Driver,
+    shared: &'a Shared,
+    balancer: &'a Identity,
     /// Its place among the balancers of a batch that are written at once.
     turn: Option<OwnedSemaphorePermit>,
-    /// The rules that it has deleted to make them again.
-    missing: BTreeSet<Link>,
-    gaps: Option<SemaphorePermit<'a>>,
+    /// The rules that it has deleted to make them again, each with what would put it back.
+    missing: BTreeMap<Link, ForwardingRule>,
+    room: Option<SemaphorePermit<'a>>,
 }
 
-impl<'a> Applier<'a> {
-    pub(crate) fn new(
-        provisioner: &'a Provisioner,
-        picker: &'a Picker,
+impl<'a> Executor<'a> {
+    pub(super) fn new(
+        driver: &'a Driver,
+        shared: &'a Shared,
+        request: &'a Request<'_>,
         turn: Option<OwnedSemaphorePermit>,
     ) -> Self {
-        Self { provisioner, picker, turn, missing: BTreeSet::new(), gaps: None }
+        Self { driver, shared, balancer: &request.identity, turn, missing: BTreeMap::new(), room: None }
     }
 
-    pub(crate) fn is_down(&self) -> bool {
+    pub(super) fn is_down(&self) -> bool {
         !self.missing.is_empty()
     }
 
     /// Returns the balancer's IPs. After a failure, whatever does not depend on it is still done.
-    pub(crate) async fn apply(&mut self, plan: &Plan) -> Result<Vec<IpAddr>, Error> {
-        let picker = self.picker;
-        let Provisioner { cloud, region, report, shutdown, open_gaps, .. } = self.provisioner;
-        report(Event::Planned(plan));
-        let steps = &plan.steps;
+    pub(super) async fn execute(&mut self, plan: &Plan) -> Result<Vec<IpAddr>, Error> {
+        let Self { driver, shared, balancer, .. } = *self;
+        let (steps, shutdown) = (&plan.steps, &driver.shutdown);
+        (driver.report)(Event::Planned(plan));
         let with_role = |role| (0..steps.len()).filter(move |index| steps[*index].gap == role);
         let mut ips: Ips = plan.ips.iter().map(|ip| (IpFamily::of(*ip), *ip)).collect();
         let mut waiting: Vec<usize> = (0..steps.len()).collect();
         let mut succeeded = vec![false; steps.len()];
+        let health = &OnceCell::new();
         let (mut running, mut failure) = (FuturesUnordered::new(), None);
-        let gap_count = with_role(GapRole::Opens).count().min(MAX_OPEN_GAPS) as u32;
-        let mut room = std::pin::pin!(shutdown.unless_requested(open_gaps.acquire_many(gap_count)).fuse());
+        let gap_count = with_role(GapRole::Opens).count();
+        let mut room = pin!(shutdown.unless_requested(driver.gaps.room_for(gap_count)).fuse());
+        let mut is_refused_room = false;
         loop {
             if with_role(GapRole::Closes).all(|index| succeeded[index]) {
                 self.close_gaps();
             }
-            let is_ready = |index: &usize| steps[*index].after.iter().all(|first| succeeded[*first]);
-            let needs_room = self.gaps.is_none()
-                && !shutdown.is_requested()
-                && waiting.iter().any(|index| steps[*index].gap == GapRole::Opens && is_ready(index));
-            let (has_room, was_down) = (self.gaps.is_some(), self.is_down());
-            let may_start = |index: &mut usize| {
-                let gap = steps[*index].gap;
-                // A delete whose outcome is unknown has opened its gap already.
-                let is_open = self.missing.contains(&steps[*index].resource);
-                is_ready(index)
-                    && (gap != GapRole::Opens || has_room || is_open)
-                    && (!shutdown.is_requested() || was_down && gap != GapRole::None)
-            };
-            for index in waiting.extract_if(.., may_start).collect::<Vec<_>>() {
+            let is_ready = |index: usize| steps[index].after.iter().all(|first| succeeded[*first]);
+            for index in waiting
+                .extract_if(.., |index| is_ready(*index) && self.may_start(&steps[*index]))
+                .collect::<Vec<_>>()
+            {
                 let (step, known) = (&steps[index], ips.clone());
                 self.starts(step);
-                let restores = self.is_down() && step.gap != GapRole::None;
-                running.push(async move {
-                    let sent = send(&**cloud, region, picker, step, &known);
-                    let result = match &step.write {
-                        _ if restores => Some(Priority::Outage.scope(sent).await),
-                        // It may have to be undone.
-                        Write::Reserve { .. } => Some(sent.await),
-                        // A gap may open while it runs, and could not be closed without it.
-                        _ if gap_count > 0 && step.gap != GapRole::None => Some(sent.await),
-                        _ => shutdown.unless_requested(sent).await,
+                let ends_an_outage = self.is_down() && step.gap != GapRole::None;
+                running.push(Box::pin(async move {
+                    let sent = async {
+                        if let Some(gate) = plan.health_gate.as_ref().filter(|_| step.awaits_health) {
+                            health.get_or_init(|| driver.await_health(balancer, gate)).await.clone()?;
+                        }
+                        if matches!(step.write, Write::Detach(_)) && !plan.draining.is_zero() {
+                            driver.report_wait(balancer, &Wait::Draining(plan.draining));
+                        }
+                        send(&*driver.cloud, &balancer.region, &shared.picker, step, &known).await
+                    };
+                    // A reservation may have to be undone. A gap may open while a step runs that its rule needs.
+                    let must_end = matches!(step.write, Write::Reserve { .. })
+                        || gap_count > 0 && step.gap != GapRole::None;
+                    let result = if ends_an_outage {
+                        Some(Priority::Outage.scope(sent).await)
+                    } else if must_end {
+                        Some(sent.await)
+                    } else {
+                        shutdown.unless_requested(sent).await
                     };
                     (index, result)
-                });
+                }));
             }
+            let blocked =
+                waiting.iter().copied().find(|index| steps[*index].gap == GapRole::Opens && is_ready(*index));
+            let needs_room =
+                blocked.is_some() && self.room.is_none() && !is_refused_room && !shutdown.is_requested();
             let (index, result) = tokio::select! {
                 biased;
                 Some(ended) = running.next() => ended,
-                Some(permit) = OptionFuture::from(needs_room.then_some(&mut room)) => {
-                    self.gaps = permit.and_then(Result::ok);
+                Some(granted) = OptionFuture::from(needs_room.then_some(&mut room)) => {
+                    self.room = granted.flatten().filter(|_| !shared.has_failed_gap.load(Relaxed));
+                    is_refused_room = self.room.is_none();
+                    if let Some(index) = blocked && is_refused_room && !shutdown.is_requested() {
+                        failure = Some(combine(failure, Error::NotAttempted { rule: steps[index].resource.clone() }));
+                    }
                     continue;
                 }
                 else => break,
             };
             let Some(result) = result else { continue };
-            let (step, error) = (&steps[index], result.as_ref().err());
-            info!(balancer = %plan.name, error = error.map(tracing::field::display), "{step}");
-            report(Event::Finished { balancer: &plan.name, step, error });
+            self.ends(&steps[index], &result);
             match result {
-                Ok(reserved) => {
+                Ok(sent) => {
                     succeeded[index] = true;
-                    ips.extend(reserved.map(|ip| (IpFamily::of(ip), ip)));
+                    if let Sent::Reserved(ip) = sent {
+                        ips.insert(IpFamily::of(ip), ip);
+                    }
                 }
-                Err(error) => {
-                    self.failed(step, &error);
-                    failure = Some(combine(failure, error));
-                }
+                Err(error) => failure = Some(combine(failure, error)),
             }
         }
-        // Waiting to try again holds up no other balancer's gap.
-        self.gaps = None;
-        let stopped = succeeded.contains(&false).then(|| Error::Stopped { name: plan.name.clone() });
-        failure
-            .or(stopped)
-            .or_else(|| plan.incomplete.clone())
-            .map_or_else(|| Ok(ips.into_values().collect()), Err)
+        if !self.is_down() {
+            self.room = None;
+        }
+        if let Some(failure) = failure {
+            return Err(failure);
+        }
+        if succeeded.contains(&false) {
+            return Err(Error::Stopped { name: plan.name.clone() });
+        }
+        plan.incomplete.clone().map_or_else(|| Ok(ips.into_values().collect()), Err)
+    }
+
+    /// Puts back the rules that are still missing once no new plan would help, and says so in the error.
+    pub(super) async fn finish<T>(mut self, result: Result<T, Error>) -> Result<T, Error> {
+        let Self { driver, balancer, .. } = self;
+        let cause = match result {
+            Err(cause) if self.is_down() => Box::new(cause),
+            Err(error) => return Err(error),
+            Ok(done) => {
+                driver.gaps.set_down(balancer, false);
+                return Ok(done);
+            }
+        };
+        self.shared.has_failed_gap.store(true, Relaxed);
+        let restores = self.missing.values().map(|rule| put_back(&*driver.cloud, rule));
+        let are_back = Priority::Outage.scope(join_all(restores)).await;
+        let (mut back, mut down) = (Vec::new(), Vec::new());
+        for (rule, is_back) in std::mem::take(&mut self.missing).into_keys().zip(are_back) {
+            if is_back {
+                driver.shutdown.missing().remove(&rule);
+                back.push(rule);
+            } else {
+                down.push(rule);
+            }
+        }
+        driver.gaps.set_down(balancer, !down.is_empty());
+        Err(if down.is_empty() {
+            Error::PutBack { rules: back, cause }
+        } else {
+            Error::Down { rules: down, cause }
+        })
+    }
+
+    fn may_start(&self, step: &Step) -> bool {
+        // A delete whose outcome is unknown has opened its gap already.
+        let has_room =
+            step.gap != GapRole::Opens || self.room.is_some() || self.missing.contains_key(&step.resource);
+        let ends_an_outage = self.is_down() && step.gap != GapRole::None;
+        has_room && (ends_an_outage || !self.driver.shutdown.is_requested())
     }
 
     fn starts(&mut self, step: &Step) {
-        if step.gap == GapRole::Opens {
-            self.missing.insert(step.resource.clone());
-            self.provisioner.shutdown.missing().insert(step.resource.clone());
+        if let Some(rule) = &step.undo {
+            self.missing.insert(step.resource.clone(), (**rule).clone());
+            self.driver.shutdown.missing().insert(step.resource.clone());
         }
-        // Draining takes long and sends next to nothing.
-        self.turn.take_if(|_| matches!(step.write, Write::Detach(_)));
+        // Draining and waiting for health take long, and send next to nothing.
+        if step.awaits_health || matches!(step.write, Write::Detach(_)) {
+            self.turn = None;
+        }
     }
 
-    fn failed(&mut self, step: &Step, error: &Error) {
-        if step.gap == GapRole::Opens && !error.cloud_error().is_some_and(|cause| cause.is_outcome_unknown())
-        {
+    fn ends(&mut self, step: &Step, result: &Result<Sent, Error>) {
+        let Identity { region, name: balancer, .. } = self.balancer;
+        let error = result.as_ref().err();
+        let kept = if let Ok(Sent::Kept(why)) = result { Some(why.as_str()) } else { None };
+        info!(%balancer, error = error.map(tracing::field::display), kept, "{step}");
+        (self.driver.report)(Event::Finished { region, balancer, step, error, kept });
+
+        let changed_nothing =
+            error.is_some_and(|error| !error.cloud_error().is_some_and(|cause| cause.is_outcome_unknown()));
+        if step.gap == GapRole::Opens && changed_nothing {
             self.missing.remove(&step.resource);
-            self.provisioner.shutdown.missing().remove(&step.resource);
+            self.driver.shutdown.missing().remove(&step.resource);
         }
     }
 
     fn close_gaps(&mut self) {
         let closed = std::mem::take(&mut self.missing);
-        self.provisioner.shutdown.missing().retain(|rule| !closed.contains(rule));
-        self.gaps = None;
+        self.driver.shutdown.missing().retain(|rule| !closed.contains_key(rule));
+        self.room = None;
+    }
+}
+
+impl Driver {
+    pub(super) fn report_wait(&self, balancer: &Identity, wait: &Wait) {
+        info!(balancer = %balancer.name, "{wait}");
+        (self.report)(Event::Waiting { region: &balancer.region, balancer: &balancer.name, wait });
     }
 }
 

@@ -1,13 +1,21 @@
 //! Carries out plans. Every write to a load balancer is made here.
 
+mod batch;
 mod driver;
+mod event;
+mod gaps;
 mod gcloud;
 mod graph;
+mod health;
 mod send;
 mod shutdown;
 
-pub(crate) use self::{
-    gcloud::{firewall_command, shell_word},
-    graph::MAX_OPEN_GAPS,
+pub use self::{
+    driver::Applied,
+    event::{Event, Wait},
+    shutdown::Shutdown,
 };
-pub use self::{graph::Event, shutdown::Shutdown};
+pub(crate) use self::{
+    driver::Driver,
+    gcloud::{firewall_command, shell_word},
+};

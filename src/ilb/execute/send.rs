@@ -6,8 +6,8 @@ use super::gcloud::firewall_command;
 use crate::{
     address::{self, Picker},
     compute::{
-        self, ComputeService, Endpoint, ErrorKind, Firewall, IpFamily, Labels, Link, Region, Resource,
-        Update, if_found,
+        self, ComputeService, Endpoint, ErrorKind, Firewall, Incarnation, IpFamily, Labels, Link, Region,
+        Resource, ResourceId, Update,
     },
     ilb::{
         Error,
@@ -18,15 +18,23 @@ use crate::{
 
 pub(crate) type Ips = BTreeMap<IpFamily, IpAddr>;
 
-/// Returns the IP, if the step reserved one.
+/// What came of a write.
+pub(super) enum Sent {
+    Done,
+    Reserved(IpAddr),
+    /// It was to be deleted only if nothing uses it, and stays for this reason.
+    Kept(String),
+}
+
 pub(crate) async fn send(
     cloud: &dyn ComputeService,
     region: &Region,
     picker: &Picker,
     step: &Step,
     ips: &Ips,
-) -> Result<Option<IpAddr>, Error> {
+) -> Result<Sent, Error> {
     let link = &step.resource;
+    let target = Incarnation::new(link, step.id);
     let failed = |cause| Error::cloud(step.action.verb(), link, cause);
     // Sent without its IP, a rule would take an ephemeral one, and a firewall would open every IP.
     let no_ip = || failed(compute::Error::new(ErrorKind::Other, "its IP has not been reserved"));
@@ -34,13 +42,20 @@ pub(crate) async fn send(
         .then(|| Firewall::new(link.clone()));
     let written = match &step.write {
         Write::Reserve { address, may_use, pool: Some(pool) } => {
-            return Ok(picker.reserve(cloud, region, address, pool, may_use).await?.ip);
+            return Ok(picker
+                .reserve(cloud, region, address, pool, may_use)
+                .await?
+                .ip
+                .map_or(Sent::Done, Sent::Reserved));
         }
         Write::Reserve { address, may_use, pool: None } => {
-            return Ok(address::reserve(cloud, address, may_use).await?.ip);
+            return Ok(address::reserve(cloud, address, may_use)
+                .await?
+                .ip
+                .map_or(Sent::Done, Sent::Reserved));
         }
         Write::Release { seen, deleted_rules } => {
-            return Ok(address::delete_if_unused(cloud, seen, deleted_rules).await.map(|()| None)?);
+            return Ok(address::delete_if_unused(cloud, seen, deleted_rules).await.map(|()| Sent::Done)?);
         }
         Write::Insert(Resource::ForwardingRule(rule)) if rule.ip.is_none() => {
             let mut rule = rule.clone();
@@ -48,24 +63,26 @@ pub(crate) async fn send(
             cloud.insert(&Resource::ForwardingRule(rule)).await.map(drop)
         }
         Write::Insert(resource) => cloud.insert(resource).await.map(drop),
-        Write::Patch(update) => cloud.update(link, update).await,
+        Write::Patch(update) => target.update(cloud, update).await,
         Write::Firewall(pending) => {
             match (firewall.insert(pending.resolve(ips).ok_or_else(no_ip)?), step.action) {
                 (firewall, Action::Create) => cloud.insert(&firewall.clone().into()).await.map(drop),
-                (firewall, _) => cloud.update(link, &Update::firewall_with_targets(firewall)).await,
+                (firewall, _) => target.update(cloud, &Update::firewall_with_targets(firewall)).await,
             }
         }
-        Write::Label(labels) => set_labels(cloud, link, labels).await,
+        Write::Label(labels) => set_labels(cloud, link, step.id, labels).await,
         Write::Attach(vms) => cloud.update(link, &Update::attach(endpoints(vms))).await,
         Write::Detach(vms) => cloud.update(link, &Update::detach(endpoints(vms))).await,
-        Write::DropGroups { groups, description } => drop_groups(cloud, link, groups, description).await,
-        Write::DeleteIfUnused => match if_found(cloud.delete(link).await) {
-            Err(error) if error.kind() == ErrorKind::InUse => Ok(()),
-            deleted => deleted.map(drop),
+        Write::DropGroups { groups, description } => {
+            drop_groups(cloud, link, step.id, groups, description).await
+        }
+        Write::DeleteIfUnused => match target.delete(cloud).await {
+            Err(error) if error.kind() == ErrorKind::InUse => return Ok(Sent::Kept(error.to_string())),
+            deleted => deleted,
         },
-        Write::Delete => if_found(cloud.delete(link).await).map(drop),
+        Write::Delete => target.delete(cloud).await,
     };
-    written.map(|()| None).map_err(|cause| match firewall {
+    written.map(|()| Sent::Done).map_err(|cause| match firewall {
         Some(firewall) if cause.kind() == ErrorKind::Denied => {
             let commands = vec![firewall_command(step.action, &firewall)];
             Error::FirewallDenied { project: link.project().clone(), commands, cause }
@@ -77,14 +94,23 @@ pub(crate) async fn send(
     })
 }
 
-async fn set_labels(cloud: &dyn ComputeService, link: &Link, wanted: &Labels) -> compute::Result<()> {
+pub(super) async fn set_labels(
+    cloud: &dyn ComputeService,
+    link: &Link,
+    id: Option<ResourceId>,
+    wanted: &Labels,
+) -> compute::Result<()> {
     let (found, fingerprint) = match cloud.get(link).await? {
         Resource::Address(address) => (address.labels, address.label_fingerprint),
         Resource::ForwardingRule(rule) => (rule.labels, rule.label_fingerprint),
         _ => return Err(compute::Error::new(ErrorKind::Other, "it cannot have labels")),
     };
     let labels = with_googles_labels(&found, wanted);
-    if labels == found { Ok(()) } else { cloud.update(link, &Update::labels(labels, fingerprint)).await }
+    if labels == found {
+        Ok(())
+    } else {
+        Incarnation::new(link, id).update(cloud, &Update::labels(labels, fingerprint)).await
+    }
 }
 
 fn endpoints(vms: &Members) -> Vec<Endpoint> {
@@ -95,6 +121,7 @@ fn endpoints(vms: &Members) -> Vec<Endpoint> {
 async fn drop_groups(
     cloud: &dyn ComputeService,
     link: &Link,
+    id: Option<ResourceId>,
     groups: &[Link],
     description: &str,
 ) -> compute::Result<()> {
@@ -104,5 +131,5 @@ async fn drop_groups(
     let mut service = found.clone();
     service.backends.retain(|backend| backend.group.as_ref().is_none_or(|group| !groups.contains(group)));
     service.description = description.into();
-    cloud.update(link, &Update::replace_backend_service(&found, &service)).await
+    Incarnation::new(link, id).update(cloud, &Update::replace_backend_service(&found, &service)).await
 }

@@ -9,7 +9,7 @@ mod request;
 pub(crate) use self::{
     cluster::ClusterClaim,
     holder::HeldBy,
-    parts::{Admits, FAMILIES, KINDS, Names, family_of, references},
+    parts::{Admits, FAMILIES, KINDS, Names, family_of, protocol_of, references},
     record::{Record, SetKeys},
 };
 pub use self::{

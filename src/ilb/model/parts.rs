@@ -3,7 +3,9 @@
 
 use self::{Admits::*, IpFamily::*, Protocol::*};
 use crate::{
-    compute::{ForwardingRule, IpFamily, Kind, Link, ProjectId, Region, Resource, ResourceName, Scope},
+    compute::{
+        ForwardingRule, IpFamily, IpProtocol, Kind, Link, ProjectId, Region, Resource, ResourceName, Scope,
+    },
     ilb::spec::Protocol,
     naming::{derived_name, may_have_role, short_hash},
 };
@@ -93,6 +95,10 @@ pub(crate) fn references(part: &Resource) -> Vec<&Link> {
         }
         _ => Vec::new(),
     }
+}
+
+pub(crate) fn protocol_of(rule: &ForwardingRule) -> IpProtocol {
+    rule.protocol.clone().unwrap_or(IpProtocol::Tcp)
 }
 
 pub(crate) fn family_of(rule: &ForwardingRule) -> IpFamily {

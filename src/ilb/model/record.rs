@@ -4,6 +4,7 @@
 use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
 
 use super::{
     cluster::ClusterClaim,
@@ -43,20 +44,36 @@ pub(crate) struct Record {
 }
 
 impl Record {
-    /// A damaged record reads as empty, and the next apply writes it anew.
+    /// Reads the record beside `marker`. A description that is not lbaddr's has an empty one.
+    pub(crate) fn read(description: &str, marker: Option<&Marker>) -> Result<Self, String> {
+        if !description.contains("\"lbaddr/") {
+            return Ok(Self::default());
+        }
+        let record = serde_json::from_str(description).map_err(|error| error.to_string())?;
+        marker.map(|_| record).ok_or_else(|| "it has no valid marker".into())
+    }
+
+    /// For a part whose record was [read](Self::read) before: a plan starts only if none of its parts' is damaged.
     pub(crate) fn parse(description: &str) -> Self {
         serde_json::from_str(description).unwrap_or_default()
     }
 
-    pub(crate) fn description(&self, marker: &Marker) -> String {
+    /// The description that takes the place of `replaced`. Keys that only a later release knows are carried over.
+    pub(crate) fn description(&self, marker: &Marker, replaced: &str) -> String {
+        self.to_json(marker, &unknown_keys(replaced))
+    }
+
+    fn to_json(&self, marker: &Marker, unknown: &Map<String, Value>) -> String {
         #[derive(Serialize)]
         struct Description<'a> {
             #[serde(flatten)]
             marker: &'a Marker,
             #[serde(flatten)]
             record: &'a Record,
+            #[serde(flatten)]
+            unknown: &'a Map<String, Value>,
         }
-        serde_json::to_string(&Description { marker, record: self })
+        serde_json::to_string(&Description { marker, record: self, unknown })
             .expect("text and flags under fixed keys always serialize")
     }
 
@@ -79,9 +96,28 @@ impl Record {
     }
 }
 
+/// The keys of a description of lbaddr's that neither its marker nor its record has taken.
+fn unknown_keys(description: &str) -> Map<String, Value> {
+    let Some(marker) = Marker::parse(description).filter(|marker| marker.owner().is_some()) else {
+        return Map::new();
+    };
+    let known = Record::parse(description).to_json(&marker, &Map::new());
+    if known == description {
+        return Map::new();
+    }
+    let [mut all, known] =
+        [description, &known].map(|text| serde_json::from_str::<Map<_, _>>(text).unwrap_or_default());
+    // A key of ours that is spelled out with its default is not written back, and is no stranger either.
+    let is_default =
+        |value: &Value| value.is_null() || *value == false || value.as_array().is_some_and(Vec::is_empty);
+    all.retain(|key, value| !known.contains_key(key) && !is_default(value));
+    all
+}
+
 /// Sets the fields of one part that are ours only while their key is given. One request writes both the fields and the
 /// record of their keys, so no failure can part them.
 pub(crate) struct SetKeys {
+    found: String,
     before: BTreeSet<String>,
     now: BTreeSet<String>,
 }
@@ -89,12 +125,14 @@ pub(crate) struct SetKeys {
 impl SetKeys {
     /// Starts from a part's description as it was found.
     pub(crate) fn of(description: &str) -> Self {
-        Self { before: Record::parse(description).keys, now: BTreeSet::new() }
+        Self { found: description.into(), before: Record::parse(description).keys, now: BTreeSet::new() }
     }
 
     /// Whether the field of `key` is ours to write: the key is given, or has just been taken out.
     pub(crate) fn manages(&mut self, key: &str, is_given: bool) -> bool {
-        self.now.extend(is_given.then(|| key.to_owned()));
+        if is_given {
+            self.now.insert(key.to_owned());
+        }
         is_given || self.before.contains(key)
     }
 
@@ -106,6 +144,6 @@ impl SetKeys {
     }
 
     pub(crate) fn description(self, marker: &Marker) -> String {
-        Record { keys: self.now, ..Record::default() }.description(marker)
+        Record { keys: self.now, ..Record::default() }.description(marker, &self.found)
     }
 }

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use super::cluster::{ClusterClaim, ClusterId};
 use crate::{
     address::Identity,
-    compute::{Kind, Link, SubnetRef},
+    compute::{Kind, Link, Region, SubnetRef},
     ilb::spec::{Backends, Spec},
 };
 
@@ -86,6 +86,13 @@ impl<'a> Request<'a> {
         }
     }
 
+    /// The same request, for a load balancer in another region.
+    #[must_use]
+    pub fn in_region(mut self, region: Region) -> Self {
+        self.identity.region = region;
+        self
+    }
+
     pub(crate) fn spec(&self) -> Option<&'a Spec> {
         if let Intent::Ensure { spec, .. } = self.intent { Some(spec) } else { None }
     }
@@ -96,6 +103,14 @@ impl<'a> Request<'a> {
         self.spec().into_iter().flat_map(Spec::all_backends).chain(given)
     }
 
+    pub(crate) fn skips_missing_vms(&self) -> bool {
+        match self.intent {
+            Intent::Ensure { spec, .. } => spec.skip_missing_instances,
+            Intent::SetBackends { skip_missing, .. } => skip_missing,
+            Intent::Delete(_) | Intent::Abandon => false,
+        }
+    }
+
     pub(crate) fn cluster_claim(&self) -> Option<ClusterClaim> {
         Some(ClusterClaim { service_created: self.service_created?, cluster: self.cluster.clone()? })
     }
@@ -103,11 +118,6 @@ impl<'a> Request<'a> {
     /// Whether its service has its own name. Someone reads the plans of those, so warnings are worth a request.
     pub(crate) fn is_of_a_file(&self) -> bool {
         self.identity.service.as_str() == self.identity.name.as_str()
-    }
-
-    /// Whether it may take over parts that a listing shows as another's.
-    pub(crate) fn takes_over(&self) -> bool {
-        self.spec().is_some_and(|spec| !spec.adopt.is_empty() || spec.moved_from.is_some())
     }
 
     /// Whether the balancer is to be gone, with its parts or without them. No part may then be missed.

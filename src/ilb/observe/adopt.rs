@@ -3,44 +3,47 @@
 use std::collections::BTreeSet;
 
 use super::{
-    reader::{Reader, if_readable},
+    catalog::{Catalog, Key},
+    lookup::Lookup,
+    needs::{Need, Source},
+    owned::Owned,
     snapshot::Snapshot,
     transfer::Transfer,
 };
 use crate::{
     address::{Holder, Identity, Marker},
     compute::{
-        BackendService, Filter, Firewall, ForwardingRule, HealthCheck, Kind, Link, Resource, Scheme, Typed,
-        ingress::{covers_destination, denies},
+        BackendService, Firewall, ForwardingRule, HealthCheck, Kind, Link, Resource, Scheme,
+        ingress::{self, denies},
     },
     ilb::{
         Error, Warning,
-        model::{HeldBy, family_of, references},
-        plan::{check_firewalls_listed, protocol_of, range_of},
+        model::{HeldBy, family_of, protocol_of, references},
         spec::Spec,
     },
 };
 
-/// The rules and their backend services; and the health checks and firewall rules that serve nobody else.
-pub(crate) async fn find_adopted(
-    reader: &mut Reader<'_>,
-    identity: &Identity,
+/// The rules and their backend services; and the health checks and firewall rules that serve nobody else. `None` while
+/// there is more to read.
+pub(super) fn find_adopted(
+    lookup: &Lookup<'_>,
+    owned: &Owned<'_>,
     spec: &Spec,
-) -> Result<Transfer, Error> {
-    let region = &identity.region;
+) -> Result<Option<Transfer>, Error> {
+    let (identity, snapshot) = (owned.identity, owned.snapshot);
+    let project = identity.region.project();
     let links: BTreeSet<Link> =
-        spec.adopt.iter().map(|name| region.link(Kind::ForwardingRule, name)).collect();
-    reader.require(links.clone()).await?;
-    let services = referred_to(&reader.snapshot, &links, &Kind::BackendService);
-    reader.require(services.clone()).await?;
-    let checks = referred_to(&reader.snapshot, &services, &Kind::HealthCheck);
-    let groups = referred_to(&reader.snapshot, &services, &Kind::EndpointGroup);
-    reader.require(&checks | &groups).await?;
-    reader.find_claimants(spec.adopt.clone()).await?;
+        spec.adopt.iter().map(|name| identity.region.link(Kind::ForwardingRule, name)).collect();
+    let services = referred_to(snapshot, &links, &Kind::BackendService);
+    let used = &referred_to(snapshot, &services, &Kind::HealthCheck)
+        | &referred_to(snapshot, &services, &Kind::EndpointGroup);
+    let all_rules = Source::Here(Kind::ForwardingRule, project.clone());
+    let gets = links.iter().chain(&services).chain(&used).cloned().map(Need::Get);
+    let claimants = spec.adopt.iter().cloned().map(Need::ClaimantsOf);
+    let is_read = lookup.require(gets.chain(claimants).chain([Need::Catalog(all_rules.clone())]))?;
+    let (true, Some(around)) = (is_read, snapshot.catalog(&all_rules)) else { return Ok(None) };
 
-    let mut around = Reader { cloud: reader.cloud, snapshot: Snapshot::new(region.clone()) };
-    around.list(vec![(Kind::ForwardingRule, Filter::all())]).await?;
-    let rules = links.iter().map(|link| reader.snapshot.require::<ForwardingRule>(link).cloned());
+    let rules = links.iter().map(|link| snapshot.require::<ForwardingRule>(link).cloned());
     let rules = rules.collect::<Result<Vec<_>, _>>()?;
     let mut transfer = Transfer {
         taker: Some(HeldBy::balancer(identity)),
@@ -48,8 +51,8 @@ pub(crate) async fn find_adopted(
         ..Transfer::default()
     };
     for rule in &rules {
-        check_rule(&reader.snapshot, identity, rule, &rules)?;
-        check_service_unshared(&around.snapshot, rule, &links)?;
+        check_rule(snapshot, identity, rule, &rules)?;
+        check_service_unshared(around, rule, &links)?;
         let service = kubernetes_service(&rule.description);
         if let Some(service) = service.filter(|service| service != identity.service.as_str()) {
             transfer.warnings.push(Warning(format!(
@@ -61,36 +64,35 @@ pub(crate) async fn find_adopted(
     }
 
     // A health check may be global, and so serve any region. If that cannot be seen, it is left alone.
-    let all_services =
-        reader.cloud.list_in_project(&Kind::BackendService, region.project(), &Filter::all()).await;
-    let step = format!("list the backend services of project {}", region.project());
-    let all_services = if_readable(all_services, step)?;
+    let all_services = lookup.catalog(Source::AllRegions(Kind::BackendService, project.clone()));
     let is_exclusive = |part: &Link| {
-        let uses_it =
-            |other: &Resource| !services.contains(other.link()) && references(other).contains(&part);
-        all_services.as_ref().is_some_and(|all| !all.iter().any(uses_it))
+        all_services.is_some_and(|all| {
+            all.find(&Key::RefersTo(part.clone())).all(|user| services.contains(user.link()))
+        })
     };
-    let comes_along = |part: &&Link| match reader.snapshot.resource(part) {
+    let comes_along = |part: &Link| match snapshot.resource(part) {
         Some(Resource::HealthCheck(check)) => !is_shared_by_cluster(check, &rules),
         // Only an abandoned balancer of lbaddr's has groups that were made for it alone.
-        group => group.is_some_and(|group| reader.snapshot.is_marked(group)),
+        group => group.is_some_and(|group| snapshot.is_marked(group)),
     };
-    transfer
-        .parts
-        .extend(checks.union(&groups).filter(|part| is_exclusive(part)).filter(comes_along).cloned());
+    transfer.parts.extend(used.into_iter().filter(|part| is_exclusive(part) && comes_along(part)));
 
-    let hosts = rules.iter().flat_map(|rule| &rule.subnetwork).map(|subnet| subnet.project().clone());
-    let hosts: BTreeSet<_> = hosts.filter(|_| spec.manage_firewall).collect();
-    around.list_firewalls(hosts.clone(), &Filter::all()).await;
-    check_firewalls_listed(&around.snapshot.owned(identity), &hosts, true)?;
-    let firewalls = around.snapshot.resources().filter_map(Firewall::of);
-    let firewalls: BTreeSet<Link> = firewalls
-        .filter(|firewall| is_only_for(firewall, &rules, &around.snapshot))
-        .map(|firewall| firewall.link.clone())
-        .collect();
-    reader.require(firewalls.clone()).await?;
+    let mut firewalls = BTreeSet::new();
+    for rule in &rules {
+        let (true, Some(network), Some(ip)) = (spec.manage_firewall, &rule.network, rule.ip) else {
+            continue;
+        };
+        lookup.require([Need::Catalog(Source::Here(Kind::Firewall, network.project().clone()))])?;
+        let applying = lookup.firewalls(network, ip).into_iter().flatten();
+        firewalls.extend(
+            applying
+                .filter(|firewall| is_only_for(firewall, &rules, around))
+                .map(|firewall| firewall.link.clone()),
+        );
+    }
+    lookup.require(firewalls.iter().cloned().map(Need::Get))?;
     transfer.parts.extend(links.into_iter().chain(services).chain(firewalls));
-    Ok(transfer)
+    Ok(Some(transfer))
 }
 
 fn referred_to(snapshot: &Snapshot, users: &BTreeSet<Link>, kind: &Kind) -> BTreeSet<Link> {
@@ -146,13 +148,15 @@ fn check_rule(
 
 /// A rule cannot change its backend service, so one that others use too cannot be left to them.
 fn check_service_unshared(
-    around: &Snapshot,
+    around: &Catalog,
     rule: &ForwardingRule,
     adopted: &BTreeSet<Link>,
 ) -> Result<(), Error> {
-    let others = around.resources().filter_map(ForwardingRule::of);
-    let sharers = others
-        .filter(|other| other.backend_service == rule.backend_service && !adopted.contains(&other.link));
+    let others = rule
+        .backend_service
+        .iter()
+        .flat_map(|service| around.find_typed::<ForwardingRule>(&Key::RefersTo(service.clone())));
+    let sharers = others.filter(|other| !adopted.contains(&other.link));
     match (sharers.map(|other| &other.link).min(), &rule.backend_service) {
         (Some(other), Some(service)) => {
             let reason = format!(
@@ -174,17 +178,11 @@ fn is_shared_by_cluster(check: &HealthCheck, rules: &[ForwardingRule]) -> bool {
 }
 
 /// Whether the firewall rule is limited to these rules' IPs, or was made for their Service alone.
-fn is_only_for(firewall: &Firewall, rules: &[ForwardingRule], around: &Snapshot) -> bool {
-    let applies = |rule: &ForwardingRule| {
-        rule.network
-            .as_ref()
-            .zip(rule.ip)
-            .is_some_and(|(network, ip)| covers_destination(firewall, network, ip))
-    };
+fn is_only_for(firewall: &Firewall, rules: &[ForwardingRule], around: &Catalog) -> bool {
     let is_ours_alone = |range| {
         rules.iter().filter_map(|rule| rule.ip).any(|ip| {
-            let mut on_ip = around.with_ip::<ForwardingRule>(ip);
-            range_of(ip) == range && on_ip.all(|other| rules.iter().any(|rule| rule.link == other.link))
+            let mut on_ip = around.find_typed::<ForwardingRule>(&Key::Ip(ip));
+            ingress::only(ip) == range && on_ip.all(|other| rules.iter().any(|rule| rule.link == other.link))
         })
     };
     let is_for_its_service = |rule: &ForwardingRule| {
@@ -201,5 +199,5 @@ fn is_only_for(firewall: &Firewall, rules: &[ForwardingRule], around: &Snapshot)
     };
     let is_limited = !firewall.destination_ranges.is_empty()
         && firewall.destination_ranges.iter().copied().all(is_ours_alone);
-    !denies(firewall) && rules.iter().any(applies) && (is_limited || rules.iter().any(is_for_its_service))
+    !denies(firewall) && (is_limited || rules.iter().any(is_for_its_service))
 }

@@ -1,24 +1,28 @@
 //! Reads the cloud into a snapshot, and says which of its resources are one load balancer's.
 
-mod admission;
 mod adopt;
-mod discover;
+mod catalog;
+mod lookup;
 mod moved;
+mod needs;
 mod owned;
 mod reader;
 mod referrers;
 mod snapshot;
 mod status;
+mod survey;
 mod transfer;
+mod wanted_reads;
 
-pub(crate) use self::discover::{check_caught_up, confirm, list, supplement};
 pub use self::status::{Balancer, Frontend, VmHealth};
 pub(crate) use self::{
-    admission::{Query, vms_of},
     adopt::kubernetes_service,
-    discover::Listed,
-    owned::{Current, Owned, is_retained},
-    reader::{Reader, each},
+    lookup::Lookup,
+    needs::{Answer, Need, Needs, Selection},
+    owned::{Current, Owned, check_firewalls_listed, is_retained},
+    reader::{Reader, each, vm_beside, vms_of},
+    referrers::referrer_needs,
     snapshot::{Members, Snapshot, check_all_zones_seen},
-    status::{describe, health},
+    status::{describe, read_health},
+    survey::Survey,
 };

@@ -1,13 +1,19 @@
 //! A snapshot, as one balancer sees it. No I/O.
 
-use std::{collections::BTreeSet, net::IpAddr};
+use std::{collections::BTreeSet, net::IpAddr, sync::LazyLock};
 
-use super::snapshot::{Members, Snapshot};
+use super::{
+    lookup::Lookup,
+    needs::Answer,
+    snapshot::{Members, Snapshot},
+    transfer::{Transfer, find_transfer},
+};
 use crate::{
     address::{Holder, Identity, Marker, Standing, other_balancers},
     compute::{
-        Address, AddressType, BackendService, EndpointGroup, Firewall, ForwardingRule, HealthCheck, IpFamily,
-        IpProtocol, Kind, Labels, Link, ProjectId, Resource, ResourceName, Scope, SubnetRef, Typed, User,
+        Address, AddressType, BackendService, EndpointGroup, ErrorKind, Firewall, ForwardingRule,
+        HealthCheck, IpFamily, IpProtocol, Kind, Labels, Link, ProjectId, Resource, ResourceName, Scope,
+        SubnetRef, Typed, User,
     },
     ilb::{
         Error,
@@ -27,15 +33,30 @@ impl Snapshot {
             HeldBy::of(part) != Some(HeldBy::nobody())
                 || owned.record.is_some_and(|record| record.taken_from.is_some())
         });
-        if self.transfer.taker.as_ref().is_some_and(|taker| *taker == HeldBy::balancer(identity)) {
-            let taken = self.transfer.parts.iter().filter_map(|link| self.resource(link));
-            owned.add_adopted(taken);
-            owned.record = owned.record.or_else(|| self.record(self.transfer.former_check.as_ref()?));
-        }
         owned
     }
 
-    /// The same, as if it had not been abandoned or begun to move.
+    /// The same, with the parts that the request's `adopt` or `movedFrom` is about to bring it.
+    pub(crate) fn resolve<'a>(&'a self, request: &'a Request<'_>) -> Result<Answer<Owned<'a>>, Error> {
+        let (lookup, mut owned) = (Lookup::new(self), self.owned(&request.identity));
+        owned.check_records(request)?;
+        if let Some(transfer) = find_transfer(&lookup, request, &owned)? {
+            owned.add_adopted(transfer.parts.iter().filter_map(|link| self.resource(link)));
+            owned.record = owned.record.or_else(|| self.record(transfer.former_check.as_ref()?));
+            owned.transfer = Some(Box::new(transfer));
+        }
+        lookup.answer(owned)
+    }
+
+    /// As far as the request can be resolved.
+    pub(super) fn owned_for<'a>(&'a self, request: &'a Request<'_>) -> Owned<'a> {
+        match self.resolve(request) {
+            Ok(Answer::Ready(owned)) => owned,
+            _ => self.owned(&request.identity),
+        }
+    }
+
+    /// The parts that it would have if it had not been abandoned or begun to move.
     pub(crate) fn owned_before_letting_go<'a>(&'a self, identity: &'a Identity) -> Owned<'a> {
         let marked = self.marked_as(&identity.name).iter().filter(|(_, marker)| identity.matches(marker));
         let mut parts: Vec<&Resource> = marked.filter_map(|(link, _)| self.resource(link)).collect();
@@ -64,7 +85,16 @@ impl Snapshot {
         };
         parts.retain(|part| is_held(part) && self.claimants(part).next().is_none());
         let names = Names { region: &self.region, balancer: &identity.name };
-        let mut owned = Owned { snapshot: self, identity, names, parts, adopted: Vec::new(), hold, record };
+        let mut owned = Owned {
+            snapshot: self,
+            identity,
+            names,
+            parts,
+            adopted: Vec::new(),
+            hold,
+            record,
+            transfer: None,
+        };
         let recorded = record.into_iter().flat_map(|record| &record.adopted).filter_map(|recorded| {
             self.resource(&recorded.link(&self.region)?).filter(|part| AdoptedPart::of(part) == *recorded)
         });
@@ -83,6 +113,7 @@ pub(crate) struct Owned<'a> {
     /// A bare hold of the balancer's own name, which it uses but does not own.
     pub hold: Option<&'a Address>,
     pub record: Option<&'a Record>,
+    transfer: Option<Box<Transfer>>,
 }
 
 /// The IP that a balancer has now, in one family.
@@ -105,6 +136,43 @@ impl<'a> Owned<'a> {
             parts.sort_by_key(|part| part.link());
             parts.dedup_by_key(|part| part.link());
         }
+    }
+
+    /// What it is about to take over, which is nothing unless it was [resolved](Snapshot::resolve).
+    pub(crate) fn transfer(&self) -> &Transfer {
+        static NONE: LazyLock<Transfer> = LazyLock::new(Transfer::default);
+        self.transfer.as_deref().unwrap_or(&NONE)
+    }
+
+    /// Fails if a record cannot be read that may speak of it: its own, or that of a balancer that names its parts.
+    fn check_records(&self, request: &Request<'_>) -> Result<(), Error> {
+        if self.snapshot.damaged().is_empty() {
+            return Ok(());
+        }
+        let former = request.spec().and_then(Spec::moved_from);
+        let adopted = request.spec().into_iter().flat_map(|spec| &spec.adopt);
+        let parts = self.parts.iter().map(|part| part.link().name());
+        let names = parts.chain([&self.identity.name]).chain(former).chain(adopted);
+        let own_check = self.snapshot.damaged().iter().filter(|(link, _)| *link == self.names.health_check());
+        match own_check.chain(names.flat_map(|name| self.snapshot.damaged_mentioning(name))).next() {
+            Some((link, reason)) => {
+                Err(Error::DamagedRecord { resource: link.clone(), reason: reason.clone() })
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// Whether a backend service of ours in `network` has the group.
+    pub(crate) fn is_backend(&self, network: &Link, group: &Link) -> bool {
+        let services = self.services().filter(|service| service.network.as_ref() == Some(network));
+        services.flat_map(|service| &service.backends).any(|backend| backend.group.as_ref() == Some(group))
+    }
+
+    pub(crate) fn group_holding(&self, network: &Link, vm: &Link) -> Option<&'a EndpointGroup> {
+        self.groups().find(|group| {
+            (group.link.scope(), group.network.as_ref()) == (vm.scope(), Some(network))
+                && self.members(&group.link).contains(vm.name())
+        })
     }
 
     /// The cluster that holds it, if that is recorded.
@@ -292,4 +360,21 @@ fn is_internal(address: &Address) -> bool {
 
 pub(crate) fn is_retained(address: &Address) -> bool {
     address.labels.get(RETAIN_LABEL).is_some_and(|value| value == "true")
+}
+
+/// Fails if firewall rules of ours could be hiding in a project that could not be read.
+pub(crate) fn check_firewalls_listed<'a>(
+    owned: &Owned<'_>,
+    projects: impl IntoIterator<Item = &'a ProjectId>,
+    expects_any: bool,
+) -> Result<(), Error> {
+    for project in projects {
+        if let Some(cause) = owned.snapshot.unlisted_firewalls.get(project)
+            && (expects_any || cause.kind() != ErrorKind::Denied)
+        {
+            let step = format!("list the firewall rules of project {project}");
+            return Err(Error::Cloud { step, cause: cause.clone() });
+        }
+    }
+    Ok(())
 }

@@ -6,23 +6,41 @@ use std::{
     sync::Arc,
 };
 
-use super::{admission::Admission, referrers::Referrers, transfer::Transfer};
+use super::{
+    catalog::Catalog,
+    needs::{Need, Selection, Source},
+};
 use crate::{
     address::{Identity, Marker},
     compute::{
-        self, Address, AddressType, ErrorKind, ForwardingRule, Kind, Link, ProjectId, Region, Resource,
-        ResourceName, Scope, Subnetwork, Typed,
+        self, Address, AddressType, BackendHealth, ErrorKind, ForwardingRule, Kind, Link, ProjectId, Quota,
+        Region, Resource, ResourceName, Scope, Subnetwork, Typed, User,
     },
     ilb::{
         Error,
-        model::{Names, Record, Removal},
+        model::{Names, Record},
     },
     text::listed,
 };
 
+/// The result of one read.
+#[derive(Clone)]
+pub(super) enum Fact {
+    Found(Option<Resource>),
+    /// With the zones that could not be reached.
+    Listed(Vec<Resource>, BTreeSet<Scope>),
+    Catalog(Arc<Catalog>),
+    Vms(Vec<Link>),
+    Health(Vec<BackendHealth>),
+    Quotas(Vec<Quota>),
+    /// What a search has found was read by GET.
+    Searched,
+}
+
 /// The VMs in an endpoint group.
 pub(crate) type Members = BTreeSet<ResourceName>;
 
+/// Facts only. Each read has found its resource, found it absent, or failed.
 pub(crate) struct Snapshot {
     pub region: Region,
     resources: HashMap<Link, Resource>,
@@ -31,23 +49,24 @@ pub(crate) struct Snapshot {
     by_ip: HashMap<IpAddr, Vec<Link>>,
     /// By health check.
     records: HashMap<Link, Box<Record>>,
+    /// The resources with a record of lbaddr's that cannot be read, each with the reason.
+    damaged: Vec<(Link, String)>,
     /// The health checks whose record names an address that is not their own.
     borrowers: HashMap<ResourceName, Vec<Link>>,
-    /// The health checks whose record has adopted a part.
-    adopters: HashMap<Link, Vec<Link>>,
-    pub transfer: Transfer,
-    // What can fail for some balancers only is kept with its error, so that the others go on.
-    pub unread: HashMap<Link, compute::Error>,
-    pub unlisted_firewalls: HashMap<ProjectId, compute::Error>,
-    pub admission: Admission,
-    /// What a GET did not find.
-    pub absent: HashSet<Link>,
+    /// The health checks whose record has adopted a part, by its name.
+    adopters: HashMap<ResourceName, Vec<Link>>,
     pub members: HashMap<Link, Members>,
-    /// The VMs of the instance groups that were looked into.
-    pub(crate) group_vms: HashMap<Link, Vec<Link>>,
-    pub(crate) referrers: Referrers,
-    /// What a plan may conclude. With less than all, members may be unread and zones `unreachable`.
-    pub removal: Removal,
+    pub group_vms: HashMap<Link, Vec<Link>>,
+    /// By backend service and group.
+    pub health: HashMap<(Link, Link), Vec<BackendHealth>>,
+    /// By project, and by region for those of one.
+    pub quotas: HashMap<(ProjectId, Option<ResourceName>), Vec<Quota>>,
+    catalogs: HashMap<Source, Arc<Catalog>>,
+    /// The reads that have left no resource to show for them.
+    tried: HashSet<Need>,
+    /// What can fail for some balancers only is kept with its error, so that the others go on.
+    failures: HashMap<Need, compute::Error>,
+    pub unlisted_firewalls: HashMap<ProjectId, compute::Error>,
     pub unreachable: BTreeSet<Scope>,
 }
 
@@ -59,19 +78,132 @@ impl Snapshot {
             parts: HashMap::new(),
             by_ip: HashMap::new(),
             records: HashMap::new(),
+            damaged: Vec::new(),
             borrowers: HashMap::new(),
             adopters: HashMap::new(),
-            transfer: Transfer::default(),
-            unread: HashMap::new(),
-            unlisted_firewalls: HashMap::new(),
-            admission: Admission::default(),
-            absent: HashSet::new(),
             members: HashMap::new(),
             group_vms: HashMap::new(),
-            referrers: Referrers::default(),
-            removal: Removal::All,
+            health: HashMap::new(),
+            quotas: HashMap::new(),
+            catalogs: HashMap::new(),
+            tried: HashSet::new(),
+            failures: HashMap::new(),
+            unlisted_firewalls: HashMap::new(),
             unreachable: BTreeSet::new(),
         }
+    }
+
+    pub(super) fn keep(&mut self, need: Need, result: compute::Result<Fact>) {
+        match (&need, result) {
+            (_, Ok(Fact::Found(Some(resource)))) => return self.add(resource),
+            (_, Ok(Fact::Listed(resources, unreachable))) => {
+                resources.into_iter().for_each(|resource| self.add(resource));
+                self.unreachable.extend(unreachable);
+            }
+            (Need::Catalog(source), Ok(Fact::Catalog(catalog))) => {
+                drop(self.catalogs.insert(source.clone(), catalog))
+            }
+            (Need::Members(group), Ok(Fact::Vms(vms))) => {
+                self.members.insert(group.clone(), vms.iter().map(|vm| vm.name().clone()).collect());
+            }
+            (Need::GroupVms(group), Ok(Fact::Vms(vms))) => drop(self.group_vms.insert(group.clone(), vms)),
+            (Need::Health { service, group }, Ok(Fact::Health(health))) => {
+                self.health.insert((service.clone(), group.clone()), health);
+            }
+            (Need::Quotas(project, region), Ok(Fact::Quotas(quotas))) => {
+                self.quotas.insert((project.clone(), region.clone()), quotas);
+            }
+            (_, Ok(_)) => {}
+            // Whether a plan can do without firewall rules is for the planner to say.
+            (Need::Get(link), Err(cause))
+                if *link.kind() == Kind::Firewall && cause.kind() == ErrorKind::Denied =>
+            {
+                self.unlisted_firewalls.insert(link.project().clone(), cause);
+            }
+            (_, Err(cause)) => {
+                if let Need::List(Kind::Firewall, project, _) = &need {
+                    self.unlisted_firewalls.insert(project.clone(), cause.clone());
+                }
+                self.failures.insert(need.clone(), cause);
+            }
+        }
+        self.tried.insert(need);
+    }
+
+    /// Whether the read would tell nothing new, or cannot be made.
+    pub(crate) fn has_tried(&self, need: &Need) -> bool {
+        let has_all = |kind: &Kind, project: &ProjectId| {
+            let listing = Need::List(kind.clone(), project.clone(), Selection::All);
+            self.tried.contains(&listing) && !self.failures.contains_key(&listing)
+        };
+        let is_known = match need {
+            Need::Get(link) | Need::Vm(link) => {
+                let is_firewall = *link.kind() == Kind::Firewall;
+                self.resources.contains_key(link)
+                    || self.unreachable.contains(link.scope())
+                    || is_firewall && self.unlisted_firewalls.contains_key(link.project())
+                    || (is_firewall || self.region.covers(link.scope()))
+                        && has_all(link.kind(), link.project())
+            }
+            Need::HoldersOf(_) => has_all(&Kind::Address, self.region.project()),
+            Need::ClaimantsOf(_) => has_all(&Kind::HealthCheck, self.region.project()),
+            _ => false,
+        };
+        is_known || self.tried.contains(need)
+    }
+
+    pub(crate) fn failure(&self, need: &Need) -> Option<&compute::Error> {
+        self.failures.get(need)
+    }
+
+    /// Fails if the read did.
+    pub(crate) fn check(&self, need: &Need) -> Result<(), Error> {
+        match self.failure(need) {
+            Some(cause) => {
+                Err(Error::Cloud { step: need.step(&self.region).to_string(), cause: cause.clone() })
+            }
+            None => Ok(()),
+        }
+    }
+
+    pub(crate) fn catalog(&self, source: &Source) -> Option<&Catalog> {
+        self.catalogs.get(source).map(|catalog| &**catalog)
+    }
+
+    /// What it has of what a search is for.
+    pub(super) fn found_by(&self, search: &Need) -> Vec<Link> {
+        match search {
+            Need::HoldersOf(ip) => self.links_with_ip(*ip).to_vec(),
+            Need::ClaimantsOf(name) => {
+                let adopters = self.adopters.get(name).into_iter().flatten();
+                let damaged = self.damaged_mentioning(name).map(|(check, _)| check);
+                self.borrowers(name).iter().chain(adopters).chain(damaged).cloned().collect()
+            }
+            _ => Vec::new(),
+        }
+    }
+
+    pub(super) fn copy(&mut self, from: &Self, link: &Link) {
+        if let Some(resource) = from.resource(link) {
+            self.add(resource.clone());
+        }
+    }
+
+    /// The forwarding rules that its addresses name as their users.
+    pub(super) fn rules_on_addresses(&self) -> impl Iterator<Item = Link> {
+        let users = self.resources().filter_map(Address::of).flat_map(|address| &address.users);
+        users.filter_map(User::as_rule).cloned()
+    }
+
+    /// The resources whose record cannot be read, each with the reason.
+    pub(crate) fn damaged(&self) -> &[(Link, String)] {
+        &self.damaged
+    }
+
+    pub(super) fn damaged_mentioning(&self, name: &ResourceName) -> impl Iterator<Item = &(Link, String)> {
+        self.damaged.iter().filter(move |(link, _)| {
+            self.resource(link).is_some_and(|part| part.description().contains(&format!("\"{name}\"")))
+        })
     }
 
     pub(crate) fn add(&mut self, resource: Resource) {
@@ -79,18 +211,22 @@ impl Snapshot {
         if self.resources.contains_key(&link) {
             return;
         }
-        if let Some(marker) = Marker::parse(resource.description())
+        let marker = Marker::parse(resource.description());
+        let record = Record::read(resource.description(), marker.as_ref()).unwrap_or_else(|reason| {
+            self.damaged.push((link.clone(), reason));
+            Record::default()
+        });
+        if let Some(marker) = marker
             && let Some(balancer) = marker.balancer_in(&self.region)
             && marker.owner().is_some()
             && (Names { region: &self.region, balancer }).include(&resource)
         {
             if *link.kind() == Kind::HealthCheck {
-                let record = Record::parse(resource.description());
                 for address in &record.borrowed {
                     self.borrowers.entry(address.clone()).or_default().push(link.clone());
                 }
-                for part in record.adopted.iter().filter_map(|part| part.link(&self.region)) {
-                    self.adopters.entry(part).or_default().push(link.clone());
+                for part in &record.adopted {
+                    self.adopters.entry(part.name().clone()).or_default().push(link.clone());
                 }
                 self.records.insert(link.clone(), Box::new(record));
             }
@@ -132,14 +268,6 @@ impl Snapshot {
         self.resources
     }
 
-    /// Whether a GET would tell nothing new, or cannot be made.
-    pub(crate) fn was_asked_for(&self, link: &Link) -> bool {
-        self.resources.contains_key(link)
-            || self.absent.contains(link)
-            || self.unreachable.contains(link.scope())
-            || *link.kind() == Kind::Firewall && self.unlisted_firewalls.contains_key(link.project())
-    }
-
     pub(crate) fn get<T: Typed>(&self, link: &Link) -> Option<&T> {
         self.resource(link).and_then(T::of)
     }
@@ -174,7 +302,9 @@ impl Snapshot {
 
     /// Fails if reading `link`, or its members, did.
     pub(crate) fn check_read(&self, link: &Link) -> Result<(), Error> {
-        self.unread.get(link).map_or(Ok(()), |cause| Err(Error::cloud("read", link, cause.clone())))
+        [Need::Get, Need::Vm, Need::Members, Need::GroupVms]
+            .iter()
+            .try_for_each(|need| self.check(&need(link.clone())))
     }
 
     pub(crate) fn require<T: Typed>(&self, link: &Link) -> Result<&T, Error> {
@@ -191,7 +321,7 @@ impl Snapshot {
 
     /// The health checks whose record names this very resource as adopted.
     pub(crate) fn claimants<'a>(&'a self, part: &'a Resource) -> impl Iterator<Item = &'a Resource> {
-        let checks = self.adopters.get(part.link()).into_iter().flatten();
+        let checks = self.adopters.get(part.link().name()).into_iter().flatten();
         let claims = |check: &&Link| self.record(check).is_some_and(|record| record.has_adopted(part));
         checks.filter(claims).filter_map(|check| self.resource(check))
     }

@@ -5,12 +5,15 @@ use std::{collections::BTreeSet, net::IpAddr};
 use serde::Serialize;
 
 use super::{
+    needs::Need,
     owned::{Owned, is_retained},
-    reader::each,
+    reader::Reader,
+    snapshot::Snapshot,
 };
 use crate::{
     compute::{
-        Address, ComputeService, ForwardingRule, HealthState, IpProtocol, Link, PortRange, ResourceName,
+        Address, BackendService, ComputeService, ForwardingRule, HealthState, IpProtocol, Link, PortRange,
+        Region, ResourceName,
     },
     ilb::{Error, model::FAMILIES},
 };
@@ -86,15 +89,19 @@ pub(crate) fn describe(owned: &Owned<'_>) -> Option<Balancer> {
     })
 }
 
-pub(crate) async fn health(cloud: &dyn ComputeService, owned: &Owned<'_>) -> Result<Vec<VmHealth>, Error> {
-    // All of a balancer's services have the same groups and the same health check.
-    let Some(service) = owned.services().next() else { return Ok(Vec::new()) };
+/// Asks the cloud how the VMs of a backend service answer its health check.
+pub(crate) async fn read_health(
+    cloud: &dyn ComputeService,
+    region: &Region,
+    service: &BackendService,
+) -> Result<Vec<VmHealth>, Error> {
     let groups = service.backends.iter().filter_map(|backend| backend.group.clone());
+    let needs = groups.map(|group| Need::Health { service: service.link.clone(), group });
+    let mut snapshot = Snapshot::new(region.clone());
+    Reader::new(cloud, region).require(&mut snapshot, needs).await?;
     let mut vms = BTreeSet::new();
-    for (group, read) in
-        each(groups, |group| async move { cloud.backend_health(&service.link, &group).await }).await
-    {
-        for vm in read.map_err(|cause| Error::cloud("read the health of", &group, cause))? {
+    for ((_, group), read) in snapshot.health {
+        for vm in read {
             let states: Vec<_> = vm.health_state.into_iter().chain(vm.ipv6_health_state).collect();
             let healthy = !states.is_empty() && states.iter().all(|state| *state == HealthState::Healthy);
             vms.extend(vm.instance.map(|instance| VmHealth { instance, group: group.clone(), healthy }));

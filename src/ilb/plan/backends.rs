@@ -12,16 +12,22 @@ use super::{
 use crate::{
     compute::{Backend, BackendService, Kind, Link, Update},
     ilb::{
-        model::Record,
-        observe::{Members, Owned},
-        spec::max_vms,
+        model::{Record, Removal, Request},
+        observe::{Lookup, Members, Owned},
+        spec::{MAX_GROUPS, max_vms},
     },
     text::listed,
 };
 
 const MAX_ENDPOINTS_A_CALL: usize = 500;
 
-pub(super) fn backends(changes: &mut Changes, owned: &Owned<'_>, desired: &DesiredBackends) {
+pub(super) fn backends(
+    changes: &mut Changes,
+    lookup: &Lookup<'_>,
+    owned: &Owned<'_>,
+    request: &Request<'_>,
+    desired: &DesiredBackends,
+) {
     let mut wanted = BTreeMap::new();
     for (link, (group, members)) in &desired.groups.own {
         if !owned.owns(link) {
@@ -37,8 +43,14 @@ pub(super) fn backends(changes: &mut Changes, owned: &Owned<'_>, desired: &Desir
                 changes.insert(Purpose::RecreateService, None, service);
             }
             Some(found) => {
-                let draining = update_service(changes, owned, found, service);
-                wanted.extend(draining.into_iter().map(|group| (group, Members::new())));
+                let leaving = leaving_last(lookup, owned, request, found, service);
+                update_service(changes, owned, found, service, &leaving);
+                wanted.extend(
+                    leaving
+                        .into_iter()
+                        .filter(|group| owned.owns(group))
+                        .map(|group| (group, Members::new())),
+                );
             }
         }
     }
@@ -55,47 +67,68 @@ pub(super) fn backends(changes: &mut Changes, owned: &Owned<'_>, desired: &Desir
     }
 }
 
-/// A group that is dropped is never drained, so ours stay until they are empty. Returns those.
+/// The groups of `found` that leave only at the end. A group that is dropped is never drained, so ours stay until they
+/// are empty; the user's stay until one of their successors is healthy.
+fn leaving_last(
+    lookup: &Lookup<'_>,
+    owned: &Owned<'_>,
+    request: &Request<'_>,
+    found: &BackendService,
+    wanted: &BackendService,
+) -> Vec<Link> {
+    let groups =
+        |service: &BackendService| Vec::from_iter(service.backends.iter().flat_map(|one| one.group.clone()));
+    let (mut leaving, kept) = (groups(found), groups(wanted));
+    // A service cannot have instance groups beside endpoint groups.
+    leaving.retain(|group| !kept.contains(group) && kept.iter().all(|kept| kept.kind() == group.kind()));
+    let (mut own, named): (Vec<Link>, Vec<Link>) = leaving.into_iter().partition(|group| owned.owns(group));
+    own.retain(|group| !owned.members(group).is_empty());
+
+    let has_room = kept.len() + own.len() + named.len() <= MAX_GROUPS;
+    // A VM may be in only one instance group that is balanced, and is as healthy in the new as in the old.
+    let shares_a_vm = || {
+        let vms = [&named, &kept].map(|groups| lookup.vm_links(groups.iter().cloned()).unwrap_or_default());
+        !vms[0].is_disjoint(&vms[1])
+    };
+    let waits = request.removal == Removal::All && !named.is_empty() && !kept.is_empty() && has_room;
+    if waits && !(*named[0].kind() == Kind::InstanceGroup && shares_a_vm()) {
+        own.extend(named);
+    }
+    own
+}
+
 fn update_service(
     changes: &mut Changes,
     owned: &Owned<'_>,
     found: &BackendService,
     wanted: &BackendService,
-) -> Vec<Link> {
-    let groups = || wanted.backends.iter().flat_map(|backend| &backend.group);
-    // A service cannot have instance groups beside endpoint groups.
-    let can_stay = groups().all(|group| *group.kind() == Kind::EndpointGroup);
-    let drains = |backend: &&Backend| {
-        backend.group.as_ref().is_some_and(|group| {
-            can_stay
-                && owned.owns(group)
-                && !owned.members(group).is_empty()
-                && groups().all(|kept| kept != group)
-        })
-    };
+    leaving_last: &[Link],
+) {
+    let stays_for_now =
+        |backend: &&Backend| backend.group.as_ref().is_some_and(|group| leaving_last.contains(group));
     let mut interim = wanted.clone();
-    interim.backends.extend(found.backends.iter().filter(drains).cloned());
+    interim.backends.extend(found.backends.iter().filter(stays_for_now).cloned());
     drop_one_sided_failover(&mut interim);
     // If the run ends here, a later one must not take the role of such a group for one that was set by hand.
-    if found.backends.iter().filter(drains).any(|backend| backend.failover)
+    if found.backends.iter().filter(stays_for_now).any(|backend| backend.failover)
         && Record::parse(&found.description).keys.contains(FAILOVER_KEY)
     {
         let mut record = Record::parse(&wanted.description);
         record.keys.insert(FAILOVER_KEY.into());
-        interim.description = record.description(&owned.marker());
+        interim.description = record.description(&owned.marker(), &wanted.description);
     }
-    let draining: Vec<Link> =
-        found.backends.iter().filter(drains).flat_map(|backend| backend.group.clone()).collect();
     let patch = |service: &BackendService| Write::Patch(Update::replace_backend_service(found, service));
     if let Some(change) = changes.update(Purpose::UpdateService, found, &interim, patch) {
         change.moves.targets = found.backends != interim.backends;
         change.moves.probe = found.health_checks != wanted.health_checks;
     }
-    changes.update(Purpose::DropGroups, &interim, wanted, |wanted| Write::DropGroups {
-        groups: draining.clone(),
+    let drop_groups = |wanted: &BackendService| Write::DropGroups {
+        groups: leaving_last.to_vec(),
         description: wanted.description.clone(),
-    });
-    draining
+    };
+    if let Some(change) = changes.update(Purpose::DropGroups, &interim, wanted, drop_groups) {
+        change.moves.targets = leaving_last.iter().any(|group| !owned.owns(group));
+    }
 }
 
 /// New VMs join before old ones leave, as far as there is room. `limit` holds until the services are updated.

@@ -2,7 +2,7 @@
 
 use super::{
     diff::{Managed, Verdict, diff},
-    step::FieldChange,
+    step::{Action, FieldChange},
     write::{Write, with_googles_labels},
 };
 use crate::{
@@ -87,6 +87,16 @@ pub(super) struct Change {
     /// The new rules that cannot be made while this one exists.
     pub blocks: Vec<Link>,
     pub cuts: Vec<Cut>,
+}
+
+impl Change {
+    pub(super) fn action(&self) -> Action {
+        match (&self.write, &self.from) {
+            (Write::Reserve { .. } | Write::Insert(_), _) | (Write::Firewall(_), None) => Action::Create,
+            (write, _) if write.deletes() => Action::Delete,
+            _ => Action::Update,
+        }
+    }
 }
 
 #[derive(Default)]

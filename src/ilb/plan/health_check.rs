@@ -14,7 +14,8 @@ pub(super) fn health_check(changes: &mut Changes, owned: &Owned<'_>, desired: &D
     let with_record = |check: &HealthCheck, record: &Record| {
         let mut check = check.clone();
         let keys = Record::parse(&check.description).keys;
-        check.description = Record { keys, ..record.clone() }.description(&owned.marker());
+        check.description =
+            Record { keys, ..record.clone() }.description(&owned.marker(), &check.description);
         check
     };
     let patch =

@@ -10,45 +10,71 @@ mod diff;
 mod firewall;
 mod frontend;
 mod health_check;
+mod health_gate;
 mod impact;
 mod notices;
 mod order;
 mod policy;
-mod preflight;
+mod quota;
+mod reach;
 mod step;
 mod teardown;
 mod transfer;
 mod write;
 
-pub(crate) use batch::{check_conflicts, waves};
-pub(crate) use teardown::plan_teardown;
+use std::time::Duration;
 
-use self::change::Changes;
+pub use self::step::{Action, FieldChange, Plan, Step};
 pub(crate) use self::{
+    batch::{check_conflicts, waves},
     cluster::check_cluster,
-    desired::{check_firewalls_listed, groups_to_look_into, instances_to_read, protocol_of},
+    health_gate::HealthGate,
     policy::Policy,
-    preflight::{Preflight, quota_metric},
+    quota::{over_quota, quota_metric, quota_needs},
     step::GapRole,
-    write::{Write, range_of, with_googles_labels},
+    teardown::plan_teardown,
+    write::{Write, with_googles_labels},
 };
-pub use self::{
-    preflight::warn_of_quotas,
-    step::{Action, FieldChange, Plan, Step},
-};
+use self::{change::Changes, desired::DesiredBackends};
 use crate::{
-    address::check_settled,
-    compute::{Address, Link},
+    address::{self, check_settled},
+    compute::{Address, Kind, Link, User},
     ilb::{
         Error, Harm,
-        model::{FAMILIES, Intent, Request},
-        observe::{Owned, Snapshot},
-        spec::Spec,
+        model::{FAMILIES, Intent, Removal, Request},
+        observe::{Answer, Lookup, Need, Owned, Snapshot, referrer_needs},
+        spec::{Backends, Spec},
     },
 };
 
-pub(crate) fn plan(request: &Request<'_>, snapshot: &Snapshot) -> Result<Plan, Error> {
-    let mut plan = writes(request, snapshot)?;
+/// The plan, or what must be read before it can be made.
+pub(crate) fn plan(request: &Request<'_>, snapshot: &Snapshot) -> Result<Answer<Plan>, Error> {
+    let owned = &match snapshot.resolve(request)? {
+        Answer::Ready(owned) => owned,
+        Answer::Needs(needs) => return Ok(Answer::Needs(needs)),
+    };
+    check_cluster(request, owned)?;
+    owned.all::<Address>().try_for_each(check_settled)?;
+    let lookup = Lookup::new(snapshot);
+    let groups = owned.groups().map(|group| &group.link).filter(|group| request.needs_members_of(group));
+    lookup.require(groups.cloned().map(Need::Members))?;
+
+    let mut plan = match request.intent {
+        Intent::Ensure { spec, default_subnet } => {
+            spec.check_is_for(&request.identity)?;
+            ensure(&lookup, owned, request, spec, &owned.subnet(spec, default_subnet)?)?
+        }
+        Intent::SetBackends { backends, .. } => set_backends(&lookup, owned, request, backends)?,
+        Intent::Abandon => transfer::abandon(&snapshot.owned_before_letting_go(&request.identity))?,
+        Intent::Delete(retention) => {
+            transfer::check_not_moving(owned)?;
+            plan_teardown(owned, retention)?
+        }
+    };
+    if request.only_reserves {
+        plan = plan.only_reservations();
+    }
+    look_before_writing(&lookup, snapshot, &plan)?;
     if request.spec().is_some() && !plan.gives_up.is_empty() {
         plan.harms.push(Harm::GivesUpIps(plan.gives_up.clone()));
     }
@@ -56,46 +82,92 @@ pub(crate) fn plan(request: &Request<'_>, snapshot: &Snapshot) -> Result<Plan, E
     if !side_effects.is_empty() {
         plan.harms.push(Harm::Interrupts(side_effects));
     }
-    Ok(plan)
+    lookup.answer(plan)
 }
 
-fn writes(request: &Request<'_>, snapshot: &Snapshot) -> Result<Plan, Error> {
-    let owned = &snapshot.owned(&request.identity);
-    check_cluster(request, owned)?;
-    owned.all::<Address>().try_for_each(check_settled)?;
-    match request.intent {
-        Intent::Ensure { spec, default_subnet } => {
-            spec.check_is_for(&request.identity)?;
-            let plan = ensure(owned, request, spec, &owned.subnet(spec, default_subnet)?)?;
-            Ok(if request.only_reserves { plan.only_reservations() } else { plan })
-        }
-        Intent::SetBackends { backends, skip_missing } => {
-            let mut changes = Changes::default();
-            let desired = desired::backends(owned, backends, skip_missing)?;
-            backends::backends(&mut changes, owned, &desired);
-            let (rules, firewalls): (Vec<_>, Vec<_>) = (owned.all().collect(), owned.all().collect());
-            let query = impact::assess_backends(&mut changes, owned, &desired, (&rules, &firewalls));
-            let ips = FAMILIES.into_iter().filter_map(|family| Some(owned.current(family)?.ip)).collect();
-            Ok(Plan { ips, query, ..Plan::new(owned.identity.name.clone(), order::steps(changes)) })
-        }
-        Intent::Abandon => transfer::abandon(&snapshot.owned_before_letting_go(&request.identity)),
-        Intent::Delete(retention) => {
-            transfer::check_not_moving(owned).and_then(|()| plan_teardown(owned, retention))
+/// Asks for what could stand in a step's way. Only the plan tells which names it takes and what it deletes.
+fn look_before_writing(lookup: &Lookup<'_>, snapshot: &Snapshot, plan: &Plan) -> Result<(), Error> {
+    for step in &plan.steps {
+        let link = &step.resource;
+        match (step.action, link.kind(), &step.write) {
+            (_, _, Write::Reserve { address, .. }) => check_not_a_vms(lookup, address)?,
+            (Action::Create, Kind::EndpointGroup | Kind::ForwardingRule, _) => {
+                lookup.require([Need::Get(link.clone())])?;
+            }
+            (Action::Delete, Kind::Address, _) => {
+                lookup.require([Need::ClaimantsOf(link.name().clone())])?;
+            }
+            (Action::Delete, Kind::ForwardingRule, _) => {
+                lookup.has(snapshot.get(link).into_iter().flat_map(referrer_needs));
+            }
+            _ => {}
         }
     }
+    Ok(())
 }
 
-fn ensure(owned: &Owned<'_>, request: &Request<'_>, spec: &Spec, subnet: &Link) -> Result<Plan, Error> {
+/// The insert would succeed, by promoting the VM's IP, and would have to be undone.
+fn check_not_a_vms(lookup: &Lookup<'_>, address: &Address) -> Result<(), Error> {
+    let Some(ip) = address.ip else { return Ok(()) };
+    for vm in lookup.vms_with_ip(address.link.project(), ip).unwrap_or_default() {
+        let mut here = vm.network_interfaces.iter().filter(|nic| nic.subnetwork == address.subnetwork);
+        if here.any(|nic| [nic.ip, nic.ipv6].contains(&Some(ip))) {
+            return Err(address::Error::IpInUse { ip, users: vec![User::Resource(vm.link.clone())] }.into());
+        }
+    }
+    Ok(())
+}
+
+/// Orders changes that may take backends away.
+fn with_backends(
+    changes: Changes,
+    owned: &Owned<'_>,
+    request: &Request<'_>,
+    desired: &DesiredBackends,
+) -> Plan {
+    // A caller that detaches VMs by itself waits by itself.
+    let health_gate =
+        if request.removal == Removal::All { HealthGate::of(&changes, owned, desired) } else { None };
+    let seconds = owned
+        .services()
+        .chain(&desired.services)
+        .map(|service| service.connection_draining.draining_timeout_sec);
+    let draining = Duration::from_secs(seconds.max().unwrap_or(0).into());
+    Plan { health_gate, draining, ..Plan::new(owned.identity, order::steps(changes, owned)) }
+}
+
+fn set_backends(
+    lookup: &Lookup<'_>,
+    owned: &Owned<'_>,
+    request: &Request<'_>,
+    backends: &Backends,
+) -> Result<Plan, Error> {
+    let mut changes = Changes::default();
+    let desired = desired::backends(owned, backends, request)?;
+    backends::backends(&mut changes, lookup, owned, request, &desired);
+    let (rules, firewalls): (Vec<_>, Vec<_>) = (owned.all().collect(), owned.all().collect());
+    impact::assess_backends(&mut changes, lookup, owned, &desired, (&rules, &firewalls));
+    let ips = FAMILIES.into_iter().filter_map(|family| Some(owned.current(family)?.ip)).collect();
+    Ok(Plan { ips, ..with_backends(changes, owned, request, &desired) })
+}
+
+fn ensure(
+    lookup: &Lookup<'_>,
+    owned: &Owned<'_>,
+    request: &Request<'_>,
+    spec: &Spec,
+    subnet: &Link,
+) -> Result<Plan, Error> {
     transfer::check_not_let_go(owned)?;
     let desired = desired::balancer(owned, request, spec, subnet)?;
     let mut changes = Changes::default();
     frontend::addresses(&mut changes, owned, &desired);
     frontend::rules(&mut changes, owned, &desired);
-    backends::backends(&mut changes, owned, &desired.backends);
+    backends::backends(&mut changes, lookup, owned, request, &desired.backends);
     health_check::health_check(&mut changes, owned, &desired.check);
     firewall::firewalls(&mut changes, owned, &desired);
     transfer::take_over(&mut changes, owned)?;
-    let (query, of_cuts) = impact::assess(&mut changes, owned, spec, &desired);
+    let of_cuts = impact::assess(&mut changes, lookup, owned, spec, &desired);
 
     let gives_up = FAMILIES.into_iter().filter_map(|family| {
         match desired.frontends.iter().find(|frontend| frontend.family == family) {
@@ -106,13 +178,22 @@ fn ensure(owned: &Owned<'_>, request: &Request<'_>, spec: &Spec, subnet: &Link) 
     let warnings = notices::check_referrers(&changes, owned)?
         .into_iter()
         .chain(notices::warnings(owned, spec, &desired));
-    let mut plan = Plan::new(owned.identity.name.clone(), order::steps(changes));
+    let mut plan = with_backends(changes, owned, request, &desired.backends);
     plan.warnings.extend(warnings.chain(of_cuts));
-    plan.warnings.extend(owned.snapshot.transfer.warnings.iter().cloned());
-    plan.query = query;
+    plan.warnings.extend(owned.transfer().warnings.iter().cloned());
     plan.ips = desired.frontends.iter().filter_map(|frontend| frontend.address.ip).collect();
     plan.gives_up = gives_up.collect();
-    preflight::prepare(&mut plan, owned, spec, subnet, &desired);
+    // Nobody reads the warnings of a controller's plans.
+    if request.is_of_a_file() {
+        plan.warnings.extend(reach::unreachable_after(
+            lookup,
+            owned,
+            spec,
+            subnet,
+            &desired,
+            !plan.is_empty(),
+        ));
+    }
     plan.claims = batch::claims(&plan, owned.snapshot);
     Ok(plan)
 }

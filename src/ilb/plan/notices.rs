@@ -18,15 +18,19 @@ pub(super) fn check_referrers(changes: &Changes, owned: &Owned<'_>) -> Result<Op
         changes.0.iter().filter(|change| change.to.is_none()).filter_map(|change| change.from.as_ref());
     let mut unreadable = BTreeSet::new();
     for rule in deleted.filter_map(ForwardingRule::of) {
-        let referrers: Vec<_> = owned.snapshot.referrers.of(rule).cloned().collect();
+        let referrers: Vec<_> = owned.snapshot.referrers_of(rule).into_iter().cloned().collect();
         if !referrers.is_empty() {
             return Err(Error::Referenced { rule: rule.link.clone(), referrers });
         }
-        unreadable.extend(owned.snapshot.referrers.unreadable(rule)?);
+        unreadable.extend(owned.snapshot.unlisted_referrers(rule).into_iter().filter_map(
+            |error| match error {
+                Error::Cloud { step, .. } => Some(step),
+                _ => None,
+            },
+        ));
     }
-    let text = || {
-        format!("cannot list {}, so one of those may point at a rule that is deleted", listed(&unreadable))
-    };
+    let text =
+        || format!("cannot {}, so one of those may point at a rule that is deleted", listed(&unreadable));
     Ok((!unreadable.is_empty()).then(|| Warning(text())))
 }
 
@@ -124,7 +128,8 @@ fn dropped_routes(owned: &Owned<'_>, desired: &Desired<'_>) -> BTreeSet<String> 
             Some(IpProtocol::L3Default) => "the rule is for all protocols; leave out `allProtocols`",
             _ => continue,
         };
-        let routes = owned.snapshot.referrers.of(rule).filter(|referrer| *referrer.kind() == Kind::Route);
+        let routes =
+            owned.snapshot.referrers_of(rule).into_iter().filter(|referrer| *referrer.kind() == Kind::Route);
         texts.extend(
             routes.map(|route| format!("the traffic of {} is dropped, because {cause}", route.describe())),
         );

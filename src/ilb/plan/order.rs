@@ -6,11 +6,11 @@ use super::{
         Purpose::{self, *},
     },
     step::{Action, GapRole, Step},
-    write::Write,
 };
 use crate::{
-    compute::{Kind, Link, Resource},
-    ilb::model::references,
+    address::HOLDER_LABEL,
+    compute::{ForwardingRule, Kind, Link, Resource, ResourceId, Typed},
+    ilb::{model::references, observe::Owned},
 };
 
 struct Rule {
@@ -89,6 +89,12 @@ const RULES: &[Rule] = &[
     rule("fill a new service before it takes traffic", &[Attach], &[CreateRule])
         .when(|_, rule| rule.moves.targets),
     rule("serve on new rules before old ones go", &[CreateRule], &[RetireRule]),
+    rule(
+        "keep what an old rule needs while it may be put back",
+        &[CreateRule],
+        &[NarrowFirewall, RetireService],
+    )
+    .when(|rule, old| old.moves.ip || old.purpose == RetireService && rule.moves.targets),
     //
     rule(
         "admit probes before probing",
@@ -131,7 +137,7 @@ const RULES: &[Rule] = &[
     .when(|check, firewall| check.moves.probe && firewall.moves.probe),
     rule(
         "admit old backends until they have left",
-        &[Attach, UpdateService, Detach, AttachRest],
+        &[Attach, UpdateService, Detach, AttachRest, DropGroups],
         &[NarrowFirewall],
     )
     .when(|backends, narrow| backends.moves.targets && narrow.moves.targets),
@@ -191,25 +197,21 @@ fn waits(first: &Change, then: &Change) -> bool {
     first.link == then.link || RULES.iter().any(applies)
 }
 
-pub(super) fn steps(Changes(mut changes): Changes) -> Vec<Step> {
+pub(super) fn steps(Changes(mut changes): Changes, owned: &Owned<'_>) -> Vec<Step> {
     changes.sort_by_key(|change| change.purpose);
-    let step = |(position, change): (usize, &Change)| {
-        let action = match (&change.write, &change.from) {
-            (Write::Reserve { .. } | Write::Insert(_), _) | (Write::Firewall(_), None) => Action::Create,
-            (write, _) if write.deletes() => Action::Delete,
-            _ => Action::Update,
-        };
-        Step {
-            action,
-            resource: change.link.clone(),
-            changes: change.fields.clone(),
-            interrupts_traffic: !change.cuts.is_empty(),
-            cuts: change.cuts.clone(),
-            changes_ip: change.moves.ip && *change.link.kind() != Kind::Firewall,
-            after: (0..position).filter(|earlier| waits(&changes[*earlier], change)).collect(),
-            write: change.write.clone(),
-            gap: if change.purpose == CreateRule { GapRole::Closes } else { GapRole::None },
-        }
+    let step = |(position, change): (usize, &Change)| Step {
+        action: change.action(),
+        resource: change.link.clone(),
+        changes: change.fields.clone(),
+        interrupts_traffic: !change.cuts.is_empty(),
+        cuts: change.cuts.clone(),
+        changes_ip: change.moves.ip && *change.link.kind() != Kind::Firewall,
+        after: (0..position).filter(|earlier| waits(&changes[*earlier], change)).collect(),
+        write: change.write.clone(),
+        gap: if change.purpose == CreateRule { GapRole::Closes } else { GapRole::None },
+        id: id_before(change, &changes[..position], owned),
+        undo: None,
+        awaits_health: matches!(change.purpose, Detach | DropGroups),
     };
     let mut steps: Vec<Step> = changes.iter().enumerate().map(step).collect();
     for position in (0..steps.len()).rev() {
@@ -219,7 +221,30 @@ pub(super) fn steps(Changes(mut changes): Changes) -> Vec<Step> {
             earlier[*first].gap = if deletes_a_rule { GapRole::Opens } else { GapRole::Prepares };
         }
     }
+    for (step, change) in steps.iter_mut().zip(&changes).filter(|(step, _)| step.gap == GapRole::Opens) {
+        step.undo = as_it_was(change, &changes).map(Box::new);
+    }
     steps
+}
+
+/// `None` for a resource that the plan itself makes.
+fn id_before(change: &Change, earlier: &[Change], owned: &Owned<'_>) -> Option<ResourceId> {
+    let makes_it = |other: &Change| other.link == change.link && other.action() == Action::Create;
+    if makes_it(change) || earlier.iter().any(makes_it) {
+        return None;
+    }
+    owned.snapshot.resource(&change.link)?.id()
+}
+
+/// The insert that brings back a deleted rule. An adopted one was ours only by its id, so it needs our name and marker.
+fn as_it_was(delete: &Change, changes: &[Change]) -> Option<ForwardingRule> {
+    let mut rule = ForwardingRule::of(delete.from.as_ref()?)?.clone();
+    if rule.labels.remove(HOLDER_LABEL).is_some() || !rule.description.contains("lbaddr/owner") {
+        let creates = changes.iter().filter(|change| change.purpose == CreateRule);
+        let successor = creates.min_by_key(|create| !delete.blocks.contains(&create.link))?.to.as_ref()?;
+        (rule.link, rule.description) = (successor.link().clone(), successor.description().into());
+    }
+    Some(rule)
 }
 
 #[cfg(test)]

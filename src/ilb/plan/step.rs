@@ -1,13 +1,14 @@
 //! A plan: the writes that bring one load balancer to its request, and the order between them.
 
-use std::{fmt, net::IpAddr};
+use std::{fmt, net::IpAddr, time::Duration};
 
 use serde::Serialize;
 
-use super::{batch::Claim, preflight::Exposure, write::Write};
+use super::{batch::Claim, health_gate::HealthGate, write::Write};
 use crate::{
-    compute::{Kind, Link, ResourceName},
-    ilb::{Cut, Error, Harm, Warning, observe::Query},
+    address::Identity,
+    compute::{ForwardingRule, Kind, Link, Region, ResourceId, ResourceName},
+    ilb::{Cut, Error, Harm, Warning},
 };
 
 /// The writes that bring one load balancer to its request.
@@ -17,6 +18,9 @@ use crate::{
 pub struct Plan {
     /// The load balancer's name.
     pub name: ResourceName,
+    /// Its region.
+    #[serde(skip)]
+    pub region: Region,
     /// The IPs that it has afterwards, IPv4 first, without those that the cloud has yet to pick.
     pub ips: Vec<IpAddr>,
     /// The IPs that it stops serving on.
@@ -30,29 +34,29 @@ pub struct Plan {
     pub(crate) harms: Vec<Harm>,
     #[serde(skip)]
     pub(crate) claims: Vec<Claim>,
-    /// What must be read for its flags to be exact.
     #[serde(skip)]
-    pub(crate) query: Query,
-    /// What a check that it can be reached needs, until that is made.
+    pub(crate) health_gate: Option<HealthGate>,
+    /// How long the connections of VMs that leave may last.
     #[serde(skip)]
-    pub(crate) exposure: Option<Box<Exposure>>,
+    pub(crate) draining: Duration,
     /// Why the request is not reached even when every step is done.
     #[serde(skip)]
     pub(crate) incomplete: Option<Error>,
 }
 
 impl Plan {
-    pub(crate) fn new(name: ResourceName, steps: Vec<Step>) -> Self {
+    pub(crate) fn new(balancer: &Identity, steps: Vec<Step>) -> Self {
         Self {
-            name,
+            name: balancer.name.clone(),
+            region: balancer.region.clone(),
             ips: Vec::new(),
             gives_up: Vec::new(),
             steps,
             warnings: Vec::new(),
             harms: Vec::new(),
             claims: Vec::new(),
-            query: Query::default(),
-            exposure: None,
+            health_gate: None,
+            draining: Duration::ZERO,
             incomplete: None,
         }
     }
@@ -60,6 +64,13 @@ impl Plan {
     pub(crate) fn deleted_addresses(&self) -> impl Iterator<Item = &Link> {
         let deletes = self.steps.iter().filter(|step| step.action == Action::Delete);
         deletes.map(|step| &step.resource).filter(|link| *link.kind() == Kind::Address)
+    }
+
+    /// Every balancer has a health check, from its first step to its last.
+    pub(crate) fn begins_a_balancer(&self) -> bool {
+        self.steps
+            .iter()
+            .any(|step| step.action == Action::Create && *step.resource.kind() == Kind::HealthCheck)
     }
 
     /// For a balancer that keeps its IPs: a reservation then waits for no other write.
@@ -118,6 +129,15 @@ pub struct Step {
     pub(crate) write: Write,
     #[serde(skip)]
     pub(crate) gap: GapRole,
+    /// The id that its resource had when it was read, so that the write cannot hit a successor.
+    #[serde(skip)]
+    pub(crate) id: Option<ResourceId>,
+    /// If it opens a gap, the rule to make should that not close.
+    #[serde(skip)]
+    pub(crate) undo: Option<Box<ForwardingRule>>,
+    /// Whether it takes backends away, and so waits at the plan's health gate.
+    #[serde(skip)]
+    pub(crate) awaits_health: bool,
 }
 
 /// A step's part in the time for which a forwarding rule is deleted and its successor is not there yet.

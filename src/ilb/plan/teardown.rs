@@ -2,7 +2,6 @@
 
 use super::{
     change::{Changes, Purpose},
-    desired::check_firewalls_listed,
     frontend::{delete_rule, release},
     impact, order,
     step::Plan,
@@ -13,13 +12,12 @@ use crate::{
     ilb::{
         Error,
         model::Retention,
-        observe::{Owned, check_all_zones_seen, is_retained},
+        observe::{Owned, check_all_zones_seen, check_firewalls_listed, is_retained},
         spec::RETAIN_LABEL,
     },
 };
 
 pub(crate) fn plan_teardown(owned: &Owned<'_>, retention: Retention) -> Result<Plan, Error> {
-    let name = &owned.identity.name;
     check_not_anothers(owned)?;
     check_firewalls_listed(
         owned,
@@ -27,7 +25,7 @@ pub(crate) fn plan_teardown(owned: &Owned<'_>, retention: Retention) -> Result<P
         owned.record.is_some_and(|record| !record.no_firewall),
     )?;
 
-    let (mut plan, mut changes) = (Plan::new(name.clone(), Vec::new()), Changes::default());
+    let (mut plan, mut changes) = (Plan::new(owned.identity, Vec::new()), Changes::default());
     for part in &owned.parts {
         let purpose = match part {
             Resource::ForwardingRule(rule) => {
@@ -69,6 +67,6 @@ pub(crate) fn plan_teardown(owned: &Owned<'_>, retention: Retention) -> Result<P
     }
     impact::assess_teardown(&mut changes);
     plan.incomplete = check_all_zones_seen(owned.snapshot).err().or(plan.incomplete);
-    plan.steps = order::steps(changes);
+    plan.steps = order::steps(changes, owned);
     Ok(plan)
 }

@@ -2,7 +2,6 @@
 
 use super::{
     change::{Changes, Purpose},
-    desired::check_firewalls_listed,
     order,
     step::{FieldChange, Plan},
     write::Write,
@@ -13,7 +12,7 @@ use crate::{
     ilb::{
         Error,
         model::{AdoptedPart, HeldBy, Record},
-        observe::{Owned, Snapshot, check_all_zones_seen},
+        observe::{Owned, Snapshot, check_all_zones_seen, check_firewalls_listed},
     },
 };
 
@@ -24,21 +23,21 @@ const MAX_DESCRIPTION_LEN: usize = 2048;
 pub(super) fn take_over(changes: &mut Changes, owned: &Owned<'_>) -> Result<(), Error> {
     if owned.adopted.is_empty()
         && owned.record.is_none_or(|record| record.adopted.is_empty() && record.taken_from.is_none())
-        && owned.snapshot.transfer.taker.is_none()
+        && owned.transfer().taker.is_none()
     {
         return Ok(());
     }
-    if owned.snapshot.transfer.former_check.is_some() {
+    if owned.transfer().former_check.is_some() {
         check_all_zones_seen(owned.snapshot)?;
     }
     let own_check = owned.names.health_check();
-    let former = owned.snapshot.transfer.former_check.as_ref().filter(|former| **former != own_check);
+    let former = owned.transfer().former_check.as_ref().filter(|former| **former != own_check);
     if let Some(former) = former.and_then(|former| owned.snapshot.resource(former)) {
         let_go(changes, Purpose::LetGo, former, &HeldBy::balancer(owned.identity));
     }
     retire_adopted_checks(changes, owned);
-    let is_taking = !owned.snapshot.transfer.parts.is_empty()
-        || owned.record.is_some_and(|record| record.taken_from.is_some());
+    let is_taking =
+        !owned.transfer().parts.is_empty() || owned.record.is_some_and(|record| record.taken_from.is_some());
     changes.0.iter_mut().for_each(|change| change.moves.owner = is_taking);
 
     let written =
@@ -60,7 +59,8 @@ pub(super) fn take_over(changes: &mut Changes, owned: &Owned<'_>) -> Result<(), 
     let Snapshot { region, unreachable, .. } = owned.snapshot;
     record.adopted.retain(|part| part.link(region).is_some_and(|link| unreachable.contains(link.scope())));
     record.adopted.extend(owned.adopted.iter().filter(stays).map(|part| AdoptedPart::of(part)));
-    let pruned = HealthCheck { description: record.description(&owned.marker()), ..last.clone() };
+    let pruned =
+        HealthCheck { description: record.description(&owned.marker(), &last.description), ..last.clone() };
     changes.update(Purpose::PruneRecord, &last, &pruned, |to| {
         Write::Patch(Update::replace_health_check(&last, to))
     });
@@ -95,7 +95,7 @@ pub(super) fn abandon(owned: &Owned<'_>) -> Result<Plan, Error> {
             if *part.link() == owned.names.health_check() { Purpose::LetGo } else { Purpose::Disown };
         let_go(&mut changes, purpose, part, &nobody);
     }
-    Ok(Plan::new(name.clone(), order::steps(changes)))
+    Ok(Plan::new(owned.identity, order::steps(changes, owned)))
 }
 
 /// Fails if the balancer of this name is another owner's or another service's.
@@ -142,7 +142,8 @@ fn let_go(changes: &mut Changes, purpose: Purpose, part: &Resource, holder: &Hel
         |labels: &Labels| Write::Label(labels.clone().into_iter().chain([holder.as_label()]).collect());
     let described =
         Marker::parse(part.description()).filter(|marker| marker.owner().is_some()).map(|marker| {
-            Record { held_by: Some(holder.clone()), ..Record::parse(part.description()) }.description(&marker)
+            Record { held_by: Some(holder.clone()), ..Record::parse(part.description()) }
+                .description(&marker, part.description())
         });
     let write = match (part, described) {
         _ if HeldBy::of(part).as_ref() == Some(holder) => return,

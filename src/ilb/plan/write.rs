@@ -5,13 +5,10 @@ use std::{
     net::IpAddr,
 };
 
-use ipnet::IpNet;
-
 use crate::{
     address::Pool,
     compute::{
-        Address, Firewall, IPV6_PREFIX_LEN, IpFamily, IpProtocol, Labels, Link, Resource, ResourceName,
-        Update,
+        Address, Firewall, IpFamily, IpProtocol, Labels, Link, Resource, ResourceName, Update, ingress,
     },
 };
 
@@ -69,15 +66,10 @@ impl PendingFirewall {
     pub(crate) fn resolve(&self, ips: &BTreeMap<IpFamily, IpAddr>) -> Option<Firewall> {
         let mut firewall = self.firewall.clone();
         if let Some(family) = self.awaits {
-            firewall.destination_ranges.push(range_of(*ips.get(&family)?));
+            firewall.destination_ranges.push(ingress::only(*ips.get(&family)?));
         }
         Some(firewall)
     }
-}
-
-/// The range that a load balancer with this IP answers on.
-pub(crate) fn range_of(ip: IpAddr) -> IpNet {
-    IpNet::new(ip, IPV6_PREFIX_LEN).unwrap_or_else(|_| ip.into())
 }
 
 /// `wanted`, with the labels of Google's services, which would put them back.

@@ -11,16 +11,16 @@ use std::{collections::BTreeSet, net::IpAddr};
 
 use ipnet::IpNet;
 
-pub(crate) use self::{
-    backends::max_vms,
-    port_set::PortSet,
-    settings::{Balancing, DEFAULT_PROBE_SECONDS, Payload, ProbeKind, ProbeSettings, hashes_ports, seconds},
-};
 pub use self::{
     backends::{Backends, Group, Vm},
     file::{Defaults, Expansion, Settings, SpecFile},
     ports::{Forwarding, Port, Protocol},
     settings::{AccountEmail, LogFields, OtherProtocol},
+};
+pub(crate) use self::{
+    backends::{MAX_GROUPS, max_vms},
+    port_set::PortSet,
+    settings::{Balancing, DEFAULT_PROBE_SECONDS, Payload, ProbeKind, ProbeSettings, hashes_ports, seconds},
 };
 use self::{
     ports::Ports,

@@ -8,8 +8,6 @@ pub(super) mod text;
 use std::path::PathBuf;
 
 use clap::Args;
-use futures::future::join_all;
-use lbaddr::ilb::warn_of_quotas;
 
 use self::proposal::Proposal;
 use super::{
@@ -70,20 +68,17 @@ impl PlanArgs {
         provisioners: &Provisioners,
         failures: &mut Failures,
     ) -> Vec<About<Proposal>> {
-        let plans = (fleet.regions.iter()).map(|(region, specs)| async move {
-            self.interruption
-                .configure(provisioners.of(region))
-                .check_quotas(false)
-                .build()
-                .plan_all(specs)
-                .await
-        });
-        let mut plans = join_all(plans).await;
-        warn_of_quotas(&*provisioners.client, &mut Vec::from_iter(plans.iter_mut().flatten().flatten()))
-            .await;
+        let Some(any_region) = fleet.regions.keys().next() else { return Vec::new() };
+        let provisioner = self.interruption.configure(provisioners.of(any_region)).build();
+        let requests: Vec<_> = (fleet.regions.iter())
+            .flat_map(|(region, specs)| {
+                specs.iter().map(|spec| provisioner.request_for(spec).in_region(region.clone()))
+            })
+            .collect();
+        let mut plans = provisioner.plan_requests(&requests).await.into_iter();
         let mut proposals = Vec::new();
-        for ((region, specs), results) in fleet.regions.iter().zip(plans) {
-            for (spec, planned) in specs.iter().zip(results) {
+        for (region, specs) in &fleet.regions {
+            for (spec, planned) in specs.iter().zip(&mut plans) {
                 let subject = fleet.naming.subject(region, spec.id().name());
                 let result = match planned {
                     Ok(mut plan) => {

@@ -4,12 +4,11 @@ use std::{collections::BTreeSet, net::IpAddr};
 
 use crate::{
     address::{Candidates, Choice, Holder, Marker, Pool, Requester, Target, Wanted, choose},
-    compute::{Address, AddressType, ForwardingRule, IpFamily, Kind, Labels, Link, Subnetwork},
+    compute::{Address, AddressType, ForwardingRule, IpFamily, Kind, Labels, Link, Subnetwork, ingress},
     ilb::{
         Error,
         model::FAMILIES,
         observe::{Current, Owned},
-        plan::write::range_of,
         spec::{RETAIN_LABEL, Spec},
     },
 };
@@ -171,7 +170,7 @@ fn free_name(owned: &Owned<'_>, target: &Target, current: Option<Current<'_>>) -
 /// Whether an address of ours can be deleted at once: nothing serves on it, lets it in or relies on it.
 pub(crate) fn is_abandoned(owned: &Owned<'_>, address: &Address) -> bool {
     let is_let_in =
-        |ip| owned.firewalls().any(|firewall| firewall.destination_ranges.contains(&range_of(ip)));
+        |ip| owned.firewalls().any(|firewall| firewall.destination_ranges.contains(&ingress::only(ip)));
     !owned.is_current(address)
         && !owned.all::<ForwardingRule>().any(|rule| serves_on(rule, address))
         && !address.ip.is_some_and(is_let_in)

@@ -6,12 +6,15 @@ use ipnet::IpNet;
 
 use super::DesiredAddress;
 use crate::{
-    compute::{Allowed, ErrorKind, Firewall, IpFamily, Link, ProjectId, Typed, ingress::probe_ranges},
+    compute::{
+        Allowed, Firewall, IpFamily, Link, Typed,
+        ingress::{self, probe_ranges},
+    },
     ilb::{
         Error,
         model::{Admits, SetKeys},
-        observe::Owned,
-        plan::write::{PendingFirewall, range_of},
+        observe::{Owned, check_firewalls_listed},
+        plan::write::PendingFirewall,
         spec::Spec,
     },
 };
@@ -69,7 +72,7 @@ pub(super) fn firewalls(
                 }
                 Admits::Probes => vec![Allowed::new("tcp", vec![spec.probe_port.into()])],
             };
-            firewall.destination_ranges = address.ip.map(range_of).into_iter().collect();
+            firewall.destination_ranges = address.ip.map(ingress::only).into_iter().collect();
             let rule = PendingFirewall { firewall, awaits: address.ip.is_none().then_some(*family) };
             firewalls.push(DesiredFirewall { family: *family, admits, rule });
         }
@@ -103,21 +106,4 @@ fn sources(spec: &Spec, family: IpFamily, admits: Admits) -> Vec<IpNet> {
             spec.source_ranges.iter().copied().filter(|range| IpFamily::of(range.addr()) == family).collect()
         }
     }
-}
-
-/// Fails if firewall rules of ours could be hiding in a project that could not be read.
-pub(crate) fn check_firewalls_listed<'a>(
-    owned: &Owned<'_>,
-    projects: impl IntoIterator<Item = &'a ProjectId>,
-    expects_any: bool,
-) -> Result<(), Error> {
-    for project in projects {
-        if let Some(cause) = owned.snapshot.unlisted_firewalls.get(project)
-            && (expects_any || cause.kind() != ErrorKind::Denied)
-        {
-            let step = format!("list the firewall rules of project {project}");
-            return Err(Error::Cloud { step, cause: cause.clone() });
-        }
-    }
-    Ok(())
 }

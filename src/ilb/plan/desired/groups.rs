@@ -4,14 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::{
     address::{Marker, MarkerKind},
-    compute::{
-        BackendService, EndpointGroup, EndpointType, Instance, InstanceGroup, IpFamily, Kind, Link, Resource,
-        ResourceName,
-    },
+    compute::{BackendService, EndpointGroup, EndpointType, Instance, InstanceGroup, Link, Resource},
     ilb::{
         Error,
         model::Request,
-        observe::{Members, Owned, Snapshot},
+        observe::{Members, Owned, Snapshot, vm_beside},
         spec::Backends,
     },
 };
@@ -39,16 +36,12 @@ impl Groups {
     }
 }
 
-fn vm_beside(group: &Link, name: &ResourceName) -> Link {
-    Link::new(group.project().clone(), group.scope().clone(), Kind::Instance, name.clone())
-}
-
 pub(super) fn groups(
     owned: &Owned<'_>,
     primary: &Backends,
     failover: Option<&Backends>,
     network: &Link,
-    skip_missing: bool,
+    request: &Request<'_>,
 ) -> Result<Groups, Error> {
     let vms = |backends: &Backends| {
         backends.vms().map(|vm| vm.link(&owned.identity.region)).collect::<Result<_, _>>()
@@ -58,7 +51,7 @@ pub(super) fn groups(
         Some(failover) => (vms(failover)?, find_groups(owned, failover, network)?),
         None => Default::default(),
     };
-    assemble(owned, primary, failover, network, skip_missing)
+    assemble(owned, primary, failover, network, request)
 }
 
 /// The groups for `primary`, and the failover backends of `found` that are not among those.
@@ -67,7 +60,7 @@ pub(super) fn beside_failover(
     primary: &Backends,
     found: &BackendService,
     network: &Link,
-    skip_missing: bool,
+    request: &Request<'_>,
 ) -> Result<Groups, Error> {
     let vms: BTreeSet<_> =
         primary.vms().map(|vm| vm.link(&owned.identity.region)).collect::<Result<_, _>>()?;
@@ -78,7 +71,7 @@ pub(super) fn beside_failover(
     let kept_vms =
         own.iter().flat_map(|group| owned.members(group).iter().map(|name| vm_beside(group, name)));
     let failover = (kept_vms.filter(|vm| !vms.contains(vm)).collect(), &kept_named - &named);
-    assemble(owned, (vms, named), failover, network, skip_missing)
+    assemble(owned, (vms, named), failover, network, request)
 }
 
 /// The VMs and the named groups of one role.
@@ -89,7 +82,7 @@ fn assemble(
     primary: Role,
     failover: Role,
     network: &Link,
-    skip_missing: bool,
+    request: &Request<'_>,
 ) -> Result<Groups, Error> {
     owned.groups().try_for_each(|group| owned.snapshot.check_read(&group.link))?;
     if let Some(both) = primary.0.intersection(&failover.0).chain(primary.1.intersection(&failover.1)).next()
@@ -99,10 +92,10 @@ fn assemble(
             format!("{} is both a primary and a failover backend", both.describe()),
         ));
     }
-    let mut groups = place(owned, [&primary.0, &failover.0], network, skip_missing)?;
+    let mut groups = place(owned, [&primary.0, &failover.0], network, request)?;
     groups.named = primary.1.union(&failover.1).cloned().collect();
     groups.failover.extend(failover.1);
-    groups.keep_found(owned, network)?;
+    groups.keep_found(owned, request.removal, network)?;
     if groups.links().map(Link::kind).collect::<BTreeSet<_>>().len() > 1 {
         let reason =
             "instance groups and endpoint groups cannot be mixed, and `instances` go in endpoint groups";
@@ -111,88 +104,19 @@ fn assemble(
     Ok(groups)
 }
 
-/// The VMs that planning must look up: those that are in no endpoint group of ours yet, those of the groups that were
-/// looked into, and those that may lack IPv6.
-pub(crate) fn instances_to_read(request: &Request<'_>, snapshot: &Snapshot) -> Vec<Link> {
-    let owned = snapshot.owned(&request.identity);
-    let Some(network) = network_of(request, &owned) else { return Vec::new() };
-    let reads_all =
-        serves_ipv6(request, &owned) && (request.is_of_a_file() || owned.current(IpFamily::V6).is_none());
-    let links = request.backends().flat_map(Backends::vms).filter_map(|vm| vm.link(&snapshot.region).ok());
-    let in_groups =
-        instance_groups(request, snapshot).filter_map(|group| snapshot.group_vms.get(&group.link));
-    links
-        .filter(|vm| reads_all || group_holding(&owned, network, vm).is_none())
-        .chain(in_groups.flatten().cloned())
-        .collect()
-}
-
-/// The instance groups whose VMs planning must know: those that join from another network, or get IPv6 traffic anew.
-pub(crate) fn groups_to_look_into(request: &Request<'_>, snapshot: &Snapshot) -> Vec<Link> {
-    let owned = snapshot.owned(&request.identity);
-    let Some(network) = network_of(request, &owned) else { return Vec::new() };
-    let is_needed = |group: &&InstanceGroup| {
-        let joins = !is_backend(&owned, network, &group.link);
-        let is_elsewhere = group.network.as_ref().is_some_and(|its_network| its_network != network);
-        joins && is_elsewhere
-            || serves_ipv6(request, &owned) && (joins || owned.current(IpFamily::V6).is_none())
-    };
-    instance_groups(request, snapshot).filter(is_needed).map(|group| group.link.clone()).collect()
-}
-
-fn instance_groups<'a>(
-    request: &Request<'_>,
-    snapshot: &'a Snapshot,
-) -> impl Iterator<Item = &'a InstanceGroup> {
-    let named = request.backends().flat_map(Backends::named_groups);
-    named
-        .flat_map(|group| group.candidates(&snapshot.region))
-        .flatten()
-        .filter_map(|link| snapshot.get(&link))
-}
-
-fn network_of<'a>(request: &Request<'_>, owned: &Owned<'a>) -> Option<&'a Link> {
-    match owned.subnet_for(request) {
-        Some(subnet) => owned.snapshot.network_of(&subnet).ok(),
-        None => owned.network(),
-    }
-}
-
-fn serves_ipv6(request: &Request<'_>, owned: &Owned<'_>) -> bool {
-    request.spec().is_some_and(|spec| {
-        let mut named = spec.addresses.iter().filter_map(|name| owned.snapshot.address(name));
-        spec.families.contains(&IpFamily::V6)
-            || spec.families.is_empty() && owned.current(IpFamily::V6).is_some()
-            || spec.ips.iter().any(|ip| ip.is_ipv6())
-            || named.any(|address| address.family() == IpFamily::V6)
-    })
-}
-
-fn is_backend(owned: &Owned<'_>, network: &Link, group: &Link) -> bool {
-    let services = owned.services().filter(|service| service.network.as_ref() == Some(network));
-    services.flat_map(|service| &service.backends).any(|backend| backend.group.as_ref() == Some(group))
-}
-
-fn group_holding<'a>(owned: &Owned<'a>, network: &Link, vm: &Link) -> Option<&'a EndpointGroup> {
-    owned.groups().find(|group| {
-        (group.link.scope(), group.network.as_ref()) == (vm.scope(), Some(network))
-            && owned.members(&group.link).contains(vm.name())
-    })
-}
-
 /// Sorts the primary and the failover VMs into one group for each zone and subnet, or two where there are both.
 fn place(
     owned: &Owned<'_>,
     roles: [&BTreeSet<Link>; 2],
     network: &Link,
-    skip_missing: bool,
+    request: &Request<'_>,
 ) -> Result<Groups, Error> {
     let mut places: BTreeMap<_, [Members; 2]> = BTreeMap::new();
     for (role, vm) in roles.iter().enumerate().flat_map(|(role, vms)| vms.iter().map(move |vm| (role, vm))) {
-        let subnet = match group_holding(owned, network, vm).and_then(|group| group.subnetwork.as_ref()) {
+        let subnet = match owned.group_holding(network, vm).and_then(|group| group.subnetwork.as_ref()) {
             Some(subnet) => subnet,
             None => match owned.snapshot.require::<Instance>(vm) {
-                Err(Error::Missing { .. }) if skip_missing => continue,
+                Err(Error::Missing { .. }) if request.skips_missing_vms() => continue,
                 found => subnet_in(found?, network)?,
             },
         };
@@ -279,7 +203,7 @@ fn check_group<'a>(owned: &Owned<'_>, group: &'a Resource, network: &Link) -> Re
 /// A group is in the network of its VMs' first interface, but can serve in any that all of them have one in.
 fn check_interfaces(owned: &Owned<'_>, group: &InstanceGroup, network: &Link) -> Result<(), Error> {
     if group.network.as_ref().is_none_or(|its_network| its_network == network)
-        || is_backend(owned, network, &group.link)
+        || owned.is_backend(network, &group.link)
     {
         return Ok(());
     }

@@ -39,7 +39,7 @@ pub(super) fn check(
 
     let mut record = Record { no_firewall: !spec.manage_firewall, ..Record::default() };
     // What is gone, and whom it was taken from, stay in the record until the plan's last step.
-    let (before, transfer) = (owned.check().and(owned.record), &owned.snapshot.transfer);
+    let (before, transfer) = (owned.check().and(owned.record), owned.transfer());
     record.adopted.extend(before.into_iter().flat_map(|before| before.adopted.clone()));
     record.adopted.extend(owned.adopted.iter().map(|part| AdoptedPart::of(part)));
     record.taken_from = transfer.from.clone().or_else(|| before?.taken_from.clone());

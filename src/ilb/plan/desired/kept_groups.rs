@@ -5,20 +5,21 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::Groups;
 use crate::{
     compute::{BackendService, EndpointGroup, Link, Typed},
-    ilb::{
-        Error,
-        model::Removal,
-        observe::{Owned, Snapshot},
-    },
+    ilb::{Error, model::Removal, observe::Owned},
 };
 
 impl Groups {
     /// Adds what is there and must stay.
-    pub(crate) fn keep_found(&mut self, owned: &Owned<'_>, network: &Link) -> Result<(), Error> {
-        let Snapshot { removal, unreachable, .. } = owned.snapshot;
+    pub(crate) fn keep_found(
+        &mut self,
+        owned: &Owned<'_>,
+        removal: Removal,
+        network: &Link,
+    ) -> Result<(), Error> {
+        let unreachable = &owned.snapshot.unreachable;
         let is_left_behind =
             |group: &EndpointGroup| group.network.as_ref() != Some(network) && group.size > 0;
-        if *removal != Removal::All && self.own.is_empty() && owned.groups().any(is_left_behind) {
+        if removal != Removal::All && self.own.is_empty() && owned.groups().any(is_left_behind) {
             return Err(Error::unusable(network, "no backend is known to be in it"));
         }
         let stays = |group: &Link| match removal {
@@ -39,7 +40,7 @@ impl Groups {
         let adopted = owned.adopted.iter().copied().filter_map(BackendService::of);
         let theirs = adopted.flat_map(|service| &service.backends).flat_map(|backend| &backend.group);
         let theirs = BTreeSet::from_iter(theirs.filter(|group| !owned.owns(group)).cloned());
-        if *removal != Removal::All && !has_vms && !theirs.is_empty() {
+        if removal != Removal::All && !has_vms && !theirs.is_empty() {
             (self.own, self.named) = (BTreeMap::new(), Vec::from_iter(theirs));
             return Ok(());
         }

@@ -10,12 +10,10 @@ mod rules;
 mod services;
 
 pub(crate) use addresses::{DesiredAddress, is_abandoned, serves_on};
-pub(crate) use firewalls::{DesiredFirewall, check_firewalls_listed};
-pub(crate) use groups::{Groups, groups_to_look_into, instances_to_read};
+pub(crate) use firewalls::DesiredFirewall;
+pub(crate) use groups::Groups;
 pub(crate) use health_check::DesiredCheck;
-pub(crate) use rules::{
-    MAX_RULES_ON_SHARED_IP, competes, has_all_protocols, in_use, overlap, protocol_of, rules_on,
-};
+pub(crate) use rules::{MAX_RULES_ON_SHARED_IP, competes, has_all_protocols, in_use, overlap, rules_on};
 pub(crate) use services::{FAILOVER_KEY, drop_one_sided_failover, has_subsetting};
 
 use crate::{
@@ -53,13 +51,7 @@ pub(crate) fn balancer<'a>(
     let subnet: &Subnetwork = owned.snapshot.require(subnet)?;
     let frontends = addresses::frontends(owned, spec, subnet)?;
     let rules = rules::rules(owned, spec, subnet, &frontends)?;
-    let groups = groups::groups(
-        owned,
-        &spec.backends,
-        spec.balancing.failover.as_ref(),
-        network,
-        spec.skip_missing_instances,
-    )?;
+    let groups = groups::groups(owned, &spec.backends, spec.balancing.failover.as_ref(), network, request)?;
     let services = services::services(owned, request, spec, network, &groups)?;
     let firewalls = firewalls::firewalls(owned, spec, network, &frontends)?;
     let check = health_check::check(owned, request, spec, &frontends)?;
@@ -77,15 +69,15 @@ pub(crate) fn balancer<'a>(
 pub(crate) fn backends(
     owned: &Owned<'_>,
     backends: &Backends,
-    skip_missing: bool,
+    request: &Request<'_>,
 ) -> Result<DesiredBackends, Error> {
     let network = owned.network().ok_or_else(|| Error::NotFound { name: owned.identity.name.clone() })?;
     backends.check_size(owned.services().all(has_subsetting))?;
     let with_failover =
         owned.services().find(|found| Record::parse(&found.description).keys.contains(FAILOVER_KEY));
     let groups = match with_failover {
-        Some(found) => groups::beside_failover(owned, backends, found, network, skip_missing)?,
-        None => groups::groups(owned, backends, None, network, skip_missing)?,
+        Some(found) => groups::beside_failover(owned, backends, found, network, request)?,
+        None => groups::groups(owned, backends, None, network, request)?,
     };
     let services =
         owned.services().map(|found| services::with_groups(found.clone(), &groups, with_failover.is_some()));

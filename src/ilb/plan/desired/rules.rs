@@ -15,7 +15,7 @@ use crate::{
     },
     ilb::{
         Error,
-        model::{SetKeys, family_of},
+        model::{SetKeys, family_of, protocol_of},
         observe::Owned,
         spec::{Forwarding, PortSet, Protocol, Spec},
     },
@@ -216,10 +216,6 @@ fn needs_sharing(address: &Address) -> Error {
     let actual = address.purpose.clone().or(Some(Purpose::GceEndpoint));
     let mismatch = Mismatch::Purpose { expected: Some(Purpose::SharedLoadBalancerVip), actual };
     address::Error::Mismatch { address: address.link.clone(), mismatch }.into()
-}
-
-pub(crate) fn protocol_of(rule: &ForwardingRule) -> IpProtocol {
-    rule.protocol.clone().unwrap_or(IpProtocol::Tcp)
 }
 
 /// Whether two rules on one IP would get the same packets.

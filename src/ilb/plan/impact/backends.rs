@@ -26,7 +26,7 @@ fn dropped<'c>(change: &'c Change, owned: &Owned<'_>) -> Vec<&'c Link> {
         return Vec::new();
     };
     let is_empty = |group: &Link| {
-        change.purpose == Purpose::DropGroups || owned.owns(group) && owned.members(group).is_empty()
+        owned.owns(group) && (change.purpose == Purpose::DropGroups || owned.members(group).is_empty())
     };
     groups(from).filter(|group| groups(to).all(|kept| kept != *group) && !is_empty(group)).collect()
 }

@@ -9,14 +9,14 @@ use crate::{
     compute::{
         Allowed, Firewall, ForwardingRule, HealthCheck, Instance, IpFamily,
         ingress::{
-            can_receive, covers_destination, covers_protocol, covers_vm, denies, has_targets, is_probe_range,
-            probe_ranges, protocol_name, source_ranges,
+            can_receive, covers_protocol, covers_vm, denies, has_targets, is_probe_range, probe_ranges,
+            protocol_name, source_ranges,
         },
     },
     ilb::{
         Cut, Warning,
         model::{Admits, family_of},
-        observe::{Owned, Query},
+        observe::{Lookup, Owned},
         plan::{
             change::{Change, Purpose},
             desired::{DesiredAddress, Groups},
@@ -63,26 +63,24 @@ fn keeps_targets(from: &Firewall, to: &Firewall) -> bool {
 }
 
 impl<'a> Assessor<'a> {
-    fn backends(&mut self) -> Option<&'a [Instance]> {
-        read_backends(self.owned, &self.desired.backends.groups, &mut self.query)
+    fn backends(&mut self) -> Option<Vec<&'a Instance>> {
+        read_backends(self.owned, &self.desired.backends.groups, self.lookup)
     }
 
     /// The network's rules for the frontend's IP that are not ours, if they are known.
     fn others(&mut self, frontend: &DesiredAddress<'_>) -> Option<Vec<&'a Firewall>> {
-        self.query.firewalls_of = Some(self.desired.network.project().clone());
-        let (rules, ip) = (self.owned.snapshot.admission.firewalls.as_ref()?, frontend.address.ip?);
-        let applies = |rule: &&Firewall| {
-            !self.owned.owns(&rule.link) && covers_destination(rule, self.desired.network, ip)
-        };
-        Some(rules.iter().filter(applies).collect())
+        let mut rules = self.lookup.firewalls(self.desired.network, frontend.address.ip?)?;
+        rules.retain(|rule| !self.owned.owns(&rule.link));
+        Some(rules)
     }
 
     /// Whether other people's rules are known to admit all that `ours` does.
     fn others_admit(&mut self, frontend: &DesiredAddress<'_>, ours: &Firewall) -> bool {
         let (Some(others), backends) = (self.others(frontend), self.backends()) else { return false };
         let has_backends = |other: &Firewall| {
-            let covers = |vms: &[Instance]| vms.iter().all(|vm| covers_vm(other, vm) || !covers_vm(ours, vm));
-            keeps_targets(ours, other) || backends.is_some_and(covers)
+            let covers =
+                |vms: &[&Instance]| vms.iter().all(|vm| covers_vm(other, vm) || !covers_vm(ours, vm));
+            keeps_targets(ours, other) || backends.as_deref().is_some_and(covers)
         };
         protocols(ours).into_iter().all(|protocol| {
             let admitted = others.iter().filter(|other| {
@@ -209,7 +207,7 @@ impl<'a> Assessor<'a> {
             (others?.into_iter().filter(is_for_clients).collect(), backends?);
         let is_admitted = |vm| rules.iter().any(|rule| covers_vm(rule, vm));
         // With no such rule at all, a firewall policy decides, which cannot be seen.
-        (!rules.is_empty() && !backends.is_empty() && !backends.iter().any(is_admitted)).then(|| {
+        (!rules.is_empty() && !backends.is_empty() && !backends.iter().copied().any(is_admitted)).then(|| {
             let names = first_few(backends.iter().map(|vm| vm.link.describe()));
             Cut::side_effect(
                 format!("your firewall rules leave out every backend that is left: {names}"),
@@ -241,9 +239,8 @@ impl<'a> Assessor<'a> {
 }
 
 /// The VMs that stay or join, if they are known.
-fn read_backends<'a>(owned: &Owned<'a>, groups: &Groups, query: &mut Query) -> Option<&'a [Instance]> {
-    query.backends = groups.vms(owned.snapshot).chain(groups.named.iter().cloned()).collect();
-    if query.backends.is_empty() { Some(&[]) } else { owned.snapshot.admission.backends.as_deref() }
+fn read_backends<'a>(owned: &Owned<'_>, groups: &Groups, lookup: &Lookup<'a>) -> Option<Vec<&'a Instance>> {
+    lookup.vms(groups.vms(owned.snapshot).chain(groups.named.iter().cloned()))
 }
 
 /// When backends leave, those that stay or join must be ones that traffic through these rules can get to.
@@ -251,7 +248,7 @@ pub(super) fn no_backend_admitted(
     owned: &Owned<'_>,
     groups: &Groups,
     (rules, firewalls): (&[&ForwardingRule], &[&Firewall]),
-    query: &mut Query,
+    lookup: &Lookup<'_>,
 ) -> Option<Cut> {
     let targeted = firewalls.iter().find(|firewall| has_targets(firewall));
     let ipv6_network =
@@ -259,7 +256,7 @@ pub(super) fn no_backend_admitted(
     if targeted.is_none() && ipv6_network.is_none() {
         return None;
     }
-    let Some(backends) = read_backends(owned, groups, query) else {
+    let Some(backends) = read_backends(owned, groups, lookup) else {
         let what = "traffic may not get to the backends that are left; the VMs could not be read";
         return Some(Cut::side_effect(what, "grant the permission to list VMs"));
     };

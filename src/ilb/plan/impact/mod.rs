@@ -5,16 +5,14 @@ mod firewall;
 
 use super::{
     change::{Change, Changes, Purpose},
-    desired::{
-        Desired, DesiredBackends, MAX_RULES_ON_SHARED_IP, has_all_protocols, protocol_of, rules_on, serves_on,
-    },
+    desired::{Desired, DesiredBackends, MAX_RULES_ON_SHARED_IP, has_all_protocols, rules_on, serves_on},
 };
 use crate::{
     compute::{Firewall, ForwardingRule, IpFamily, IpProtocol, Resource},
     ilb::{
         Cut, Warning,
-        model::family_of,
-        observe::{Owned, Query},
+        model::{family_of, protocol_of},
+        observe::{Lookup, Owned},
         spec::{Forwarding, PortSet, Protocol, Spec},
     },
 };
@@ -26,22 +24,21 @@ struct Assessor<'a> {
     owned: &'a Owned<'a>,
     spec: &'a Spec,
     desired: &'a Desired<'a>,
-    /// What must be read for the flags to be exact.
-    query: Query,
+    lookup: &'a Lookup<'a>,
     warnings: Vec<Warning>,
 }
 
 /// Flags the changes that bring a balancer to its spec.
 pub(super) fn assess(
     changes: &mut Changes,
+    lookup: &Lookup<'_>,
     owned: &Owned<'_>,
     spec: &Spec,
     desired: &Desired<'_>,
-) -> (Query, Vec<Warning>) {
+) -> Vec<Warning> {
     let firewalls: Vec<_> = desired.firewalls.iter().map(|wanted| &wanted.rule.firewall).collect();
-    let query =
-        assess_backends(changes, owned, &desired.backends, (&Vec::from_iter(&desired.rules), &firewalls));
-    let mut assessor = Assessor { owned, spec, desired, query, warnings: Vec::new() };
+    assess_backends(changes, lookup, owned, &desired.backends, (&Vec::from_iter(&desired.rules), &firewalls));
+    let mut assessor = Assessor { owned, spec, desired, lookup, warnings: Vec::new() };
     // The firewall rules of a family or a network that it leaves are not widened to a new port.
     let leaves_probes_behind = owned.all::<ForwardingRule>().any(|rule| {
         rule.network.as_ref() != Some(desired.network)
@@ -81,24 +78,23 @@ pub(super) fn assess(
     }
     assessor.warn_of_spare_ports();
     assessor.warn_of_few_rules_left(changes);
-    (assessor.query, assessor.warnings)
+    assessor.warnings
 }
 
 /// Flags the changes to backends, behind these forwarding rules and firewall rules.
 pub(super) fn assess_backends(
     changes: &mut Changes,
+    lookup: &Lookup<'_>,
     owned: &Owned<'_>,
     desired: &DesiredBackends,
     in_front: (&[&ForwardingRule], &[&Firewall]),
-) -> Query {
-    let mut query = Query::default();
+) {
     for change in &mut changes.0 {
         change.cuts.extend(backends::cuts(change, owned, desired));
         if backends::removes_any(change, owned) {
-            change.cuts.extend(firewall::no_backend_admitted(owned, &desired.groups, in_front, &mut query));
+            change.cuts.extend(firewall::no_backend_admitted(owned, &desired.groups, in_front, lookup));
         }
     }
-    query
 }
 
 /// A delete is asked to end everything.

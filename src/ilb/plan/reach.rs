@@ -2,24 +2,23 @@
 
 use std::{collections::BTreeSet, net::IpAddr};
 
+use super::{desired::Desired, health_gate::may_have_vms};
 use crate::{
     compute::{
-        Firewall, Instance, Link, PortRange, Resource, Subnetwork,
+        Firewall, Instance, Link, PortRange, Subnetwork,
         ingress::{self, Packet},
     },
     ilb::{
         Warning,
-        observe::Owned,
-        plan::{desired::Desired, step::Plan},
+        observe::{Lookup, Owned},
         spec::{Protocol, Spec},
     },
     text::listed,
 };
 
 /// What decides it, of all that a plan brings about.
-#[derive(Clone, Debug)]
-pub(crate) struct Exposure {
-    pub(super) network: Link,
+struct Exposure {
+    network: Link,
     /// The start of the subnet stands for an IP that the cloud has yet to pick.
     ips: Vec<IpAddr>,
     /// No ports means all.
@@ -29,29 +28,38 @@ pub(crate) struct Exposure {
     replaced: Vec<Link>,
     manages_firewall: bool,
     /// VMs, and the user's groups.
-    pub(super) backends: BTreeSet<Link>,
+    backends: BTreeSet<Link>,
 }
 
-/// Warns of a balancer with no VM at all. For any other, a plan that writes keeps what the check needs.
-pub(crate) fn prepare(plan: &mut Plan, owned: &Owned<'_>, spec: &Spec, subnet: &Link, desired: &Desired<'_>) {
-    // Nobody reads the warnings of a controller's plans.
-    if owned.identity.service.as_str() == owned.identity.name.as_str() {
-        match Exposure::new(owned, spec, subnet, desired) {
-            Some(exposure) => plan.exposure = (!plan.is_empty()).then(|| Box::new(exposure)),
-            None => plan.warnings.push(unreachable("it has no backend VM")),
-        }
+/// Says why no connection could reach the balancer. Only a plan that `writes` is worth a read, and what cannot be read
+/// is not checked.
+pub(super) fn unreachable_after(
+    lookup: &Lookup<'_>,
+    owned: &Owned<'_>,
+    spec: &Spec,
+    subnet: &Link,
+    desired: &Desired<'_>,
+    writes: bool,
+) -> Option<Warning> {
+    let Some(exposure) = Exposure::new(owned, spec, subnet, desired) else {
+        return Some(unreachable("it has no backend VM"));
+    };
+    if !writes {
+        return None;
     }
+    let rules = exposure.rules(lookup)?;
+    if !rules.iter().any(|rule| ingress::has_targets(rule)) {
+        return exposure.warning(&rules, &[&Instance::new(exposure.backends.first()?.clone())]);
+    }
+    let links = lookup.vm_links(exposure.backends.iter().cloned())?;
+    let vms = lookup.vms(links.iter().cloned()).filter(|vms| vms.len() == links.len())?;
+    exposure.warning(&rules, &vms)
 }
 
 impl Exposure {
     fn new(owned: &Owned<'_>, spec: &Spec, subnet: &Link, desired: &Desired<'_>) -> Option<Self> {
         let (snapshot, groups) = (owned.snapshot, &desired.backends.groups);
-        let may_have_vms = |group: &&Link| match snapshot.resource(group) {
-            Some(Resource::EndpointGroup(group)) => group.size > 0,
-            Some(Resource::InstanceGroup(group)) => group.size > 0,
-            _ => true,
-        };
-        let named = groups.named.iter().filter(may_have_vms).cloned();
+        let named = groups.named.iter().filter(|group| may_have_vms(owned, group)).cloned();
         let backends: BTreeSet<Link> = groups.vms(snapshot).chain(named).collect();
         if backends.is_empty() {
             return None;
@@ -71,15 +79,19 @@ impl Exposure {
     }
 
     /// The rules that will apply to its IPs, given those that the network has now.
-    pub(super) fn rules<'a>(&'a self, existing: &'a [Firewall]) -> Vec<&'a Firewall> {
-        let others = existing.iter().filter(|rule| !self.replaced.contains(&rule.link));
+    fn rules<'a>(&'a self, lookup: &Lookup<'a>) -> Option<Vec<&'a Firewall>> {
         let applies = |rule: &&Firewall| {
             self.ips.iter().any(|ip| ingress::covers_destination(rule, &self.network, *ip))
         };
-        self.firewalls.iter().chain(others).filter(applies).collect()
+        let mut rules: Vec<&Firewall> = self.firewalls.iter().filter(applies).collect();
+        for ip in &self.ips {
+            let existing = lookup.firewalls(&self.network, *ip)?;
+            rules.extend(existing.into_iter().filter(|rule| !self.replaced.contains(&rule.link)));
+        }
+        Some(rules)
     }
 
-    pub(super) fn warning(&self, rules: &[&Firewall], vms: &[&Instance]) -> Option<Warning> {
+    fn warning(&self, rules: &[&Firewall], vms: &[&Instance]) -> Option<Warning> {
         let mut denial = None;
         for packet in self.packets(rules) {
             for vm in vms {

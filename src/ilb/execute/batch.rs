@@ -1,0 +1,144 @@
+//! The first plans of a batch, in all its regions side by side, checked against each other.
+
+use std::collections::BTreeMap;
+
+use futures::future::join_all;
+
+use crate::{
+    address::{self, Picker},
+    compute::{ComputeService, Region, Resource},
+    ilb::{
+        Error, Warning,
+        model::Request,
+        observe::{Answer, Needs, Reader, Snapshot, Survey, each},
+        plan::{Plan, Write, check_conflicts, over_quota, plan, quota_needs},
+    },
+};
+
+pub(super) type Planned = Result<Plan, Error>;
+
+/// Each list has an item for each request.
+pub(super) struct Batch<'a> {
+    /// A region that could not be listed has none, and its requests are refused.
+    pub surveys: BTreeMap<Region, Survey<'a>>,
+    /// Those of a complete survey rest on its listings, and are too old to write by.
+    pub plans: Vec<Planned>,
+    /// What no new plan would change.
+    pub refusals: Vec<Result<(), Error>>,
+}
+
+impl<'a> Batch<'a> {
+    pub(super) async fn plan(cloud: &'a dyn ComputeService, requests: &[Request<'_>]) -> Self {
+        let mut regions: BTreeMap<&Region, (Vec<usize>, Vec<Request<'_>>)> = BTreeMap::new();
+        for (position, request) in requests.iter().enumerate() {
+            let (positions, requests) = regions.entry(&request.identity.region).or_default();
+            positions.push(position);
+            requests.push(request.clone());
+        }
+        let planned =
+            join_all(regions.iter().map(|(region, (_, requests))| plan_region(cloud, region, requests)))
+                .await;
+
+        let (mut surveys, mut results) = (BTreeMap::new(), BTreeMap::new());
+        for ((region, (positions, requests)), planned) in regions.into_iter().zip(planned) {
+            match planned {
+                Ok((survey, plans)) => {
+                    surveys.insert(region.clone(), survey);
+                    let refusals = check_conflicts(&requests, &plans);
+                    results.extend(positions.into_iter().zip(plans.into_iter().zip(refusals)));
+                }
+                Err(error) => {
+                    let failed = |position| (position, (Err(error.clone()), Err(error.clone())));
+                    results.extend(positions.into_iter().map(failed));
+                }
+            }
+        }
+        let (plans, refusals) = results.into_values().unzip();
+        Self { surveys, plans, refusals }
+    }
+
+    fn going_ahead(&self) -> impl Iterator<Item = (usize, &Plan)> {
+        let plans = self.plans.iter().zip(&self.refusals).enumerate();
+        plans.filter_map(|(position, (plan, refusal))| {
+            Some((position, refusal.as_ref().and(plan.as_ref()).ok()?))
+        })
+    }
+
+    /// The plans that do not fit the quotas, by position. A quota that cannot be read is not checked.
+    pub(super) async fn over_quota(&self, cloud: &dyn ComputeService) -> Vec<(usize, Warning)> {
+        let Some(region) = self.surveys.keys().next() else { return Vec::new() };
+        let mut snapshot = Snapshot::new(region.clone());
+        let needs: Needs = self.going_ahead().flat_map(|(_, plan)| quota_needs(plan)).collect();
+        Reader::new(cloud, region).fill(&mut snapshot, needs).await;
+        over_quota(self.going_ahead(), &snapshot)
+    }
+
+    /// A picker that leaves alone the IPs that the batch names.
+    pub(super) fn picker(&self) -> Picker {
+        let steps = self.plans.iter().flatten().flat_map(|plan| &plan.steps);
+        let named = steps.filter_map(|step| match &step.write {
+            Write::Reserve { address, .. } if address.ip.is_some() => {
+                Some(Resource::from((**address).clone()))
+            }
+            _ => None,
+        });
+        Picker::beside(named.collect())
+    }
+
+    /// Refuses the plans for which a pool has no IP left. A run finds that out by picking.
+    pub(super) async fn refuse_full_pools(&mut self, cloud: &dyn ComputeService) {
+        let (picker, mut full) = (self.picker(), Vec::new());
+        for (position, plan) in self.going_ahead() {
+            for step in &plan.steps {
+                if let Write::Reserve { address, pool: Some(pool), .. } = &step.write
+                    && let Err(error @ address::Error::PoolFull { .. }) =
+                        picker.pick(cloud, &plan.region, address, pool, false).await
+                {
+                    full.push((position, error));
+                }
+            }
+        }
+        for (position, error) in full {
+            self.refusals[position] = Err(error.into());
+        }
+    }
+}
+
+async fn plan_region<'a>(
+    cloud: &'a dyn ComputeService,
+    region: &Region,
+    requests: &[Request<'_>],
+) -> Result<(Survey<'a>, Vec<Planned>), Error> {
+    let mut survey = Survey::take(cloud, region, requests).await?;
+    if !survey.is_complete {
+        let plans = each(0..requests.len(), |position| confirmed_plan(&survey, &requests[position])).await;
+        return Ok((survey, plans.into_iter().map(|(_, plan)| plan).collect()));
+    }
+    let mut plans = BTreeMap::new();
+    while plans.len() < requests.len() {
+        let mut needs = Needs::new();
+        for (position, request) in requests.iter().enumerate() {
+            if plans.contains_key(&position) {
+                continue;
+            }
+            match plan(request, &survey.listed) {
+                Ok(Answer::Needs(more)) => needs.extend(more),
+                Ok(Answer::Ready(plan)) => drop(plans.insert(position, Ok(plan))),
+                Err(error) => drop(plans.insert(position, Err(error))),
+            }
+        }
+        survey.extend(needs).await;
+    }
+    Ok((survey, plans.into_values().collect()))
+}
+
+/// A plan that rests on GETs.
+pub(super) async fn confirmed_plan(survey: &Survey<'_>, request: &Request<'_>) -> Planned {
+    let mut snapshot = survey.confirm(request).await?;
+    loop {
+        match plan(request, &snapshot)? {
+            Answer::Ready(plan) => return Ok(plan),
+            Answer::Needs(needs) => survey.fill(&mut snapshot, needs).await,
+        }
+    }
+}
