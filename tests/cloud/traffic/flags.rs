@@ -172,7 +172,7 @@ async fn backends_that_cannot_be_read_are_not_taken_to_be_admitted() {
     let live = Live::new(SEARCH).await;
     let ungrouped = Wish { instances: &[], groups: &["us-central1-a/workers"], ..SEARCH };
     live.cloud.fail_when(|call| call.verb == Verb::ListInstances, Fault::Throttle);
-    refused(without_writes(&live.cloud, live.try_edit(ungrouped)).await, &["read the VMs", "Quota"]);
+    refused(without_writes(&live.cloud, live.try_edit(ungrouped)).await, &["list the VMs", "Quota"]);
     live.cloud.clear_faults();
     live.cloud.deny(&parse("demo"), Kind::Instance, Verb::READS);
     refused(live.try_edit_without_interruption(ungrouped).await, &["the VMs could not be read"]);
