@@ -32,10 +32,10 @@ rules:
   - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create]
-  # For a Namespace's pool. The UID of kube-system identifies the cluster, and is the default owner.
+  # For the Namespaces' pools. The UID of kube-system identifies the cluster, and is the default owner.
   - apiGroups: [""]
     resources: [namespaces]
-    verbs: [get]
+    verbs: [get, list]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -6,3 +6,6 @@ pub use crate::{
     ilb::model::{AdoptedPart, Intent, Removal, Request},
     ilb::spec::{Defaults, Expansion},
 };
+
+#[cfg(feature = "controller")]
+pub use crate::controller::internal::*;

@@ -27,7 +27,7 @@ pub(crate) struct ControllerArgs {
     #[arg(long, value_name = "FILE")]
     settings: Option<PathBuf>,
 
-    /// The subnet of a new load balancer whose Service names none [default: default, or else the Nodes']
+    /// The subnet of a new load balancer whose Service names none [default: the Nodes']
     #[arg(long)]
     subnet: Option<SubnetRef>,
 
@@ -81,8 +81,12 @@ pub(crate) async fn run(args: ControllerArgs, options: &Options) -> Outcome {
     if let Some(path) = &args.settings {
         controller = controller.default_settings(parse_file(path, Settings::parse).await?);
     }
-    controller = owner.into_iter().fold(controller, ControllerBuilder::owner);
-    controller = args.subnet.into_iter().fold(controller, ControllerBuilder::default_subnet);
+    if let Some(owner) = owner {
+        controller = controller.owner(owner);
+    }
+    if let Some(subnet) = args.subnet {
+        controller = controller.default_subnet(subnet);
+    }
     controller = args.node_tag.into_iter().fold(controller, ControllerBuilder::node_tag);
     controller.build()?.run(async { _ = signals.next().await }).await?;
     Ok(ExitCode::SUCCESS)

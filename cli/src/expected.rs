@@ -6,8 +6,8 @@ use clap::Args;
 use lbaddr::{
     address::{Owner, Pool},
     audit::Expected,
-    controller::{self, balancer_id},
     ilb::Id,
+    internal::{balancer_id, namespace_pools, wanted_balancers},
 };
 
 use crate::{failure::Failure, fleet::Fleet, kubeconfig, options::Options, output};
@@ -44,7 +44,7 @@ impl ExpectedArgs {
         let Some(path) = self.kubeconfig.as_ref().filter(|path| is_lasting(path)) else {
             return Ok(Vec::new());
         };
-        let listed = controller::namespace_pools(&kubeconfig::client(Some(path)).await?).await;
+        let listed = namespace_pools(&kubeconfig::client(Some(path)).await?).await;
         let listed =
             listed.inspect_err(|error| output::note(format_args!("warning: pools are not shown: {error}")));
         let readable = listed.into_iter().flatten().filter_map(|(namespace, pool)| {
@@ -65,7 +65,7 @@ fn is_lasting(path: &Path) -> bool {
 }
 
 async fn of_cluster(kubeconfig: &Path, named: Option<&Owner>) -> Result<Expected, Failure> {
-    let wanted = controller::wanted_balancers(&kubeconfig::client(Some(kubeconfig)).await?).await?;
+    let wanted = wanted_balancers(&kubeconfig::client(Some(kubeconfig)).await?).await?;
     let owner = wanted.owner;
     if let Some(named) = named.filter(|named| **named != owner) {
         let failure = Failure::failed(format!("the cluster's owner is {owner:?}, not {named:?}"));
@@ -76,8 +76,5 @@ async fn of_cluster(kubeconfig: &Path, named: Option<&Owner>) -> Result<Expected
         let service = id.service().as_str().split_once('/');
         service.is_some_and(|(namespace, name)| balancer_id(&controllers, namespace, name).as_ref() == Ok(id))
     };
-    Ok(wanted
-        .cluster
-        .into_iter()
-        .fold(Expected::new(owner, wanted.balancers, is_controllers), Expected::of_cluster))
+    Ok(Expected::new(owner, wanted.balancers, is_controllers).of_cluster(wanted.cluster))
 }

@@ -4,8 +4,8 @@ use std::{path::PathBuf, process::ExitCode, time::Duration};
 
 use clap::Args;
 use lbaddr::{
-    controller::{Leftover, Migration, MigrationError, MigrationPlan, MigrationStage},
     ilb,
+    internal::{Leftover, Migration, MigrationError, MigrationPlan, MigrationStage},
 };
 use serde::Serialize;
 
@@ -175,7 +175,6 @@ impl From<MigrationError> for Failure {
                 failure.hint("docs/migrating.md says what can be handed over")
             }
             MigrationError::Cloud(error) => error.into(),
-            _ => failure,
         }
     }
 }

@@ -1,11 +1,19 @@
 //! The controller's settings.
 
-use std::{net::SocketAddr, ops::RangeInclusive, time::Duration};
+use std::{fmt::Debug, net::SocketAddr, ops::RangeInclusive, sync::Arc, time::Duration};
 
-use super::{Controller, Error, key::is_dns_label, scheduler::Options};
+use kube::Client;
+
+use super::{
+    election::SYSTEM_NAMESPACE,
+    error::Error,
+    run::Controller,
+    schedule::Options,
+    service::{Translator, is_dns_label},
+};
 use crate::{
     address::Owner,
-    compute::{ResourceName, SubnetRef},
+    compute::{ComputeService, Region, ResourceName, SubnetRef},
     ilb::Settings,
 };
 
@@ -14,7 +22,28 @@ const LEASE_SECONDS: RangeInclusive<u64> = 1..=3600;
 /// The settings of a [`Controller`].
 #[derive(Debug)]
 #[must_use]
-pub struct ControllerBuilder(pub(super) Controller);
+pub struct ControllerBuilder(Controller);
+
+impl Controller {
+    /// Starts on a controller for a cluster whose Nodes are in `region`.
+    pub fn builder(client: Client, cloud: Arc<dyn ComputeService>, region: Region) -> ControllerBuilder {
+        ControllerBuilder(Self {
+            client,
+            cloud,
+            translator: Translator::new(region, Owner::default()),
+            owner: None,
+            options: Options {
+                workers: 64,
+                resync_period: Duration::from_secs(10 * 60),
+                serve_annotated: false,
+            },
+            sync_timeout: Duration::from_secs(10 * 60),
+            lease_duration: Duration::from_secs(15),
+            lease_namespace: SYSTEM_NAMESPACE.into(),
+            listen: None,
+        })
+    }
+}
 
 impl ControllerBuilder {
     /// The installation that owns the load balancers. The default is the one that the Lease records, or else
@@ -24,8 +53,7 @@ impl ControllerBuilder {
         self
     }
 
-    /// The subnet of a new load balancer whose Service names none. The default is `default` if the Nodes' network
-    /// has it, or else the Nodes' own subnet.
+    /// The subnet of a new load balancer whose Service names none. The default is the Nodes'.
     pub fn default_subnet(mut self, subnet: SubnetRef) -> Self {
         self.0.translator = self.0.translator.default_subnet(subnet);
         self
@@ -101,32 +129,19 @@ impl ControllerBuilder {
     /// # Errors
     /// [`Error::Invalid`], naming the setting.
     pub fn build(self) -> Result<Controller, Error> {
-        let Controller {
-            translator,
-            options: Options { workers, resync_period, .. },
-            sync_timeout,
-            lease_duration,
-            ..
-        } = &self.0;
-        for (is_wrong, setting, rule) in [
-            (
-                !is_dns_label(&self.0.lease_namespace),
-                "lease namespace",
-                "write 1 to 63 lowercase letters, digits and hyphens",
-            ),
-            (*workers == 0, "workers", "there must be at least one"),
-            (sync_timeout.is_zero(), "timeout", "it must be more than zero"),
-            (resync_period.as_secs() == 0, "resync period", "it must be at least a second"),
-            (
-                !LEASE_SECONDS.contains(&lease_duration.as_secs()),
-                "lease duration",
-                "it must be from 1s to 1h",
-            ),
-        ] {
-            if is_wrong {
-                return Err(Error::invalid(setting, rule));
-            }
-        }
+        let Controller { translator, options, sync_timeout, lease_duration, lease_namespace, .. } = &self.0;
+        let require =
+            |holds: bool, setting, rule| if holds { Ok(()) } else { Err(Error::invalid(setting, rule)) };
+        let label = "write 1 to 63 lowercase letters, digits and hyphens";
+        require(is_dns_label(lease_namespace), "lease namespace", label)?;
+        require(options.workers > 0, "workers", "there must be at least one")?;
+        require(!sync_timeout.is_zero(), "timeout", "it must be more than zero")?;
+        require(options.resync_period.as_secs() > 0, "resync period", "it must be at least a second")?;
+        require(
+            LEASE_SECONDS.contains(&lease_duration.as_secs()),
+            "lease duration",
+            "it must be from 1s to 1h",
+        )?;
         translator.check()?;
         Ok(self.0)
     }

@@ -8,28 +8,16 @@ use tokio::task::JoinSet;
 use tracing::{info, warn};
 
 use super::{
-    ControllerBuilder, Error,
-    caching::CachingCloud,
-    cluster_guard::ClusterGuard,
-    election::Elector,
-    events::Events,
-    group_cache::SharedCache,
-    leader::Leader,
-    leader_settings::LeaderSettings,
-    lease::{Leases, SYSTEM_NAMESPACE, cluster_id},
-    metered::Metered,
-    metrics::Metrics,
-    probes::{self, Readiness},
-    scheduler::Options,
-    service_api::ServiceApi,
-    sync::Syncer,
-    translate::Translator,
+    backends::{Cloud, ClusterGuard},
+    election::{Elector, LeaderSettings, Leases, system_uid},
+    error::Error,
+    kube::{Events, ServiceApi},
+    schedule::{Leader, Options},
+    service::Translator,
+    sync::{Balancers, Syncer},
+    telemetry::{Metrics, Readiness, probes},
 };
-use crate::{
-    address::Owner,
-    compute::{ComputeService, Region},
-    ilb::{ClusterId, Provisioner, Shutdown},
-};
+use crate::{address::Owner, compute::ComputeService, ilb::ClusterId};
 
 /// Gives each Service with `loadBalancerClass: lbaddr/internal` an internal load balancer.
 ///
@@ -47,8 +35,8 @@ use crate::{
 /// # Ok(()) }
 /// ```
 pub struct Controller {
-    client: Client,
-    cloud: Arc<dyn ComputeService>,
+    pub(super) client: Client,
+    pub(super) cloud: Arc<dyn ComputeService>,
     pub(super) translator: Translator,
     pub(super) owner: Option<Owner>,
     pub(super) options: Options,
@@ -59,25 +47,6 @@ pub struct Controller {
 }
 
 impl Controller {
-    /// Starts on a controller for a cluster whose Nodes are in `region`.
-    pub fn builder(client: Client, cloud: Arc<dyn ComputeService>, region: Region) -> ControllerBuilder {
-        ControllerBuilder(Self {
-            client,
-            cloud,
-            translator: Translator::new(region, Owner::default()),
-            owner: None,
-            options: Options {
-                workers: 64,
-                resync_period: Duration::from_secs(10 * 60),
-                serve_annotated: false,
-            },
-            sync_timeout: Duration::from_secs(10 * 60),
-            lease_duration: Duration::from_secs(15),
-            lease_namespace: SYSTEM_NAMESPACE.into(),
-            listen: None,
-        })
-    }
-
     /// Runs until `shutdown` completes, gives running syncs up to 20 seconds to end, and hands over the Lease.
     ///
     /// Dropping the future stops all work at once, and the Lease then runs out by itself.
@@ -94,7 +63,7 @@ impl Controller {
         let shutdown = shutdown.shared();
         let leases = Leases::new(&self.client, &self.lease_namespace);
         let identify = async {
-            Ok::<_, Error>((leases.owner(self.owner.as_ref()).await?, cluster_id(&self.client).await?))
+            Ok::<_, Error>((leases.owner(self.owner.as_ref()).await?, system_uid(&self.client).await?))
         };
         let (owner, cluster) = tokio::select! {
             found = identify => found?,
@@ -116,7 +85,7 @@ impl Controller {
             info!("leading");
             readiness.set_loading(true);
             metrics.set_leader(true);
-            let syncer = Arc::new(self.syncer(&translator, cluster.as_ref(), &elector.replica, &metrics));
+            let syncer = Arc::new(self.syncer(&translator, &cluster, &elector.replica, &metrics));
             let leader = Leader {
                 syncer,
                 metrics: &metrics,
@@ -142,30 +111,26 @@ impl Controller {
     fn syncer(
         &self,
         translator: &Arc<Translator>,
-        cluster: Option<&ClusterId>,
+        cluster: &ClusterId,
         replica: &str,
         metrics: &Arc<Metrics>,
     ) -> Syncer {
-        let owner = &translator.owner;
-        let cloud = Arc::new(Metered { cloud: self.cloud.clone(), metrics: metrics.clone() });
-        let cache = SharedCache::new(translator.region.clone(), owner.clone());
-        let (cloud, shutdown) = (Arc::new(CachingCloud { cloud, cache }), Shutdown::new());
-        let provisioners = Provisioner::builder(cloud.clone(), translator.region.clone())
-            .owner(owner.clone())
-            .check_quotas(false);
-        Syncer {
-            provisioners: provisioners.shutdown(shutdown.clone()),
-            guard: cluster.cloned().map(ClusterGuard::new),
-            shutdown,
-            services: ServiceApi {
-                client: self.client.clone(),
-                serve_annotated: self.options.serve_annotated,
-            },
-            cloud,
+        let (client, translator, metrics) = (self.client.clone(), translator.clone(), metrics.clone());
+        let cloud = Arc::new(Cloud {
+            cloud: self.cloud.clone(),
             translator: translator.clone(),
-            events: Events { client: self.client.clone(), replica: replica.into() },
+            cache: Default::default(),
+            metrics,
+        });
+        Syncer {
+            balancers: Balancers::new(cloud.clone(), &translator, cluster.clone()),
+            guard: ClusterGuard::new(cluster.clone()),
+            services: ServiceApi { client: client.clone(), serve_annotated: self.options.serve_annotated },
+            cloud,
+            translator,
+            events: Events { client, replica: replica.into() },
             timeout: self.sync_timeout,
-            default_subnet: Default::default(),
+            nodes_subnet: Default::default(),
             locks: Default::default(),
         }
     }

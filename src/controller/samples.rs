@@ -6,19 +6,19 @@ use k8s_openapi::api::{
 };
 use serde_json::{Value, from_value, json};
 
-use super::{Translator, role::CLASS};
+use super::service::{CLASS, Translator};
 use crate::{address::Owner, compute::Region};
 
-pub(super) fn region() -> Region {
+pub(crate) fn region() -> Region {
     "demo/us-central1".parse().unwrap()
 }
 
-pub(super) fn translator() -> Translator {
+pub(crate) fn translator() -> Translator {
     Translator::new(region(), Owner::default())
 }
 
 /// `shop/cart` with our class and port 80, after `changes` are merged into it.
-pub(super) fn service(changes: Value) -> Service {
+pub(crate) fn service(changes: Value) -> Service {
     let mut service = json!({
         "metadata": {"namespace": "shop", "name": "cart", "uid": "1"},
         "spec": {"type": "LoadBalancer", "loadBalancerClass": CLASS, "ports": [{"port": 80}]},
@@ -34,11 +34,11 @@ fn merge(target: &mut Value, changes: Value) {
     }
 }
 
-pub(super) fn node(zone: char, name: &str) -> Node {
+pub(crate) fn node(zone: char, name: &str) -> Node {
     node_with(zone, name, json!({}))
 }
 
-pub(super) fn node_with(zone: char, name: &str, changes: Value) -> Node {
+pub(crate) fn node_with(zone: char, name: &str, changes: Value) -> Node {
     let provider = format!("gce://demo/us-central1-{zone}/{name}");
     let mut node = json!({"metadata": {"name": name}, "spec": {"providerID": provider}});
     merge(&mut node, changes);
@@ -46,7 +46,7 @@ pub(super) fn node_with(zone: char, name: &str, changes: Value) -> Node {
 }
 
 /// A slice of `shop/cart`, with an endpoint on each node that has these conditions.
-pub(super) fn slice(name: &str, endpoints: &[(&str, Value)]) -> EndpointSlice {
+pub(crate) fn slice(name: &str, endpoints: &[(&str, Value)]) -> EndpointSlice {
     let endpoint = |(node, conditions): &(&str, Value)| json!({"addresses": ["10.4.0.1"], "nodeName": node, "conditions": conditions});
     from_value(json!({
         "metadata": {"namespace": "shop", "name": name, "labels": {"kubernetes.io/service-name": "cart"}},

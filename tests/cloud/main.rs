@@ -6,6 +6,8 @@ mod audit_projects;
 mod audit_rules;
 mod audit_simulation;
 mod audit_support;
+#[cfg(feature = "controller")]
+mod controller;
 mod defaults;
 mod deletes;
 mod diagnosis;

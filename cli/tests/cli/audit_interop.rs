@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use lbaddr::{
     compute::{Address, ForwardingRule, Kind},
-    controller::balancer_id,
     ilb::{Backends, Port, Provisioner, Spec},
+    internal::balancer_id,
 };
 
 use lbaddr_fakes::sample;

@@ -1,106 +1,150 @@
 //! The deletion of a Service's load balancer.
 
-use std::net::IpAddr;
+use std::{collections::BTreeSet, net::IpAddr};
 
 use k8s_openapi::api::core::v1::Service;
-use tracing::info;
+use tracing::{info, warn};
 
-use super::{Outcome, Syncer};
+use super::{
+    Syncer,
+    decide::{Decision, sharing::IpHolder, transfer::Transfer},
+    job::Outcome,
+};
 use crate::{
-    controller::{
-        events::EventReason,
-        problem::{Problem, Reason, within},
-        status::{Report, published_ips},
-        translate::requested_ip,
+    compute::{Kind, Link},
+    controller::service::{
+        EventReason, HANDOVER, Handover, Key, Moves, Problem, Reason, Report, Role, find, published_ips,
+        requested_ip, within,
     },
-    ilb::{
-        self, Id, Retention,
-        model::{Intent, Removal},
-    },
+    ilb::{self, Id, Retention, Spec, model::Intent},
     text::listed,
 };
 
-pub(super) enum Deletion {
-    Done { kept: Option<String> },
-    LeftTo { cluster: String },
-}
-
 impl Syncer {
     pub(super) async fn leave(&self, service: &Service, id: &Id) -> Result<Outcome, Problem> {
-        if let Err(problem) = within(self.timeout, self.settle_ownership(service, id)).await {
-            return self.fail(service, problem, &[]).await;
-        }
-        let note = format!("Deleting load balancer {}", id.name());
-        self.events.publish(service, EventReason::DeletingLoadBalancer, &note).await;
-        let (retention, unreadable) = self.translator.retention(service);
-        if let Some(problem) = unreadable {
-            let note = format!("{}; keeping the IP to be safe", problem.message);
-            self.events.publish(service, EventReason::SettingIgnored, &note).await;
-        }
-        let note = match self.delete(service, id, retention).await {
-            Ok(Deletion::Done { kept: None }) => format!("Deleted load balancer {}", id.name()),
-            Ok(Deletion::Done { kept: Some(kept) }) => {
-                format!("Deleted load balancer {}, and kept {kept}", id.name())
-            }
-            Ok(Deletion::LeftTo { cluster }) => {
-                format!("Left load balancer {} to cluster {cluster}", id.name())
-            }
-            Err(problem) => return self.fail(service, problem, &[]).await,
+        let delete = async {
+            self.finish_transfer(service, id).await?;
+            let note = format!("Deleting load balancer {}", id.name());
+            self.events.publish(service, EventReason::DeletingLoadBalancer, &note).await;
+            self.delete(service, id).await
         };
-        self.events.publish(service, EventReason::DeletedLoadBalancer, &note).await;
+        match within(self.timeout, delete).await {
+            Ok(note) => self.events.publish(service, EventReason::DeletedLoadBalancer, &note).await,
+            Err(problem) => return self.fail(service, problem, &[]).await,
+        }
         if let Some(service) = self.services.report(service, &Report::gone()).await? {
             self.services.set_finalizer(&service, false).await?;
         }
         Ok(Outcome::Deleted)
     }
 
-    /// A load balancer that is changing hands cannot be deleted as it is.
-    async fn settle_ownership(&self, service: &Service, id: &Id) -> Result<(), Problem> {
-        self.undo_stalled_move(service, id).await?;
-        if let Some(taker) = self.pending_taker(service, id).await? {
-            let message = format!(
-                "Service {taker} has yet to take over its load balancer; to delete that instead, take out movedTo"
-            );
-            return Err(Problem::new(Reason::MovePending, message));
-        }
-        self.adopt_before_delete(service, id).await
-    }
-
-    pub(super) async fn delete(
-        &self,
-        service: &Service,
-        id: &Id,
-        retention: Retention,
-    ) -> Result<Deletion, Problem> {
-        let mut ips = published_ips(service);
-        ips.extend(requested_ip(service).and_then(|ip| ip.parse::<IpAddr>().ok()));
-        let delete = async {
-            match self.delete_balancer(id, retention).await? {
-                done @ Deletion::Done { .. } => self.release_leftovers(service, &ips).await.map(|()| done),
-                left => Ok(left),
-            }
+    /// A load balancer that is changing hands cannot be deleted as it is. Google's controller has forgotten a Service
+    /// in a handover, so what it made goes only if it is adopted first.
+    async fn finish_transfer(&self, service: &Service, id: &Id) -> Result<(), Problem> {
+        use Reason::{
+            AddressUnavailable, HandoverPending, InvalidService, ResourceMissing, ResourceUnusable,
         };
-        within(self.timeout, delete).await
+        let taken = async {
+            if let (transfer @ (Transfer::Adopt(_) | Transfer::Back { .. }), _) =
+                self.transfer(service, id, None).await?
+            {
+                // It stays on its IP, whichever one the Service has come to name.
+                let (spec, _) = self.spec(service).await?;
+                let spec = Spec { ips: BTreeSet::new(), addresses: BTreeSet::new(), subnet: None, ..spec };
+                let mut decision = Decision::new(service, spec);
+                decision.take(transfer);
+                let _lock = self.locks.acquire(vec![Key::of(service)], &[]).await;
+                self.balancers.ensure(&decision).await?;
+            }
+            Ok(())
+        };
+        match taken.await {
+            Err(Problem {
+                reason:
+                    HandoverPending | InvalidService | ResourceMissing | ResourceUnusable | AddressUnavailable,
+                message,
+            }) if find(service, HANDOVER).is_some() => {
+                let rules = Handover::of(service).ok().flatten().unwrap_or_default().rules;
+                let note =
+                    format!("Leaving forwarding rule {}, which was never adopted: {message}", listed(&rules));
+                warn!(service = %id.service(), "{note}");
+                self.events.publish(service, EventReason::NotServed, &note).await;
+            }
+            taken => taken?,
+        }
+        // The Service that is to take it need not exist yet.
+        let Some(taker) = Moves::of(service).to else { return Ok(()) };
+        let is_pending = match self.balancers.get(id).await {
+            Err(ilb::Error::OtherCluster { .. }) => false,
+            found => found?.is_some() || self.is_awaited(service).await?,
+        };
+        let message = format!(
+            "Service {taker} has yet to take over its load balancer; to delete that instead, take out movedTo"
+        );
+        if is_pending { Err(Problem::new(Reason::MovePending, message)) } else { Ok(()) }
     }
 
-    pub(super) async fn delete_balancer(
-        &self,
-        id: &Id,
-        retention: Retention,
-    ) -> Result<Deletion, ilb::Error> {
-        let kept = match self.run_intent(id, Intent::Delete(retention), Removal::Nothing).await {
-            Ok(deleted) => (!deleted.ips.is_empty()).then(|| listed(deleted.ips)),
-            Err(ilb::Error::NotOurs { .. }) => None,
-            Err(ilb::Error::Remains { address, users }) => {
-                Some(format!("{}, which is in use by {}", address.describe(), listed(users)))
+    /// Returns what was done, for an event.
+    pub(super) async fn delete(&self, service: &Service, id: &Id) -> Result<String, Problem> {
+        let (key, mut ips) = (Key::of(service), published_ips(service));
+        ips.extend(requested_ip(service).and_then(|ip| ip.parse::<IpAddr>().ok()));
+        let (retention, unreadable) = self.translator.retention(service);
+        if let Some(problem) = unreadable {
+            let note = format!("{}; keeping the IP to be safe", problem.message);
+            self.events.publish(service, EventReason::SettingIgnored, &note).await;
+        }
+        let locks = self.locks.acquire(vec![key.clone()], &ips).await;
+        let note = self.delete_balancer(id, retention).await?;
+        drop(locks);
+        self.release_leftovers(&key, &ips).await.map(|()| note)
+    }
+
+    async fn delete_balancer(&self, id: &Id, retention: Retention) -> Result<String, ilb::Error> {
+        let name = id.name();
+        let note = match self.balancers.run(&self.balancers.request(id, Intent::Delete(retention))).await {
+            Ok(deleted) if !deleted.ips.is_empty() => {
+                format!("Deleted load balancer {name}, and kept {}", listed(deleted.ips))
+            }
+            Ok(_) | Err(ilb::Error::NotOurs { .. }) => format!("Deleted load balancer {name}"),
+            Err(ilb::Error::Remains { address, .. }) => {
+                format!("Deleted load balancer {name}, and kept {}, which others use", address.describe())
             }
             Err(ilb::Error::OtherCluster { cluster, .. }) => {
-                info!(service = %id.service(), balancer = %id.name(), cluster, "left to another cluster");
-                return Ok(Deletion::LeftTo { cluster });
+                format!("Left load balancer {name} to cluster {cluster}")
             }
             Err(error) => return Err(error),
         };
-        info!(service = %id.service(), balancer = %id.name(), retained = kept.as_deref().unwrap_or(""), "deleted");
-        Ok(Deletion::Done { kept })
+        info!(service = %id.service(), "{note}");
+        Ok(note)
+    }
+
+    /// Deletes the addresses of `ips` whose own Service has gone, unless they are retained or still in use.
+    pub(super) async fn release_leftovers(&self, leaving: &Key, ips: &[IpAddr]) -> Result<(), Problem> {
+        for ip in ips {
+            for IpHolder { key, service, address } in self.holders(*ip).await? {
+                let is_served = service.is_some_and(|lender| self.services.role(&lender) == Role::Serve);
+                if address.is_some() && key != *leaving && !is_served {
+                    self.release_addresses(&key, &[*ip]).await?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Deletes the load balancer of a Service that has gone, if only its addresses are left.
+    async fn release_addresses(&self, key: &Key, ips: &[IpAddr]) -> Result<(), Problem> {
+        let (id, _locks) = (self.translator.id(key)?, self.locks.acquire(vec![key.clone()], ips).await);
+        let left = match self.balancers.get(&id).await {
+            Err(ilb::Error::OtherCluster { .. }) => None,
+            left => left?,
+        };
+        // An address that came with a move stays with the check whose record names it.
+        let is_leftover = |part: &Link| matches!(part.kind(), Kind::Address | Kind::HealthCheck);
+        let is_back =
+            self.services.read(key).await?.is_some_and(|service| self.services.role(&service) == Role::Serve);
+        if !is_back && left.is_some_and(|left| left.parts.iter().all(is_leftover)) {
+            self.delete_balancer(&id, Retention::ByLabel).await?;
+        }
+        Ok(())
     }
 }

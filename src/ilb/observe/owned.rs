@@ -56,6 +56,15 @@ impl Snapshot {
         }
     }
 
+    /// The balancer that has this part now. A part that has changed hands needs its claimants in the snapshot.
+    #[cfg_attr(not(feature = "controller"), allow(dead_code, reason = "only the controller asks"))]
+    pub(crate) fn holder(&self, part: &Resource) -> Option<Identity> {
+        let markers =
+            self.claimants(part).chain([part]).filter_map(|marked| Marker::parse(marked.description()));
+        let names = markers.filter_map(|marker| marker.balancer_in(&self.region).cloned());
+        names.flat_map(|name| self.identities(&name)).find(|identity| self.owned(identity).owns(part.link()))
+    }
+
     /// The parts that it would have if it had not been abandoned or begun to move.
     pub(crate) fn owned_before_letting_go<'a>(&'a self, identity: &'a Identity) -> Owned<'a> {
         let marked = self.marked_as(&identity.name).iter().filter(|(_, marker)| identity.matches(marker));

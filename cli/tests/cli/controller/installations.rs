@@ -14,7 +14,7 @@ fn the_lease_can_be_in_any_namespace_and_a_second_installation_is_refused() {
     let first = Replica::start(in_default());
     rig.create("cart", json!({}));
     rig.served("cart");
-    let wanted = rig.runtime.block_on(lbaddr::controller::wanted_balancers(&rig.client)).unwrap();
+    let wanted = rig.runtime.block_on(lbaddr::internal::wanted_balancers(&rig.client)).unwrap();
     assert_eq!(wanted.owner.as_str(), "prod-1");
 
     run(&mut rig.command(&["--listen=127.0.0.1:0"])).fails(1, &["namespace default", "--lease-namespace"]);

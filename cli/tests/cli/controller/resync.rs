@@ -56,7 +56,7 @@ fn the_recorded_owner_holds_for_later_starts_and_for_an_audit(rig: &Rig, names: 
     run(&mut rig.command(&["--owner=prod-2", "--listen=127.0.0.1:0"]))
         .fails(1, &["owner prod-1, not prod-2"]);
 
-    let wanted = rig.runtime.block_on(lbaddr::controller::wanted_balancers(&rig.client)).unwrap();
+    let wanted = rig.runtime.block_on(lbaddr::internal::wanted_balancers(&rig.client)).unwrap();
     let mut made =
         Vec::from_iter(rig.cloud.all::<Address>().iter().map(|address| address.link.name().clone()));
     made.sort();

@@ -1,0 +1,200 @@
+//! Which Nodes can be backends. No I/O.
+
+use std::{
+    collections::{BTreeSet, HashMap, HashSet},
+    fmt::Debug,
+    sync::Arc,
+};
+
+use k8s_openapi::{api::core::v1::Node, apimachinery::pkg::apis::meta::v1::Time};
+use kube::ResourceExt;
+use tracing::warn;
+
+use super::subset::{Candidates, Machine};
+use crate::{
+    compute::{Link, Region, ResourceName, Scope},
+    controller::service::Key,
+};
+
+const EXCLUDE_LABEL: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
+const AUTOSCALER_TAINT: &str = "ToBeDeletedByClusterAutoscaler";
+/// It has the value `drain` while GKE upgrades the Node.
+const GKE_OPERATION_LABEL: &str = "operation.gke.io/type";
+
+/// All that matters of a Node. Its readiness is no part of it: the health check judges that.
+#[derive(Clone, Debug, PartialEq, Eq)]
+struct Facts {
+    /// Or why it has none that we can use.
+    machine: Result<Arc<Machine>, String>,
+    eligibility: Eligibility,
+    created: Option<Time>,
+    /// Its UID and boot ID. With others, its VM may be a new one of the same name.
+    incarnation: (Option<String>, Option<String>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Eligibility {
+    Eligible,
+    /// It is about to be removed, so it gives way under policy Cluster.
+    Retiring,
+    Excluded,
+}
+
+/// What the sight of a Node has changed.
+pub(crate) enum Change {
+    None,
+    Eligibility,
+    /// This VM is new, or may have been made again.
+    Vm(Link),
+}
+
+#[derive(Default)]
+pub(crate) struct Nodes(HashMap<String, Facts>);
+
+impl Nodes {
+    pub(crate) fn put(&mut self, node: &Node, region: &Region) -> Change {
+        let boot = node.status.as_ref().and_then(|status| Some(status.node_info.as_ref()?.boot_id.clone()));
+        let facts = Facts {
+            machine: machine(node, region).map(Arc::new),
+            eligibility: eligibility(node),
+            created: node.creation_timestamp(),
+            incarnation: (node.uid(), boot.filter(|boot| !boot.is_empty())),
+        };
+        let old = self.0.insert(node.name_any(), facts.clone());
+        match (old, facts) {
+            (Some(old), new) if old == new => Change::None,
+            (Some(old), new) if (&old.machine, &old.incarnation) == (&new.machine, &new.incarnation) => {
+                Change::Eligibility
+            }
+            (_, Facts { machine: Ok(machine), .. }) => Change::Vm(machine.link.clone()),
+            (_, Facts { machine: Err(reason), eligibility, .. }) => {
+                if eligibility != Eligibility::Excluded {
+                    warn!(node = node.name_any(), reason, "this Node cannot be a backend");
+                }
+                Change::Eligibility
+            }
+        }
+    }
+
+    pub(crate) fn remove(&mut self, node: &Key) {
+        self.0.remove(&node.name);
+    }
+
+    pub(crate) fn retain(&mut self, listed: &HashSet<Key>) {
+        self.0.retain(|name, _| listed.contains(&Key { namespace: String::new(), name: name.clone() }));
+    }
+
+    /// Those for policy Cluster. Retiring Nodes stay if there is no other to give way to.
+    pub(crate) fn for_cluster(&self) -> Candidates {
+        let eligible: Candidates =
+            self.0.values().filter_map(|node| node.at_least(Eligibility::Eligible)).collect();
+        if eligible.len() > 0 { eligible } else { self.with_retiring() }
+    }
+
+    pub(crate) fn with_retiring(&self) -> Candidates {
+        self.0.values().filter_map(|node| node.at_least(Eligibility::Retiring)).collect()
+    }
+
+    /// Those for policy Local. A retiring Node stays, since only it can reach its pods.
+    pub(crate) fn for_local(&self, names: &BTreeSet<&str>) -> Candidates {
+        names.iter().filter_map(|name| self.0.get(*name)?.at_least(Eligibility::Retiring)).collect()
+    }
+
+    /// The VMs of the oldest Nodes.
+    pub(crate) fn oldest(&self, count: usize) -> Vec<Link> {
+        let vms = self.0.values().filter_map(|node| Some((&node.created, &node.machine.as_ref().ok()?.link)));
+        BTreeSet::from_iter(vms).into_iter().take(count).map(|(_, vm)| vm.clone()).collect()
+    }
+}
+
+impl Facts {
+    fn at_least(&self, lowest: Eligibility) -> Option<&Arc<Machine>> {
+        self.machine.as_ref().ok().filter(|_| [Eligibility::Eligible, lowest].contains(&self.eligibility))
+    }
+}
+
+fn eligibility(node: &Node) -> Eligibility {
+    let label = |key| node.labels().get(key).map(String::as_str);
+    let mut taints = node.spec.iter().flat_map(|spec| &spec.taints).flatten();
+    if label(EXCLUDE_LABEL).is_some_and(|value| !value.eq_ignore_ascii_case("false")) {
+        Eligibility::Excluded
+    } else if node.metadata.deletion_timestamp.is_some()
+        || label(GKE_OPERATION_LABEL) == Some("drain")
+        || taints.any(|taint| taint.key == AUTOSCALER_TAINT)
+    {
+        Eligibility::Retiring
+    } else {
+        Eligibility::Eligible
+    }
+}
+
+fn machine(node: &Node, region: &Region) -> Result<Machine, String> {
+    let id =
+        node.spec.as_ref().and_then(|spec| spec.provider_id.as_deref()).ok_or("it has no providerID yet")?;
+    let malformed = || format!("its providerID {id:?} is not gce://PROJECT/ZONE/NAME");
+    let parts: Vec<&str> = id.strip_prefix("gce://").ok_or_else(malformed)?.split('/').collect();
+    let [project, zone, name] = parts[..] else { return Err(malformed()) };
+    let (Ok(zone), Ok(name)) = (zone.parse::<ResourceName>(), name.parse()) else { return Err(malformed()) };
+    if project != region.project().as_str() || !region.covers(&Scope::Zone(zone.clone())) {
+        return Err(format!("its providerID {id:?} is not in {region}"));
+    }
+    Ok(Machine::new(region.project(), zone, name))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::controller::samples::{node, node_with, region};
+
+    /// How many candidates each policy has, of an ordinary Node and one with these changes.
+    fn candidates(changes: Value) -> [usize; 2] {
+        let mut nodes = Nodes::default();
+        nodes.put(&node('a', "vm-1"), &region());
+        nodes.put(&node_with('a', "vm-2", changes), &region());
+        [nodes.for_cluster().len(), nodes.for_local(&["vm-1", "vm-2", "gone"].into()).len()]
+    }
+
+    fn tainted(key: &str) -> Value {
+        json!({"spec": {"taints": [{"key": key, "effect": "NoSchedule"}]}})
+    }
+
+    #[test]
+    fn retiring_nodes_give_way_under_policy_cluster_and_excluded_ones_under_both() {
+        let labelled = |key: &str, value: &str| json!({"metadata": {"labels": {key: value}}});
+        for (changes, expected) in [
+            (labelled(EXCLUDE_LABEL, ""), [1, 1]),
+            (labelled(EXCLUDE_LABEL, "true"), [1, 1]),
+            (labelled(EXCLUDE_LABEL, "false"), [2, 2]),
+            (labelled(GKE_OPERATION_LABEL, "drain"), [1, 2]),
+            (tainted(AUTOSCALER_TAINT), [1, 2]),
+            (tainted("DeletionCandidateOfClusterAutoscaler"), [2, 2]),
+            (json!({"metadata": {"deletionTimestamp": "2026-01-01T00:00:00Z"}}), [1, 2]),
+            (json!({"spec": {"unschedulable": true}}), [2, 2]),
+        ] {
+            assert_eq!(candidates(changes.clone()), expected, "{changes}");
+        }
+    }
+
+    #[test]
+    fn the_last_node_stays_though_it_is_retiring() {
+        let mut nodes = Nodes::default();
+        nodes.put(&node_with('a', "vm-1", tainted(AUTOSCALER_TAINT)), &region());
+        assert_eq!(nodes.for_cluster().len(), 1);
+    }
+
+    #[test]
+    fn foreign_nodes_are_left_out() {
+        for id in [
+            None,
+            Some("aws:///us-east-1a/i-1"),
+            Some("gce://other/us-central1-a/x"),
+            Some("gce://demo/europe-west1-b/x"),
+            Some("gce://demo/us-central1-a/x/y"),
+            Some("gce://demo/us-central1-a/X?"),
+        ] {
+            assert_eq!(candidates(json!({"spec": {"providerID": id}})), [1, 1], "{id:?}");
+        }
+    }
+}

@@ -1,0 +1,13 @@
+//! Which replica leads, and under which owner.
+
+mod elector;
+mod fence;
+mod leader_settings;
+mod lease;
+
+pub(super) use self::{
+    elector::{Elector, holder},
+    fence::Fence,
+    leader_settings::LeaderSettings,
+    lease::{Leases, SYSTEM_NAMESPACE, system_uid},
+};

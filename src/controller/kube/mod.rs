@@ -1,0 +1,10 @@
+//! Calls to the Kubernetes API server.
+
+mod call;
+mod events;
+pub(super) mod logging_config;
+pub(super) mod namespaces;
+mod services;
+pub(super) mod watch;
+
+pub(super) use self::{call::call, events::Events, namespaces::read_pool, services::ServiceApi, watch::Seen};

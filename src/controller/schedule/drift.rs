@@ -1,0 +1,96 @@
+//! The two searches for drift: a quick check for what is down, and a resync of everything.
+
+use std::{collections::HashMap, net::IpAddr};
+
+use futures::{StreamExt, stream};
+use k8s_openapi::api::core::v1::{Service, ServicePort};
+use tracing::warn;
+
+use crate::{
+    compute::{self, ComputeService, Filter, ForwardingRule, IpProtocol, Kind, Priority},
+    controller::{backends::Cloud, reads::list, service::published_ips},
+    ilb::{Action, Plan, Step},
+};
+
+/// A resync reads one in this many endpoint groups whose size is right.
+const READ_TURNS: usize = 12;
+const READS_AT_ONCE: usize = 8;
+
+/// The region's forwarding rules, by IP.
+pub(crate) struct Rules(HashMap<IpAddr, Vec<ForwardingRule>>);
+
+/// Lists the rules, and the endpoint groups for the cache. A failure is logged.
+pub(crate) async fn quick_check(cloud: &Cloud) -> Option<Rules> {
+    let all = Filter::all();
+    let (rules, _) = tokio::join!(list(cloud, &cloud.translator.region, &all), list_groups(cloud));
+    let rules = rules.inspect_err(|error| warn!(%error, "cannot list the forwarding rules")).ok()?;
+    Some(rules.into_iter().collect())
+}
+
+async fn list_groups(cloud: &Cloud) -> compute::Result<()> {
+    let listed = cloud.list_reachable(&Kind::EndpointGroup, &cloud.translator.region, &Filter::all()).await;
+    listed.map(drop).inspect_err(|error| warn!(%error, "cannot list the endpoint groups"))
+}
+
+/// Shows the cache every group's size, and the members of those whose turn it is.
+pub(crate) async fn read_groups(cloud: &Cloud) {
+    if list_groups(cloud).await.is_ok() {
+        let due = cloud.cache.lock().least_recently_read(READ_TURNS);
+        // One that cannot be read stays first in line.
+        let read = |group| async move { _ = cloud.read_members(&group).await };
+        stream::iter(due).for_each_concurrent(READS_AT_ONCE, read).await;
+    }
+}
+
+impl FromIterator<ForwardingRule> for Rules {
+    fn from_iter<I: IntoIterator<Item = ForwardingRule>>(listed: I) -> Self {
+        let mut rules: HashMap<_, Vec<_>> = HashMap::new();
+        for (ip, rule) in listed.into_iter().filter_map(|rule| Some((rule.ip?, rule))) {
+            rules.entry(ip).or_default().push(rule);
+        }
+        Self(rules)
+    }
+}
+
+impl Rules {
+    /// Whether a rule takes each port on each IP that the Service has published.
+    pub(crate) fn cover(&self, service: &Service) -> bool {
+        let ports = || service.spec.iter().flat_map(|spec| &spec.ports).flatten();
+        published_ips(service)
+            .iter()
+            .all(|ip| ports().all(|port| self.0.get(ip).into_iter().flatten().any(|rule| takes(rule, port))))
+    }
+
+    pub(crate) fn serve_each_ip(&self, service: &Service) -> bool {
+        published_ips(service).iter().all(|ip| self.0.contains_key(ip))
+    }
+}
+
+fn takes(rule: &ForwardingRule, port: &ServicePort) -> bool {
+    let is_udp = port.protocol.as_deref() == Some("UDP");
+    let other = if is_udp { IpProtocol::Tcp } else { IpProtocol::Udp };
+    let is_listed = |number| rule.ports.iter().any(|range| range.contains(number));
+    rule.protocol != Some(other) && (rule.all_ports || port.port.try_into().is_ok_and(is_listed))
+}
+
+/// Whether the plan makes a part of one of these kinds.
+pub(crate) fn restores(plan: &Plan, kinds: &[Kind]) -> bool {
+    plan.steps.iter().any(|step| step.action == Action::Create && kinds.contains(step.resource.kind()))
+}
+
+/// How urgent it is to carry out what a resync has planned.
+pub(crate) fn urgency(plan: &Plan) -> Priority {
+    let only_tunes = |step: &Step| {
+        step.action == Action::Update && step.changes.iter().all(|change| TUNING.contains(&change.field))
+    };
+    if restores(plan, &[Kind::ForwardingRule, Kind::BackendService, Kind::Firewall]) {
+        Priority::Outage
+    } else if plan.steps.iter().all(only_tunes) {
+        Priority::Background
+    } else {
+        Priority::Normal
+    }
+}
+
+/// The fields, as a plan names them, on which no connection depends.
+const TUNING: &[&str] = &["drainingTimeout", "labels"];

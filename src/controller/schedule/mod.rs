@@ -1,0 +1,9 @@
+//! When work is done, and in which order.
+
+mod drift;
+mod leader;
+mod queue;
+mod scheduler;
+mod state;
+
+pub(super) use self::{leader::Leader, scheduler::Options};

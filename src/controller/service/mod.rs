@@ -1,0 +1,28 @@
+//! What a Service asks for, and what its status should say.
+
+mod annotations;
+mod fields;
+pub(super) mod handover;
+pub(super) mod key;
+mod problem;
+mod reason;
+pub(super) mod role;
+mod settings;
+mod status;
+pub(super) mod translate;
+
+pub(super) use self::{
+    annotations::{CONFIG, HANDOVER, SETTINGS, SOURCE_RANGES, TYPE, find, is_addressed_to_us},
+    fields::{is_load_balancer, is_local, published_ips, requested_ip},
+    handover::{Handover, SetAside, verify_rules},
+    key::{Key, is_dns_label},
+    problem::{Problem, within},
+    reason::{EventReason, Reason},
+    role::{
+        CLASS, FINALIZER, Role, class, has_finalizer, is_annotated, is_between_controllers,
+        is_stock_finalizer, may_be_ours, rival_finalizer,
+    },
+    settings::Moves,
+    status::{BackendStatus, Report, our_condition, set_finalizer, shown_pause},
+    translate::Translator,
+};

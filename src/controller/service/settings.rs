@@ -1,0 +1,98 @@
+//! The annotation `lbaddr/settings`: keys of a load balancer file, and the Services that a move is between.
+
+use std::fmt::Debug;
+
+use k8s_openapi::api::core::v1::Service;
+use kube::ResourceExt;
+
+use super::{annotations::SETTINGS, key::Key, problem::Problem};
+use crate::ilb::Settings;
+
+/// The file's keys that come from the Service and the cluster alone, or that would reach another's balancer.
+/// A Service's own `movedFrom` is read apart from these, and needs the other Service's consent.
+pub(super) const NEVER_SET: &[&str] =
+    &["owner", "project", "region", "backends", "ports", "ipFamilies", "adopt", "movedFrom", "ipFrom"];
+/// Those that are the operator's to set, since they reach beyond one Service.
+const FOR_OPERATORS: &[&str] = &["targetTags", "targetServiceAccounts", "manageFirewall"];
+/// Those that no two Services can share. A default subnet has its own setting, which moves no IP.
+pub(super) const FOR_ONE_SERVICE: &[&str] = &["ip", "address", "subnet"];
+/// Where a file names a load balancer, a Service names a Service.
+const MOVE_KEYS: [&str; 2] = ["movedFrom", "movedTo"];
+
+pub(crate) fn parse_settings(service: &Service) -> Result<(Settings, Moves), Problem> {
+    let Some(text) = service.annotations().get(SETTINGS[0]) else { return Ok(Default::default()) };
+    let (settings, moves) =
+        Settings::parse_apart(text.as_bytes(), &[NEVER_SET, FOR_OPERATORS].concat(), MOVE_KEYS)
+            .map_err(|error| Problem::invalid(SETTINGS[0], error))?;
+    Ok((settings, Moves::parse(&Key::of(service), moves)?))
+}
+
+pub(super) fn own_settings(service: &Service) -> Result<Settings, Problem> {
+    parse_settings(service).map(|(settings, _)| settings)
+}
+
+#[derive(Debug, Default, PartialEq, Eq)]
+pub(crate) struct Moves {
+    pub from: Option<Key>,
+    pub to: Option<Key>,
+}
+
+impl Moves {
+    /// Settings that cannot be read say nothing.
+    pub(crate) fn of(service: &Service) -> Self {
+        parse_settings(service).map(|(_, moves)| moves).unwrap_or_default()
+    }
+
+    /// Reads the values of [`MOVE_KEYS`] on the Service `own`.
+    fn parse(own: &Key, [from, to]: [Option<String>; 2]) -> Result<Self, Problem> {
+        let refuse = |key: &str, cause: &str| Problem::invalid(SETTINGS[0], format!("{key}: {cause}"));
+        let other = |key, text: String| {
+            let (namespace, name) = text.split_once('/').unwrap_or((&own.namespace, &text));
+            match Key::checked(namespace, name) {
+                None => Err(refuse(key, "write a Service's NAME, or NAMESPACE/NAME")),
+                Some(other) if other == *own => Err(refuse(key, "it names this very Service")),
+                Some(other) => Ok(other),
+            }
+        };
+        let from = from.map(|text| other(MOVE_KEYS[0], text)).transpose()?;
+        let to = to.map(|text| other(MOVE_KEYS[1], text)).transpose()?;
+        if from.is_some() && from == to {
+            return Err(refuse(MOVE_KEYS[1], "movedFrom names the same Service; take one of them out"));
+        }
+        Ok(Self { from, to })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::controller::samples::service;
+
+    fn saying(settings: &str) -> Service {
+        service(json!({"metadata": { "annotations": {SETTINGS[0]: settings}}}))
+    }
+
+    #[test]
+    fn a_bare_name_is_in_the_same_namespace() {
+        let (settings, moves) =
+            parse_settings(&saying("{movedFrom: old, movedTo: a/b, logging: true}")).unwrap();
+        assert_eq!(moves, Moves { from: Key::checked("shop", "old"), to: Key::checked("a", "b") });
+        assert!(settings.sets("logging") && !settings.sets("movedFrom"));
+    }
+
+    #[test]
+    fn what_is_not_one_other_service_is_refused() {
+        for (settings, words) in [
+            ("movedFrom: ../../secrets/x", "movedFrom: write"),
+            ("movedFrom: 'a?watch=1'", "movedFrom: write"),
+            ("movedTo: [a, b]", "movedTo: expected one value"),
+            ("movedTo: shop/cart", "this very Service"),
+            ("{movedFrom: old, movedTo: shop/old}", "take one of them out"),
+        ] {
+            let message = parse_settings(&saying(settings)).unwrap_err().message;
+            assert!(message.contains(words), "{settings}: {message}");
+        }
+    }
+}
