@@ -33,5 +33,5 @@ pub(crate) use pool::{Occupants, Picker};
 pub(crate) use reserve::{delete, delete_if_unused, reserve};
 #[allow(unused_imports, reason = "load balancers are about to use them")]
 pub(crate) use sharing::{MAX_SHARES, is_share_label, is_shared_with, share_labels};
-pub(crate) use users::{check_only_rules_use, other_balancers, remaining_users};
+pub(crate) use users::{check_only_rules_use, other_balancers};
 pub(crate) use wanted::{Target, Wanted};

@@ -7,7 +7,7 @@ use super::{
     findings::Checker,
     groups::Grouping,
     owners::OwnerIndex,
-    survey::{Detail, Survey},
+    survey::{Purpose, RegionSurvey},
     usage,
 };
 use crate::{
@@ -68,18 +68,16 @@ impl Auditor {
     /// Reads the region, and reports on it.
     ///
     /// # Errors
-    /// If a read fails or a listing is incomplete. Being denied firewall rules, VMs, instance groups, subnets
-    /// or quotas is no error: see [`Report::denied`].
+    /// If a read fails or a listing is incomplete. Being denied firewall rules, VMs, instance groups, subnets,
+    /// routes, service attachments or quotas is no error: see [`Report::denied`].
     pub async fn run(&self) -> Result<Report, Error> {
-        let mut survey = Survey::take(&*self.cloud, &self.region, Detail::ForAudit).await?;
-        survey.read_instance_groups(&*self.cloud).await?;
-        survey.read_subnets(&*self.cloud).await?;
-        let quotas = survey.read_quotas(&*self.cloud).await?;
-
+        let survey = RegionSurvey::take(&*self.cloud, &self.region, Purpose::Audit).await?;
+        let quotas = usage::quotas(&survey.snapshot);
         let subnets = usage::subnets(&survey.snapshot);
         let owners = OwnerIndex::new(&survey);
         let commands = Commands { region: &self.region, endpoint: self.endpoint.as_ref() };
-        let findings = Checker { owners: &owners, expected: self.expected.as_ref(), commands }.findings();
+        let (expected, overrides) = (self.expected.as_ref(), &survey.overrides);
+        let findings = Checker { owners: &owners, expected, overrides, commands }.findings();
         let grouping = Grouping::new(owners);
         let pools = self.pools.iter().chain(self.expected.iter().flat_map(|list| &list.pools));
         let pools = usage::pools(&survey.snapshot, pools);
@@ -90,7 +88,7 @@ impl Auditor {
             findings,
             subnets,
             pools,
-            quotas: usage::quotas(quotas),
+            quotas,
             denied: survey.denied,
         })
     }

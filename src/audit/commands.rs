@@ -46,7 +46,7 @@ pub(crate) struct Commands<'a> {
 impl Commands<'_> {
     pub(super) fn apply(self, files: &[PathBuf], owner: &Owner, replace: bool) -> String {
         let replace = if replace { " --replace" } else { "" };
-        self.lbaddr(format!("ilb apply{}{replace}{}", file_flags(files), flag("owner", owner.as_str())))
+        self.lbaddr(format!("ilb apply{}{replace}", file_flags(files)), owner)
     }
 
     /// The user fills in `FILE`.
@@ -65,25 +65,29 @@ impl Commands<'_> {
         ))
     }
 
-    pub(super) fn import(self, rule: &ResourceName) -> String {
-        self.lbaddr(format!("ilb import {rule}"))
+    pub(super) fn import(self, rule: &ResourceName, owner: &Owner) -> String {
+        self.lbaddr(format!("ilb import {rule}"), owner)
     }
 
-    pub(crate) fn who(self, ip: IpAddr) -> String {
-        self.lbaddr(format!("who {ip}"))
+    pub(crate) fn who(self, ip: IpAddr, owner: &Owner) -> String {
+        self.lbaddr(format!("who {ip}"), owner)
     }
 
     pub(super) fn sweep(self, files: &[PathBuf], owner: &Owner) -> String {
-        self.lbaddr(format!("sweep{}{}", file_flags(files), flag("owner", owner.as_str())))
+        self.lbaddr(format!("sweep{}", file_flags(files)), owner)
     }
 
     pub(super) fn delete_balancer(self, balancer: &Identity, include_retained: bool) -> String {
         let retained = if include_retained { " --include-retained" } else { "" };
-        self.lbaddr(format!("ilb delete {}{retained}{}", balancer.name, flags_of(balancer)))
+        self.lbaddr_for(format!("ilb delete {}{retained}", balancer.name), balancer)
+    }
+
+    pub(super) fn abandon(self, balancer: &Identity) -> String {
+        self.lbaddr_for(format!("ilb abandon {} --yes", balancer.name), balancer)
     }
 
     pub(super) fn hold(self, hold: &Identity) -> String {
-        self.lbaddr(format!("hold {}{}", hold.name, flags_of(hold)))
+        self.lbaddr_for(format!("hold {}", hold.name), hold)
     }
 
     /// Promotes the IP that a rule of `balancer` is using.
@@ -95,11 +99,8 @@ impl Commands<'_> {
         balancer: &Identity,
     ) -> String {
         let subnet = subnet.map(|subnet| flag("subnet", &subnet.to_string())).unwrap_or_default();
-        self.lbaddr(format!(
-            "hold {name} --ip={ip}{subnet}{}{}",
-            flag("used-by", rule.name().as_str()),
-            flags_of(balancer)
-        ))
+        let used_by = flag("used-by", rule.name().as_str());
+        self.lbaddr_for(format!("hold {name} --ip={ip}{subnet}{used_by}"), balancer)
     }
 
     /// Promotes a stranger's IP to a reservation of the user's. Unlike a hold, that lets anyone adopt the rule.
@@ -111,12 +112,12 @@ impl Commands<'_> {
     }
 
     pub(super) fn release(self, hold: &Identity) -> String {
-        self.lbaddr(format!("release {}{}", hold.name, flags_of(hold)))
+        self.lbaddr_for(format!("release {}", hold.name), hold)
     }
 
     /// An address that names no owner is released by any.
-    pub(super) fn release_unowned(self, name: &ResourceName, service: &str) -> String {
-        self.lbaddr(format!("release {name}{}", flag("service", service)))
+    pub(super) fn release_unowned(self, name: &ResourceName, service: &str, owner: &Owner) -> String {
+        self.lbaddr(format!("release {name}{}", flag("service", service)), owner)
     }
 
     /// For an address that no command of ours would delete by itself.
@@ -145,18 +146,20 @@ impl Commands<'_> {
         format!("{endpoint}gcloud compute {verb} {}{flags}{project}{scope}", resource.name())
     }
 
-    fn lbaddr(self, words: String) -> String {
+    fn lbaddr(self, words: String, owner: &Owner) -> String {
+        self.with_place(words + &flag("owner", owner.as_str()))
+    }
+
+    fn lbaddr_for(self, words: String, Identity { owner, service, .. }: &Identity) -> String {
+        self.with_place(words + &flag("owner", owner.as_str()) + &flag("service", service.as_str()))
+    }
+
+    fn with_place(self, words: String) -> String {
+        let place =
+            flag("project", self.region.project().as_str()) + &flag("region", self.region.name().as_str());
         let endpoint = self.endpoint.map(|url| flag("endpoint", &url.to_string())).unwrap_or_default();
-        format!("lbaddr {words}{}{endpoint}", self.place())
+        format!("lbaddr {words}{place}{endpoint}")
     }
-
-    fn place(self) -> String {
-        flag("project", self.region.project().as_str()) + &flag("region", self.region.name().as_str())
-    }
-}
-
-fn flags_of(identity: &Identity) -> String {
-    flag("owner", identity.owner.as_str()) + &flag("service", identity.service.as_str())
 }
 
 fn file_flags(files: &[PathBuf]) -> String {

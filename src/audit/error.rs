@@ -30,14 +30,9 @@ pub enum Error {
     },
 }
 
-impl Error {
-    pub(super) fn of_reading(error: ilb::Error) -> Self {
-        match error {
-            ilb::Error::Cloud { step, cause } => Self::Cloud { step, cause },
-            other => {
-                let cause = compute::Error::new(compute::ErrorKind::Other, other.to_string());
-                Self::Cloud { step: "make sense of the region".into(), cause }
-            }
-        }
+impl From<ilb::Error> for Error {
+    fn from(error: ilb::Error) -> Self {
+        let (step, cause) = error.into_step_and_cause();
+        Self::Cloud { step, cause }
     }
 }

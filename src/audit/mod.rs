@@ -5,16 +5,17 @@
 
 mod auditor;
 mod commands;
-mod compact;
 mod error;
 mod expected;
 mod findings;
 mod groups;
+mod overrides;
 mod owners;
 mod prune;
 mod report;
 mod survey;
 mod sweep;
+mod transfers;
 mod usage;
 
 pub use auditor::Auditor;
@@ -29,4 +30,3 @@ pub use sweep::{Item, Outcome, Reason, Selection, Sweep, Sweeper};
 
 pub(crate) use commands::{CONTROLLER_MENDS, Commands, NEEDS_A_NODE, Remedy, SEVERAL_RULES};
 pub(crate) use owners::{OwnerIndex, origin_of, reservation_of};
-pub(crate) use survey::{balancer_identities, places};

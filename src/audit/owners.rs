@@ -4,7 +4,7 @@ use std::{collections::HashMap, time::Duration};
 
 use jiff::Timestamp;
 
-use super::{Origin, survey::Survey};
+use super::{Origin, survey::RegionSurvey};
 use crate::{
     address::{Identity, Marker, MarkerKind, Standing},
     compute::{Address, ForwardingRule, Kind, Link, Resource, User},
@@ -41,12 +41,12 @@ impl<'a> Hold<'a> {
 }
 
 impl<'a> OwnerIndex<'a> {
-    pub(super) fn new(survey: &'a Survey) -> Self {
+    pub(super) fn new(survey: &'a RegionSurvey) -> Self {
         Self { now: survey.at, ..Self::of(&survey.snapshot, &survey.balancers) }
     }
 
     pub(crate) fn of(snapshot: &'a Snapshot, balancers: &'a [Identity]) -> Self {
-        let balancers: Vec<Owned<'a>> = balancers.iter().map(|each| snapshot.owned(each)).collect();
+        let balancers: Vec<Owned<'a>> = balancers.iter().map(|each| snapshot.attributed_to(each)).collect();
         let numbered = balancers.iter().enumerate();
         let part_of: HashMap<_, _> = numbered
             .flat_map(|(index, owned)| owned.parts.iter().map(move |part| (part.link(), index)))
@@ -196,8 +196,14 @@ fn users(snapshot: &Snapshot, balancers: &[Owned<'_>]) -> HashMap<Link, Vec<User
         let user = || User::Resource(resource.link().clone());
         references(resource).into_iter().for_each(|used| add(used, user()));
         match resource {
-            Resource::Address(address) => address.users.iter().for_each(|by| add(&address.link, by.clone())),
+            Resource::Address(address) => {
+                let routes = snapshot.routes_to(address).into_iter().cloned().map(User::Resource);
+                address.users.iter().cloned().chain(routes).for_each(|by| add(&address.link, by));
+            }
             Resource::ForwardingRule(rule) => {
+                for referrer in snapshot.referrers_of(rule) {
+                    add(&rule.link, User::Resource(referrer.clone()));
+                }
                 snapshot.reservation_of(rule).into_iter().for_each(|address| add(&address.link, user()));
             }
             _ => {}

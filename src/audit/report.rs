@@ -187,6 +187,12 @@ pub enum FindingKind {
     IdleUser,
     /// A load balancer of ours that has all its parts, and no VM behind it.
     NoBackends,
+    /// A load balancer whose adoption or move has begun, and is not done.
+    UnfinishedTransfer,
+    /// A firewall rule of ours that admits everyone ahead of a deny rule of the network.
+    OverridesDeny,
+    /// A part whose description is no longer a record that lbaddr can read.
+    DamagedRecord,
 }
 
 impl FindingKind {

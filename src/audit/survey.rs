@@ -1,58 +1,73 @@
-//! Reads a whole region, listing each kind once.
+//! What an audit or a sweep reads: a whole region, with each kind listed once.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::HashMap;
 
 use jiff::Timestamp;
 
-use super::{
-    Error, QuotaScope,
-    compact::{LinkPool, strip},
-};
+use super::{Error, overrides::overridden_denials};
 use crate::{
     address::Identity,
-    compute::{self, ComputeService, ErrorKind, Filter, Kind, Link, ProjectId, Quota, Region, Resource},
-    ilb::{model::references, observe::Snapshot},
+    compute::{
+        Address, ComputeService, ErrorKind, Firewall, ForwardingRule, HealthCheck, Kind, Link, Region,
+        Resource, Typed,
+    },
+    ilb::{
+        model::{HeldBy, references},
+        observe::{LinkPool, Need, Needs, Reader, Snapshot, referrer_needs},
+    },
 };
 
-pub(super) struct Survey {
+pub(super) struct RegionSurvey {
     pub snapshot: Snapshot,
     /// Every owner's load balancers of which a part exists, by name.
     pub balancers: Vec<Identity>,
-    /// The projects whose firewall rules were listed.
-    pub firewall_projects: BTreeSet<ProjectId>,
+    /// For an audit: our firewall rules for everyone, each with a deny rule that it overrides.
+    pub overrides: HashMap<Link, Link>,
     /// The reads that were denied, each as a sentence.
     pub denied: Vec<String>,
     pub at: Timestamp,
-    detail: Detail,
 }
 
-/// How much of each resource is kept.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Detail {
-    Full,
-    ForAudit,
+pub(super) enum Purpose {
+    /// It also reads what tells the usage, and keeps only the fields that it looks at.
+    Audit,
+    Sweep,
 }
 
-impl Survey {
+struct Surveyor<'a> {
+    reader: Reader<'a>,
+    purpose: Purpose,
+    survey: RegionSurvey,
+}
+
+impl RegionSurvey {
     pub(super) async fn take(
         cloud: &dyn ComputeService,
         region: &Region,
-        detail: Detail,
+        purpose: Purpose,
     ) -> Result<Self, Error> {
         // Before the reads, so that their time never counts towards an age.
         let at = Timestamp::now();
-        let (balancers, firewall_projects, denied) = Default::default();
-        let mut survey = Self {
-            snapshot: Snapshot::new(region.clone()),
-            balancers,
-            firewall_projects,
-            denied,
-            at,
-            detail,
-        };
-        // One listing at a time, the largest first: each is several times its final size until it is added.
-        let links = &mut LinkPool::default();
-        survey.read_firewalls(cloud, region.project().clone(), links).await?;
+        let (balancers, overrides, denied) = Default::default();
+        let survey = Self { snapshot: Snapshot::new(region.clone()), balancers, overrides, denied, at };
+        let mut surveyor = Surveyor { reader: Reader::new(cloud, region), purpose, survey };
+        surveyor.read_parts().await?;
+        if purpose == Purpose::Audit {
+            surveyor.read_usage().await?;
+        }
+        surveyor.read_referrers().await?;
+        surveyor.survey.balancers = surveyor.survey.snapshot.balancers();
+        Ok(surveyor.survey)
+    }
+}
+
+impl Surveyor<'_> {
+    /// One listing at a time, the largest first: each is several times its final size until it is stripped.
+    async fn read_parts(&mut self) -> Result<(), Error> {
+        let project = &self.survey.snapshot.region.project().clone();
+        self.survey.snapshot.link_pool = Some(LinkPool::default());
+        self.read_firewalls([Need::all(Kind::Firewall, project)].into()).await?;
         // The addresses come after the rules: one is made before its rule, so a rule that is seen here has it too.
         for kind in [
             Kind::BackendService,
@@ -61,155 +76,105 @@ impl Survey {
             Kind::ForwardingRule,
             Kind::Address,
         ] {
-            survey.add(list(cloud, &kind, region).await?, links);
+            self.reader.require(&mut self.survey.snapshot, [Need::all(kind.clone(), project)]).await?;
+            self.strip_all(&kind);
         }
-        let vms = unless_denied(list(cloud, &Kind::Instance, region).await, &mut survey.denied)?;
-        survey.add(vms.unwrap_or_default(), links);
-
-        let hosts = survey.snapshot.resources().flat_map(places).map(Link::project);
-        for host in hosts.filter(|host| *host != region.project()).cloned().collect::<BTreeSet<_>>() {
-            survey.read_firewalls(cloud, host, links).await?;
-        }
-        survey.balancers = balancer_identities(&survey.snapshot);
-        Ok(survey)
-    }
-
-    fn add(&mut self, listed: Vec<Resource>, links: &mut LinkPool) {
-        for mut resource in listed {
-            links.share_links(&mut resource);
-            let link = resource.link().clone();
-            self.snapshot.add(resource);
-            if self.detail == Detail::ForAudit {
-                self.snapshot.resource_mut(&link).into_iter().for_each(strip);
-            }
-        }
-    }
-
-    async fn read_firewalls(
-        &mut self,
-        cloud: &dyn ComputeService,
-        project: ProjectId,
-        links: &mut LinkPool,
-    ) -> Result<(), Error> {
-        let place = Region::new(project.clone(), self.snapshot.region.name().clone());
-        match cloud.list(&Kind::Firewall, &place, &Filter::all()).await {
-            Ok(rules) => {
-                self.add(rules, links);
-                self.firewall_projects.insert(project);
-            }
-            Err(cause) => {
-                self.snapshot.unlisted_firewalls.insert(project.clone(), cause);
-                unless_denied(firewalls_listed(&self.snapshot, &project), &mut self.denied)?;
-            }
-        }
+        self.read_unless_denied([Need::all(Kind::Instance, project)].into()).await?;
+        self.read_firewalls(self.survey.snapshot.firewall_needs()).await?;
+        self.survey.snapshot.link_pool = None;
         Ok(())
     }
 
-    /// Adds the instance groups, for their sizes, if a backend service has any.
-    pub(super) async fn read_instance_groups(&mut self, cloud: &dyn ComputeService) -> Result<(), Error> {
-        if self.snapshot.resources().flat_map(references).any(|link| *link.kind() == Kind::InstanceGroup) {
-            let listed = list(cloud, &Kind::InstanceGroup, &self.snapshot.region).await;
-            let groups = unless_denied(listed, &mut self.denied)?.unwrap_or_default();
-            self.add(groups, &mut LinkPool::default());
+    async fn read_firewalls(&mut self, needs: Needs) -> Result<(), Error> {
+        self.read_unless_denied(needs).await?;
+        if self.purpose == Purpose::Audit {
+            self.survey.overrides.extend(overridden_denials(&self.survey.snapshot));
         }
+        self.strip_all(&Kind::Firewall);
         Ok(())
     }
 
-    /// Adds the project's own subnets, and those of host projects that it uses.
-    pub(super) async fn read_subnets(&mut self, cloud: &dyn ComputeService) -> Result<(), Error> {
-        let region = self.snapshot.region.clone();
-        let mut used = BTreeMap::from([(region.project().clone(), BTreeSet::new())]);
-        for subnet in self.snapshot.resources().flat_map(places) {
-            if *subnet.kind() == Kind::Subnetwork {
-                used.entry(subnet.project().clone()).or_default().insert(subnet.clone());
-            }
+    /// Reads the quotas, the sizes of instance groups, the project's subnets, and those of hosts that it uses.
+    async fn read_usage(&mut self) -> Result<(), Error> {
+        let snapshot = &self.survey.snapshot;
+        let (project, region) = (snapshot.region.project(), snapshot.region.name());
+        let mut needs: Needs = [
+            Need::all(Kind::Subnetwork, project),
+            Need::Quotas(project.clone(), Some(region.clone())),
+            Need::Quotas(project.clone(), None),
+        ]
+        .into();
+        if snapshot.resources().flat_map(references).any(|link| *link.kind() == Kind::InstanceGroup) {
+            needs.insert(Need::all(Kind::InstanceGroup, project));
         }
-        for (project, links) in used {
-            let place = Region::new(project, region.name().clone());
-            let mut subnets = Vec::new();
-            match cloud.list(&Kind::Subnetwork, &place, &Filter::all()).await {
-                // A host often shares single subnets, which can be read but not listed.
-                Err(cause) if cause.kind() == ErrorKind::Denied && place != region => {
-                    for link in &links {
-                        let read = cloud.get(link).await.map_err(failed(format!("read {link}")));
-                        subnets.extend(unless_denied(read, &mut self.denied)?);
-                    }
-                }
-                listed => {
-                    let listed = listed.map_err(failed(format!("list the subnets of {place}")));
-                    subnets = unless_denied(listed, &mut self.denied)?.unwrap_or_default();
-                }
-            }
-            subnets.retain(|subnet| place == region || links.contains(subnet.link()));
-            subnets.into_iter().for_each(|subnet| self.snapshot.add(subnet));
-        }
-        Ok(())
+        // A host often shares single subnets, which can be read but not listed.
+        let is_hosts_subnet = |place: &&Link| *place.kind() == Kind::Subnetwork && place.project() != project;
+        needs.extend(snapshot.places().into_iter().filter(is_hosts_subnet).cloned().map(Need::Get));
+        self.read_unless_denied(needs).await
     }
 
-    pub(super) async fn read_quotas(
-        &mut self,
-        cloud: &dyn ComputeService,
-    ) -> Result<Vec<(QuotaScope, Quota)>, Error> {
-        let (region, project) = (&self.snapshot.region, self.snapshot.region.project());
-        let (of_region, of_project) = futures::join!(cloud.quotas(region), cloud.project_quotas(project));
-        let mut quotas = Vec::new();
-        for (scope, read) in [
-            (QuotaScope::Region, of_region.map_err(failed(format!("read the quotas of {region}")))),
-            (
-                QuotaScope::Project,
-                of_project.map_err(failed(format!("read the quotas of project {project}"))),
-            ),
-        ] {
-            quotas.extend(
-                unless_denied(read, &mut self.denied)?.into_iter().flatten().map(|quota| (scope, quota)),
-            );
+    /// Reads the routes and service attachments, and then the subnets that tell whose IP a route names.
+    async fn read_referrers(&mut self) -> Result<(), Error> {
+        loop {
+            let (snapshot, mut needs) = (&self.survey.snapshot, Needs::new());
+            for resource in snapshot.resources() {
+                needs.extend(ForwardingRule::of(resource).into_iter().flat_map(referrer_needs));
+                needs.extend(
+                    Address::of(resource).into_iter().flat_map(|address| snapshot.route_needs(address)),
+                );
+            }
+            if needs.iter().all(|need| snapshot.has_tried(need)) {
+                return Ok(());
+            }
+            self.read_unless_denied(needs).await?;
         }
-        Ok(quotas)
     }
-}
 
-async fn list(cloud: &dyn ComputeService, kind: &Kind, region: &Region) -> Result<Vec<Resource>, Error> {
-    cloud.list(kind, region, &Filter::all()).await.map_err(failed(format!("list the {kind} of {region}")))
-}
-
-pub(super) fn firewalls_listed(snapshot: &Snapshot, project: &ProjectId) -> Result<(), Error> {
-    let listed = snapshot.unlisted_firewalls.get(project).cloned().map_or(Ok(()), Err);
-    listed.map_err(|cause| failed(format!("list the firewall rules of project {project}"))(cause))
-}
-
-fn failed(step: String) -> impl FnOnce(compute::Error) -> Error {
-    |cause| Error::Cloud { step, cause }
-}
-
-/// A missing permission lasts, so it is noted and the rest goes on. Any other failure may pass, and is an error.
-fn unless_denied<T>(read: Result<T, Error>, denied: &mut Vec<String>) -> Result<Option<T>, Error> {
-    match &read {
-        Err(error @ Error::Cloud { cause, .. }) if cause.kind() == ErrorKind::Denied => {
+    /// A missing permission lasts, so it is noted and the rest goes on. Any other failure may pass, and is an error.
+    async fn read_unless_denied(&mut self, mut needs: Needs) -> Result<(), Error> {
+        let RegionSurvey { snapshot, denied, .. } = &mut self.survey;
+        needs.retain(|need| !snapshot.has_tried(need));
+        self.reader.fill(snapshot, needs.clone()).await;
+        for error in needs.iter().filter_map(|need| snapshot.check(need).err()) {
+            if error.cloud_error().is_none_or(|cause| cause.kind() != ErrorKind::Denied) {
+                return Err(error.into());
+            }
             denied.push(error.to_string());
-            Ok(None)
         }
-        _ => read.map(Some),
+        Ok(())
+    }
+
+    fn strip_all(&mut self, kind: &Kind) {
+        if self.purpose == Purpose::Audit {
+            self.survey
+                .snapshot
+                .resources_mut()
+                .filter(|resource| resource.link().kind() == kind)
+                .for_each(strip);
+        }
     }
 }
 
-/// The subnets or networks that a resource is in. In Shared VPC they name the host project.
-pub(crate) fn places(resource: &Resource) -> Vec<&Link> {
+/// Drops what an audit no longer needs once a snapshot has indexed the resource by its marker.
+fn strip(resource: &mut Resource) {
+    // Whose such a part is, is read from it later.
+    if HeldBy::of(resource).is_some() {
+        return;
+    }
     match resource {
-        Resource::Address(address) => address.subnetwork.iter().collect(),
-        Resource::ForwardingRule(rule) => rule.subnetwork.iter().collect(),
-        Resource::BackendService(service) => service.network.iter().collect(),
-        Resource::EndpointGroup(group) => group.network.iter().collect(),
-        Resource::Instance(vm) => vm.network_interfaces.iter().flat_map(|nic| &nic.subnetwork).collect(),
-        _ => Vec::new(),
+        Resource::Firewall(rule) => {
+            **rule = Firewall { id: rule.id, created: rule.created, ..Firewall::new(rule.link.clone()) }
+        }
+        Resource::HealthCheck(check) => {
+            **check =
+                HealthCheck { id: check.id, created: check.created, ..HealthCheck::new(check.link.clone()) }
+        }
+        Resource::BackendService(service) => {
+            (service.description, service.fingerprint, service.other) = Default::default()
+        }
+        Resource::EndpointGroup(group) => group.description = String::new(),
+        Resource::ForwardingRule(rule) => (rule.label_fingerprint, rule.other) = Default::default(),
+        Resource::Address(address) => address.label_fingerprint = None,
+        _ => {}
     }
-}
-
-/// A marker whose owner or service lbaddr would have refused was written by someone else, and names no balancer.
-pub(crate) fn balancer_identities(snapshot: &Snapshot) -> Vec<Identity> {
-    let mut identities: Vec<_> =
-        snapshot.balancer_names().flat_map(|name| snapshot.identities(name)).collect();
-    // One that has moved or was abandoned leaves its markers behind.
-    identities.retain(|identity| !snapshot.owned(identity).parts.is_empty());
-    identities.sort_by(|one, other| one.name.cmp(&other.name));
-    identities
 }

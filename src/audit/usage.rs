@@ -77,14 +77,22 @@ fn size(ipv4: &IpNet) -> u64 {
     1 << (ipv4.max_prefix_len() - ipv4.prefix_len())
 }
 
-pub(super) fn quotas(quotas: Vec<(QuotaScope, Quota)>) -> Vec<QuotaUsage> {
-    let is_relevant = |(scope, Quota { metric, .. }): &(QuotaScope, Quota)| match metric.contains("ADDRESS") {
-        true => *scope == QuotaScope::Region,
-        false => KINDS.iter().filter_map(quota_metric).any(|counted| counted == metric),
-    };
-    let usage = |(scope, Quota { metric, limit, usage })| {
-        // The API spells "no limit" as -1.
-        QuotaUsage { metric, used: usage as u64, limit: (limit >= 0.0).then_some(limit as u64), scope }
-    };
-    quotas.into_iter().filter(is_relevant).map(usage).collect()
+pub(super) fn quotas(snapshot: &Snapshot) -> Vec<QuotaUsage> {
+    let (region, mut usages) = (&snapshot.region, Vec::new());
+    for (scope, place) in [(QuotaScope::Region, Some(region.name().clone())), (QuotaScope::Project, None)] {
+        let quotas = snapshot.quotas.get(&(region.project().clone(), place));
+        for Quota { metric, limit, usage } in quotas.into_iter().flatten() {
+            let is_relevant = if metric.contains("ADDRESS") {
+                scope == QuotaScope::Region
+            } else {
+                KINDS.iter().filter_map(quota_metric).any(|counted| counted == metric)
+            };
+            if is_relevant {
+                // The API spells "no limit" as -1.
+                let limit = (*limit >= 0.0).then_some(*limit as u64);
+                usages.push(QuotaUsage { metric: metric.clone(), used: *usage as u64, limit, scope });
+            }
+        }
+    }
+    usages
 }

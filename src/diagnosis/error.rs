@@ -1,6 +1,9 @@
 //! Why a question could not be answered.
 
-use crate::compute::{self, IpFamily, ResourceName};
+use crate::{
+    compute::{self, IpFamily, ResourceName},
+    ilb,
+};
 
 /// Why a question could not be answered.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -22,6 +25,9 @@ pub enum Error {
     },
 }
 
-pub(super) fn failed(step: String) -> impl FnOnce(compute::Error) -> Error {
-    |cause| Error::Cloud { step, cause }
+impl From<ilb::Error> for Error {
+    fn from(error: ilb::Error) -> Self {
+        let (step, cause) = error.into_step_and_cause();
+        Self::Cloud { step, cause }
+    }
 }

@@ -2,19 +2,22 @@
 
 use std::{collections::BTreeSet, fmt, net::IpAddr, sync::Arc};
 
-use futures::future::{join_all, try_join_all};
+use futures::future::try_join_all;
 
 use super::{
     Diagnosis, Error, IpHolder, IpReport, Summary, Target, catalog,
-    reading::{Reading, list, list_everywhere, regions_of, subnet_has},
+    reading::{self, regions_of, subnet_has},
     trace::Tracer,
     who::has_ip,
 };
 use crate::{
     address::{Owner, ServiceName},
-    audit::{Commands, Origin, OwnerIndex, balancer_identities},
-    compute::{BaseUrl, ComputeService, Filter, Kind, ProjectId, Region, Resource, ResourceName},
-    ilb::{Port, observe::Snapshot},
+    audit::{Commands, Origin, OwnerIndex},
+    compute::{BaseUrl, ComputeService, Kind, ProjectId, Region, Resource, ResourceName},
+    ilb::{
+        Port,
+        observe::{Need, Reader, Snapshot, Source},
+    },
 };
 
 /// Looks at the IPs and the internal passthrough load balancers of one project, whoever made them. It only reads.
@@ -118,18 +121,14 @@ impl Inspector {
         for project in projects {
             report.searched.push(self.one_region(project).map_or(project.to_string(), |one| one.to_string()));
             let kinds = [Kind::Address, Kind::ForwardingRule, Kind::Instance, Kind::Subnetwork];
-            let mut found = Vec::new();
-            for listed in join_all(kinds.iter().map(|kind| self.listing(kind, project))).await {
-                found.extend(
-                    listed.map_err(|error| report.unseen.push(error.to_string())).unwrap_or_default(),
-                );
-            }
-            for resource in &found {
-                if matches!(resource, Resource::Subnetwork(subnet) if subnet_has(subnet, ip)) {
-                    report.subnets.push(resource.link().clone());
-                }
-            }
-            found.retain(|resource| has_ip(resource, ip));
+            let has_it = |resource: &Resource| match resource {
+                Resource::Subnetwork(subnet) => subnet_has(subnet, ip),
+                _ => has_ip(resource, ip),
+            };
+            let (mut found, failures) = self.find(project, &kinds, has_it).await;
+            report.unseen.extend(failures.iter().map(ToString::to_string));
+            let subnets = found.extract_if(.., |resource| *resource.link().kind() == Kind::Subnetwork);
+            report.subnets.extend(subnets.map(|subnet| subnet.link().clone()));
             self.attribute(found, &mut report).await;
         }
         report
@@ -140,15 +139,12 @@ impl Inspector {
         for region in regions_of(&found) {
             let here: Vec<Resource> =
                 found.extract_if(.., |one| regions_of([&*one]).contains(&region)).collect();
-            let mut snapshot = match Reading::start(&*self.cloud, &region).await {
-                Ok(reading) => reading.snapshot,
-                Err(error) => {
-                    report.unseen.push(error.to_string());
-                    Snapshot::new(region)
-                }
-            };
+            let mut snapshot = Snapshot::new(region.clone());
+            if let Err(error) = Reader::new(&*self.cloud, &region).list_balancers(&mut snapshot).await {
+                report.unseen.push(error.to_string());
+            }
             here.iter().for_each(|resource| snapshot.add(resource.clone()));
-            let identities = balancer_identities(&snapshot);
+            let identities = snapshot.balancers();
             let owners = OwnerIndex::of(&snapshot, &identities);
             report
                 .holders
@@ -163,8 +159,8 @@ impl Inspector {
     /// As [`status`](Self::status). Firewall rules and endpoint groups that cannot be listed are left out of the parts.
     pub async fn list(&self) -> Result<Vec<Summary>, Error> {
         let regions = self.regions(|_| true).await?;
-        let readings = try_join_all(regions.iter().map(|region| self.read_parts(region))).await?;
-        Ok(readings.iter().flat_map(|reading| balancers(&reading.snapshot)).collect())
+        let snapshots = try_join_all(regions.iter().map(|region| self.read_parts(region))).await?;
+        Ok(snapshots.iter().flat_map(balancers).collect())
     }
 
     /// Follows connections through each load balancer that the question is about, and returns first those in which
@@ -180,27 +176,27 @@ impl Inspector {
         };
         let mut diagnoses = Vec::new();
         for region in &self.regions(may_lead_to_it).await? {
-            let mut reading = self.read_parts(region).await?;
-            let mut found = balancers(&reading.snapshot);
+            let mut snapshot = self.read_parts(region).await?;
+            let mut found = balancers(&snapshot);
             found.retain(|summary| question.is_about(summary));
             if found.is_empty() {
                 continue;
             }
-            reading.add_backends(&found).await;
-            if let Some(client) = question.client {
-                reading.add_client(client, &found).await;
-            }
+            let needs = reading::surroundings(&snapshot, &found, question.client.is_some());
+            Reader::new(&*self.cloud, region).fill(&mut snapshot, needs).await;
             let commands = Commands { region, endpoint: self.endpoint.as_ref() };
-            diagnoses.extend(Tracer::diagnose_all(&reading, found, question, commands)?);
+            diagnoses.extend(Tracer::diagnose_all(&snapshot, found, question, commands)?);
         }
         diagnoses.sort_by_key(|diagnosis| diagnosis.cause.is_none());
         Ok(diagnoses)
     }
 
-    async fn read_parts(&self, region: &Region) -> Result<Reading<'_>, Error> {
-        let mut reading = Reading::start(&*self.cloud, region).await?;
-        reading.add_other_parts().await;
-        Ok(reading)
+    async fn read_parts(&self, region: &Region) -> Result<Snapshot, Error> {
+        let (reader, mut snapshot) = (Reader::new(&*self.cloud, region), Snapshot::new(region.clone()));
+        reader.list_balancers(&mut snapshot).await?;
+        let needs = reading::other_parts(&snapshot);
+        reader.fill(&mut snapshot, needs).await;
+        Ok(snapshot)
     }
 
     /// The regions that have an address or a forwarding rule that `counts`.
@@ -208,16 +204,30 @@ impl Inspector {
         if let Some(region) = self.one_region(&self.project) {
             return Ok([region].into());
         }
-        let kinds = [Kind::Address, Kind::ForwardingRule];
-        let listed = try_join_all(kinds.iter().map(|kind| self.listing(kind, &self.project))).await?;
-        Ok(regions_of(listed.iter().flatten().filter(|resource| counts(resource))))
+        let (found, failures) =
+            self.find(&self.project, &[Kind::Address, Kind::ForwardingRule], counts).await;
+        failures.into_iter().next().map_or_else(|| Ok(regions_of(&found)), Err)
     }
 
-    async fn listing(&self, kind: &Kind, project: &ProjectId) -> Result<Vec<Resource>, Error> {
-        match self.one_region(project) {
-            Some(region) => list(&*self.cloud, kind, &region).await,
-            None => list_everywhere(&*self.cloud, kind, project, &Filter::all()).await,
-        }
+    /// The resources of these kinds that `picks` accepts, wherever it looks in the project, and the reads that failed.
+    async fn find(
+        &self,
+        project: &ProjectId,
+        kinds: &[Kind],
+        picks: impl Fn(&Resource) -> bool,
+    ) -> (Vec<Resource>, Vec<Error>) {
+        let (source, region): (fn(_, _) -> _, _) = match self.one_region(project) {
+            Some(region) => (Source::Here, region),
+            None => (Source::AllRegions, Region::new(project.clone(), ResourceName::assembled("global"))),
+        };
+        let sources: Vec<Source> = kinds.iter().map(|kind| source(kind.clone(), project.clone())).collect();
+        let mut snapshot = Snapshot::new(region.clone());
+        let needs: Vec<Need> = sources.iter().cloned().map(Need::Catalog).collect();
+        Reader::new(&*self.cloud, &region).fill(&mut snapshot, needs.clone()).await;
+        let listed =
+            sources.iter().filter_map(|source| snapshot.catalog(source)).flat_map(|catalog| catalog.all());
+        let failures = needs.iter().filter_map(|need| snapshot.check(need).err()).map(Error::from);
+        (listed.filter(|resource| picks(resource)).cloned().collect(), failures.collect())
     }
 
     fn one_region(&self, project: &ProjectId) -> Option<Region> {
@@ -226,7 +236,7 @@ impl Inspector {
 }
 
 fn balancers(snapshot: &Snapshot) -> Vec<Summary> {
-    catalog::balancers(&OwnerIndex::of(snapshot, &balancer_identities(snapshot)))
+    catalog::balancers(&OwnerIndex::of(snapshot, &snapshot.balancers()))
 }
 
 impl fmt::Debug for Inspector {

@@ -58,7 +58,7 @@ pub enum Error {
     #[non_exhaustive]
     PortConflict { ip: IpAddr, rule: Link },
 
-    /// A forwarding rule would be deleted, for good or to be made again, and routes or service attachments point at it.
+    /// Routes or service attachments point at a forwarding rule, or at an address with none, that would be deleted.
     #[error("{} cannot be deleted or made again: it is the target of {}", rule.describe(), listed(referrers.iter().map(Link::describe)))]
     #[non_exhaustive]
     Referenced { rule: Link, referrers: Vec<Link> },
@@ -88,6 +88,11 @@ pub enum Error {
     #[error("{} remains, because it is in use by {}", address.describe(), listed(users))]
     #[non_exhaustive]
     Remains { address: Link, users: Vec<User> },
+
+    /// A resource is no longer what the user was shown, so no more of its load balancer is deleted.
+    #[error("{} has changed since it was listed", resource.describe())]
+    #[non_exhaustive]
+    Changed { resource: Link },
 
     /// There is no such load balancer to update.
     #[error("load balancer {name} does not exist")]
@@ -157,6 +162,16 @@ impl Error {
             Self::Address(error) => error.cloud_error(),
             Self::Down { cause, .. } | Self::PutBack { cause, .. } => cause.cloud_error(),
             _ => None,
+        }
+    }
+
+    /// For a caller that only reads, and whose own error has the same two fields.
+    pub(crate) fn into_step_and_cause(self) -> (String, compute::Error) {
+        match self {
+            Self::Cloud { step, cause } => (step, cause),
+            other => {
+                ("read the region".into(), compute::Error::new(compute::ErrorKind::Other, other.to_string()))
+            }
         }
     }
 

@@ -10,7 +10,7 @@ use super::{
     Error,
     execute::{Applied, Driver, Event, Shutdown},
     model::{Intent, Request, Retention},
-    observe::{Balancer, Survey, VmHealth, describe, read_health},
+    observe::{Balancer, Survey, VmHealth, check_firewalls_listed, describe, read_health},
     plan::{Plan, Policy, check_cluster},
     spec::{Backends, Id, Spec},
 };
@@ -71,9 +71,14 @@ impl Provisioner {
     /// Reads a load balancer, or `None` if no part of it exists.
     ///
     /// # Errors
-    /// If the cloud cannot be read.
+    /// If the cloud cannot be read. That includes firewall rules, unless the load balancer has `manageFirewall: false`.
     pub async fn get(&self, id: &Id) -> Result<Option<Balancer>, Error> {
-        self.describe(&self.request(id, Intent::Delete(Retention::ByLabel))).await
+        let request = self.request(id, Intent::Delete(Retention::ByLabel));
+        let snapshot = Survey::snapshot_of(&*self.driver.cloud, &request).await?;
+        let owned = snapshot.owned(&request.identity);
+        let may_have_firewalls = owned.record.is_none_or(|record| !record.no_firewall);
+        check_firewalls_listed(&owned, &owned.firewall_projects(), may_have_firewalls)?;
+        Ok(describe(&owned))
     }
 
     /// Reads the load balancer of a request, whatever that intends.

@@ -336,7 +336,7 @@ async fn requests_grow_with_pages_not_resources() {
         audit(&cloud).await;
         requests.push(cloud.calls().len());
     }
-    assert_eq!(requests, [10, 10, 12]);
+    assert_eq!(requests, [12, 12, 14]);
 }
 
 #[tokio::test]

@@ -25,7 +25,7 @@ use crate::{
 };
 
 /// A client of `server`, and the number of bytes that it has been sent.
-async fn counting_client(server: SocketAddr) -> (Client, Arc<AtomicUsize>) {
+pub(crate) async fn counting_client(server: SocketAddr) -> (Client, Arc<AtomicUsize>) {
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.unwrap();
     let endpoint = parse(&format!("http://{}/compute/v1/", listener.local_addr().unwrap()));
     let count = Arc::<AtomicUsize>::default();

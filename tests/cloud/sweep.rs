@@ -193,7 +193,7 @@ async fn what_others_use_stays_with_all_that_it_needs() {
 
     let swept = sweep_all(&cloud).await;
     use Kind::{Address, BackendService, EndpointGroup, Firewall, HealthCheck};
-    let kinds = [Firewall, Firewall, Address, BackendService, HealthCheck, EndpointGroup, Address];
+    let kinds = [Firewall, Firewall, BackendService, EndpointGroup, HealthCheck, Address, Address];
     assert_eq!(spared(&swept), kinds.map(|kind| (kind, Reason::InUse)));
     let text = serde_json::to_string(&swept).unwrap();
     for user in ["forwarding rule squatter", "VM us-central1-a/guest", "load balancer tenant"] {
@@ -273,10 +273,13 @@ async fn a_rule_that_comes_back_after_its_delete_keeps_its_address_and_service()
     let cloud = FakeCloud::new();
     apply(&cloud, "dead", ORDERS).await;
     let rule: ForwardingRule = cloud.all().remove(0);
-    let service = part(&cloud, Kind::BackendService, "orders");
-    before_reading(&cloud, service, move |cloud| drop(cloud.add(rule.clone()).unwrap()));
+    cloud.before_call(move |cloud, call| {
+        if call.is(Verb::Delete, Kind::BackendService) {
+            cloud.add(rule.clone()).unwrap();
+        }
+    });
     let swept = sweep_all(&cloud).await;
-    assert_eq!((spared(&swept).len(), reasons(&swept)), (5, ["InUse".into()].into()));
+    assert_eq!((spared(&swept).len(), reasons(&swept)), (5, ["Changed".into(), "InUse".into()].into()));
     assert!(address(&cloud, "orders").is_some());
 }
 

@@ -3,8 +3,11 @@
 use super::{Checker, Remedy, completeness::missing, spelled};
 use crate::{
     address::{Identity, Owner},
-    audit::{CONTROLLER_MENDS, Finding, FindingKind, NEEDS_A_NODE, Origin, expected::Verdict},
-    compute::{Address, BackendService, Link, Resource, Typed},
+    audit::{
+        CONTROLLER_MENDS, Finding, FindingKind, NEEDS_A_NODE, Origin, expected::Verdict, owners::link_of,
+        transfers::Unfinished,
+    },
+    compute::{Address, BackendService, Firewall, Kind, Link, Resource, Typed},
     ilb::observe::{Owned, is_retained},
     text::listed,
 };
@@ -16,8 +19,12 @@ impl Checker<'_> {
 
     pub(super) fn of_balancer(&self, owned: &Owned<'_>) -> Vec<Finding> {
         let name = &owned.identity.name;
+        if let Some(transfer) = Unfinished::of(owned) {
+            return vec![self.unfinished_transfer(owned, &transfer)];
+        }
         let mut findings: Vec<Finding> =
             owned.all().filter_map(|own| self.left_by_change(owned, own)).collect();
+        findings.extend(owned.all().filter_map(|rule| self.overriding(owned, rule)));
         // All that a delete or a sweep leaves on purpose.
         let stays =
             |own: &Address| is_retained(own) || self.is_asked_for(own) || !owned.dependents(own).is_empty();
@@ -39,8 +46,7 @@ impl Checker<'_> {
             }
         };
         let remedy = self.by_the_list(owned, false).unwrap_or_else(|| self.apply_or_delete(owned));
-        let parts = owned.parts.iter().map(|part| part.link().clone()).collect();
-        findings.push(self.finding(kind, Origin::of(owned.identity), parts, detail, remedy));
+        findings.push(self.finding(kind, Origin::of(owned.identity), links_of(owned), detail, remedy));
         findings
     }
 
@@ -48,6 +54,7 @@ impl Checker<'_> {
     pub(super) fn by_the_list(&self, owned: &Owned<'_>, changes_ip: bool) -> Option<Remedy> {
         let owner = &owned.identity.owner;
         Some(match self.verdict(owned) {
+            _ if let Some(transfer) = Unfinished::of(owned) => self.finish_transfer(owned, &transfer),
             Verdict::InFile(files) => {
                 let look =
                     if changes_ip { "see with `lbaddr ilb plan` which IPs it gives up, then " } else { "" };
@@ -69,6 +76,56 @@ impl Checker<'_> {
         })
     }
 
+    fn unfinished_transfer(&self, owned: &Owned<'_>, transfer: &Unfinished) -> Finding {
+        let detail = format!("the {transfer} of load balancer {} is unfinished", owned.identity.name);
+        let (origin, remedy) = (Origin::of(owned.identity), self.finish_transfer(owned, transfer));
+        self.finding(FindingKind::UnfinishedTransfer, origin, links_of(owned), detail, remedy)
+    }
+
+    fn finish_transfer(&self, owned: &Owned<'_>, transfer: &Unfinished) -> Remedy {
+        let name = &owned.identity.name;
+        let in_file = match transfer {
+            Unfinished::Adoption => format!("to finish it, apply a file that has the entry {name}"),
+            Unfinished::MoveFrom(former) => {
+                format!("to finish it, apply the entry {name}; to go back, that of {former}")
+            }
+            Unfinished::MoveTo(taker) => {
+                format!("to go back, apply the entry {name}; to finish it, that of {taker}")
+            }
+        };
+        let remedy = self.at_source(owned, &in_file, CONTROLLER_MENDS);
+        if *transfer != Unfinished::Adoption {
+            return remedy;
+        }
+        remedy
+            .or(Remedy::new("or hand it back, which deletes nothing", self.commands.abandon(owned.identity)))
+    }
+
+    fn overriding(&self, owned: &Owned<'_>, rule: &Firewall) -> Option<Finding> {
+        let denial = self.overrides.get(&rule.link)?;
+        let detail =
+            format!("{} admits everyone, ahead of the deny in {}", rule.link.describe(), denial.describe());
+        let priority =
+            "or set `firewallPriority`: 65535 lets every deny win, and 1000 keeps things as they are";
+        let remedy = self.at_source(
+            owned,
+            &format!("list its clients in `sourceRanges`, {priority}; then apply the file"),
+            &format!("list the Service's clients in loadBalancerSourceRanges, {priority}"),
+        );
+        let resources = vec![rule.link.clone(), denial.clone()];
+        Some(self.finding(FindingKind::OverridesDeny, Origin::of(owned.identity), resources, detail, remedy))
+    }
+
+    /// The advice for whichever the balancer comes from, with the command that applies the file or shows the Service.
+    fn at_source(&self, owned: &Owned<'_>, in_file: &str, in_service: &str) -> Remedy {
+        let Identity { name, owner, service, .. } = owned.identity;
+        match (self.verdict(owned), self.commands.describe_service(name, service)) {
+            (Verdict::InFile(files), _) => Remedy::new(in_file, self.commands.apply(files, owner, false)),
+            (_, Some(command)) => Remedy::new(in_service, command),
+            _ => Remedy::new(in_file, self.commands.apply_unknown_file(owner)),
+        }
+    }
+
     fn without_backends(&self, owned: &Owned<'_>) -> Option<Finding> {
         let is_empty = |group: &Link| match self.owners.snapshot.resource(group) {
             Some(Resource::EndpointGroup(group)) => group.size == 0,
@@ -78,29 +135,27 @@ impl Checker<'_> {
         let has_no_vm =
             |service: &&BackendService| service.backends.iter().flat_map(|one| &one.group).all(is_empty);
         let service = owned.all::<BackendService>().find(has_no_vm)?;
-        let Identity { name, owner, .. } = owned.identity;
+        let name = &owned.identity.name;
         let in_file =
             "give it a VM: in `backends` of its file, or in the group that this names; then apply the file";
-        let remedy =
-            match (self.verdict(owned), self.commands.describe_service(name, &owned.identity.service)) {
-                (Verdict::InFile(files), _) => Remedy::new(in_file, self.commands.apply(files, owner, false)),
-                (_, Some(command)) => Remedy::new(NEEDS_A_NODE, command),
-                _ => Remedy::new(in_file, self.commands.apply_unknown_file(owner)),
-            };
+        let remedy = self.at_source(owned, in_file, NEEDS_A_NODE);
         let detail = format!("load balancer {name} has no backend: {} has no VM", service.link.describe());
-        let parts = owned.parts.iter().map(|part| part.link().clone()).collect();
-        Some(self.finding(FindingKind::NoBackends, Origin::of(owned.identity), parts, detail, remedy))
+        Some(self.finding(
+            FindingKind::NoBackends,
+            Origin::of(owned.identity),
+            links_of(owned),
+            detail,
+            remedy,
+        ))
     }
 
     /// For a balancer of which no list says whether it is wanted.
     fn apply_again(&self, owned: &Owned<'_>) -> Remedy {
-        let Identity { name, service, owner, .. } = owned.identity;
-        match self.commands.describe_service(name, service) {
-            Some(command) => Remedy::new(format!("if its Service exists, {CONTROLLER_MENDS}"), command),
-            None => {
-                Remedy::new("if it is wanted, apply its file again", self.commands.apply_unknown_file(owner))
-            }
-        }
+        self.at_source(
+            owned,
+            "if it is wanted, apply its file again",
+            &format!("if its Service exists, {CONTROLLER_MENDS}"),
+        )
     }
 
     fn apply_or_delete(&self, owned: &Owned<'_>) -> Remedy {
@@ -120,12 +175,16 @@ impl Checker<'_> {
             };
         }
         let going = owned.parts.iter().filter(|part| !Address::of(part).is_some_and(is_retained));
-        let users = self.owners.describe(going.flat_map(|part| self.owners.outsiders(part.link(), owned)));
-        let first = (!users.is_empty()).then(|| format!(", once it is no longer used by {}", listed(users)));
-        Remedy::new(
-            advice.to_owned() + &first.unwrap_or_default(),
-            self.commands.delete_balancer(owned.identity, false),
-        )
+        let users: Vec<_> = going.flat_map(|part| self.owners.outsiders(part.link(), owned)).collect();
+        let command = self.commands.delete_balancer(owned.identity, false);
+        if users.is_empty() {
+            return Remedy::new(advice, command);
+        }
+        let is_referrer = |link: &Link| matches!(link.kind(), Kind::Route | Kind::ServiceAttachment);
+        let is_refused = users.iter().copied().filter_map(link_of).any(is_referrer);
+        let advice =
+            format!("{advice}, once it is no longer used by {}", listed(self.owners.describe(users)));
+        if is_refused { Remedy::advice(advice) } else { Remedy::new(advice, command) }
     }
 
     /// An own address beside the one that the balancer is on. One that others rely on was left to them.
@@ -152,11 +211,16 @@ impl Checker<'_> {
     }
 
     fn retained(&self, owned: &Owned<'_>, address: &Address) -> Option<Finding> {
-        let command = match owned.all().all(|own| self.is_idle(own)) {
-            true => self.commands.delete_balancer(owned.identity, true),
-            false => self.commands.delete_address(&address.link),
+        let command = if owned.all().all(|own| self.is_idle(own)) {
+            self.commands.delete_balancer(owned.identity, true)
+        } else {
+            self.commands.delete_address(&address.link)
         };
         let why = format!("it was retained for load balancer {}", owned.identity.name);
         self.idle(FindingKind::IdleRetained, Origin::of(owned.identity), address, &why, command)
     }
+}
+
+fn links_of(owned: &Owned<'_>) -> Vec<Link> {
+    owned.parts.iter().map(|part| part.link().clone()).collect()
 }

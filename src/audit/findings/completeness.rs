@@ -63,6 +63,7 @@ fn missing_firewalls(owned: &Owned<'_>, rules: &[&ForwardingRule]) -> Vec<String
     let unprobed = served.filter(|family| !has_firewall(owned, *family, Admits::Probes));
     // A family that `sourceRanges` leaves out has none for traffic, so one in either family is enough.
     let is_closed = FAMILIES.into_iter().all(|family| !has_firewall(owned, family, Admits::Traffic));
-    let closed = is_closed.then(|| "firewall rule for traffic".into());
-    closed.into_iter().chain(unprobed.map(|family| format!("firewall rule for {family} probes"))).collect()
+    let mut missing = if is_closed { vec!["firewall rule for traffic".into()] } else { Vec::new() };
+    missing.extend(unprobed.map(|family| format!("firewall rule for {family} probes")));
+    missing
 }

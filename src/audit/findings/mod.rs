@@ -4,12 +4,14 @@ mod balancers;
 mod completeness;
 mod unprotected;
 
+use std::collections::{BTreeMap, HashMap};
+
 use super::{
     Commands, Expected, Finding, FindingKind, Origin, Remedy,
     owners::{Hold, OwnerIndex},
 };
 use crate::{
-    address::{ServiceName, check_only_rules_use},
+    address::{Owner, ServiceName, check_only_rules_use},
     compute::{Address, AddressStatus, Link, Purpose, Typed},
     ilb::observe::is_retained,
 };
@@ -19,13 +21,26 @@ const IF_UNNEEDED: &str = "if nothing needs the IP any more, give it up";
 pub(super) struct Checker<'a> {
     pub owners: &'a OwnerIndex<'a>,
     pub expected: Option<&'a Expected>,
+    /// Our firewall rules for everyone, each with a deny rule that it overrides.
+    pub overrides: &'a HashMap<Link, Link>,
     pub commands: Commands<'a>,
 }
 
 impl Checker<'_> {
     pub(super) fn findings(&self) -> Vec<Finding> {
-        let OwnerIndex { balancers, holds, others, .. } = self.owners;
-        let mut findings: Vec<Finding> = balancers.iter().flat_map(|owned| self.of_balancer(owned)).collect();
+        let OwnerIndex { snapshot, balancers, holds, others, .. } = self.owners;
+        let damaged: BTreeMap<&Link, &String> =
+            snapshot.damaged().iter().map(|(link, why)| (link, why)).collect();
+        let mut findings: Vec<Finding> =
+            damaged.iter().filter_map(|(link, why)| self.of_damaged(link, why)).collect();
+        for owned in balancers {
+            // Every command is refused until the record is mended.
+            if !damaged.contains_key(&owned.names.health_check())
+                && !owned.parts.iter().any(|part| damaged.contains_key(part.link()))
+            {
+                findings.extend(self.of_balancer(owned));
+            }
+        }
         findings.extend(holds.iter().filter_map(|hold| self.of_hold(hold)));
         findings
             .extend(others.iter().filter_map(|(origin, other)| self.of_other(origin, Address::of(other)?)));
@@ -56,12 +71,26 @@ impl Checker<'_> {
         }
     }
 
+    fn of_damaged(&self, link: &Link, reason: &str) -> Option<Finding> {
+        let origin = self.owners.origin(self.owners.snapshot.resource(link)?);
+        let detail = format!("the description of {} is damaged: {reason}", link.describe());
+        let advice = "put back the JSON that it had before it was edited, which the project's audit log has";
+        Some(self.finding(
+            FindingKind::DamagedRecord,
+            origin,
+            vec![link.clone()],
+            detail,
+            Remedy::advice(advice),
+        ))
+    }
+
     fn of_hold(&self, hold: &Hold<'_>) -> Option<Finding> {
         let (identity, first) = (&hold.identity, hold.first.and_then(Address::of));
         let Some(second) = hold.second.and_then(Address::of) else {
-            let (kind, why) = match is_retained(first?) {
-                true => (FindingKind::IdleRetained, "it is a retained hold"),
-                false => (FindingKind::IdleHold, "it is a hold"),
+            let (kind, why) = if is_retained(first?) {
+                (FindingKind::IdleRetained, "it is a retained hold")
+            } else {
+                (FindingKind::IdleHold, "it is a hold")
             };
             return self.idle(kind, Origin::of(identity), first?, why, self.commands.release(identity));
         };
@@ -87,7 +116,9 @@ impl Checker<'_> {
             _ if is_retained(address) => (FindingKind::IdleRetained, "it is labelled as retained", delete()),
             Origin::Kubernetes { service } => {
                 let command = match service.parse::<ServiceName>() {
-                    Ok(_) => self.commands.release_unowned(address.link.name(), service),
+                    Ok(_) => {
+                        self.commands.release_unowned(address.link.name(), service, &self.acting_owner())
+                    }
                     Err(_) => delete(),
                 };
                 (FindingKind::IdleKubernetes, "one of Kubernetes' own controllers left it", command)
@@ -110,6 +141,11 @@ impl Checker<'_> {
             let detail = format!("{} is idle; {why}", spelled(address));
             self.finding(kind, origin, vec![address.link.clone()], detail, Remedy::new(IF_UNNEEDED, command))
         })
+    }
+
+    /// The owner in a command about what nobody owns.
+    fn acting_owner(&self) -> Owner {
+        self.expected.map(|expected| expected.owner.clone()).unwrap_or_default()
     }
 
     fn is_idle(&self, address: &Address) -> bool {

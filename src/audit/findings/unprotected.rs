@@ -37,9 +37,13 @@ impl Checker<'_> {
             let users = listed(rules.iter().map(Link::describe));
             let detail = format!("no reservation protects {ip}, the IP of {users}");
             let balancer = self.owners.balancer_of(&rules[0]);
-            let crowded = (rules.len() > 1).then(|| Remedy::advice(SEVERAL_RULES));
-            let remedy = crowded.or_else(|| self.by_the_list(balancer?, false));
-            let remedy = remedy.unwrap_or_else(|| self.protect(place, &rules, &origin, balancer));
+            let remedy = if rules.len() > 1 {
+                Remedy::advice(SEVERAL_RULES)
+            } else if let Some(remedy) = balancer.and_then(|owned| self.by_the_list(owned, false)) {
+                remedy
+            } else {
+                self.protect(place, &rules, &origin, balancer)
+            };
             self.finding(FindingKind::Unprotected, origin, rules, detail, remedy)
         };
         by_ip.into_iter().map(finding).collect()
@@ -73,7 +77,7 @@ impl Checker<'_> {
                     return reserve("reserve the IP, which leaves traffic alone");
                 }
                 let import = "to have lbaddr keep the IP, apply the entry that this prints, which leaves traffic alone";
-                Remedy::new(import, self.commands.import(rule))
+                Remedy::new(import, self.commands.import(rule, &self.acting_owner()))
                     .or(reserve("or only reserve the IP, as your own"))
             }
         }

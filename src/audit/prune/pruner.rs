@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use futures::future::try_join_all;
+use futures::future::{join_all, try_join_all};
 
 use super::{Prune, search};
 use crate::{
@@ -111,17 +111,20 @@ impl Pruner {
         Ok(Prune::new(try_join_all(plans).await?.into_iter().collect(), unsearched))
     }
 
-    /// Deletes what `plan` was to delete, one region after another, as far as it is unchanged.
+    /// Deletes what `plan` was to delete, in all regions side by side, as far as it is unchanged.
     ///
     /// A delete that fails stops only what waits for it, and is that part's [`Outcome`].
     ///
     /// # Errors
-    /// If a listing fails or is incomplete. Earlier regions have then been pruned.
+    /// If a listing fails or is incomplete. Other regions have then been pruned.
     pub async fn run(&self, plan: &Prune) -> Result<Prune, Error> {
-        let mut sweeps = plan.sweeps.clone();
-        for (region, sweep) in sweeps.iter_mut().filter(|(_, sweep)| sweep.planned().next().is_some()) {
-            *sweep = self.sweeper(region)?.run(&self.selection(region), sweep).await?;
-        }
+        let runs = plan.sweeps.iter().map(|(region, sweep)| async move {
+            if sweep.planned().next().is_none() {
+                return Ok((region.clone(), sweep.clone()));
+            }
+            Ok((region.clone(), self.sweeper(region)?.run(&self.selection(region), sweep).await?))
+        });
+        let sweeps = join_all(runs).await.into_iter().collect::<Result<_, Error>>()?;
         Ok(Prune::new(sweeps, plan.unsearched.clone()))
     }
 

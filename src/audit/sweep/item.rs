@@ -2,14 +2,14 @@
 
 use std::{net::IpAddr, time::Duration};
 
-use jiff::Timestamp;
 use serde::{Serialize, Serializer};
 
 use crate::{
     address::{Owner, ServiceName},
     audit::report::seconds,
-    compute::{self, Link, Resource, ResourceId},
-    ilb::model::HeldBy,
+    compute::{self, ErrorKind, Link},
+    ilb::{self, model::Version},
+    text::listed,
 };
 
 /// What a sweep would do, or did.
@@ -55,7 +55,7 @@ pub struct Item {
     #[serde(flatten)]
     pub outcome: Outcome,
     #[serde(skip)]
-    pub(super) seen: ResourceVersion,
+    pub(super) seen: Version,
 }
 
 /// What becomes of one resource.
@@ -89,12 +89,36 @@ impl Outcome {
         Self::Spared { reason, detail: detail.into() }
     }
 
+    /// What an error of the planner or of a write means for a resource.
+    pub(super) fn of_error(error: &ilb::Error) -> Self {
+        match (error, error.cloud_error()) {
+            (ilb::Error::Referenced { referrers, .. }, _) => {
+                Self::used_by(referrers.iter().map(Link::describe))
+            }
+            (ilb::Error::Changed { .. }, _) => Self::spared(Reason::Changed, error.to_string()),
+            (ilb::Error::FirewallDenied { commands, cause, .. }, _) => {
+                let note = format!("the network's administrator can run: {}", commands.join(" && "));
+                Self::Failed { error: cause.clone().with_note(note) }
+            }
+            (_, Some(cause)) if cause.kind() == ErrorKind::InUse => {
+                Self::spared(Reason::InUse, cause.to_string())
+            }
+            (_, Some(cause)) => Self::Failed { error: cause.clone() },
+            (ilb::Error::DamagedRecord { .. }, _) => Self::spared(Reason::NotCovered, error.to_string()),
+            (_, None) => Self::Failed { error: compute::Error::new(ErrorKind::Other, error.to_string()) },
+        }
+    }
+
+    pub(super) fn blocked_by(first: &Link) -> Self {
+        Self::spared(Reason::Blocked, format!("{} must go first", first.describe()))
+    }
+
     pub(super) fn retained() -> Self {
         Self::spared(Reason::Retained, "it is retained")
     }
 
     pub(super) fn used_by(users: impl IntoIterator<Item: ToString>) -> Self {
-        Self::spared(Reason::InUse, format!("it is used by {}", crate::text::listed(users)))
+        Self::spared(Reason::InUse, format!("it is used by {}", listed(users)))
     }
 }
 
@@ -119,24 +143,4 @@ pub enum Reason {
 
 fn as_text<S: Serializer>(error: &compute::Error, serializer: S) -> Result<S::Ok, S::Error> {
     serializer.collect_str(error)
-}
-
-/// What tells a resource from another of the same name, or from itself with another marker or holder.
-#[derive(Clone, Debug, PartialEq)]
-pub(super) struct ResourceVersion {
-    id: Option<ResourceId>,
-    created: Option<Timestamp>,
-    description: Box<str>,
-    holder: Option<HeldBy>,
-}
-
-impl ResourceVersion {
-    pub(super) fn of(resource: &Resource) -> Self {
-        Self {
-            id: resource.id(),
-            created: resource.created(),
-            description: resource.description().into(),
-            holder: HeldBy::of(resource),
-        }
-    }
 }

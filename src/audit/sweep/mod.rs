@@ -1,7 +1,7 @@
 //! Removes what one owner left behind.
 
-mod delete;
 mod item;
+mod ledger;
 mod select;
 mod sweeper;
 

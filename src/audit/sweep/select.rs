@@ -1,70 +1,51 @@
-//! Decides what a sweep deletes, in which order, and why it spares the rest. No I/O.
+//! Decides what a sweep deletes, and why it spares the rest. No I/O.
 
 use std::{
     collections::{BTreeSet, HashMap, HashSet},
     time::Duration,
 };
 
-use super::{Item, Outcome, Reason, Selection, item::ResourceVersion};
+use super::{Item, Outcome, Reason, Selection};
 use crate::{
     address::{Identity, Owner, ServiceName, is_unsettled},
     audit::{
         Error, Origin,
         expected::Verdict,
         owners::{OwnerIndex, ip_of, link_of},
-        survey::firewalls_listed,
+        transfers::{Unfinished, are_adopted_parts_untouched, is_adopted},
     },
-    compute::{Address, BackendService, Kind, Link, ProjectId, Resource, Typed, User},
+    compute::{Address, BackendService, Kind, Link, Resource, Typed, User},
     ilb::{
-        Retention,
-        model::KINDS,
-        observe::{Owned, is_retained},
-        plan::plan_teardown,
+        self, Retention,
+        model::{Confirmed, Intent, KINDS, Request, Version},
+        observe::{Answer, Need, Owned, is_retained},
+        plan::{Policy, plan},
     },
 };
 
 #[derive(Clone, Debug)]
-pub(super) struct Policy {
+pub(super) struct Criteria {
     pub owner: Owner,
     pub min_age: Duration,
-    pub include_retained: bool,
+    pub retention: Retention,
 }
 
-/// A resource that is to be deleted.
-pub(super) struct Deletion {
-    pub item: Item,
-    /// What must have been dealt with, one way or another, before it goes.
-    pub after: Vec<Link>,
-    /// What must be gone before it goes.
-    pub users: Vec<Link>,
+/// A balancer or a hold, of which something is to be deleted.
+pub(super) struct Target {
+    pub identity: Identity,
+    pub is_hold: bool,
+    pub confirmed: Confirmed,
+    /// The parts of other balancers that use its addresses, and go first.
+    pub borrowers: Vec<Link>,
 }
 
-pub(super) struct BalancerDeletion {
-    /// Its health check, whose record says who has the balancer.
-    pub check: Link,
-    pub check_seen: Option<ResourceVersion>,
-    /// Each waits only for earlier ones.
-    pub stages: Vec<Vec<Deletion>>,
+pub(super) struct Selected {
+    /// What is to be deleted comes first, each after its users.
+    pub items: Vec<Item>,
+    pub targets: Vec<Target>,
 }
 
-#[derive(Default)]
-pub(super) struct DeletionPlan {
-    pub balancers: Vec<BalancerDeletion>,
-    /// Holds, and addresses that one balancer lent to another. They go after all balancers.
-    pub addresses: Vec<Deletion>,
-    /// What needs no request.
-    pub settled: Vec<Item>,
-}
-
-impl DeletionPlan {
-    pub(super) fn into_items(self) -> Vec<Item> {
-        let targets =
-            self.balancers.into_iter().flat_map(|balancer| balancer.stages).flatten().chain(self.addresses);
-        targets.map(|target| target.item).chain(self.settled).collect()
-    }
-}
-
-/// A balancer or a hold, which is taken whole or spared whole by age.
+/// A balancer or a hold, which some reasons spare whole.
 struct Unit<'a> {
     identity: &'a Identity,
     owned: Option<&'a Owned<'a>>,
@@ -73,45 +54,51 @@ struct Unit<'a> {
 
 pub(super) struct Selector<'a> {
     pub owners: &'a OwnerIndex<'a>,
-    pub firewall_projects: &'a BTreeSet<ProjectId>,
+    pub criteria: &'a Criteria,
     pub policy: &'a Policy,
     pub selection: &'a Selection,
     /// If there is an earlier plan, nothing goes that it did not show.
     pub confirmed: Option<HashMap<&'a Link, &'a Item>>,
 }
 
+impl Criteria {
+    pub(super) fn request<'r>(&self, identity: &Identity, is_hold: bool) -> Request<'r> {
+        let intent = if is_hold { Intent::Release(self.retention) } else { Intent::Delete(self.retention) };
+        Request::new(identity.clone(), intent)
+    }
+}
+
 impl<'a> Selector<'a> {
-    pub(super) fn deletions(&self) -> Result<DeletionPlan, Error> {
+    pub(super) fn select(&self) -> Result<Selected, Error> {
         let units = self.units();
-        let mut outcomes = self.judge(&units);
-        let mut deletions = DeletionPlan::default();
+        let mut outcomes = self.judge(&units)?;
+        let (mut first, mut last, mut spared, mut targets) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
         for unit in &units {
-            let mut targets = HashMap::new();
-            for part in &unit.parts {
+            let (mut going, mut borrowers, mut parts) = (BTreeSet::new(), Vec::new(), unit.parts.clone());
+            parts.sort_by_key(|part| KINDS.iter().position(|kind| kind == part.link().kind()));
+            for part in &parts {
                 // An address that Kubernetes' own manager left may be in two units.
                 let Some(outcome) = outcomes.remove(part.link()) else { continue };
                 let item = self.item(&unit.identity.service, part, outcome);
                 if item.outcome != Outcome::Planned {
-                    deletions.settled.push(item);
+                    spared.push(item);
                     continue;
                 }
-                let users = self.users(unit, part.link()).filter_map(link_of).cloned().collect();
-                targets.insert(part.link(), Deletion { item, after: Vec::new(), users });
+                let users = self.users(unit, part.link()).filter_map(link_of);
+                let others: Vec<&Link> =
+                    users.filter(|user| !unit.owned.is_some_and(|owned| owned.owns(user))).collect();
+                if others.is_empty() { &mut first } else { &mut last }.push(item);
+                borrowers.extend(others.into_iter().cloned());
+                going.insert(part.link().clone());
             }
-            if let Some(owned) = unit.owned.filter(|_| !targets.is_empty()) {
-                let check = owned.names.health_check();
-                let check_seen = owned.snapshot.resource(&check).map(ResourceVersion::of);
-                deletions.balancers.push(BalancerDeletion {
-                    check,
-                    check_seen,
-                    stages: stages(owned, &mut targets)?,
-                });
+            if !going.is_empty() {
+                let shown = parts.iter().map(|part| (part.link().clone(), Version::of(part))).collect();
+                let (identity, is_hold) = (unit.identity.clone(), unit.owned.is_none());
+                targets.push(Target { identity, is_hold, confirmed: Confirmed { shown, going }, borrowers });
             }
-            deletions.addresses.extend(unit.parts.iter().filter_map(|part| targets.remove(part.link())));
         }
-        deletions.settled.extend(self.of_unknown_kind());
-        deletions.settled.extend(self.dropped_since_confirmed(&units));
-        Ok(deletions)
+        spared.extend(self.of_unknown_kind().chain(self.dropped_since_confirmed(&units)));
+        Ok(Selected { items: [first, last, spared].concat(), targets })
     }
 
     fn units(&self) -> Vec<Unit<'a>> {
@@ -131,12 +118,18 @@ impl<'a> Selector<'a> {
         };
         balancers
             .chain(holds)
-            .filter(|unit| unit.identity.owner == self.policy.owner && !is_wanted(unit))
+            .filter(|unit| unit.identity.owner == self.criteria.owner && !is_wanted(unit))
             .collect()
     }
 
-    fn judge(&self, units: &[Unit<'a>]) -> HashMap<&'a Link, Outcome> {
-        let as_a_whole: Vec<Option<Outcome>> = units.iter().map(|unit| self.spares_whole(unit)).collect();
+    fn judge(&self, units: &[Unit<'a>]) -> Result<HashMap<&'a Link, Outcome>, Error> {
+        let mut as_a_whole = Vec::with_capacity(units.len());
+        for unit in units {
+            as_a_whole.push(match self.spares_whole(unit) {
+                Some(spared) => Some(spared),
+                None => self.refusal(unit)?,
+            });
+        }
         let mut outcomes = HashMap::new();
         for kind in &KINDS {
             for (unit, spared) in units.iter().zip(&as_a_whole) {
@@ -146,7 +139,37 @@ impl<'a> Selector<'a> {
                 }
             }
         }
-        outcomes
+        for owned in
+            units.iter().filter_map(|unit| unit.owned).filter(|owned| Unfinished::of(owned).is_none())
+        {
+            // An adopted part that stays is ours only by the record.
+            let staying =
+                owned.adopted.iter().find(|part| outcomes.get(part.link()) != Some(&Outcome::Planned));
+            if let (Some(part), Some(check)) = (staying, owned.check())
+                && let Some(outcome @ Outcome::Planned) = outcomes.get_mut(&check.link)
+            {
+                *outcome = Outcome::used_by([part.link().describe()]);
+            }
+        }
+        Ok(outcomes)
+    }
+
+    /// Why a delete of it would be refused. A read that such a delete cannot do without stops the whole sweep.
+    fn refusal(&self, unit: &Unit<'_>) -> Result<Option<Outcome>, Error> {
+        let request = self.criteria.request(unit.identity, unit.owned.is_none());
+        let approved = plan(&request, self.owners.snapshot).and_then(|answer| match answer {
+            Answer::Ready(plan) => self.policy.approve(&plan),
+            // The driver reads it before any write.
+            Answer::Needs(_) => Ok(()),
+        });
+        match approved {
+            Ok(()) => Ok(None),
+            Err(error @ ilb::Error::Cloud { .. }) => Err(error.into()),
+            Err(error) => Ok(Some(match Outcome::of_error(&error) {
+                Outcome::Failed { .. } => Outcome::spared(Reason::NotCovered, error.to_string()),
+                spared => spared,
+            })),
+        }
     }
 
     fn spares_whole(&self, unit: &Unit<'_>) -> Option<Outcome> {
@@ -170,25 +193,41 @@ impl<'a> Selector<'a> {
                 return Some(Outcome::spared(Reason::NotCovered, detail));
             }
         }
-        let young = match self.owners.age(unit.parts.iter().copied()) {
-            _ if unit.parts.iter().copied().filter_map(Address::of).any(is_unsettled) => {
-                "is still being reserved"
-            }
-            None if !self.policy.min_age.is_zero() => "is of unknown age",
-            Some(age) if age < self.policy.min_age && unit.parts.len() > 1 => {
-                "has a part that is younger than the minimum age"
-            }
-            Some(age) if age < self.policy.min_age => "is younger than the minimum age",
-            _ => {
-                let confirmed = self.confirmed.as_ref()?;
-                let is_new = |part: &&Resource| {
-                    confirmed.get(part.link()).is_none_or(|item| item.seen != ResourceVersion::of(part))
-                };
-                let detail = || format!("{subject} is not as it was when the sweep was planned");
-                return unit.parts.iter().any(is_new).then(|| Outcome::spared(Reason::Changed, detail()));
-            }
-        };
-        Some(Outcome::spared(Reason::TooYoung, format!("{subject} {young}")))
+        if let Some(owned) = unit.owned
+            && let Some(transfer) = Unfinished::of(owned)
+            && !(transfer == Unfinished::Adoption && are_adopted_parts_untouched(owned))
+        {
+            let detail =
+                format!("the {transfer} of {subject} is unfinished; `lbaddr audit` says how to go on");
+            return Some(Outcome::spared(Reason::InUse, detail));
+        }
+        if let Some(youth) = self.youth(unit) {
+            return Some(Outcome::spared(Reason::TooYoung, format!("{subject} {youth}")));
+        }
+        let confirmed = self.confirmed.as_ref()?;
+        let is_as_shown =
+            |part: &&Resource| confirmed.get(part.link()).is_some_and(|item| item.seen == Version::of(part));
+        if unit.parts.iter().all(is_as_shown) {
+            return None;
+        }
+        Some(Outcome::spared(
+            Reason::Changed,
+            format!("{subject} is not as it was when the sweep was planned"),
+        ))
+    }
+
+    /// Why it is too young, if it is.
+    fn youth(&self, unit: &Unit<'_>) -> Option<&'static str> {
+        if unit.parts.iter().copied().filter_map(Address::of).any(is_unsettled) {
+            return Some("is still being reserved");
+        }
+        match self.owners.age(unit.parts.iter().copied()) {
+            None if self.criteria.min_age.is_zero() => None,
+            None => Some("is of unknown age"),
+            Some(age) if age >= self.criteria.min_age => None,
+            Some(_) if unit.parts.len() > 1 => Some("has a part that is younger than the minimum age"),
+            Some(_) => Some("is younger than the minimum age"),
+        }
     }
 
     fn spares_part(
@@ -198,7 +237,13 @@ impl<'a> Selector<'a> {
         earlier: &HashMap<&Link, Outcome>,
     ) -> Option<Outcome> {
         let (link, address) = (part.link(), Address::of(part));
-        if address.is_some_and(is_retained) && !self.policy.include_retained {
+        if unit.owned.is_some_and(|owned| is_adopted(owned, link) && Unfinished::of(owned).is_some()) {
+            return Some(Outcome::spared(
+                Reason::NotCovered,
+                "its adoption did not finish, so it is still the user's",
+            ));
+        }
+        if address.is_some_and(is_retained) && self.criteria.retention != Retention::Delete {
             return Some(Outcome::retained());
         }
         if let (Selection::Except(expected), Some(address)) = (self.selection, address)
@@ -232,7 +277,7 @@ impl<'a> Selector<'a> {
             return Some(Outcome::used_by(self.owners.describe(outsiders).into_iter().chain(own)));
         }
         let planned = self.confirmed.as_ref()?.get(link)?;
-        (planned.outcome != Outcome::Planned).then(|| planned.outcome.clone())
+        Some(planned.outcome.clone()).filter(|outcome| *outcome != Outcome::Planned)
     }
 
     /// A balancer's note of its own address is no reason to keep that address.
@@ -252,13 +297,13 @@ impl<'a> Selector<'a> {
             ip: ip_of(resource),
             age: self.owners.age([resource]),
             outcome,
-            seen: ResourceVersion::of(resource),
+            seen: Version::of(resource),
         }
     }
 
     fn of_unknown_kind(&self) -> impl Iterator<Item = Item> {
         self.owners.others.iter().filter_map(|(origin, resource)| match origin {
-            Origin::Lbaddr { owner, service } if *owner == self.policy.owner => {
+            Origin::Lbaddr { owner, service } if *owner == self.criteria.owner => {
                 let outcome = Outcome::spared(Reason::NotCovered, "a later release of lbaddr made it");
                 Some(self.item(service, resource, outcome))
             }
@@ -276,7 +321,7 @@ impl<'a> Selector<'a> {
             .filter(|item| item.outcome == Outcome::Planned && !present.contains(&item.resource));
         let settle = |item: &&Item| {
             let outcome = match self.owners.snapshot.resource(&item.resource) {
-                Some(now) if ResourceVersion::of(now) == item.seen => {
+                Some(now) if Version::of(now) == item.seen => {
                     Outcome::spared(Reason::Changed, "it is wanted again")
                 }
                 Some(_) => Outcome::spared(Reason::Changed, "it is not as it was when the sweep was planned"),
@@ -293,38 +338,7 @@ impl<'a> Selector<'a> {
     }
 
     fn was_looked_for(&self, link: &Link) -> bool {
-        *link.kind() != Kind::Firewall || self.firewall_projects.contains(link.project())
+        *link.kind() != Kind::Firewall
+            || self.owners.snapshot.has_read(&Need::all(Kind::Firewall, link.project()))
     }
-}
-
-/// Takes from `targets` the balancer's parts that wait for no other balancer, in the order of a delete.
-fn stages(owned: &Owned<'_>, targets: &mut HashMap<&Link, Deletion>) -> Result<Vec<Vec<Deletion>>, Error> {
-    check_firewalls_seen(owned)?;
-    let steps = plan_teardown(owned, Retention::Delete).map_err(Error::of_reading)?.steps;
-    let (mut stages, mut depths): (Vec<Vec<Deletion>>, Vec<usize>) = (Vec::new(), Vec::new());
-    for step in &steps {
-        let depth = step.after.iter().map(|earlier| depths[*earlier] + 1).max().unwrap_or(0);
-        depths.push(depth);
-        stages.resize_with(stages.len().max(depth + 1), Vec::new);
-        let is_own = |target: &Deletion| target.users.iter().all(|user| owned.owns(user));
-        if targets.get(&step.resource).is_some_and(is_own)
-            && let Some(mut target) = targets.remove(&step.resource)
-        {
-            target.after.extend(step.after.iter().map(|earlier| steps[*earlier].resource.clone()));
-            stages[depth].push(target);
-        }
-    }
-    Ok(stages)
-}
-
-/// Deleting the rest of a balancer would hide for good the firewall rules that a denied listing left out.
-fn check_firewalls_seen(owned: &Owned<'_>) -> Result<(), Error> {
-    if owned.record.is_some_and(|record| record.no_firewall) {
-        return Ok(());
-    }
-    // In a host project they never exist without a backend service.
-    let may_have_hosted = owned.all::<BackendService>().next().is_some();
-    let mut projects = owned.firewall_projects();
-    projects.retain(|project| may_have_hosted || project == owned.identity.region.project());
-    projects.iter().try_for_each(|project| firewalls_listed(owned.snapshot, project))
 }

@@ -3,18 +3,22 @@
 use std::{fmt, sync::Arc, time::Duration};
 
 use super::{
-    Item, Sweep,
-    delete::Deleter,
-    select::{DeletionPlan, Policy, Selector},
+    Item, Outcome, Sweep,
+    ledger::{Ledger, Report},
+    select::{Criteria, Selected, Selector, Target},
 };
 use crate::{
     address::Owner,
     audit::{
         Error, Expected,
         owners::OwnerIndex,
-        survey::{Detail, Survey},
+        survey::{Purpose, RegionSurvey},
     },
-    compute::{ComputeService, Region},
+    compute::{ComputeService, Kind, Link, Region},
+    ilb::{
+        self, Applied, Provisioner, ProvisionerBuilder, Retention,
+        model::{Confirmed, Request},
+    },
 };
 
 /// What of an owner is unwanted. A sweep never guesses it.
@@ -55,8 +59,8 @@ pub enum Selection {
 pub struct Sweeper {
     cloud: Arc<dyn ComputeService>,
     region: Region,
-    policy: Policy,
-    report: Arc<dyn Fn(&Item) + Send + Sync>,
+    criteria: Criteria,
+    report: Report,
 }
 
 impl Sweeper {
@@ -68,19 +72,19 @@ impl Sweeper {
         if owner == Owner::default() {
             return Err(Error::SharedOwner);
         }
-        let policy = Policy { owner, min_age: Duration::from_secs(600), include_retained: false };
-        Ok(Self { cloud, region, policy, report: Arc::new(|_| {}) })
+        let criteria = Criteria { owner, min_age: Duration::from_secs(600), retention: Retention::ByLabel };
+        Ok(Self { cloud, region, criteria, report: Arc::new(|_| {}) })
     }
 
     /// Spares the whole of a load balancer or hold that has a part younger than this. The default is 10 minutes.
     pub fn min_age(mut self, min_age: Duration) -> Self {
-        self.policy.min_age = min_age;
+        self.criteria.min_age = min_age;
         self
     }
 
     /// Whether retained addresses go too. The default is no.
     pub fn include_retained(mut self, include: bool) -> Self {
-        self.policy.include_retained = include;
+        self.criteria.retention = if include { Retention::Delete } else { Retention::ByLabel };
         self
     }
 
@@ -95,58 +99,103 @@ impl Sweeper {
     /// # Errors
     /// If a listing fails or is incomplete, or the selection is another owner's.
     pub async fn plan(&self, selection: &Selection) -> Result<Sweep, Error> {
-        let (deletions, denied) = self.deletions(selection, None).await?;
-        Ok(Sweep { owner: self.policy.owner.clone(), resources: deletions.into_items(), denied })
+        let (selected, denied) = self.select(selection, None).await?;
+        Ok(Sweep { owner: self.criteria.owner.clone(), resources: selected.items, denied })
     }
 
     /// Deletes what `plan` was to delete, as far as it is unchanged and `selection` still takes it.
     ///
     /// The region is listed anew, so a plan may be of any age; give a selection that is fresh. Each resource
-    /// is also read just before its delete. A failure stops only what waits for it: see [`Sweep::failed`].
+    /// is also read before its load balancer is deleted. A failure stops only what waits for it: see [`Sweep::failed`].
     ///
     /// # Errors
     /// As [`plan`](Self::plan), before anything is deleted.
     pub async fn run(&self, selection: &Selection, plan: &Sweep) -> Result<Sweep, Error> {
-        let (deletions, denied) = self.deletions(selection, Some(plan)).await?;
-        let deleter = Deleter {
-            cloud: &*self.cloud,
-            region: &self.region,
-            include_retained: self.policy.include_retained,
-            report: &*self.report,
-        };
-        Ok(Sweep { owner: self.policy.owner.clone(), resources: deleter.run(deletions).await, denied })
+        let (Selected { mut items, targets }, denied) = self.select(selection, Some(plan)).await?;
+        let (planned, settled): (Vec<_>, Vec<_>) =
+            items.iter().partition(|item| item.outcome == Outcome::Planned);
+        settled.into_iter().for_each(&*self.report);
+        let ledger = Arc::new(Ledger::new(planned.into_iter().cloned(), self.report.clone()));
+
+        // Addresses go in a run of their own: after the balancers that borrow them, and on a fresh listing.
+        let (mut with_addresses, balancers): (Vec<&Target>, Vec<&Target>) =
+            targets.iter().partition(|target| target.is_hold);
+        for (target, result) in self.delete(balancers, &ledger, |link| !is_address(link)).await {
+            if result.is_ok() && target.confirmed.going.iter().any(is_address) {
+                with_addresses.push(target);
+            } else {
+                ledger.close(target, result.err());
+            }
+        }
+        with_addresses.retain(|target| !ledger.close_if_still_lent(target));
+        for (target, result) in self.delete(with_addresses, &ledger, |_| true).await {
+            ledger.close(target, result.err());
+        }
+
+        for item in &mut items {
+            if let Some(outcome) = ledger.outcome(&item.resource) {
+                item.outcome = outcome;
+            }
+        }
+        Ok(Sweep { owner: self.criteria.owner.clone(), resources: items, denied })
     }
 
-    async fn deletions(
+    /// Has the driver delete what `picks` accepts of each target.
+    async fn delete<'t>(
+        &self,
+        targets: Vec<&'t Target>,
+        ledger: &Arc<Ledger>,
+        picks: fn(&Link) -> bool,
+    ) -> Vec<(&'t Target, Result<Applied, ilb::Error>)> {
+        let mut limits: Vec<Confirmed> = targets.iter().map(|target| target.confirmed.clone()).collect();
+        limits.iter_mut().for_each(|limit| limit.going.retain(picks));
+        let mut requests = Vec::with_capacity(targets.len());
+        for (Target { identity, is_hold, .. }, limit) in targets.iter().zip(&limits) {
+            requests.push(Request { confirmed: Some(limit), ..self.criteria.request(identity, *is_hold) });
+        }
+        let recorder = ledger.clone();
+        let provisioner = self.provisioner().on_progress(move |event| recorder.record(event)).build();
+        targets.into_iter().zip(provisioner.run_all(&requests).await).collect()
+    }
+
+    fn provisioner(&self) -> ProvisionerBuilder {
+        Provisioner::builder(self.cloud.clone(), self.region.clone()).owner(self.criteria.owner.clone())
+    }
+
+    async fn select(
         &self,
         selection: &Selection,
         plan: Option<&Sweep>,
-    ) -> Result<(DeletionPlan, Vec<String>), Error> {
+    ) -> Result<(Selected, Vec<String>), Error> {
         if let Selection::Except(expected) = selection
-            && expected.owner != self.policy.owner
+            && expected.owner != self.criteria.owner
         {
             return Err(Error::OtherOwner {
-                swept: self.policy.owner.clone(),
+                swept: self.criteria.owner.clone(),
                 listed: expected.owner.clone(),
             });
         }
-        let survey = Survey::take(&*self.cloud, &self.region, Detail::Full).await?;
+        let survey = RegionSurvey::take(&*self.cloud, &self.region, Purpose::Sweep).await?;
         let selector = Selector {
             owners: &OwnerIndex::new(&survey),
-            firewall_projects: &survey.firewall_projects,
-            policy: &self.policy,
+            criteria: &self.criteria,
+            policy: &self.provisioner().build().driver.policy,
             selection,
             confirmed: plan.map(|plan| plan.resources.iter().map(|item| (&item.resource, item)).collect()),
         };
-        Ok((selector.deletions()?, survey.denied.clone()))
+        Ok((selector.select()?, survey.denied.clone()))
     }
+}
+
+fn is_address(link: &Link) -> bool {
+    *link.kind() == Kind::Address
 }
 
 impl fmt::Debug for Sweeper {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Sweeper")
             .field("region", &self.region)
-            .field("policy", &self.policy)
+            .field("criteria", &self.criteria)
             .finish_non_exhaustive()
     }
 }

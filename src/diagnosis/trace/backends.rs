@@ -37,7 +37,7 @@ impl<'a> Tracer<'a> {
         rule: &ForwardingRule,
         hops: &mut Vec<Check>,
     ) -> Vec<Link> {
-        let (snapshot, vip) = (&self.reading.snapshot, connection.vip);
+        let (snapshot, vip) = (self.snapshot, connection.vip);
         let Some(service) = rule.backend_service.as_ref().and_then(|link| snapshot.get(link)) else {
             hops.push(Check::new(Hop::Backends, State::Unknown, "the rule's backend service was not listed"));
             return Vec::new();
@@ -71,13 +71,13 @@ impl<'a> Tracer<'a> {
         let (mut members, mut is_complete) = (BTreeMap::new(), true);
         for backend in &service.backends {
             let Some(group) = &backend.group else { continue };
-            let health = self.reading.health.get(&(service.link.clone(), group.clone()));
+            let health = self.snapshot.health.get(&(service.link.clone(), group.clone()));
             let probed = health.into_iter().flatten().filter_map(|status| status.instance.as_ref());
-            let listed = self.reading.members.get(group);
+            let listed = self.snapshot.group_vms.get(group);
             is_complete &= listed.is_some() || health.is_some();
             for link in listed.into_iter().flatten().chain(probed) {
                 let is_healthy = health.and_then(|health| is_healthy(health, link, vip));
-                let vm: Option<&Instance> = self.reading.snapshot.get(link);
+                let vm: Option<&Instance> = self.snapshot.get(link);
                 let is_up = vm.is_none_or(|vm| is_up(vm, vip));
                 let is_healthy = if is_up { is_healthy } else { Some(false) };
                 members.insert(link, Member { link, vm, is_up, is_failover: backend.failover, is_healthy });
@@ -161,7 +161,7 @@ impl<'a> Tracer<'a> {
         let (mut vms, mut is_known) = (BTreeMap::<(&Link, &Link), BTreeSet<&HealthState>>::new(), true);
         for service in services {
             for group in service.backends.iter().filter_map(|backend| backend.group.as_ref()) {
-                let health = self.reading.health.get(&(service.link.clone(), group.clone()));
+                let health = self.snapshot.health.get(&(service.link.clone(), group.clone()));
                 is_known &= health.is_some();
                 for status in health.into_iter().flatten() {
                     let Some(vm) = &status.instance else { continue };

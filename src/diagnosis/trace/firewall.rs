@@ -10,7 +10,10 @@ use crate::{
         Firewall, HealthCheck, Instance, IpFamily, Link, PortRange, Subnetwork,
         ingress::{self, Packet, Sender, Source, admits_clients, stand_ins},
     },
-    diagnosis::{Check, Hop, State, reading::interface_with},
+    diagnosis::{
+        Check, Hop, State,
+        reading::{everywhere, interface_with},
+    },
     text::listed,
 };
 
@@ -216,7 +219,7 @@ impl<'a> Tracer<'a> {
         let (shut, standing_by): (Vec<_>, Vec<_>) = shut.partition(|(link, _)| serving_links.contains(link));
         let names_vms =
             |rule: &Firewall| !rule.source_tags.is_empty() || !rule.source_service_accounts.is_empty();
-        let is_client_unread = self.question.client.is_some() && self.reading.client_vms.is_none();
+        let is_client_unread = self.question.client.is_some() && self.all_vms().is_none();
         if is_client_unread && traffic.for_port().any(names_vms) {
             return unknown(VMS_UNREAD);
         }
@@ -244,7 +247,12 @@ impl<'a> Tracer<'a> {
         let ip = self.question.client?;
         let is_in_network =
             |vm: &&Instance| interface_with(vm, ip).is_some_and(|nic| nic.network.as_ref() == vip.network);
-        self.reading.client_vms.iter().flatten().find(is_in_network)
+        self.all_vms()?.find(is_in_network)
+    }
+
+    /// Those of every region, which are read only if a client was named.
+    fn all_vms(&self) -> Option<impl Iterator<Item = &'a Instance> + use<'a>> {
+        everywhere(self.snapshot, self.snapshot.region.project())
     }
 
     /// Only a client that is a VM of the network is subject to its egress rules.
@@ -277,7 +285,7 @@ impl<'a> Tracer<'a> {
             let source = self.client_vm(vip).map_or(ip.into(), |vm| Source::vm(ip, vm));
             return vec![Sender { source, range: Some(ip.into()) }];
         }
-        let subnet = vip.subnet.and_then(|link| self.reading.snapshot.get::<Subnetwork>(link));
+        let subnet = vip.subnet.and_then(|link| self.snapshot.get::<Subnetwork>(link));
         let mut senders =
             ingress::likely_clients(traffic.rules, vip.ip, traffic.protocol, traffic.ports.first());
         senders[0].range = subnet.and_then(|subnet| subnet.internal_range(IpFamily::of(vip.ip)));

@@ -5,13 +5,16 @@ use std::net::IpAddr;
 use super::{Connection, Tracer, Vip, ports::protocol_of};
 use crate::{
     compute::{Address, ForwardingRule, Scope, Subnetwork},
-    diagnosis::{Check, Hop, State},
+    diagnosis::{
+        Check, Hop, State,
+        reading::{everywhere, subnet_has},
+    },
     text::listed,
 };
 
 impl<'a> Tracer<'a> {
     pub(super) fn reservation_of(&self, ip: IpAddr) -> Option<&'a Address> {
-        let snapshot = &self.reading.snapshot;
+        let snapshot = self.snapshot;
         let own = self.summary.balancer.addresses.iter().filter_map(|link| snapshot.get::<Address>(link));
         let under_rules = self.own_rules().filter_map(|rule| snapshot.reservation_of(rule));
         own.chain(under_rules).find(|address| address.ip == Some(ip))
@@ -64,9 +67,10 @@ impl<'a> Tracer<'a> {
     pub(super) fn region(&self, vip: &Vip<'_>, rule: &ForwardingRule) -> Option<Check> {
         let client = self.question.client?;
         let check = |state, detail| Some(Check::new(Hop::Region, state, detail));
-        let here = self.reading.snapshot.region.name();
-        let is_in_network = |subnet: &&Subnetwork| subnet.network.as_ref() == vip.network;
-        let subnet = self.reading.client_subnets.iter().find(is_in_network);
+        let here = self.snapshot.region.name();
+        let has_client =
+            |subnet: &&Subnetwork| subnet.network.as_ref() == vip.network && subnet_has(subnet, client);
+        let subnet = vip.subnet.and_then(|own| everywhere(self.snapshot, own.project())?.find(has_client));
         match subnet.map(|subnet| subnet.link.scope()) {
             Some(Scope::Region(region)) if region == here => {
                 check(State::Ok, format!("{client} is in {here} too"))

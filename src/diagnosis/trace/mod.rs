@@ -11,11 +11,14 @@ use std::{cmp::Reverse, collections::BTreeSet, net::IpAddr};
 use super::{
     Check, Diagnosis, Error, Path, Question, State, Summary, Target,
     catalog::is_within,
-    reading::{Reading, services},
+    reading::{self, services},
 };
 use crate::{
     audit::Commands,
-    compute::{Direction, Firewall, ForwardingRule, IpFamily, IpProtocol, Link, PortRange, Typed, ingress},
+    compute::{
+        Direction, Firewall, ForwardingRule, IpFamily, IpProtocol, Kind, Link, PortRange, Typed, ingress,
+    },
+    ilb::observe::{Need, Snapshot},
     text::listed,
 };
 
@@ -27,7 +30,7 @@ const NEVER_SEEN: [&str; 3] = [
 
 /// Follows connections through one load balancer.
 pub(super) struct Tracer<'a> {
-    reading: &'a Reading<'a>,
+    snapshot: &'a Snapshot,
     summary: &'a Summary,
     question: &'a Question,
     commands: Commands<'a>,
@@ -57,13 +60,13 @@ struct Connection<'a> {
 
 impl<'a> Tracer<'a> {
     pub(super) fn diagnose_all(
-        reading: &Reading<'_>,
+        snapshot: &Snapshot,
         balancers: Vec<Summary>,
         question: &Question,
         commands: Commands<'_>,
     ) -> Result<Vec<Diagnosis>, Error> {
         let mut tracers: Vec<_> =
-            balancers.iter().map(|summary| Tracer { reading, summary, question, commands }).collect();
+            balancers.iter().map(|summary| Tracer { snapshot, summary, question, commands }).collect();
         // Of those that share an IP, the port says which is meant.
         if matches!(question.target, Target::Ip(_)) && tracers.iter().any(Tracer::takes_asked_port) {
             tracers.retain(Tracer::takes_asked_port);
@@ -83,10 +86,9 @@ impl<'a> Tracer<'a> {
             paths.push(Path { ip: None, protocol: IpProtocol::Tcp, ports, hops, reaches });
         }
         let failures = paths.iter().flat_map(|path| &path.hops).filter(|check| check.state == State::Failed);
-        let services = services(&self.reading.snapshot, self.summary);
+        let services = services(self.snapshot, self.summary);
         let (backends, health_known) = self.health_of(&services);
-        let failed_reads =
-            self.reading.failures.iter().map(ToString::to_string).chain(self.dropped_ports(&paths));
+        let failed_reads = reading::failures(self.snapshot).chain(self.dropped_ports(&paths));
         Ok(Diagnosis {
             summary: self.summary.clone(),
             backends,
@@ -99,7 +101,7 @@ impl<'a> Tracer<'a> {
     }
 
     fn own_rules(&self) -> impl Iterator<Item = &'a ForwardingRule> {
-        self.summary.rules(&self.reading.snapshot)
+        self.summary.rules(self.snapshot)
     }
 
     fn owns(&self, link: &Link) -> bool {
@@ -116,7 +118,7 @@ impl<'a> Tracer<'a> {
     }
 
     fn vip(&self, ip: IpAddr) -> Vip<'a> {
-        let snapshot = &self.reading.snapshot;
+        let snapshot = self.snapshot;
         let rule = self.own_rules().find(|rule| rule.ip == Some(ip));
         let subnet = match rule {
             Some(rule) => rule.subnetwork.as_ref(),
@@ -124,7 +126,8 @@ impl<'a> Tracer<'a> {
         };
         let of_service = || services(snapshot, self.summary).iter().find_map(|one| one.network.as_ref());
         let network = rule.and_then(|rule| rule.network.as_ref()).or_else(of_service);
-        let firewalls = network.filter(|network| self.reading.firewall_projects.contains(network.project()));
+        let firewalls =
+            network.filter(|network| snapshot.has_read(&Need::all(Kind::Firewall, network.project())));
         let firewalls = firewalls.map(|network| {
             let all = snapshot.resources().filter_map(Firewall::of);
             let mut rules: Vec<_> =
@@ -133,9 +136,11 @@ impl<'a> Tracer<'a> {
             rules
         });
         let rules = snapshot.with_ip::<ForwardingRule>(ip).filter(|rule| rule.subnetwork.as_ref() == subnet);
-        let is_egress =
-            |rule: &&Firewall| self.question.client.is_some() && rule.direction == Direction::Egress;
-        let egress = snapshot.resources().filter_map(Firewall::of).filter(is_egress).collect();
+        let mut egress = Vec::new();
+        if self.question.client.is_some() {
+            let all = snapshot.resources().filter_map(Firewall::of);
+            egress.extend(all.filter(|rule| rule.direction == Direction::Egress));
+        }
         Vip { ip, network, subnet, rules: rules.collect(), firewalls, egress }
     }
 

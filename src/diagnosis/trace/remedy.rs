@@ -10,6 +10,7 @@ use super::{
     ports::protocol_of,
 };
 use crate::{
+    address::Owner,
     audit::{CONTROLLER_MENDS, NEEDS_A_NODE, Origin, Remedy, SEVERAL_RULES},
     compute::{
         BackendService, Direction, Firewall, ForwardingRule, HealthCheck, Instance, IpFamily, Kind, Link,
@@ -47,7 +48,11 @@ impl Tracer<'_> {
     }
 
     pub(super) fn look_at(&self, ip: IpAddr) -> Remedy {
-        Remedy::new("see whose that is", self.commands.who(ip))
+        let owner = match &self.summary.origin {
+            Origin::Lbaddr { owner, .. } => owner.clone(),
+            _ => Owner::default(),
+        };
+        Remedy::new("see whose that is", self.commands.who(ip, &owner))
     }
 
     pub(super) fn reserve(&self, vip: &Vip<'_>) -> Remedy {
@@ -63,10 +68,8 @@ impl Tracer<'_> {
 
     fn add_port_at_source(&self) -> Option<Remedy> {
         self.at_source(
-            "if its file lacks the port, add it; then apply \
-             the file",
-            "if the Service lacks the port, add it; if \
-             not, the Service's events say why it is not served",
+            "if its file lacks the port, add it; then apply the file",
+            "if the Service lacks the port, add it; if not, the Service's events say why it is not served",
         )
     }
 

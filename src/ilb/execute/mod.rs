@@ -15,7 +15,4 @@ pub use self::{
     event::{Event, Wait},
     shutdown::Shutdown,
 };
-pub(crate) use self::{
-    driver::Driver,
-    gcloud::{firewall_command, shell_word},
-};
+pub(crate) use self::{driver::Driver, gcloud::shell_word};

@@ -1,6 +1,7 @@
 //! The engine's words: the kinds and names of parts, the record, and a request.
 
 mod cluster;
+mod confirmed;
 mod holder;
 mod parts;
 mod record;
@@ -8,6 +9,7 @@ mod request;
 
 pub(crate) use self::{
     cluster::ClusterClaim,
+    confirmed::{Confirmed, Version},
     holder::HeldBy,
     parts::{Admits, FAMILIES, KINDS, Names, family_of, protocol_of, references},
     record::{Record, SetKeys},

@@ -4,7 +4,10 @@ use std::net::IpAddr;
 
 use jiff::Timestamp;
 
-use super::cluster::{ClusterClaim, ClusterId};
+use super::{
+    cluster::{ClusterClaim, ClusterId},
+    confirmed::Confirmed,
+};
 use crate::{
     address::Identity,
     compute::{Kind, Link, Region, SubnetRef},
@@ -28,6 +31,8 @@ pub struct Request<'a> {
     pub raises_zero_draining: bool,
     /// Makes the reservations that the spec needs, and nothing else.
     pub only_reserves: bool,
+    /// What a sweep has shown, and may delete.
+    pub(crate) confirmed: Option<&'a Confirmed>,
 }
 
 /// What is to become of a load balancer.
@@ -40,6 +45,8 @@ pub enum Intent<'a> {
     SetBackends { backends: &'a Backends, skip_missing: bool },
     /// It is gone.
     Delete(Retention),
+    /// The bare hold of its name is gone. A load balancer of that name stays.
+    Release(Retention),
     /// It serves on, and is nobody's.
     Abandon,
 }
@@ -83,6 +90,7 @@ impl<'a> Request<'a> {
             move_refusal: None,
             raises_zero_draining: false,
             only_reserves: false,
+            confirmed: None,
         }
     }
 
@@ -107,7 +115,7 @@ impl<'a> Request<'a> {
         match self.intent {
             Intent::Ensure { spec, .. } => spec.skip_missing_instances,
             Intent::SetBackends { skip_missing, .. } => skip_missing,
-            Intent::Delete(_) | Intent::Abandon => false,
+            Intent::Delete(_) | Intent::Release(_) | Intent::Abandon => false,
         }
     }
 
@@ -122,7 +130,7 @@ impl<'a> Request<'a> {
 
     /// Whether the balancer is to be gone, with its parts or without them. No part may then be missed.
     pub(crate) fn is_delete(&self) -> bool {
-        matches!(self.intent, Intent::Delete(_) | Intent::Abandon)
+        matches!(self.intent, Intent::Delete(_) | Intent::Release(_) | Intent::Abandon)
     }
 
     pub(crate) fn named_ips(&self) -> impl Iterator<Item = IpAddr> {

@@ -33,6 +33,11 @@ impl Catalog {
         Self { resources, positions }
     }
 
+    /// By link.
+    pub(crate) fn all(&self) -> &[Resource] {
+        &self.resources
+    }
+
     pub(crate) fn find(&self, key: &Key) -> impl Iterator<Item = &Resource> + use<'_> {
         self.positions.get(key).into_iter().flatten().map(|position| &self.resources[*position])
     }

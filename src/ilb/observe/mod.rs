@@ -2,12 +2,14 @@
 
 mod adopt;
 mod catalog;
+mod link_pool;
 mod lookup;
 mod moved;
 mod needs;
 mod owned;
 mod reader;
 mod referrers;
+mod region;
 mod snapshot;
 mod status;
 mod survey;
@@ -17,8 +19,9 @@ mod wanted_reads;
 pub use self::status::{Balancer, Frontend, VmHealth};
 pub(crate) use self::{
     adopt::kubernetes_service,
+    link_pool::LinkPool,
     lookup::Lookup,
-    needs::{Answer, Need, Needs, Selection},
+    needs::{Answer, Need, Needs, Selection, Source},
     owned::{Current, Owned, check_firewalls_listed, is_retained},
     reader::{Reader, each, vm_beside, vms_of},
     referrers::referrer_needs,

@@ -69,6 +69,15 @@ impl Selection {
 }
 
 impl Need {
+    /// Whether it is a listing of this kind.
+    pub(crate) fn lists(&self, kind: &Kind) -> bool {
+        matches!(
+            self,
+            Self::List(listed, ..) | Self::Catalog(Source::Here(listed, _) | Source::AllRegions(listed, _))
+                if listed == kind
+        )
+    }
+
     /// The read as a step that can fail, such as `read address orders`.
     pub(crate) fn step<'a>(&'a self, region: &'a Region) -> impl fmt::Display + 'a {
         fmt::from_fn(move |f| match self {

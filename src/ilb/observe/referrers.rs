@@ -6,7 +6,7 @@ use super::{
     snapshot::Snapshot,
 };
 use crate::{
-    compute::{ForwardingRule, Kind, Link, Route},
+    compute::{Address, ForwardingRule, Kind, Link, Route},
     ilb::Error,
 };
 
@@ -33,6 +33,32 @@ impl Snapshot {
             referrers.extend(by_ip.filter(|route| route.network == rule.network).map(|route| &route.link));
         }
         referrers
+    }
+
+    /// The routes whose next hop is the address's IP. Until its subnet is read, those of every network count.
+    pub(crate) fn routes_to(&self, address: &Address) -> Vec<&Link> {
+        let Some(subnet) = &address.subnetwork else { return Vec::new() };
+        let network = self.network_of(subnet).ok();
+        let routes = self
+            .routes_with_hop(address)
+            .filter(|route| network.is_none() || route.network.as_ref() == network);
+        routes.map(|route| &route.link).collect()
+    }
+
+    /// What [`Self::routes_to`] needs, given what is known so far.
+    pub(crate) fn route_needs(&self, address: &Address) -> Vec<Need> {
+        let Some(subnet) = &address.subnetwork else { return Vec::new() };
+        let mut needs = vec![Need::Catalog(Source::Here(Kind::Route, subnet.project().clone()))];
+        if self.routes_with_hop(address).next().is_some() {
+            needs.push(Need::Get(subnet.clone()));
+        }
+        needs
+    }
+
+    fn routes_with_hop(&self, address: &Address) -> impl Iterator<Item = &Route> + use<'_> {
+        let host = address.subnetwork.as_ref().map(|subnet| subnet.project().clone());
+        let catalog = host.and_then(|host| self.catalog(&Source::Here(Kind::Route, host)));
+        catalog.zip(address.ip).into_iter().flat_map(|(routes, ip)| routes.find_typed(&Key::Ip(ip)))
     }
 
     /// The failed listings that could have shown more referrers of `rule`.

@@ -8,6 +8,7 @@ use std::{
 
 use super::{
     catalog::Catalog,
+    link_pool::LinkPool,
     needs::{Need, Selection, Source},
 };
 use crate::{
@@ -68,6 +69,8 @@ pub(crate) struct Snapshot {
     failures: HashMap<Need, compute::Error>,
     pub unlisted_firewalls: HashMap<ProjectId, compute::Error>,
     pub unreachable: BTreeSet<Scope>,
+    /// With one, what is added shares its links.
+    pub link_pool: Option<LinkPool>,
 }
 
 impl Snapshot {
@@ -90,6 +93,7 @@ impl Snapshot {
             failures: HashMap::new(),
             unlisted_firewalls: HashMap::new(),
             unreachable: BTreeSet::new(),
+            link_pool: None,
         }
     }
 
@@ -156,6 +160,18 @@ impl Snapshot {
         self.failures.get(need)
     }
 
+    /// Whether the read was made with success.
+    pub(crate) fn has_read(&self, need: &Need) -> bool {
+        self.has_tried(need) && self.failure(need).is_none()
+    }
+
+    /// Every read that failed, in a fixed order.
+    pub(crate) fn failed_reads(&self) -> Vec<&Need> {
+        let mut needs: Vec<&Need> = self.failures.keys().collect();
+        needs.sort_unstable();
+        needs
+    }
+
     /// Fails if the read did.
     pub(crate) fn check(&self, need: &Need) -> Result<(), Error> {
         match self.failure(need) {
@@ -206,7 +222,10 @@ impl Snapshot {
         })
     }
 
-    pub(crate) fn add(&mut self, resource: Resource) {
+    pub(crate) fn add(&mut self, mut resource: Resource) {
+        if let Some(pool) = &mut self.link_pool {
+            pool.share_links(&mut resource);
+        }
         let link = resource.link().clone();
         if self.resources.contains_key(&link) {
             return;
@@ -260,8 +279,8 @@ impl Snapshot {
     }
 
     /// The indexes do not follow a change.
-    pub(crate) fn resource_mut(&mut self, link: &Link) -> Option<&mut Resource> {
-        self.resources.get_mut(link)
+    pub(crate) fn resources_mut(&mut self) -> impl Iterator<Item = &mut Resource> {
+        self.resources.values_mut()
     }
 
     pub(crate) fn into_resources(self) -> HashMap<Link, Resource> {

@@ -32,7 +32,7 @@ pub(crate) use self::{
     policy::Policy,
     quota::{over_quota, quota_metric, quota_needs},
     step::GapRole,
-    teardown::plan_teardown,
+    teardown::Kept,
     write::{Write, with_googles_labels},
 };
 use self::{change::Changes, desired::DesiredBackends};
@@ -66,10 +66,8 @@ pub(crate) fn plan(request: &Request<'_>, snapshot: &Snapshot) -> Result<Answer<
         }
         Intent::SetBackends { backends, .. } => set_backends(&lookup, owned, request, backends)?,
         Intent::Abandon => transfer::abandon(&snapshot.owned_before_letting_go(&request.identity))?,
-        Intent::Delete(retention) => {
-            transfer::check_not_moving(owned)?;
-            plan_teardown(owned, retention)?
-        }
+        Intent::Delete(retention) => teardown::delete_balancer(&lookup, owned, retention, request.confirmed)?,
+        Intent::Release(retention) => teardown::release_hold(&lookup, owned, retention, request.confirmed)?,
     };
     if request.only_reserves {
         plan = plan.only_reservations();

@@ -166,11 +166,15 @@ const RULES: &[Rule] = &[
         &[NarrowFirewall, RetireFirewall],
         &[RetireAddress],
     ),
-    rule("nor let in by the network that it has left", &[DisplaceFirewall], &[RetireAddress])
-        .when(|old, _| old.moves.ip),
+    rule(
+        "nor let in by a rule that is deleted with its balancer or network",
+        &[DisplaceFirewall],
+        &[RetireAddress],
+    )
+    .when(|old, _| old.moves.ip),
     rule(
         "keep the record while it tells anything",
-        &[LabelAddress, RetireService, RetireAddress],
+        &[LabelAddress, DisplaceFirewall, RetireService, RetireAddress],
         &[RetireCheck],
     ),
 ];

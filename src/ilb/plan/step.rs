@@ -4,7 +4,7 @@ use std::{fmt, net::IpAddr, time::Duration};
 
 use serde::Serialize;
 
-use super::{batch::Claim, health_gate::HealthGate, write::Write};
+use super::{batch::Claim, health_gate::HealthGate, teardown::Kept, write::Write};
 use crate::{
     address::Identity,
     compute::{ForwardingRule, Kind, Link, Region, ResourceId, ResourceName},
@@ -39,6 +39,9 @@ pub struct Plan {
     /// How long the connections of VMs that leave may last.
     #[serde(skip)]
     pub(crate) draining: Duration,
+    /// The parts that a delete leaves.
+    #[serde(skip)]
+    pub(crate) kept: Vec<(Link, Kept)>,
     /// Why the request is not reached even when every step is done.
     #[serde(skip)]
     pub(crate) incomplete: Option<Error>,
@@ -57,6 +60,7 @@ impl Plan {
             claims: Vec::new(),
             health_gate: None,
             draining: Duration::ZERO,
+            kept: Vec::new(),
             incomplete: None,
         }
     }

@@ -1,72 +1,246 @@
-//! The changes that delete a balancer.
+//! The changes that delete a balancer or a hold, and what stands in their way.
 
 use super::{
     change::{Changes, Purpose},
     frontend::{delete_rule, release},
     impact, order,
     step::Plan,
-    transfer::{check_not_anothers, retire_adopted_checks},
+    transfer::{check_not_anothers, check_not_moving, retire_adopted_checks},
 };
 use crate::{
-    compute::Resource,
+    address::{Standing, check_settled},
+    compute::{Address, ErrorKind, ForwardingRule, Kind, Link, Resource, Typed, User},
     ilb::{
-        Error,
-        model::Retention,
-        observe::{Owned, check_all_zones_seen, check_firewalls_listed, is_retained},
+        Error, Warning,
+        model::{Confirmed, Retention, Version},
+        observe::{
+            Lookup, Need, Owned, check_all_zones_seen, check_firewalls_listed, is_retained, referrer_needs,
+        },
         spec::RETAIN_LABEL,
     },
 };
 
-pub(crate) fn plan_teardown(owned: &Owned<'_>, retention: Retention) -> Result<Plan, Error> {
-    check_not_anothers(owned)?;
-    check_firewalls_listed(
-        owned,
-        &owned.firewall_projects(),
-        owned.record.is_some_and(|record| !record.no_firewall),
-    )?;
+/// Why a delete leaves a part.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Kept {
+    Retained,
+    UsedBy(Vec<User>),
+}
 
-    let (mut plan, mut changes) = (Plan::new(owned.identity, Vec::new()), Changes::default());
+struct Teardown<'a> {
+    lookup: &'a Lookup<'a>,
+    owned: &'a Owned<'a>,
+    retention: Retention,
+    confirmed: Option<&'a Confirmed>,
+    changes: Changes,
+    plan: Plan,
+}
+
+pub(super) fn delete_balancer<'a>(
+    lookup: &'a Lookup<'a>,
+    owned: &'a Owned<'a>,
+    retention: Retention,
+    confirmed: Option<&'a Confirmed>,
+) -> Result<Plan, Error> {
+    let mut teardown = Teardown::new(lookup, owned, retention, confirmed);
+    teardown.check_as_shown(&owned.parts)?;
+    check_not_moving(owned)?;
+    check_not_anothers(owned)?;
+    let has_firewalls = owned.record.is_some_and(|record| !record.no_firewall);
+    check_firewalls_listed(owned, &owned.firewall_projects(), has_firewalls)?;
+
     for part in &owned.parts {
-        let purpose = match part {
-            Resource::ForwardingRule(rule) => {
-                delete_rule(&mut changes, Purpose::ClearRule, rule);
-                continue;
-            }
-            Resource::Address(address) => {
-                let (is_current, users) = (owned.is_current(address), owned.dependents(address));
-                if is_current
-                    && (retention == Retention::Keep
-                        || retention == Retention::ByLabel && is_retained(address))
-                {
-                    let mut labels = address.labels.clone();
-                    labels.insert(RETAIN_LABEL.into(), "true".into());
-                    changes.label(Purpose::LabelAddress, &address.link, &address.labels, &labels);
-                    plan.ips.extend(address.ip);
-                } else if users.is_empty() {
-                    release(&mut changes, Purpose::RetireAddress, owned, address);
-                    plan.gives_up.extend(address.ip.filter(|_| is_current));
-                } else {
-                    plan.incomplete = Some(Error::Remains { address: address.link.clone(), users });
-                }
-                continue;
-            }
-            Resource::Firewall(_) => Purpose::DisplaceFirewall,
-            Resource::BackendService(_) => Purpose::RetireService,
-            Resource::HealthCheck(_) => continue,
-            _ => Purpose::RetireGroup,
-        };
-        changes.delete(purpose, *part);
+        if !teardown.may_delete(part.link()) {
+            continue;
+        }
+        let changes = &mut teardown.changes;
+        match part {
+            Resource::ForwardingRule(rule) => teardown.delete_rule(rule)?,
+            Resource::Address(address) => teardown.delete_own_address(address)?,
+            // Whoever gets the IP next must not inherit the rule.
+            Resource::Firewall(_) => changes.delete(Purpose::DisplaceFirewall, *part).moves.ip = true,
+            Resource::BackendService(_) => _ = changes.delete(Purpose::RetireService, *part),
+            Resource::HealthCheck(_) => {}
+            _ => _ = changes.delete(Purpose::RetireGroup, *part),
+        }
     }
-    plan.warnings.extend(super::notices::check_referrers(&changes, owned)?);
-    retire_adopted_checks(&mut changes, owned);
-    // An adopted address that stays is ours only by the record.
-    let stays =
-        |part: &&Resource| !changes.any(|change| change.link == *part.link() && change.write.deletes());
-    if let Some(check) = owned.check().filter(|_| !owned.adopted.iter().any(stays)) {
-        changes.delete(Purpose::RetireCheck, check).moves.owner = !owned.adopted.is_empty();
+    teardown.delete_checks();
+    if let Err(error) = check_all_zones_seen(owned.snapshot) {
+        teardown.plan.incomplete = Some(error);
     }
-    impact::assess_teardown(&mut changes);
-    plan.incomplete = check_all_zones_seen(owned.snapshot).err().or(plan.incomplete);
-    plan.steps = order::steps(changes, owned);
-    Ok(plan)
+    Ok(teardown.finish())
+}
+
+pub(super) fn release_hold<'a>(
+    lookup: &'a Lookup<'a>,
+    owned: &'a Owned<'a>,
+    retention: Retention,
+    confirmed: Option<&'a Confirmed>,
+) -> Result<Plan, Error> {
+    let (identity, snapshot) = (owned.identity, owned.snapshot);
+    let links = [identity.link(Kind::Address), identity.region.link(Kind::Address, &identity.second_name())];
+    lookup.require(links.iter().cloned().map(Need::Get))?;
+    let mut held: Vec<&Resource> = links.iter().filter_map(|link| snapshot.resource(link)).collect();
+    held.retain(|found| {
+        Address::of(found).is_some_and(|address| identity.standing(address) == Standing::Ours)
+    });
+
+    let mut teardown = Teardown::new(lookup, owned, retention, confirmed);
+    teardown.check_as_shown(&held)?;
+    for address in held.into_iter().filter_map(Address::of) {
+        check_settled(address)?;
+        if teardown.may_delete(&address.link) {
+            let mut users = address.users.clone();
+            if users.is_empty() {
+                users.extend(snapshot.borrowers(address.link.name()).iter().cloned().map(User::Resource));
+            }
+            teardown.delete_address(address, teardown.keeps_retained(address), users)?;
+        }
+    }
+    Ok(teardown.finish())
+}
+
+impl<'a> Teardown<'a> {
+    fn new(
+        lookup: &'a Lookup<'a>,
+        owned: &'a Owned<'a>,
+        retention: Retention,
+        confirmed: Option<&'a Confirmed>,
+    ) -> Self {
+        let plan = Plan::new(owned.identity, Vec::new());
+        Self { lookup, owned, retention, confirmed, changes: Changes::default(), plan }
+    }
+
+    fn finish(mut self) -> Plan {
+        impact::assess_teardown(&mut self.changes);
+        Plan { steps: order::steps(self.changes, self.owned), ..self.plan }
+    }
+
+    fn may_delete(&self, part: &Link) -> bool {
+        self.confirmed.is_none_or(|confirmed| confirmed.going.contains(part))
+    }
+
+    /// A part that is new or has changed means that someone is working on the balancer.
+    fn check_as_shown(&self, parts: &[&Resource]) -> Result<(), Error> {
+        let Some(Confirmed { shown, .. }) = self.confirmed else { return Ok(()) };
+        let still_there = shown.keys().filter_map(|link| self.owned.snapshot.resource(link));
+        let now = parts.iter().copied().chain(still_there);
+        let changed = now.filter(|part| shown.get(part.link()) != Some(&Version::of(part)));
+        changed
+            .map(Resource::link)
+            .min()
+            .map_or(Ok(()), |link| Err(Error::Changed { resource: link.clone() }))
+    }
+
+    fn delete_rule(&mut self, rule: &ForwardingRule) -> Result<(), Error> {
+        let snapshot = self.owned.snapshot;
+        let needs = referrer_needs(rule);
+        let are_all_listed = self.lookup.has(needs.clone());
+        check_unreferenced(&rule.link, snapshot.referrers_of(rule))?;
+        for need in &needs {
+            self.check_listed(need, snapshot.reservation_of(rule))?;
+        }
+        // The cloud refuses to delete a rule that is named by URL. Going first, that refusal spares all the rest.
+        let purpose = if are_all_listed { Purpose::ClearRule } else { Purpose::DisplaceRule };
+        delete_rule(&mut self.changes, purpose, rule);
+        Ok(())
+    }
+
+    /// Nothing but a listing shows a route that names an IP. It does not matter on a shared IP, where the cloud drops
+    /// routed traffic.
+    fn check_listed(&mut self, listing: &Need, address: Option<&Address>) -> Result<(), Error> {
+        let Err(Error::Cloud { step, cause }) = self.owned.snapshot.check(listing) else { return Ok(()) };
+        if listing.lists(&Kind::Route) && !address.is_some_and(Address::is_shared) {
+            let permission = if cause.kind() == ErrorKind::Denied { " (compute.routes.list)" } else { "" };
+            let step =
+                format!("{step}{permission}, to see whether one leads to {}", self.owned.identity.name);
+            return Err(Error::Cloud { step, cause });
+        }
+        let warning = Warning(format!("cannot {step}, so one of those may point at what is deleted"));
+        if !self.plan.warnings.contains(&warning) {
+            self.plan.warnings.push(warning);
+        }
+        Ok(())
+    }
+
+    fn keeps_retained(&self, address: &Address) -> bool {
+        self.retention == Retention::Keep || self.retention == Retention::ByLabel && is_retained(address)
+    }
+
+    fn delete_own_address(&mut self, address: &Address) -> Result<(), Error> {
+        let mut users = self.owned.dependents(address);
+        // A sweep is more careful than a delete by name: it spares what an unfinished change retained, and a VM's IP.
+        let is_sweep = self.confirmed.is_some();
+        if is_sweep {
+            users.extend(address.users.iter().filter(|user| user.as_rule().is_none()).cloned());
+        }
+        let is_retained = self.keeps_retained(address) && (is_sweep || self.owned.is_current(address));
+        if !is_sweep && !is_retained && !users.is_empty() {
+            self.plan.incomplete =
+                Some(Error::Remains { address: address.link.clone(), users: users.clone() });
+        }
+        self.delete_address(address, is_retained, users)
+    }
+
+    fn delete_address(
+        &mut self,
+        address: &Address,
+        is_retained: bool,
+        users: Vec<User>,
+    ) -> Result<(), Error> {
+        if is_retained {
+            let mut labels = address.labels.clone();
+            labels.insert(RETAIN_LABEL.into(), "true".into());
+            self.changes.label(Purpose::LabelAddress, &address.link, &address.labels, &labels);
+            self.plan.ips.extend(address.ip);
+            self.plan.kept.push((address.link.clone(), Kept::Retained));
+        } else if !users.is_empty() {
+            self.plan.kept.push((address.link.clone(), Kept::UsedBy(users)));
+        } else {
+            let (snapshot, needs) = (self.owned.snapshot, self.owned.snapshot.route_needs(address));
+            self.lookup.has(needs.clone());
+            if needs.iter().all(|need| snapshot.has_tried(need)) {
+                check_unreferenced(&address.link, snapshot.routes_to(address))?;
+            }
+            for need in &needs {
+                self.check_listed(need, Some(address))?;
+            }
+            release(&mut self.changes, Purpose::RetireAddress, self.owned, address);
+            if self.owned.is_current(address) {
+                self.plan.gives_up.extend(address.ip);
+            }
+        }
+        Ok(())
+    }
+
+    /// An adopted part that stays is ours only by the record, so that stays too.
+    fn delete_checks(&mut self) {
+        let owned = self.owned;
+        retire_adopted_checks(&mut self.changes, owned);
+        let confirmed = self.confirmed;
+        self.changes
+            .0
+            .retain(|change| confirmed.is_none_or(|confirmed| confirmed.going.contains(&change.link)));
+
+        let Some(check) = owned.check().filter(|check| self.may_delete(&check.link)) else { return };
+        let stays =
+            |link: &&Link| !self.changes.any(|change| change.link == **link && change.write.deletes());
+        let staying: Vec<&Link> = owned.adopted.iter().map(|part| part.link()).filter(stays).collect();
+        // Deleting the record of an adoption that has changed nothing yet takes that adoption back.
+        let takes_back =
+            confirmed.is_some() && owned.record.is_some_and(|record| record.taken_from.is_some());
+        if staying.is_empty() || takes_back {
+            self.changes.delete(Purpose::RetireCheck, check).moves.owner = !owned.adopted.is_empty();
+        } else {
+            let users = staying.into_iter().cloned().map(User::Resource).collect();
+            self.plan.kept.push((check.link.clone(), Kept::UsedBy(users)));
+        }
+    }
+}
+
+fn check_unreferenced(target: &Link, referrers: Vec<&Link>) -> Result<(), Error> {
+    if referrers.is_empty() {
+        return Ok(());
+    }
+    Err(Error::Referenced { rule: target.clone(), referrers: referrers.into_iter().cloned().collect() })
 }

@@ -1,16 +1,12 @@
-//! Keeps a whole region small in memory. Most of a listed resource is links that others have too, and fields that
-//! no audit looks at.
+//! Keeps a whole region small in memory. Much of a listed resource is links that others have too.
 
 use std::collections::HashSet;
 
-use crate::{
-    compute::{Firewall, HealthCheck, Link, ProjectId, Resource, Scope, User},
-    ilb::model::HeldBy,
-};
+use crate::compute::{Link, ProjectId, Resource, Scope, User};
 
 /// Makes equal links one allocation, and likewise their projects and scopes.
 #[derive(Default)]
-pub(super) struct LinkPool {
+pub(crate) struct LinkPool {
     links: HashSet<Link>,
     places: HashSet<(ProjectId, Scope)>,
 }
@@ -68,28 +64,4 @@ fn links_of(resource: &mut Resource) -> Vec<&mut Link> {
         _ => return Vec::new(),
     };
     others.into_iter().chain([own]).collect()
-}
-
-/// Drops what an audit no longer needs once a snapshot has indexed the resource by its marker.
-pub(super) fn strip(resource: &mut Resource) {
-    // Whose such a part is, is read from it later.
-    if HeldBy::of(resource).is_some() {
-        return;
-    }
-    match resource {
-        Resource::Firewall(rule) => {
-            **rule = Firewall { id: rule.id, created: rule.created, ..Firewall::new(rule.link.clone()) }
-        }
-        Resource::HealthCheck(check) => {
-            **check =
-                HealthCheck { id: check.id, created: check.created, ..HealthCheck::new(check.link.clone()) }
-        }
-        Resource::BackendService(service) => {
-            (service.description, service.fingerprint, service.other) = Default::default()
-        }
-        Resource::EndpointGroup(group) => group.description = String::new(),
-        Resource::ForwardingRule(rule) => (rule.label_fingerprint, rule.other) = Default::default(),
-        Resource::Address(address) => address.label_fingerprint = None,
-        _ => {}
-    }
 }
