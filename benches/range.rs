@@ -84,7 +84,9 @@ fn main() {
 
     // Each round measures everything, so that a busy moment harms no figure more than another.
     let mut samples = fills.each_ref().map(|_| (Vec::new(), Vec::new()));
+    let (lock, mut locking) = (Mutex::new(()), Vec::new());
     for _ in 0..ROUNDS {
+        locking.push(nanoseconds_each(|| (0..2).for_each(|_| drop(black_box(&lock).lock()))));
         for ((_, scan, allocator), (ours, baseline)) in fills.iter().zip(&mut samples) {
             ours.push(nanoseconds_each(|| {
                 assert!(allocator.release(black_box(allocator.allocate_next().unwrap())))
@@ -99,5 +101,6 @@ fn main() {
     for ((percent, ..), (ours, baseline)) in fills.iter().zip(medians) {
         println!("{percent:>6}% {ours:>7.1} ns {baseline:>11.1} ns {:>13.2}", baseline / ours);
     }
+    println!("Both take a lock twice, which alone costs {:.1} ns.", median(locking));
     println!("The cost at 99.99% is {:.2} times the cost at 50%.", medians[3].0 / medians[0].0);
 }

@@ -15,6 +15,9 @@
 //! Everything runs on tokio. The crate `lbaddr-fakes` has a fake cloud for your tests, which the examples here
 //! use in place of a client.
 
+// A build of only some features leaves shared helpers unused. The full build still finds dead code.
+#![cfg_attr(not(all(feature = "cluster", feature = "controller")), allow(dead_code, unused_imports))]
+
 #[macro_use]
 mod open_enum;
 

@@ -1,11 +1,7 @@
 //! The API adds enum values without notice, so ours keep the ones they do not know.
 
 macro_rules! open_enum {
-    (
-        $(#[$doc:meta])* $name:ident { $($(#[$variant_doc:meta])* $variant:ident = $text:literal,)* }
-        // The position of `Other` is public, so variants that join a released enum go after it.
-        $(after_other { $($(#[$later_doc:meta])* $later:ident = $later_text:literal,)* })?
-    ) => {
+    ($(#[$doc:meta])* $name:ident { $($(#[$variant_doc:meta])* $variant:ident = $text:literal,)* }) => {
         $(#[$doc])*
         #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
         #[non_exhaustive]
@@ -13,7 +9,6 @@ macro_rules! open_enum {
             $($(#[$variant_doc])* $variant,)*
             /// A value that this release does not know. A later one may give it a variant.
             Other(Box<str>),
-            $($($(#[$later_doc])* $later,)*)?
         }
 
         impl $name {
@@ -21,7 +16,6 @@ macro_rules! open_enum {
             pub fn as_str(&self) -> &str {
                 match self {
                     $(Self::$variant => $text,)*
-                    $($(Self::$later => $later_text,)*)?
                     Self::Other(text) => text,
                 }
             }
@@ -31,7 +25,6 @@ macro_rules! open_enum {
             fn from(text: &str) -> Self {
                 match text {
                     $($text => Self::$variant,)*
-                    $($($later_text => Self::$later,)*)?
                     _ => Self::Other(text.into()),
                 }
             }

@@ -6,6 +6,8 @@ use lbaddr::compute::{Error, Link};
 
 pub(crate) type Result<T, E = ApiError> = std::result::Result<T, E>;
 
+pub(crate) const TOO_MANY_OPERATIONS: &str = "CONCURRENT_OPERATIONS_QUOTA_EXCEEDED";
+
 /// An error as Compute Engine sends it, in a reply or inside an Operation.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{status} {reason}: {message}")]
@@ -21,6 +23,11 @@ impl ApiError {
     /// An error with this HTTP status, and a reason such as `quotaExceeded`.
     pub fn new(status: u16, reason: &str, message: impl Into<String>) -> Self {
         Self { status, reason: reason.into(), message: message.into(), waits_for: None }
+    }
+
+    /// The 403 for too many Operations at once. Over HTTP, only its `details` tell it from a spent quota.
+    pub fn too_many_operations() -> Self {
+        Self::new(403, TOO_MANY_OPERATIONS, "Rate Limit Exceeded")
     }
 
     /// The message, without status and reason.
@@ -81,12 +88,16 @@ impl ApiError {
             "invalid" => "INVALID_FIELD_VALUE".into(),
             "backendError" => "INTERNAL_ERROR".into(),
             code if !code.contains(char::is_lowercase) => code.into(),
-            camel_case => camel_case
-                .chars()
-                .flat_map(|letter| {
-                    letter.is_uppercase().then_some('_').into_iter().chain(letter.to_uppercase())
-                })
-                .collect(),
+            camel_case => {
+                let mut code = String::new();
+                for letter in camel_case.chars() {
+                    if letter.is_uppercase() {
+                        code.push('_');
+                    }
+                    code.extend(letter.to_uppercase());
+                }
+                code
+            }
         };
         Self { reason, ..self }
     }

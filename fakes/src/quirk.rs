@@ -6,7 +6,7 @@ use serde::{Deserialize, de::IntoDeserializer};
 
 use crate::ApiError;
 
-/// A behaviour that Google does not document, or that varies. All but `L3DefaultOnIpv6` are off at first.
+/// A behaviour that Google does not document, or that varies. All are off at first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[non_exhaustive]
 pub enum Quirk {
@@ -24,8 +24,6 @@ pub enum Quirk {
     /// Reserving an internal IPv6 range twice is refused with 412, as an external one is. Otherwise the
     /// Operation fails, as it does for IPv4.
     Ipv6ConflictIs412,
-    /// The opposite of [`Self::RefuseL3DefaultOnIpv6`]: turning either on turns the other off.
-    L3DefaultOnIpv6,
     /// A backend service's protocol may become `UNSPECIFIED` while a rule uses it.
     WidenProtocolInPlace,
     /// Projects default to the Standard tier, so an internal rule must ask for Premium.
@@ -60,6 +58,19 @@ pub enum Quirk {
     NoIdsInPaths,
     /// `setLabels` is taken while an update or a delete of the resource runs. Otherwise the resource is not ready.
     LabelWhileBusy,
+    /// A PUT of a backend service keeps every policy that it leaves out. Otherwise it keeps only `subsetting` and
+    /// `connectionDraining`.
+    PutKeepsEveryPolicy,
+    /// In a PUT, null removes a policy that would be kept. Otherwise it is the same as leaving the policy out.
+    NullClearsPolicies,
+    /// A listing with a filter is refused.
+    RefuseFilters,
+    /// A VM cannot be in two endpoint groups of one backend service.
+    RefuseVmInTwoGroups,
+    /// Only a TCP backend service may have `disableConnectionDrainOnFailover`.
+    RefuseUdpNoFailoverDrain,
+    /// A backend service's log rate of 0 reads back as 1.
+    ZeroLogRateReadsAsOne,
 }
 
 /// Reads the name of a variant.
@@ -81,9 +92,6 @@ impl Quirks {
     }
 
     pub(crate) fn set(&mut self, quirk: Quirk, on: bool) {
-        if quirk == Quirk::L3DefaultOnIpv6 {
-            return self.set(Quirk::RefuseL3DefaultOnIpv6, !on);
-        }
         self.0 = self.0 & !(1 << quirk as u32) | u64::from(on) << quirk as u32;
     }
 }

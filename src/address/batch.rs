@@ -1,20 +1,23 @@
 //! Holds many addresses at once.
 
-use std::collections::{HashMap, HashSet};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
 
 use futures::{StreamExt, stream};
 
 use super::{AddressManager, Error, Held, Picker, reader::Listing};
 use crate::{
-    compute::{Kind, Region, ServiceId},
+    compute::{Kind, Region},
     converge::MAX_SMALL_BATCH,
 };
 
 /// Holds every manager's address, at most `concurrency` at a time, and returns a result for each, in order.
 ///
-/// More than 16 managers of one region and one service share one listing, so addresses that it shows as held
-/// cost no further request. Given IPs are reserved first, then those of pools, and only then does the cloud pick any.
-/// A name that comes twice is refused the second time.
+/// More than 16 managers that have one region and clones of one `Arc` share one listing, so addresses that it shows
+/// as held cost no further request. Given IPs are reserved first, then those of pools, and only then does the cloud
+/// pick any. A name that comes twice is refused the second time.
 pub async fn hold_all(managers: &[AddressManager], concurrency: usize) -> Vec<Result<Held, Error>> {
     let mut groups: HashMap<_, Vec<&AddressManager>> = HashMap::new();
     for manager in managers {
@@ -61,9 +64,6 @@ pub async fn hold_all(managers: &[AddressManager], concurrency: usize) -> Vec<Re
 }
 
 /// Two services may have different credentials, so they never answer for each other.
-fn place(manager: &AddressManager) -> (ServiceId, &Region) {
-    (
-        manager.cloud.address_service_id().unwrap_or_else(|| ServiceId::of(&manager.cloud)),
-        &manager.identity.region,
-    )
+fn place(manager: &AddressManager) -> (usize, &Region) {
+    (Arc::as_ptr(&manager.cloud).addr(), &manager.identity.region)
 }

@@ -35,7 +35,7 @@ pub enum ErrorKind {
     Invalid,
     /// The service or the connection failed.
     Unavailable,
-    /// A listing left out a place that it could not reach, so absence from it proves nothing.
+    /// A listing left out a place or a resource that it could not read, so absence from it proves nothing.
     Incomplete,
     /// Anything else.
     Other,
@@ -55,9 +55,10 @@ impl ErrorKind {
             "ipinusebyanotherresource" => Self::IpInUse,
             "ipspaceexhausted" | "ipspaceexhaustedwithdetails" => Self::SubnetFull,
             "quotaexceeded" => Self::QuotaExceeded,
-            "ratelimitexceeded" | "userratelimitexceeded" | "resourceoperationrateexceeded" => {
-                Self::RateLimited
-            }
+            "ratelimitexceeded"
+            | "userratelimitexceeded"
+            | "resourceoperationrateexceeded"
+            | "concurrentoperationsquotaexceeded" => Self::RateLimited,
             "autherror" | "unauthenticated" => Self::Unauthenticated,
             "forbidden" | "permissiondenied" | "permissionserror" | "insufficientpermissions" => Self::Denied,
             "resourcenotready" => Self::NotReady,

@@ -1,6 +1,6 @@
 //! Narrows a listing, and spells that in the API's filter languages.
 
-use std::{collections::BTreeSet, net::IpAddr};
+use std::{collections::BTreeSet, fmt::Display, net::IpAddr};
 
 use super::{Kind, ResourceName};
 
@@ -15,10 +15,10 @@ pub struct Filter {
     names: BTreeSet<ResourceName>,
     prefixes: BTreeSet<ResourceName>,
     ips: BTreeSet<IpAddr>,
-    /// Each is its own regular expression.
-    mentions: BTreeSet<String>,
-    /// Regular expressions of which a description must contain the first, and not the second.
-    described: Option<[String; 2]>,
+    /// Regular expressions, of which a description must contain one.
+    described: BTreeSet<String>,
+    /// A regular expression that a description must not contain.
+    not_described: Option<String>,
 }
 
 impl Filter {
@@ -50,29 +50,32 @@ impl Filter {
 
     /// Only the resources whose marker has one of `names` as a value. With no name, every resource.
     pub(crate) fn mentioning(names: impl IntoIterator<Item = ResourceName>) -> Self {
-        Self { mentions: names.into_iter().map(|name| name.to_string()).collect(), ..Self::default() }
+        Self { described: names.into_iter().map(quoted).collect(), ..Self::default() }
     }
 
     /// Only the resources whose marker has `key`, which must be its own regular expression.
     pub(crate) fn with_marker_key(key: &'static str) -> Self {
-        Self { mentions: [key.to_owned()].into(), ..Self::default() }
+        Self { described: [quoted(key)].into(), ..Self::default() }
     }
 
     /// Only the health checks that record another cluster than `ours`, which must be its own regular expression.
-    #[cfg(feature = "controller")]
     pub(crate) fn held_by_another_cluster(ours: &str) -> Self {
-        let key = r#""lbaddr/cluster":"#;
-        Self { described: Some([key.into(), format!(r#"{key}."{ours}""#)]), ..Self::default() }
+        const KEY: &str = "lbaddr/cluster";
+        Self {
+            not_described: Some(format!("{}:.{}", quoted(KEY), quoted(ours))),
+            ..Self::with_marker_key(KEY)
+        }
     }
 
     /// The `filter` parameter for a listing of `kind`, or `None` to list everything.
     pub fn expression(&self, kind: &Kind) -> Option<String> {
         let ip_field = if *kind == Kind::ForwardingRule { "IPAddress" } else { "address" };
-        let expression = if let Some([with, without]) = &self.described {
-            format!("(description eq '.*{with}.*') (description ne '.*{without}.*')")
-        } else if !self.mentions.is_empty() {
-            let patterns: Vec<_> = self.mentions.iter().map(|name| format!(".*\"{name}\".*")).collect();
-            format!("description eq '{}'", patterns.join("|"))
+        let expression = if !self.described.is_empty() {
+            let any = containing(&Vec::from_iter(self.described.iter().cloned()).join("|"));
+            match &self.not_described {
+                Some(none) => format!("(description eq {any}) (description ne {})", containing(none)),
+                None => format!("description eq {any}"),
+            }
         } else if self.ips.is_empty() {
             let prefixes = self.prefixes.iter().map(|prefix| format!("{prefix}.*"));
             any_pattern("name", self.names.iter().map(ToString::to_string).chain(prefixes))?
@@ -91,6 +94,16 @@ impl Filter {
         };
         (expression.len() <= MAX_EXPRESSION_LEN).then_some(expression)
     }
+}
+
+/// A pattern for a JSON string.
+fn quoted(text: impl Display) -> String {
+    format!(r#"\"{text}\""#)
+}
+
+/// Spelled as gcloud spells it, which is the only spelling that is known to work.
+fn containing(pattern: &str) -> String {
+    format!(r#"".*({pattern}).*""#)
 }
 
 fn any_pattern(field: &str, patterns: impl Iterator<Item = String>) -> Option<String> {
@@ -115,7 +128,13 @@ mod tests {
             (Filter::all().ips(v6), Some(r#"address eq ".*:.*""#)),
             (Filter::all().names([name("a")]).ips(v4), Some(r#"(name = "a") OR (address = "10.0.0.5")"#)),
             (Filter::all().names([name("a")]).ips(v6), None),
-            (Filter::mentioning([name("a"), name("b")]), Some(r#"description eq '.*"a".*|.*"b".*'"#)),
+            (Filter::mentioning([name("a"), name("b")]), Some(r#"description eq ".*(\"a\"|\"b\").*""#)),
+            (
+                Filter::held_by_another_cluster("c"),
+                Some(
+                    r#"(description eq ".*(\"lbaddr/cluster\").*") (description ne ".*(\"lbaddr/cluster\":.\"c\").*")"#,
+                ),
+            ),
             (Filter::all().names(many), None),
         ] {
             assert_eq!(filter.expression(&Kind::Address).as_deref(), expected);

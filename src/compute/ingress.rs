@@ -1,6 +1,9 @@
 //! What a VPC's firewall rules do with a packet on its way to a VM. No I/O.
 
-use std::{collections::BTreeSet, net::IpAddr};
+use std::{
+    collections::BTreeSet,
+    net::{IpAddr, Ipv4Addr, Ipv6Addr},
+};
 
 use ipnet::IpNet;
 
@@ -162,12 +165,20 @@ pub(crate) fn entries(rule: &Firewall) -> impl Iterator<Item = &Allowed> {
 }
 
 /// Where Google's health checks of an internal passthrough load balancer come from.
+pub(crate) fn probe_range(family: IpFamily) -> IpNet {
+    const V4: IpNet = IpNet::new_assert(IpAddr::V4(Ipv4Addr::new(35, 191, 0, 0)), 16);
+    const V6: IpNet = IpNet::new_assert(IpAddr::V6(Ipv6Addr::new(0x2600, 0x2d00, 1, 0xb029, 0, 0, 0, 0)), 64);
+    if family == IpFamily::V4 { V4 } else { V6 }
+}
+
+/// What a firewall rule for probes admits. Google's controllers also admit a second range of its probers. No probe
+/// needs it, but it does no harm, and taking it out would rewrite every such rule.
 pub(crate) fn probe_ranges(family: IpFamily) -> impl Iterator<Item = IpNet> {
-    let ranges: &[&str] = match family {
-        IpFamily::V4 => &["35.191.0.0/16", "130.211.0.0/22"],
-        IpFamily::V6 => &["2600:2d00:1:b029::/64"],
-    };
-    ranges.iter().filter_map(|range| range.parse().ok())
+    const SECOND: IpNet = IpNet::new_assert(IpAddr::V4(Ipv4Addr::new(130, 211, 0, 0)), 22);
+    match family {
+        IpFamily::V4 => vec![probe_range(family), SECOND].into_iter(),
+        IpFamily::V6 => vec![probe_range(family)].into_iter(),
+    }
 }
 
 /// Whether only health checks come from `range`. Those of external load balancers count: GKE admits them too.

@@ -29,8 +29,6 @@ open_enum! {
         Network = "networks",
         /// A subnet of a VPC.
         Subnetwork = "subnetworks",
-    }
-    after_other {
         /// A static route of a VPC.
         Route = "routes",
         /// A load balancer published through Private Service Connect.

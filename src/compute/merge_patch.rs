@@ -1,27 +1,73 @@
 //! Request bodies under the rules of JSON merge patch: objects are merged, null removes, and all else replaces.
 
 use serde::Serialize;
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 type Fields = Map<String, Value>;
+
+/// The API may keep one of these when a PUT leaves it out or sends null, so each is reset field by field.
+const POLICIES: &[&str] = &[
+    "connectionDraining",
+    "connectionTrackingPolicy",
+    "failoverPolicy",
+    "networkPassThroughLbTrafficPolicy",
+    "subsetting",
+    "zonalAffinity",
+];
 
 pub(super) fn fields(object: &impl Serialize) -> Fields {
     if let Ok(Value::Object(fields)) = serde_json::to_value(object) { fields } else { Fields::new() }
 }
 
-/// All of `wanted`, with a null for each field that only `found` has.
+/// All of `wanted`, with the default spelled out for each field that only `found` has.
 pub(super) fn replacement<T: Serialize>(found: &T, wanted: &T) -> Fields {
     let mut body = fields(wanted);
-    add_nulls(&mut body, &fields(found));
+    add_resets(&mut body, &fields(found));
     body
 }
 
-fn add_nulls(body: &mut Fields, found: &Fields) {
+fn add_resets(body: &mut Fields, found: &Fields) {
     for (field, old) in found {
-        if let (Value::Object(body), Value::Object(old)) = (body.entry(field).or_insert(Value::Null), old) {
-            add_nulls(body, old);
+        let new = body.entry(field).or_insert_with(|| reset(field, old));
+        if field == "logConfig" && new["enable"] != true {
+            // The API takes the other fields only while logging is on.
+            *new = json!({ "enable": false });
+        } else if let (Value::Object(new), Value::Object(old)) = (new, old) {
+            add_resets(new, old);
         }
     }
+}
+
+/// What takes `old` out. It is null only where there is no default, as for free text or the probe of another type.
+fn reset(field: &str, old: &Value) -> Value {
+    default_of(field).unwrap_or_else(|| match old {
+        Value::Bool(_) => json!(false),
+        Value::Array(_) => json!([]),
+        Value::Object(_) if POLICIES.contains(&field) => json!({}),
+        _ => Value::Null,
+    })
+}
+
+/// The value that means the same as leaving the field out, unless that is false or empty.
+fn default_of(field: &str) -> Option<Value> {
+    Some(match field {
+        "balancingMode" => json!("CONNECTION"),
+        "checkIntervalSec" | "timeoutSec" => json!(5),
+        "connectionPersistenceOnUnhealthyBackends" => json!("DEFAULT_FOR_PROTOCOL"),
+        "drainingTimeoutSec" => json!(0),
+        "failoverRatio" | "spilloverRatio" => json!(0.0),
+        "healthyThreshold" | "unhealthyThreshold" => json!(2),
+        "idleTimeoutSec" => json!(600),
+        "localityLbPolicy" => json!("GCP_RENDEZVOUS"),
+        "optionalMode" => json!("EXCLUDE_ALL_OPTIONAL"),
+        "policy" | "proxyHeader" | "sessionAffinity" => json!("NONE"),
+        "priority" => json!(1000),
+        "requestPath" => json!("/"),
+        "sampleRate" => json!(1.0),
+        "spillover" => json!("ZONAL_AFFINITY_DISABLED"),
+        "trackingMode" => json!("PER_CONNECTION"),
+        _ => return None,
+    })
 }
 
 /// Whether `patch` would leave `found` as it is, whatever the API has reordered, renewed or filled in.
@@ -52,22 +98,7 @@ fn canonical(field: &str, value: &Value) -> Value {
             fields.sort_keys();
             if fields.is_empty() { Value::Null } else { fields.into() }
         }
-        _ if is_default(field, value) => Value::Null,
+        _ if value == "" || *value == reset(field, value) => Value::Null,
         _ => value.clone(),
-    }
-}
-
-fn is_default(field: &str, value: &Value) -> bool {
-    match field {
-        "balancingMode" => value == "CONNECTION",
-        "checkIntervalSec" | "timeoutSec" => value == 5,
-        "healthyThreshold" | "unhealthyThreshold" => value == 2,
-        "idleTimeoutSec" => value == 600,
-        "localityLbPolicy" => value == "GCP_RENDEZVOUS",
-        "priority" => value == 1000,
-        "requestPath" => value == "/",
-        "sampleRate" => value == 1.0,
-        "sessionAffinity" => value == "NONE",
-        _ => value == false || value == "",
     }
 }

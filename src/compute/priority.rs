@@ -48,12 +48,10 @@ impl SharedPriority {
         CURRENT.try_with(Clone::clone).unwrap_or_else(|_| Self::new(Priority::default())).0.subscribe()
     }
 
-    #[cfg(any(feature = "controller", test))]
     pub(crate) fn get(&self) -> Priority {
         *self.0.borrow()
     }
 
-    #[cfg(any(feature = "controller", test))]
     pub(crate) fn set(&self, priority: Priority) {
         self.0.send_replace(priority);
     }

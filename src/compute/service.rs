@@ -6,8 +6,8 @@ use async_trait::async_trait;
 
 use super::{
     Address, BackendHealth, Endpoint, Error, ErrorKind, Filter, ForwardingRule, GroupMember, HealthCheck,
-    Incarnation, Kind, Labels, Link, ProjectId, Quota, Region, Resource, ResourceId, ResourceName, Result,
-    Route, Scope, Subnetwork, Update, if_found,
+    Incarnation, Kind, Labels, Link, Listing, ProjectId, Quota, Region, Resource, ResourceId, ResourceName,
+    Result, Route, Scope, Subnetwork, Update, if_found,
     incarnation::{expect_id, id_of, id_of_address},
 };
 
@@ -48,11 +48,6 @@ pub trait AddressService: Send + Sync {
     /// Writers take turns through these labels. The default answers [`LabelWrite::Unsupported`].
     async fn set_address_labels(&self, _seen: &Address, _labels: &Labels) -> Result<LabelWrite> {
         Ok(LabelWrite::Unsupported)
-    }
-
-    /// See [`ComputeService::service_id`].
-    fn address_service_id(&self) -> Option<ServiceId> {
-        None
     }
 
     /// Lists what it can of a region's forwarding rules and VMs, so that a pick from a pool avoids their IPs.
@@ -109,6 +104,20 @@ pub trait ComputeService: Send + Sync {
     /// Reads a region's quotas.
     async fn quotas(&self, region: &Region) -> Result<Vec<Quota>>;
 
+    /// Lists the members of an instance group, from all pages.
+    async fn list_instances(&self, group: &Link) -> Result<Vec<GroupMember>>;
+
+    /// Lists, from all pages, the resources of a regional or zonal kind wherever in the project they are, and
+    /// for health checks the global ones too. The filter may be ignored.
+    ///
+    /// If any place cannot be reached, it fails with [`ErrorKind::Incomplete`].
+    async fn list_in_project(
+        &self,
+        kind: &Kind,
+        project: &ProjectId,
+        filter: &Filter,
+    ) -> Result<Vec<Resource>>;
+
     /// Changes a resource only if it has this id, and fails with [`ErrorKind::NotFound`] if not.
     ///
     /// It is called for addresses, forwarding rules, backend services, health checks and firewall rules. Put the id
@@ -130,49 +139,16 @@ pub trait ComputeService: Send + Sync {
         Ok(None)
     }
 
-    /// The same for all values that reach one cloud with the same credentials, so that one's listing can serve them
-    /// all. With `None`, only clones of one `Arc` count as the same.
-    fn service_id(&self) -> Option<ServiceId> {
-        None
-    }
-
-    /// Lists the members of an instance group, from all pages. The default fails.
-    async fn list_instances(&self, group: &Link) -> Result<Vec<GroupMember>> {
-        Err(Error::new(ErrorKind::Other, format!("this ComputeService cannot list the members of {group}")))
-    }
-
-    /// Lists, from all pages, the resources of a regional or zonal kind wherever in the project they are, and
-    /// for health checks the global ones too. The filter may be ignored. The default fails.
-    ///
-    /// If any place cannot be reached, it fails with [`ErrorKind::Incomplete`].
-    async fn list_in_project(
-        &self,
-        kind: &Kind,
-        project: &ProjectId,
-        _filter: &Filter,
-    ) -> Result<Vec<Resource>> {
-        Err(Error::new(ErrorKind::Other, format!("this ComputeService cannot list {kind} across {project}")))
-    }
-
-    /// Like [`Self::list`], but a zone that cannot be reached is named and fails nothing. The default is `list`.
+    /// Like [`Self::list`], but a zone that cannot be reached, or a stranger's resource that does not parse, is named
+    /// and fails nothing. The default is `list`.
     async fn list_reachable(&self, kind: &Kind, region: &Region, filter: &Filter) -> Result<Listing> {
-        Ok(Listing { resources: self.list(kind, region, filter).await?, unreachable: BTreeSet::new() })
+        Ok(Listing { resources: self.list(kind, region, filter).await?, ..Listing::default() })
     }
 
     /// Reads the quotas that span a project. The default knows of none.
     async fn project_quotas(&self, _project: &ProjectId) -> Result<Vec<Quota>> {
         Ok(Vec::new())
     }
-}
-
-/// A listing that may have missed some zones.
-#[derive(Clone, Debug, Default, PartialEq)]
-#[non_exhaustive]
-pub struct Listing {
-    /// What was found.
-    pub resources: Vec<Resource>,
-    /// The zones that were out of reach. That a resource of theirs is absent proves nothing.
-    pub unreachable: BTreeSet<Scope>,
 }
 
 /// What a project's unfinished Operations are writing to.
@@ -195,17 +171,6 @@ pub enum LabelWrite {
     Done,
     /// This service cannot set labels, and sent nothing.
     Unsupported,
-}
-
-/// Tells services apart while they are alive.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct ServiceId(usize);
-
-impl ServiceId {
-    /// The id of the services that share `state`.
-    pub fn of<T: ?Sized>(state: &Arc<T>) -> Self {
-        Self(Arc::as_ptr(state).addr())
-    }
 }
 
 /// One of the structs that a [`Resource`] can hold.
@@ -240,7 +205,9 @@ impl<T: ComputeService + ?Sized> AddressService for T {
     }
 
     async fn list_addresses(&self, region: &Region, filter: &Filter) -> Result<Vec<Address>> {
-        list(self, region, filter).await
+        // One that does not parse can be passed over: the cloud refuses a second reservation of its IP.
+        let listing = self.list_reachable(&Kind::Address, region, filter).await?;
+        listing.resources.into_iter().map(typed).collect()
     }
 
     async fn insert_address(&self, address: &Address) -> Result<Option<ResourceId>> {
@@ -263,10 +230,6 @@ impl<T: ComputeService + ?Sized> AddressService for T {
 
     async fn get_subnetwork(&self, subnetwork: &Link) -> Result<Subnetwork> {
         get(self, subnetwork).await
-    }
-
-    fn address_service_id(&self) -> Option<ServiceId> {
-        self.service_id()
     }
 
     async fn get_forwarding_rule(&self, rule: &Link) -> Result<ForwardingRule> {
@@ -341,10 +304,6 @@ impl<T: ComputeService + ?Sized> ComputeService for Arc<T> {
 
     async fn backend_health(&self, service: &Link, group: &Link) -> Result<Vec<BackendHealth>> {
         (**self).backend_health(service, group).await
-    }
-
-    fn service_id(&self) -> Option<ServiceId> {
-        (**self).service_id()
     }
 
     async fn quotas(&self, region: &Region) -> Result<Vec<Quota>> {

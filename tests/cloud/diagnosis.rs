@@ -87,7 +87,7 @@ async fn the_settings_of_a_file_are_followed() {
     assert_eq!((&pg.cause, &pg.paths[0].reaches[..]), (&None, &[vm("us-central1-b/vm-2")][..]));
     assert_eq!(pg.dns_names, ["pg.pg.il4.us-central1.lb.demo.internal"]);
     assert_cause(
-        &diagnose(&cloud, &about("pg").client(ip("10.128.0.2"))).await,
+        &diagnose(&cloud, &about("pg").client(ip("10.128.0.99"))).await,
         Clients,
         true,
         &["the tag app"],

@@ -202,7 +202,9 @@ impl World {
 
     fn client_of(&mut self, vip: IpAddr) -> IpAddr {
         let dual: Instance = self.cloud.find(&sample::link(Kind::Instance, "vm-1")).unwrap();
+        let backend: Instance = self.cloud.find(&vm(VMS[0])).unwrap();
         match vip {
+            IpAddr::V4(_) if self.rng.random_bool(0.15) => backend.network_interfaces[0].ip.unwrap(),
             IpAddr::V4(_) => ip(self.pick(&CLIENTS)),
             IpAddr::V6(_) => self.pick(&[dual.network_interfaces[0].ipv6.unwrap(), ip("2001:db8::9")]),
         }
@@ -236,7 +238,7 @@ fn compare(cloud: &FakeCloud, connection: &Connection, diagnosis: &Diagnosis, se
     assert_eq!(stops, trace.stop().map(ours), "{}", context());
     let cause = diagnosis.cause.as_ref();
     assert_eq!(cause.is_some_and(|cause| cause.stops_traffic), stops.is_some(), "{}", context());
-    assert!(trace.is_served() || cause.is_some(), "{}", context());
+    assert!(trace.is_served() || trace.answers_itself.is_some() || cause.is_some(), "{}", context());
 
     let has_failed = |hop| path.hops.iter().any(|check| check.hop == hop && check.state == State::Failed);
     let up = || trace.members.iter().filter(|member| member.is_up);

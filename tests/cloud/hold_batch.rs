@@ -55,7 +55,8 @@ async fn requests_over_http_stay_within_their_budgets() {
 #[tokio::test]
 async fn clones_of_one_service_share_a_listing_and_other_services_do_not() {
     let clouds = [FakeCloud::new(), FakeCloud::new()];
-    let each = |index: usize| plain(&clouds[index % 2], &format!("a-{index}"));
+    let services = clouds.clone().map(|cloud| Arc::new(cloud) as Arc<dyn AddressService>);
+    let each = |index: usize| on(&services[index % 2], &format!("a-{index}")).build().unwrap();
     let managers: Vec<_> = (0..40).map(each).collect();
     let fresh = hold_all(&managers, 8).await;
     clouds.iter().for_each(FakeCloud::clear_calls);

@@ -134,10 +134,11 @@ async fn a_full_balancer_swaps_its_vms_without_passing_the_limit() {
 async fn drift_is_mended_but_googles_labels_stay() {
     let cloud = FakeCloud::new();
     let served = ORDERS.apply(&cloud).await;
-    let mut firewall = cloud.all::<Firewall>().remove(0);
+    let found = cloud.all::<Firewall>().remove(0);
+    let mut firewall = found.clone();
     (firewall.disabled, firewall.destination_ranges, firewall.source_tags) =
         (true, Vec::new(), vec!["anyone".into()]);
-    cloud.edit(&firewall.link, &Update::firewall(&firewall)).unwrap();
+    cloud.edit(&firewall.link, &Update::replace_firewall(&found, &firewall)).unwrap();
     cloud.edit(&cloud.all::<ForwardingRule>()[0].link, &Update::global_access(true)).unwrap();
     assert_eq!(ORDERS.apply(&cloud).await, served);
 

@@ -27,7 +27,7 @@ async fn chains_of_writes_for_create_port_edit_and_delete() {
         (Wish { families: &["IPv4", "IPv6"], ..ORDERS }, [3, 2, 3]),
         (Wish { instances: &[], groups: &["us-central1-a/workers"], retain: true, ..ORDERS }, [3, 2, 3]),
         (hosted, [3, 2, 3]),
-        (Wish { labels: &[("team", "ledger")], ..ORDERS }, [4, 3, 3]),
+        (Wish { labels: &[("team", "ledger")], ..ORDERS }, [3, 2, 3]),
     ] {
         // The second edit also moves the health check, which follows the lowest port: admit, probe, shut out.
         let [create, _, delete] = expected;
@@ -40,7 +40,9 @@ async fn chains_of_writes_for_create_port_edit_and_delete() {
             let create = chain(wish.apply(&cloud)).await;
             let edit = chain(Wish { ports, ..wish }.apply(&cloud)).await;
             let delete = chain(async { wish.delete(&cloud).await.unwrap() }).await;
-            assert_eq!(([create, edit, delete], planned as u64), (expected, create), "{wish:?}");
+            // Setting labels is a write, but takes no time.
+            let writes = create + u64::from(!wish.labels.is_empty());
+            assert_eq!(([create, edit, delete], planned as u64), (expected, writes), "{wish:?}");
         }
     }
 }

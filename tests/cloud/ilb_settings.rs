@@ -5,7 +5,8 @@ use std::time::Duration;
 use lbaddr::{
     compute::{
         BackendService, ConnectionPersistence, EndpointGroup, Firewall, ForwardingRule, HealthCheck,
-        HealthCheckType, Kind, Probe, ResourceName, SessionAffinity, Spillover, TrackingMode, Update,
+        HealthCheckType, Kind, LocalityPolicy, Probe, ResourceName, SessionAffinity, Spillover, TrackingMode,
+        Update,
     },
     ilb::{Applied, Backends, Error, LogFields, OtherProtocol, Port, Spec},
 };
@@ -95,7 +96,8 @@ fn check(cloud: &FakeCloud) -> HealthCheck {
 /// The parts that have settings, as the API has them.
 pub(crate) fn parts_of(cloud: &FakeCloud) -> Value {
     let mut service = service(cloud);
-    // The API spells out this default once the policy has been touched.
+    // The API spells out these defaults once their policy has been touched.
+    service.locality_lb_policy.take_if(|policy| *policy == LocalityPolicy::Rendezvous);
     service.connection_tracking_policy.idle_timeout_sec.take_if(|seconds| *seconds == 600);
     json!({"service": service, "check": check(cloud), "firewall": firewall(cloud)})
 }

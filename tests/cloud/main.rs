@@ -40,6 +40,7 @@ mod promises_fail;
 mod promises_traffic;
 mod prune;
 mod read_costs;
+mod recorded;
 mod simulation;
 mod stale_batches;
 mod stale_listings;

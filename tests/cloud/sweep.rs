@@ -245,7 +245,7 @@ async fn a_changed_marker_spares_the_part_and_the_hold_that_its_balancer_uses() 
     before_reading(&cloud, link.clone(), move |cloud| {
         let mut check: HealthCheck = cloud.find(&link).unwrap();
         check.description = check.description.replace("dead", "heir");
-        cloud.edit(&link, &Update::health_check(&check)).unwrap();
+        cloud.edit(&link, &Update::replace_health_check(&check, &check)).unwrap();
     });
     let spared = spared(&sweep_all(&cloud).await);
     assert!(

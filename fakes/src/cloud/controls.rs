@@ -48,15 +48,31 @@ impl FakeCloud {
     /// span the project leave it out and say so.
     pub fn set_unreachable(&self, place: Scope, unreachable: bool) {
         let places = &mut self.state().world.unreachable;
-        places.remove(&place);
-        places.extend(unreachable.then_some(place));
+        if unreachable {
+            places.insert(place);
+        } else {
+            places.remove(&place);
+        }
+    }
+
+    /// Whether reads and listings show a resource in a form that lbaddr cannot parse, as a later API might.
+    pub fn set_unreadable(&self, link: &Link, unreadable: bool) {
+        let links = &mut self.state().world.unreadable;
+        if unreadable {
+            links.insert(link.clone());
+        } else {
+            links.remove(link);
+        }
     }
 
     /// Whether a VM answers health checks. At first all do.
     pub fn set_healthy(&self, vm: &Link, healthy: bool) {
         let unhealthy = &mut self.state().world.unhealthy;
-        unhealthy.remove(vm);
-        unhealthy.extend((!healthy).then(|| vm.clone()));
+        if healthy {
+            unhealthy.remove(vm);
+        } else {
+            unhealthy.insert(vm.clone());
+        }
     }
 
     /// Turns a quirk on or off.

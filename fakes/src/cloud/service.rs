@@ -23,10 +23,6 @@ fn incomplete(kind: &Kind, place: &Scope) -> Error {
     Error::new(ErrorKind::Incomplete, format!("the listing of {kind} could not reach {place}"))
 }
 
-fn whole(kind: &Kind, listing: Listing) -> compute::Result<Vec<Resource>> {
-    listing.unreachable.first().map_or(Ok(listing.resources), |zone| Err(incomplete(kind, zone)))
-}
-
 fn read_as<T: DeserializeOwned>(reply: impl Into<Value>) -> compute::Result<T> {
     serde_json::from_value(reply.into()).map_err(|error| Error::new(ErrorKind::Other, error.to_string()))
 }
@@ -67,20 +63,41 @@ impl FakeCloud {
         covers: impl Fn(&Scope) -> bool,
     ) -> compute::Result<Listing> {
         let filter = filter.expression(kind).map(|text| text.parse()).transpose()?;
-        let query =
-            Query { project: project.clone(), kind: kind.clone(), scope, filter, newest_first: false };
-        let call = || Call::within(Verb::List, kind.clone(), query.project.clone(), query.scope.clone());
-        let mut records = self.read_pages(call, |world, paging| Ok(world.list(&query, paging))).await?;
+        let mut query = Query {
+            project: project.clone(),
+            kind: kind.clone(),
+            scope: scope.clone(),
+            filter,
+            newest_first: false,
+        };
+        let call = || Call::within(Verb::List, kind.clone(), project.clone(), scope.clone());
+        let mut records = loop {
+            let serve = |world: &World, paging: &Paging| {
+                world.check_filter(&query).map(|()| world.list(&query, paging))
+            };
+            match self.read_pages(call, serve).await {
+                // As the client does.
+                Err(error) if error.kind() == ErrorKind::Invalid && query.filter.is_some() => {
+                    query.filter = None
+                }
+                records => break records?,
+            }
+        };
+        let world = &self.lock().world;
         let mut listing = Listing::default();
         if query.scope.is_none() {
-            listing.unreachable =
-                self.lock().world.unreachable.iter().filter(|place| covers(place)).cloned().collect();
+            listing.unreachable = world.unreachable.iter().filter(|place| covers(place)).cloned().collect();
             if let Some(place) = listing.unreachable.iter().find(|place| !matches!(place, Scope::Zone(_))) {
                 return Err(incomplete(kind, place));
             }
             records.retain(|record| covers(record.link().scope()));
         }
-        listing.resources = records.iter().map(|record| record.resource.clone()).collect();
+        for record in records {
+            match world.garbled(&record) {
+                Some(garbled) => listing.read(kind, &garbled)?,
+                None => listing.resources.push(record.resource.clone()),
+            }
+        }
         Ok(listing)
     }
 
@@ -114,16 +131,15 @@ impl FakeCloud {
 
 #[async_trait]
 impl ComputeService for FakeCloud {
-    fn service_id(&self) -> Option<compute::ServiceId> {
-        Some(compute::ServiceId::of(&self.0))
-    }
-
     async fn get(&self, link: &Link) -> compute::Result<Resource> {
-        self.read(Call::on(Verb::Get, link), |world| Ok(world.get(link)?.resource.clone())).await
+        let record = self.read(Call::on(Verb::Get, link), |world| world.get(link).cloned()).await?;
+        let Some(garbled) = self.lock().world.garbled(&record) else { return Ok(record.resource.clone()) };
+        Resource::from_reply(link.kind(), garbled)
+            .map_err(|cause| Error::new(ErrorKind::Other, format!("cannot read {link}: {cause}")))
     }
 
     async fn list(&self, kind: &Kind, region: &Region, filter: &Filter) -> compute::Result<Vec<Resource>> {
-        whole(kind, self.list_reachable(kind, region, filter).await?)
+        self.list_reachable(kind, region, filter).await?.whole(kind)
     }
 
     async fn list_reachable(
@@ -146,7 +162,7 @@ impl ComputeService for FakeCloud {
         project: &ProjectId,
         filter: &Filter,
     ) -> compute::Result<Vec<Resource>> {
-        whole(kind, self.list_where(kind, project, None, filter, |_| true).await?)
+        self.list_where(kind, project, None, filter, |_| true).await?.whole(kind)
     }
 
     async fn insert(&self, resource: &Resource) -> compute::Result<Option<ResourceId>> {

@@ -37,13 +37,14 @@ impl<S: ComputeService + ?Sized> Checks<'_, S> {
     async fn health_check(&self) -> Link {
         let mut check = sample::health_check("any");
         check.link = self.run.link(Kind::HealthCheck, "check");
-        let mut check = self.create(check).await;
+        let found = self.create(check).await;
+        let mut check = found.clone();
         check.check_type = Some(HealthCheckType::Http);
-        let mismatch = self.service.update(&check.link, &Update::health_check(&check)).await;
+        let mismatch = self.service.update(&check.link, &Update::replace_health_check(&found, &check)).await;
         refused(mismatch, ErrorKind::Invalid, "a probe of another type");
 
         check.http_health_check = check.tcp_health_check.take();
-        self.update(&check.link, Update::health_check(&check)).await;
+        self.update(&check.link, Update::replace_health_check(&found, &check)).await;
         check = self.read(&check.link).await;
         let path = check.http_health_check.and_then(|probe| probe.request_path);
         assert_eq!((check.tcp_health_check, path.as_deref()), (None, Some("/")));
@@ -72,11 +73,12 @@ impl<S: ComputeService + ?Sized> Checks<'_, S> {
         );
 
         backend.health_checks = vec![health_check.clone()];
-        let mut backend = self.create(backend).await;
+        let found = self.create(backend).await;
+        let mut backend = found.clone();
         assert_eq!(backend.session_affinity, Some(SessionAffinity::None), "the default affinity");
         backend.backends = vec![Backend::new(group.clone())];
         backend.session_affinity = Some(SessionAffinity::ClientIp);
-        let update = Update::backend_service(&backend);
+        let update = Update::replace_backend_service(&found, &backend);
         self.update(&backend.link, update.clone()).await;
         refused(
             self.service.update(&backend.link, &update).await,
@@ -174,17 +176,18 @@ impl<S: ComputeService + ?Sized> Checks<'_, S> {
         firewall.network = Some(network.clone());
         // No VM has this tag, so the rule opens nothing.
         firewall.target_tags = vec![self.run.prefix.to_string()];
-        let mut firewall = self.create(firewall).await;
+        let found = self.create(firewall).await;
+        let mut firewall = found.clone();
         firewall.allowed = vec![Allowed::new("udp", vec![53.into()])];
-        self.update(&firewall.link, Update::firewall(&firewall)).await;
+        self.update(&firewall.link, Update::replace_firewall(&found, &firewall)).await;
         assert_eq!(
             self.read::<Resource>(&firewall.link).await,
             firewall.clone().into(),
-            "a patch replaces lists whole"
+            "an update replaces lists whole"
         );
 
         firewall.source_ranges.push(sample::parsed("fd20::/20"));
-        let mixed = self.service.update(&firewall.link, &Update::firewall(&firewall)).await;
+        let mixed = self.service.update(&firewall.link, &Update::replace_firewall(&found, &firewall)).await;
         refused(mixed, ErrorKind::Invalid, "two IP families in one firewall rule");
     }
 }

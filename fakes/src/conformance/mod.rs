@@ -67,7 +67,7 @@ impl Suite {
         run.then_clean_up(balancers::check(&run, service, vm), async |link| service.delete(link).await).await;
     }
 
-    /// Checks settings and their replacement, and the methods of `ComputeService` that have a default.
+    /// Checks settings and their replacement, instance groups, and reads that span a project.
     ///
     /// # Panics
     /// As [`Self::check_addresses`].

@@ -50,6 +50,13 @@ impl Pattern {
         {
             return Ok(Self::AnyOf(plain));
         }
+        // gcloud's spelling of "has any of these".
+        if let Some(choices) = pattern.strip_prefix(".*(").and_then(|rest| rest.strip_suffix(").*")) {
+            let anywhere = |choice| Some(Plain { text: literal(choice)?, open_start: true, open_end: true });
+            if let Some(plain) = choices.split('|').map(anywhere).collect() {
+                return Ok(Self::AnyOf(plain));
+            }
+        }
         let compile = |pattern: &str| {
             let built =
                 RegexBuilder::new(pattern).dot_matches_new_line(true).size_limit(MAX_COMPILED_BYTES).build();
@@ -79,6 +86,7 @@ impl Pattern {
 
 /// The one text that a regular expression matches, if it is that plain.
 fn literal(pattern: &str) -> Option<String> {
+    let pattern = pattern.replace(r#"\""#, "\"");
     let is_plain = |character: char| character.is_ascii_alphanumeric() || "-_:/\"".contains(character);
     pattern.split(r"\.").all(|part| part.chars().all(is_plain)).then(|| pattern.replace(r"\.", "."))
 }

@@ -18,7 +18,7 @@ use crate::{
 
 /// Adds the fields that only point back at other resources.
 pub(super) fn resource(world: &World, record: &Record) -> Value {
-    let mut document = record.document.clone();
+    let mut document = world.garbled(record).unwrap_or_else(|| record.document.clone());
     let referrers = world.store.referrers(record.link()).map(|referrer| referrer.link());
     let (field, items): (_, Vec<Value>) = match record.link().kind() {
         Kind::BackendService => ("usedBy", referrers.map(|rule| json!({ "reference": rule })).collect()),
@@ -35,6 +35,7 @@ pub(super) fn resource(world: &World, record: &Record) -> Value {
 
 pub(super) fn list(state: &State, call: &Call, parameters: &Parameters) -> Result<Value> {
     let (world, query, paging) = (&state.world, parameters.query(call)?, parameters.paging()?);
+    world.check_filter(&query)?;
     let page = if call.kind.as_str() == OPERATIONS {
         operations(state, &query, &paging)
     } else {

@@ -9,7 +9,7 @@ use axum::{
 };
 use serde_json::{Value, json};
 
-use crate::ApiError;
+use crate::{ApiError, error::TOO_MANY_OPERATIONS};
 
 pub(super) fn json_response(status: StatusCode, body: &Value) -> Response {
     (status, [(CONTENT_TYPE, "application/json; charset=UTF-8")], body.to_string()).into_response()
@@ -23,7 +23,12 @@ pub(super) fn refusal(error: &ApiError) -> Response {
         "global"
     };
     let errors = [json!({ "domain": domain, "reason": reason, "message": message })];
-    let body = json!({ "error": { "code": status, "message": message, "errors": errors } });
+    let mut body = json!({ "error": { "code": status, "message": message, "errors": errors } });
+    if reason == TOO_MANY_OPERATIONS {
+        body["error"]["errors"][0]["reason"] = "quotaExceeded".into();
+        body["error"]["details"] =
+            json!([{ "@type": "type.googleapis.com/google.rpc.ErrorInfo", "reason": reason }]);
+    }
     json_response(StatusCode::from_u16(*status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR), &body)
 }
 

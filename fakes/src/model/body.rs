@@ -29,6 +29,10 @@ impl Body {
         Self { fields, path }
     }
 
+    pub(super) fn into_document(self) -> Document {
+        self.fields
+    }
+
     pub(super) fn invalid(&self, field: &str, why: impl Display) -> ApiError {
         let value = match self.fields.get(field) {
             Some(Value::String(text)) => text.clone(),

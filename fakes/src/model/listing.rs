@@ -5,7 +5,11 @@ use std::{collections::BTreeMap, ops::Bound, sync::Arc};
 use lbaddr::compute::{Kind, Link, ProjectId, Scope};
 
 use super::{Record, World, store::Collection};
-use crate::{ListFilter, Quirk, filter::Key};
+use crate::{
+    ListFilter, Quirk,
+    error::{ApiError, Result},
+    filter::Key,
+};
 
 pub(crate) const MAX_PAGE_SIZE: usize = 500;
 
@@ -53,6 +57,15 @@ impl World {
     pub(crate) fn size_of(&self, paging: &Paging) -> usize {
         let asked = paging.max_results.filter(|size| *size > 0).unwrap_or(MAX_PAGE_SIZE);
         asked.min(self.page_size.unwrap_or(MAX_PAGE_SIZE))
+    }
+
+    pub(crate) fn check_filter(&self, query: &Query) -> Result<()> {
+        if query.filter.is_some() && self.quirks.has(Quirk::RefuseFilters) {
+            return Err(ApiError::invalid(
+                "Invalid value for field 'filter'. Invalid list filter expression.",
+            ));
+        }
+        Ok(())
     }
 
     /// Where a project has resources, once for each kind.

@@ -21,6 +21,7 @@ use std::{
 };
 
 use lbaddr::compute::{Link, ResourceId, ResourceName, Scope};
+use serde_json::Value;
 
 pub(crate) use self::{
     body::Body,
@@ -49,6 +50,7 @@ pub(crate) struct World {
     pub page_size: Option<usize>,
     pub unreachable: BTreeSet<Scope>,
     pub unhealthy: HashSet<Link>,
+    pub unreadable: HashSet<Link>,
     pub drains_in_real_time: bool,
     pub departures: Vec<Departure>,
     pub keeps_no_history: bool,
@@ -86,6 +88,16 @@ impl World {
             return Err(ApiError::not_found(path));
         }
         Ok(())
+    }
+
+    /// The resource with a field that the library cannot parse, if it was made unreadable.
+    pub(crate) fn garbled(&self, record: &Record) -> Option<Value> {
+        if !self.unreadable.contains(record.link()) {
+            return None;
+        }
+        let mut document = record.document.clone();
+        document["id"] = "unreadable".into();
+        Some(document)
     }
 
     fn shows(&self, record: &Record) -> bool {

@@ -264,10 +264,15 @@ fn check_update(context: &mut Context, current: &Record, write: &Write) -> Resul
     }
     let mut fields = current.document.as_object().cloned().unwrap_or_default();
     let fixed = kinds::fixed_fields(context.link.kind());
+    let mut patch = write.body.clone();
     if write.action == Action::Put {
-        fields.retain(|field, _| fixed.contains(&field.as_str()));
+        let kept = kinds::kept_by_put(context);
+        fields.retain(|field, _| fixed.contains(&field.as_str()) || kept.contains(&field.as_str()));
+        if !context.has(Quirk::NullClearsPolicies) {
+            patch = Body::new(patch).into_document();
+        }
     }
-    merge_patch(&mut fields, &write.body);
+    merge_patch(&mut fields, &patch);
     let mut body = Body::new(fields);
     body.ensure(
         !body.has("name") || body.get("name") == current.text("name"),

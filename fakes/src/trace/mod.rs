@@ -42,7 +42,12 @@ fn follow(world: &World, connection: &Connection, trace: &mut Trace) -> Result<(
 
     let client = Client::find(world, connection, network).ok_or(Hop::Source)?;
     let firewall = Rules::new(world, network, connection.ip, connection.protocol, connection.port);
-    if client.vm.is_some_and(|vm| !firewall.allow_egress(vm, client.ip)) {
+    let service = rule.backend_service.as_ref().and_then(|link| world.store.typed::<BackendService>(link));
+    if let Some((vm, service)) = client.vm.zip(service)
+        && is_backend(world, vm, service)
+    {
+        trace.answers_itself = Some(vm.link.clone());
+    } else if client.vm.is_some_and(|vm| !firewall.allow_egress(vm, client.ip)) {
         return Err(Hop::Egress);
     }
     let region = connection.region.clone().or_else(|| client.region(world, network));
@@ -50,7 +55,6 @@ fn follow(world: &World, connection: &Connection, trace: &mut Trace) -> Result<(
         return Err(Hop::Region);
     }
 
-    let service = rule.backend_service.as_ref().and_then(|link| world.store.typed::<BackendService>(link));
     let service = service.ok_or(Hop::Backends)?;
     let check = service.health_checks.first().and_then(|link| world.store.typed::<HealthCheck>(link));
     let probe_port = check.and_then(HealthCheck::effective_port);
@@ -78,6 +82,11 @@ fn follow(world: &World, connection: &Connection, trace: &mut Trace) -> Result<(
     }
     eligible::mark(&mut trace.members, service, client.vm.map(|vm| vm.link.scope()));
     Ok(())
+}
+
+fn is_backend(world: &World, vm: &Instance, service: &BackendService) -> bool {
+    let mut groups = service.backends.iter().filter_map(|backend| world.store.get(backend.group.as_ref()?));
+    vm.status == Some(InstanceStatus::Running) && groups.any(|group| group.members.contains(&vm.link))
 }
 
 /// A rule for the connection's own protocol goes before one for `L3_DEFAULT`.

@@ -18,6 +18,8 @@ pub struct Trace {
     pub service: Option<Link>,
     /// The VMs of that service, if the connection gets so far.
     pub members: Vec<Member>,
+    /// The client, if it is one of those VMs. It then answers the connection itself, healthy or not.
+    pub answers_itself: Option<Link>,
     pub(super) stop_before_members: Option<Hop>,
 }
 
@@ -107,11 +109,17 @@ impl Trace {
 
     /// The VMs at which it may arrive.
     pub fn reached(&self) -> Vec<&Link> {
+        if let Some(client) = &self.answers_itself {
+            return vec![client];
+        }
         vms(self.candidates().filter(|member| member.is_eligible && member.client.is_allowed()))
     }
 
     /// Where it stops, if it can reach no VM.
     pub fn stop(&self) -> Option<Hop> {
+        if self.answers_itself.is_some() {
+            return None;
+        }
         self.first_empty([
             (Hop::Health, |member| member.is_eligible),
             (Hop::Firewall, |member| member.is_eligible && member.client.is_allowed()),

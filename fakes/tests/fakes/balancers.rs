@@ -115,14 +115,9 @@ async fn a_backend_service_is_refused_for_its_backends_and_its_fixed_fields() {
         "ipVersion": "IPV6", "subnetwork": sample::subnet_link("default"), "backendService": service["selfLink"],
     });
     assert_eq!(rest.outcome(&format!("POST {REGION}/forwardingRules"), every_protocol.clone()).await, "done");
-    for (quirk, on, outcome) in [
-        (Quirk::L3DefaultOnIpv6, false, INVALID),
-        (Quirk::RefuseL3DefaultOnIpv6, false, "done"),
-        (Quirk::RefuseL3DefaultOnIpv6, true, INVALID),
-        (Quirk::L3DefaultOnIpv6, true, "done"),
-    ] {
+    for (on, outcome) in [(true, INVALID), (false, "done")] {
         rest.cloud.remove(&sample::link(Kind::ForwardingRule, "all")).ok();
-        rest.cloud.set_quirk(quirk, on);
+        rest.cloud.set_quirk(Quirk::RefuseL3DefaultOnIpv6, on);
         assert_eq!(
             rest.outcome(&format!("POST {REGION}/forwardingRules"), every_protocol.clone()).await,
             outcome
@@ -130,7 +125,7 @@ async fn a_backend_service_is_refused_for_its_backends_and_its_fixed_fields() {
     }
     assert_eq!(
         rest.get(&format!("{REGION}/forwardingRules/all")).await["IPAddress"],
-        "fd20:0:0:1:0:3:0:0/96"
+        "fd20:0:0:1:0:2:0:0/96"
     );
 }
 

@@ -36,6 +36,8 @@ fn odd_cloud() -> FakeCloud {
         BetaLinks,
         ForgetRequestIds,
         NoIdsInPaths,
+        PutKeepsEveryPolicy,
+        RefuseFilters,
     ] {
         cloud.set_quirk(quirk, true);
     }

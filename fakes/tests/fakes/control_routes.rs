@@ -56,8 +56,11 @@ async fn quotas_and_quirks_can_be_set() {
 async fn a_trace_follows_the_health_that_was_set() {
     let rest = Rest::serving(balancer()).await;
     rest.control("health", json!({ "vm": "us-central1-b/vm-2", "healthy": false })).await.unwrap();
-    let trace =
-        rest.control("trace", json!({ "from": "us-central1-a/vm-1", "ip": VIP, "port": 80 })).await.unwrap();
+    rest.cloud.add(lbaddr_fakes::sample::vm("client", None)).unwrap();
+    let trace = rest
+        .control("trace", json!({ "from": "us-central1-a/client", "ip": VIP, "port": 80 }))
+        .await
+        .unwrap();
     assert_eq!((&trace["summary"], &trace["served"]), (&json!("reaches vm-1, vm-3"), &json!(true)));
     assert_eq!(
         trace["members"][1]["client"],

@@ -1,8 +1,11 @@
 //! Listings that lag or miss a zone, and the quotas of a project.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
-use lbaddr::compute::{Address, AddressService, ComputeService, ErrorKind::*, Filter, Kind, Scope};
+use lbaddr::{
+    AddressManager,
+    compute::{Address, AddressService, ComputeService, ErrorKind::*, Filter, Kind, Scope},
+};
 use lbaddr_fakes::{FakeCloud, Metric, Quirk, sample};
 use tokio::time::sleep;
 
@@ -89,4 +92,49 @@ async fn a_project_shows_its_quotas_but_not_that_of_internal_rules() {
     let mut elsewhere = sample::forwarding_rule("second", "sample", None);
     elsewhere.subnetwork = Some(cloud.add(sample::subnet("lab", "lab", "10.9.0.0/24")).unwrap().link);
     cloud.add(elsewhere).unwrap();
+}
+
+#[tokio::test]
+async fn a_listing_whose_filter_is_refused_goes_on_without_it() {
+    let Rest { cloud, emulator, .. } = Rest::start().await;
+    let (region, client) = (cloud.region(), emulator.client().unwrap());
+    let address = cloud.add(sample::internal_address("web", None)).unwrap();
+    cloud.set_quirk(Quirk::RefuseFilters, true);
+    let named = Filter::all().names([address.link.name().clone()]);
+    let services: [&dyn ComputeService; 2] = [&cloud, &client];
+    for service in services {
+        cloud.clear_calls();
+        assert_eq!(service.list(&Kind::Address, &region, &named).await.unwrap(), [address.clone().into()]);
+        assert_eq!(service.list(&Kind::Instance, &region, &named).await.unwrap().len(), 3);
+        assert_eq!(cloud.calls().len(), 4);
+        assert_eq!(service.running_operations(region.project()).await, Ok(Some(Default::default())));
+    }
+}
+
+#[tokio::test]
+async fn a_strangers_resource_that_does_not_parse_is_a_named_gap_and_one_of_ours_is_an_error() {
+    let Rest { cloud, emulator, .. } = Rest::start().await;
+    let (region, all, client) = (cloud.region(), Filter::all(), emulator.client().unwrap());
+    let [plain, odd] = ["plain", "odd"].map(|name| cloud.add(sample::internal_address(name, None)).unwrap());
+    let ours = AddressManager::builder(Arc::new(cloud.clone()), region.clone(), "ours".parse().unwrap());
+    ours.owner("team".parse().unwrap()).build().unwrap().hold().await.unwrap();
+    let ours = sample::link(Kind::Address, "ours");
+    cloud.set_unreadable(&odd.link, true);
+    let services: [&dyn ComputeService; 2] = [&cloud, &client];
+    for service in services {
+        let listing = service.list_reachable(&Kind::Address, &region, &all).await.unwrap();
+        assert_eq!((listing.resources.len(), listing.unreadable.len()), (2, 1));
+        assert!(service.list_addresses(&region, &all).await.unwrap().contains(&plain));
+        fails(service.list(&Kind::Address, &region, &all).await, Incomplete, "addresses/odd");
+        fails(
+            service.list_in_project(&Kind::Address, region.project(), &all).await,
+            Incomplete,
+            "addresses/odd",
+        );
+        fails(service.get(&odd.link).await, Other, "addresses/odd");
+
+        cloud.set_unreadable(&ours, true);
+        fails(service.list_reachable(&Kind::Address, &region, &all).await, Other, "addresses/ours");
+        cloud.set_unreadable(&ours, false);
+    }
 }

@@ -1,19 +1,19 @@
 //! What Google's controllers send builds balancers that serve.
 
-use lbaddr_fakes::{Connection, FakeCloud};
+use lbaddr_fakes::{Connection, FakeCloud, sample};
 
 use crate::{
     gke::Capture,
     support::{Rest, ip},
-    trace::{VMS, vm},
 };
 
 fn assert_served(capture: &Capture, cloud: &FakeCloud) {
     assert!(!capture.services.is_empty());
+    let client = cloud.add(sample::dual_stack_vm("client")).unwrap().link;
     for service in &capture.services {
         let port = service["spec"]["ports"][0]["port"].as_u64().unwrap().try_into().unwrap();
         for ingress in service["status"]["loadBalancer"]["ingress"].as_array().unwrap() {
-            let connection = Connection::tcp(vm(VMS[0]), ip(ingress["ip"].as_str().unwrap()), port);
+            let connection = Connection::tcp(client.clone(), ip(ingress["ip"].as_str().unwrap()), port);
             assert_eq!(
                 cloud.trace(&connection).to_string(),
                 "reaches vm-1, vm-2, vm-3",

@@ -1,6 +1,9 @@
 //! The defaults and refusals of each setting, and what else refers to a rule.
 
-use lbaddr::compute::{ErrorKind::*, IpProtocol, Kind, NextHop, SubnetPurpose, Update};
+use lbaddr::compute::{
+    Backend, BackendService, Endpoint, ErrorKind::*, IpProtocol, Kind, NextHop, Ratio, SubnetPurpose,
+    SubsettingPolicy, Update,
+};
 use lbaddr_fakes::{FakeCloud, Quirk, sample};
 use serde_json::{Value, json};
 
@@ -42,8 +45,7 @@ async fn a_backend_service_is_refused_for_its_policies_and_gets_their_defaults()
                 json!({ "trackingMode": "PER_SESSION", "connectionPersistenceOnUnhealthyBackends": "ALWAYS_PERSIST" }),
             ),
         ),
-        ("backends", json!({ "backends": [backend(1, true)] })),
-        ("failoverPolicy", json!({ "backends": [backend(0, false)] })),
+        ("healthChecks", json!({ "healthChecks": [] })),
         ("failoverRatio", json!({ "failoverPolicy": { "failoverRatio": 2 } })),
         ("sessionAffinity", json!({ "subsetting": subset })),
         (
@@ -71,6 +73,95 @@ async fn a_backend_service_is_refused_for_its_policies_and_gets_their_defaults()
 }
 
 #[tokio::test]
+async fn what_real_clients_are_known_to_send_is_taken() {
+    let rest = Rest::serving(balancer()).await;
+    let (checks, group) = (["regions/us-central1/healthChecks/web"], group_of(&vm(VMS[0])));
+    for (collection, body) in [
+        ("backendServices", json!({ "name": "no-check" })),
+        (
+            "backendServices",
+            json!({ "name": "only-policy", "failoverPolicy": { "dropTrafficIfUnhealthy": true } }),
+        ),
+        (
+            "backendServices",
+            json!({ "name": "only-failover", "healthChecks": checks, "backends": [{ "group": group, "failover": true }] }),
+        ),
+        (
+            "healthChecks",
+            json!({ "name": "serving", "type": "TCP", "tcpHealthCheck": { "portSpecification": "USE_SERVING_PORT" } }),
+        ),
+    ] {
+        assert_eq!(
+            rest.outcome(&format!("POST {REGION}/{collection}"), body.clone()).await,
+            "done",
+            "{body}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_put_keeps_subsetting_and_draining_and_with_the_quirk_every_policy() {
+    let policies = json!({
+        "subsetting": { "policy": "CONSISTENT_HASH_SUBSETTING" }, "connectionDraining": { "drainingTimeoutSec": 30 },
+        "logConfig": { "enable": true },
+    });
+    for (quirk, expected) in [
+        (None, (true, 30, false)),
+        (Some(Quirk::PutKeepsEveryPolicy), (true, 30, true)),
+        (Some(Quirk::NullClearsPolicies), (false, 30, false)),
+    ] {
+        let (cloud, link) = (balancer(), sample::link(Kind::BackendService, "web"));
+        if let Some(quirk) = quirk {
+            cloud.set_quirk(quirk, true);
+        }
+        let current = || cloud.find::<BackendService>(&link).unwrap();
+        for (method, mut body) in
+            [("PATCH", policies.clone()), ("PUT", json!({ "protocol": "UNSPECIFIED", "subsetting": null }))]
+        {
+            body["fingerprint"] = current().fingerprint.into();
+            cloud.write_json(method, &link.to_string(), &body).unwrap();
+        }
+        let BackendService { subsetting, connection_draining, log_config, .. } = current();
+        let has_subsetting = subsetting.policy == SubsettingPolicy::ConsistentHash;
+        assert_eq!((has_subsetting, connection_draining.draining_timeout_sec, log_config.enable), expected);
+    }
+}
+
+#[test]
+fn where_sources_disagree_about_a_backend_service_a_quirk_decides() {
+    for is_on in [false, true] {
+        let cloud = balancer();
+        for quirk in
+            [Quirk::RefuseUdpNoFailoverDrain, Quirk::ZeroLogRateReadsAsOne, Quirk::RefuseVmInTwoGroups]
+        {
+            cloud.set_quirk(quirk, is_on);
+        }
+        let mut udp = sample::backend_service("udp", "web");
+        udp.protocol = Some(IpProtocol::Udp);
+        udp.failover_policy.disable_connection_drain_on_failover = true;
+        assert_eq!(cloud.add(udp).is_err(), is_on);
+
+        let mut logged = sample::backend_service("logged", "web");
+        (logged.log_config.enable, logged.log_config.sample_rate) = (true, Some(Ratio::ZERO));
+        assert_eq!(cloud.add(logged).unwrap().log_config.sample_rate == Some(Ratio::ONE), is_on);
+
+        let member = vm(VMS[0]);
+        let second = cloud.add(sample::endpoint_group("second")).unwrap().link;
+        let both = |name| {
+            let mut service = sample::backend_service(name, "web");
+            service.backends = vec![Backend::new(group_of(&member)), Backend::new(second.clone())];
+            service
+        };
+        let attach = Update::attach(vec![Endpoint::new(member.name().clone())]);
+        let before = cloud.add(both("before")).unwrap().link;
+        assert_eq!(cloud.edit(&second, &attach).is_err(), is_on);
+        cloud.remove(&before).unwrap();
+        cloud.edit(&second, &attach).unwrap();
+        assert_eq!(cloud.add(both("after")).is_err(), is_on);
+    }
+}
+
+#[tokio::test]
 async fn each_type_of_probe_has_its_own_fields_and_a_patch_keeps_the_old_one() {
     let rest = Rest::start().await;
     let of_type =
@@ -82,6 +173,7 @@ async fn each_type_of_probe_has_its_own_fields_and_a_patch_keeps_the_old_one() {
             of_type("GRPC_WITH_TLS", "grpcTlsHealthCheck", json!({ "port": 1, "proxyHeader": "NONE" })),
         ),
         ("request", of_type("HTTP2", "http2HealthCheck", json!({ "request": "PING" }))),
+        ("port", json!({ "sslHealthCheck": { "port": 443, "portSpecification": "USE_SERVING_PORT" } })),
         ("host", json!({ "sslHealthCheck": { "host": "db" } })),
         ("response", json!({ "sslHealthCheck": { "response": "ç" } })),
         ("request", json!({ "sslHealthCheck": { "request": "x".repeat(1025) } })),

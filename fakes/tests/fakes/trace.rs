@@ -71,6 +71,12 @@ fn client() -> IpAddr {
     ip("10.0.0.9")
 }
 
+/// Adds a VM in the zone of `vm-1` that is no backend.
+fn add_client(cloud: &FakeCloud, ip: &str) -> Link {
+    let name = format!("client-{}", ip.replace('.', "-"));
+    cloud.add(sample::vm(&name, Some(ip))).unwrap().link
+}
+
 fn from(cloud: &FakeCloud, source: impl Into<Source>) -> Trace {
     cloud.trace(&Connection::tcp(source, ip(VIP), 80))
 }
@@ -147,10 +153,11 @@ fn tags_and_service_accounts_pick_targets_and_sources() {
             (vec![], vec!["app".into()], vec!["web".into()]);
     });
     cloud.set_tags(&vm(VMS[1]), &["web"]).unwrap();
-    cloud.set_tags(&vm(VMS[0]), &["app"]).unwrap();
-    assert_eq!(from(&cloud, vm(VMS[0])).to_string(), "reaches vm-2");
-    assert_eq!(from(&cloud, ip("10.128.0.2")).to_string(), "reaches vm-2");
-    assert_eq!(from(&cloud, vm(VMS[2])).stop(), Some(Hop::Firewall));
+    let (tagged, untagged) = (add_client(&cloud, "10.128.0.70"), add_client(&cloud, "10.128.0.71"));
+    cloud.set_tags(&tagged, &["app"]).unwrap();
+    assert_eq!(from(&cloud, tagged).to_string(), "reaches vm-2");
+    assert_eq!(from(&cloud, ip("10.128.0.70")).to_string(), "reaches vm-2");
+    assert_eq!(from(&cloud, untagged).stop(), Some(Hop::Firewall));
 
     let account = "app@demo.iam.gserviceaccount.com";
     let mut app = sample::vm("app", None);
@@ -175,7 +182,18 @@ fn an_egress_denial_stops_only_a_vm() {
         deny(rule);
         rule.direction = Direction::Egress;
     });
-    assert_eq!((from(&cloud, vm(VMS[0])).stop(), from(&cloud, client()).stop()), (Some(Hop::Egress), None));
+    let vm = add_client(&cloud, "10.128.0.70");
+    assert_eq!((from(&cloud, vm).stop(), from(&cloud, client()).stop()), (Some(Hop::Egress), None));
+}
+
+#[test]
+fn a_backend_answers_its_own_connection_healthy_or_not() {
+    let cloud = balancer();
+    cloud.set_healthy(&vm(VMS[0]), false);
+    assert_eq!(from(&cloud, vm(VMS[0])).to_string(), "reaches vm-1");
+    set_firewall(&cloud, "web", deny);
+    let trace = from(&cloud, vm(VMS[0]));
+    assert_eq!((trace.reached(), trace.why_not_served()), (vec![&vm(VMS[0])], Some(Hop::Firewall)));
 }
 
 #[tokio::test]
@@ -194,7 +212,7 @@ async fn blocked_probes_fail_open_and_are_not_served() {
     }
     let mut moved = sample::health_check("web");
     moved.tcp_health_check.as_mut().unwrap().port = Some(8080);
-    cloud.edit(&moved.link, &Update::health_check(&moved)).unwrap();
+    cloud.edit(&moved.link, &Update::replace_health_check(&sample::health_check("web"), &moved)).unwrap();
     assert_eq!(outcome(&cloud), unprobed);
 
     let health =
@@ -246,6 +264,7 @@ fn health_and_failover_pick_the_vms_and_leave_it_served() {
 #[test]
 fn zonal_affinity_keeps_a_vm_in_its_zone() {
     let cloud = balancer();
+    let near = add_client(&cloud, "10.128.0.70");
     for (spillover, is_healthy, expected) in [
         (Spillover::SpillCrossZone, true, "reaches vm-1"),
         (Spillover::SpillCrossZone, false, "reaches vm-2, vm-3"),
@@ -253,7 +272,7 @@ fn zonal_affinity_keeps_a_vm_in_its_zone() {
     ] {
         edit_service(&cloud, |service| service.traffic_policy.zonal_affinity.spillover = spillover);
         cloud.set_healthy(&vm(VMS[0]), is_healthy);
-        assert_eq!(from(&cloud, vm(VMS[0])).to_string(), expected);
+        assert_eq!(from(&cloud, near.clone()).to_string(), expected);
     }
     assert_eq!(outcome(&cloud), "reaches vm-2, vm-3");
 }
@@ -264,13 +283,14 @@ fn only_running_vms_of_the_family_take_connections() {
     let old = cloud.add(sample::vm("old", None)).unwrap().link;
     cloud.edit(&group_of(&old), &Update::attach(endpoint(&old))).unwrap();
     cloud.add(sample::forwarding_rule("six", "web", Some("fd20:0:0:1:0:b::"))).unwrap();
+    cloud.add(sample::dual_stack_vm("client")).unwrap();
     let six = |source| cloud.trace(&Connection::tcp(vm(source), ip("fd20:0:0:1:0:b:0:7"), 80));
-    assert_eq!((six(VMS[0]).stop(), six("old").stop()), (Some(Hop::Firewall), Some(Hop::Source)));
+    assert_eq!((six("client").stop(), six("old").stop()), (Some(Hop::Firewall), Some(Hop::Source)));
     set_firewall(&cloud, "six", |rule| rule.source_ranges = vec!["::/0".parse().unwrap()]);
-    assert_eq!(six(VMS[0]).to_string(), "reaches vm-1, vm-2, vm-3");
+    assert_eq!(six("client").to_string(), "reaches vm-1, vm-2, vm-3");
 
     VMS.iter().for_each(|name| cloud.set_running(&vm(name), false).unwrap());
-    assert_eq!((outcome(&cloud).as_str(), six(VMS[0]).stop()), ("reaches old", Some(Hop::Backends)));
+    assert_eq!((outcome(&cloud).as_str(), six("client").stop()), ("reaches old", Some(Hop::Backends)));
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! Follows a listing through its pages.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, HashSet};
 
 use reqwest::Method;
 use serde::{Deserialize, de::DeserializeOwned};
@@ -12,8 +12,8 @@ use super::{
     write::Status,
 };
 use crate::compute::{
-    Endpoint, Error, ErrorKind, Filter, GroupMember, Kind, Link, Listing, ProjectId, Region, Resource,
-    ResourceId, Result, RunningOperations, Scope,
+    Endpoint, ErrorKind, Filter, GroupMember, Kind, Link, Listing, ProjectId, Region, ResourceId, Result,
+    RunningOperations, Scope, listing::unreached,
 };
 
 /// A VM's record is large, and its metadata may hold secrets.
@@ -46,85 +46,70 @@ pub(super) async fn resources(
     region: &Region,
     filter: &Filter,
 ) -> Result<Listing> {
-    let request = |scope: &str| {
-        let request = Request::new(Method::GET, format_args!("projects/{}/{scope}", region.project()));
-        request.segment(kind.as_str()).query("filter", filter.expression(kind))
-    };
     let scope = match kind {
         Kind::EndpointGroup | Kind::InstanceGroup | Kind::Instance => {
-            return aggregated(transport, request("aggregated"), kind, Some(region)).await;
+            return aggregated(transport, kind, region.project(), Some(region), filter).await;
         }
         Kind::Firewall | Kind::Network | Kind::Route => Scope::Global,
         _ => Scope::Region(region.name().clone()),
     };
-    let scope = scope.to_string();
-    let resources = pages(transport, &request(&scope), |page: Page<Vec<Value>>| {
-        if is_unreachable(&page.warning) { Err(incomplete(kind, &scope)) } else { parse(kind, page.items) }
+    let request = Request::new(Method::GET, format_args!("projects/{}/{scope}", region.project()));
+    let mut listing = Listing::default();
+    pages(transport, &request.segment(kind.as_str()), filter.expression(kind), |page: Page<Vec<Value>>| {
+        if is_unreachable(&page.warning) {
+            return Err(unreached(kind, &scope));
+        }
+        page.items.iter().try_for_each(|item| listing.read(kind, item))
     })
     .await?;
-    Ok(Listing { resources, unreachable: BTreeSet::new() })
-}
-
-/// Fails if the listing missed a zone.
-pub(super) fn whole(kind: &Kind, listing: Listing) -> Result<Vec<Resource>> {
-    listing.unreachable.first().map_or(Ok(listing.resources), |zone| Err(incomplete(kind, &zone.to_string())))
+    Ok(listing)
 }
 
 fn is_unreachable(warning: &Value) -> bool {
     warning["code"] == "UNREACHABLE"
 }
 
-fn incomplete(kind: &Kind, place: &str) -> Error {
-    Error::new(
-        ErrorKind::Incomplete,
-        format!("the listing of {kind} could not reach {place}; try again later"),
-    )
-}
-
-pub(super) async fn in_project(
+/// Lists a region and its zones, or with none, the whole project.
+pub(super) async fn aggregated(
     transport: &Transport,
     kind: &Kind,
     project: &ProjectId,
+    region: Option<&Region>,
     filter: &Filter,
 ) -> Result<Listing> {
-    let request = Request::new(Method::GET, format_args!("projects/{project}/aggregated"));
-    aggregated(transport, request.segment(kind.as_str()).query("filter", filter.expression(kind)), kind, None)
-        .await
-}
-
-/// Lists a region and its zones, or with none, the whole project.
-async fn aggregated(
-    transport: &Transport,
-    request: Request,
-    kind: &Kind,
-    region: Option<&Region>,
-) -> Result<Listing> {
-    let request = request
+    let request = Request::new(Method::GET, format_args!("projects/{project}/aggregated"))
+        .segment(kind.as_str())
         .query("returnPartialSuccess", Some(true))
         .query("fields", (*kind == Kind::Instance).then_some(INSTANCE_FIELDS));
-    let mut unreachable = BTreeSet::new();
-    let mut note_missed = |place: &str| match scope_of(place) {
-        Some(zone @ Scope::Zone(_)) => Ok(unreachable.insert(zone)),
-        _ => Err(incomplete(kind, place)),
-    };
-    let resources = pages(transport, &request, |page: Page<BTreeMap<String, ScopedList>>| {
-        for place in page.unreachables.iter().filter(|place| may_be_in(region, place)) {
-            note_missed(place)?;
+    let mut listing = Listing::default();
+    pages(transport, &request, filter.expression(kind), |page: Page<BTreeMap<String, ScopedList>>| {
+        for missed in page.missed_places().filter(|place| may_be_in(region, place)) {
+            let Some(zone @ Scope::Zone(_)) = scope_of(missed) else { return Err(unreached(kind, missed)) };
+            listing.unreachable.insert(zone);
         }
-        let mut found = Vec::new();
-        for (name, mut place) in page.items.into_iter().filter(|(name, _)| may_be_in(region, name)) {
-            if place.get("warning").is_some_and(is_unreachable) {
-                note_missed(&name)?;
-            }
-            if let Some(items) = place.remove(kind.as_str()) {
-                found.extend(parse(kind, Vec::deserialize(items).map_err(unreadable)?)?);
+        for (_, mut place) in page.items.into_iter().filter(|(name, _)| may_be_in(region, name)) {
+            for item in items_of::<Value>(&mut place, kind.as_str())? {
+                listing.read(kind, &item)?;
             }
         }
-        found.retain(|resource| region.is_none_or(|region| region.covers(resource.link().scope())));
-        Ok(found)
+        Ok(())
     })
     .await?;
-    Ok(Listing { resources, unreachable })
+    if let Some(region) = region {
+        listing.resources.retain(|resource| region.covers(resource.link().scope()));
+    }
+    Ok(listing)
+}
+
+impl Page<BTreeMap<String, ScopedList>> {
+    fn missed_places(&self) -> impl Iterator<Item = &String> {
+        let warned = self.items.iter().filter(|(_, place)| place.get("warning").is_some_and(is_unreachable));
+        self.unreachables.iter().chain(warned.map(|(name, _)| name))
+    }
+}
+
+fn items_of<T: DeserializeOwned>(place: &mut ScopedList, collection: &str) -> Result<Vec<T>> {
+    place.remove(collection).map_or(Ok(Vec::new()), |items| Vec::deserialize(items).map_err(unreadable))
 }
 
 /// A place whose spelling is new to us counts as ours, which errs towards "incomplete".
@@ -142,10 +127,6 @@ fn scope_of(place: &str) -> Option<Scope> {
     }
 }
 
-fn parse(kind: &Kind, items: Vec<Value>) -> Result<Vec<Resource>> {
-    items.into_iter().map(|item| Resource::from_reply(kind, item).map_err(unreadable)).collect()
-}
-
 pub(super) async fn endpoints(transport: &Transport, group: &Link) -> Result<Vec<Endpoint>> {
     #[derive(Deserialize)]
     struct Member {
@@ -154,29 +135,31 @@ pub(super) async fn endpoints(transport: &Transport, group: &Link) -> Result<Vec
     }
     let request = Request::new(Method::POST, format_args!("{group}/listNetworkEndpoints"));
     let request = request.json(&serde_json::json!({}))?;
-    pages(transport, &request, |page: Page<Vec<Member>>| {
-        Ok(page.items.into_iter().map(|m| m.endpoint).collect())
+    let mut endpoints = Vec::new();
+    pages(transport, &request, None, |page: Page<Vec<Member>>| {
+        endpoints.extend(page.items.into_iter().map(|member| member.endpoint));
+        Ok(())
     })
-    .await
+    .await?;
+    Ok(endpoints)
 }
 
 pub(super) async fn instances(transport: &Transport, group: &Link) -> Result<Vec<GroupMember>> {
     let request = Request::new(Method::POST, format_args!("{group}/listInstances"));
     let request = request.json(&serde_json::json!({ "instanceState": "ALL" }))?;
-    pages(transport, &request, |page: Page<Vec<GroupMember>>| Ok(page.items)).await
+    let mut members = Vec::new();
+    pages(transport, &request, None, |page: Page<Vec<GroupMember>>| {
+        members.extend(page.items);
+        Ok(())
+    })
+    .await?;
+    Ok(members)
 }
 
 pub(super) async fn running_operations(
     transport: &Transport,
     project: &ProjectId,
 ) -> Result<RunningOperations> {
-    #[derive(Deserialize)]
-    struct Place {
-        #[serde(default)]
-        operations: Vec<Operation>,
-        #[serde(default)]
-        warning: Value,
-    }
     #[derive(Deserialize)]
     #[serde(rename_all = "camelCase")]
     struct Operation {
@@ -185,45 +168,54 @@ pub(super) async fn running_operations(
         target_id: Option<ResourceId>,
     }
     let request = Request::new(Method::GET, format_args!("projects/{project}/aggregated/operations"))
-        .query("filter", Some(r#"status ne "DONE""#))
         .query("returnPartialSuccess", Some(true))
         .query("fields", Some(OPERATION_FIELDS));
     let mut running = RunningOperations::default();
-    let operations = pages(transport, &request, |page: Page<BTreeMap<String, Place>>| {
-        let warned = page.items.iter().filter(|(_, place)| is_unreachable(&place.warning));
-        for missed in page.unreachables.iter().chain(warned.map(|(name, _)| name)) {
-            running.unreachable.insert(scope_of(missed).unwrap_or(Scope::Global));
+    let filter = Some(r#"status ne "DONE""#.to_owned());
+    pages(transport, &request, filter, |page: Page<BTreeMap<String, ScopedList>>| {
+        running
+            .unreachable
+            .extend(page.missed_places().map(|place| scope_of(place).unwrap_or(Scope::Global)));
+        for mut place in page.items.into_values() {
+            let operations = items_of::<Operation>(&mut place, "operations")?;
+            for operation in operations.into_iter().filter(|operation| operation.status != Status::Done) {
+                // A target may be the project itself, or be named by its id.
+                running.targets.extend(operation.target_link.and_then(|link| link.parse().ok()));
+                running.target_ids.extend(operation.target_id);
+            }
         }
-        Ok(page.items.into_values().flat_map(|place| place.operations).collect())
+        Ok(())
     })
     .await?;
-    for operation in operations.into_iter().filter(|operation| operation.status != Status::Done) {
-        // A target may be the project itself, or be named by its id.
-        running.targets.extend(operation.target_link.and_then(|link| link.parse().ok()));
-        running.target_ids.extend(operation.target_id);
-    }
     Ok(running)
 }
 
-/// Only a missing token ends a listing: a page in the middle may be empty.
-async fn pages<P: Default + DeserializeOwned, T>(
+/// Hands each page to `read`. Only a missing token ends a listing: a page in the middle may be empty.
+///
+/// A filter only saves work, so if it is refused, everything is listed.
+async fn pages<P: Default + DeserializeOwned>(
     transport: &Transport,
     request: &Request,
-    mut read: impl FnMut(Page<P>) -> Result<Vec<T>>,
-) -> Result<Vec<T>> {
-    let mut all = Vec::new();
+    mut filter: Option<String>,
+    mut read: impl FnMut(Page<P>) -> Result<()>,
+) -> Result<()> {
     let mut seen = HashSet::new();
     let mut token = None;
     loop {
-        let mut page: Page<P> = transport.read(&request.clone().query("pageToken", token)).await?;
-        token = page.next_page_token.take().filter(|token| !token.is_empty());
-        all.extend(read(page)?);
-        match &token {
-            None => return Ok(all),
-            Some(token) if !seen.insert(token.clone()) => {
-                return Err(unreadable("its pages go round in a circle"));
+        let asked = request.clone().query("filter", filter.as_ref()).query("pageToken", token.as_ref());
+        let mut page: Page<P> = match transport.read(&asked).await {
+            Err(error) if error.kind() == ErrorKind::Invalid && filter.is_some() && token.is_none() => {
+                tracing::info!("listing everything, since the filter was refused: {error}");
+                filter = None;
+                continue;
             }
-            Some(_) => {}
+            page => page?,
+        };
+        token = page.next_page_token.take().filter(|token| !token.is_empty());
+        read(page)?;
+        let Some(token) = &token else { return Ok(()) };
+        if !seen.insert(token.clone()) {
+            return Err(unreadable("its pages go round in a circle"));
         }
     }
 }

@@ -33,7 +33,7 @@ use self::{
 };
 use super::{
     BackendHealth, ComputeService, Endpoint, Error, Filter, GroupMember, Kind, Link, Listing, ProjectId,
-    Quota, Region, Resource, ResourceId, Result, RunningOperations, ServiceId, Update,
+    Quota, Region, Resource, ResourceId, Result, RunningOperations, Update,
 };
 
 /// The longest draining timeout that the API takes.
@@ -92,17 +92,13 @@ impl fmt::Debug for Client {
 
 #[async_trait]
 impl ComputeService for Client {
-    fn service_id(&self) -> Option<ServiceId> {
-        Some(ServiceId::of(&self.transport))
-    }
-
     async fn get(&self, link: &Link) -> Result<Resource> {
         let reply: serde_json::Value = self.transport.read(&Request::new(Method::GET, link)).await?;
-        Resource::from_reply(link.kind(), reply).map_err(reply::unreadable)
+        super::listing::parse(link.kind(), &reply)
     }
 
     async fn list(&self, kind: &Kind, region: &Region, filter: &Filter) -> Result<Vec<Resource>> {
-        listing::whole(kind, self.list_reachable(kind, region, filter).await?)
+        self.list_reachable(kind, region, filter).await?.whole(kind)
     }
 
     async fn list_reachable(&self, kind: &Kind, region: &Region, filter: &Filter) -> Result<Listing> {
@@ -169,7 +165,7 @@ impl ComputeService for Client {
         project: &ProjectId,
         filter: &Filter,
     ) -> Result<Vec<Resource>> {
-        listing::whole(kind, listing::in_project(&self.transport, kind, project, filter).await?)
+        listing::aggregated(&self.transport, kind, project, None, filter).await?.whole(kind)
     }
 
     async fn project_quotas(&self, project: &ProjectId) -> Result<Vec<Quota>> {

@@ -18,7 +18,7 @@ struct ErrorReply {
 pub(super) struct ErrorBody {
     message: Option<String>,
     errors: Vec<ErrorItem>,
-    /// Where the reason is when `errors` is missing.
+    /// Where the reason is when `errors` is missing or vague.
     details: Vec<ErrorItem>,
 }
 
@@ -34,8 +34,14 @@ impl ErrorBody {
     pub(super) fn into_error(self, status: u16, fallback: &str) -> Error {
         let first = self.errors.into_iter().next().unwrap_or_default();
         let message = self.message.or(first.message).unwrap_or_else(|| fallback.to_owned());
-        let reason =
-            first.reason.or(first.code).or_else(|| self.details.into_iter().find_map(|detail| detail.reason));
+        let mut details = self.details.into_iter().filter_map(|detail| detail.reason);
+        let reason = match first.reason.or(first.code) {
+            // Whatever else such a reply says, it passes once other Operations have ended.
+            Some(reason) => {
+                details.find(|detail| detail == "CONCURRENT_OPERATIONS_QUOTA_EXCEEDED").or(Some(reason))
+            }
+            None => details.next(),
+        };
         Error::from_api(status, reason.as_deref(), message)
     }
 }

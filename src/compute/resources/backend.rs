@@ -84,8 +84,6 @@ open_enum! {
         None = "NONE",
         /// All of one client's connections.
         ClientIp = "CLIENT_IP",
-    }
-    after_other {
         /// One client's connections of one protocol.
         ClientIpProto = "CLIENT_IP_PROTO",
         /// The same as [`Self::None`].

@@ -84,8 +84,6 @@ open_enum! {
         Tcp = "TCP",
         /// A GET must answer 200.
         Http = "HTTP",
-    }
-    after_other {
         /// A TLS handshake is made.
         Ssl = "SSL",
         /// A GET over TLS must answer 200.

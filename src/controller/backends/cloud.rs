@@ -1,7 +1,7 @@
 //! The cloud as a leader uses it. Every call is counted, and every reply teaches the group cache, which answers for
 //! the members that it knows.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::sync::Arc;
 
 use async_trait::async_trait;
 
@@ -96,7 +96,7 @@ impl ComputeService for Cloud {
     async fn list(&self, kind: &Kind, region: &Region, filter: &Filter) -> Result<Vec<Resource>> {
         let asked = self.cache.lock().revision();
         let resources = self.count("list", kind, self.cloud.list(kind, region, filter).await)?;
-        let listing = Listing { resources, unreachable: BTreeSet::new() };
+        let listing = Listing { resources, ..Listing::default() };
         self.see_listing(kind, filter, &listing, asked);
         Ok(listing.resources)
     }

@@ -107,6 +107,9 @@ async fn locate(cloud: &Cloud, vm: &Link) -> Result<(), ilb::Error> {
     if listing.unreachable.contains(vm.scope()) {
         return Err(failed(compute::Error::new(ErrorKind::Incomplete, "its zone cannot be reached")));
     }
+    if let Some(unreadable) = listing.unreadable.iter().find(|each| each.link.as_ref() == Some(vm)) {
+        return Err(failed(unreadable.cause.clone()));
+    }
     if listing.resources.iter().any(|found| found.link() == vm) {
         return Ok(());
     }

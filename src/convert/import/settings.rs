@@ -50,7 +50,7 @@ pub(super) fn balancing(frontend: &Frontend<'_>) -> Balancing {
         subsetting: (service.subsetting.policy == SubsettingPolicy::ConsistentHash).then_some(true),
         failover: failover.map(Backends::groups),
         failover_ratio: unless_default(&policy.failover_ratio).filter(|_| fails_over),
-        drop_traffic_if_unhealthy: (fails_over && policy.drop_traffic_if_unhealthy).then_some(true),
+        drop_traffic_if_unhealthy: policy.drop_traffic_if_unhealthy.then_some(true),
         drain_on_failover: (fails_over && policy.disable_connection_drain_on_failover).then_some(false),
         ..Balancing::default()
     }

@@ -178,8 +178,8 @@ impl<'a> Tracer<'a> {
         let (Some(network), Some(rules)) = (vip.network, &vip.firewalls) else {
             return unknown(RULES_UNREAD);
         };
-        let senders = ingress::probe_ranges(IpFamily::of(vip.ip)).flat_map(|range| stand_ins(rules, range));
-        let (hop, ports, senders) = (Hop::Probes, port.into(), senders.collect());
+        let senders = stand_ins(rules, ingress::probe_range(IpFamily::of(vip.ip)));
+        let (hop, ports, senders) = (Hop::Probes, port.into(), senders.into_iter().collect());
         let traffic = Traffic { vip, hop, protocol: "tcp", ports, is_wanted: true, senders, network, rules };
         let Some(vms) = traffic.vms(members) else { return unknown(VMS_UNREAD) };
         let shut: Vec<_> = vms.iter().filter(|(_, vm)| !traffic.gets_into(vm)).collect();
@@ -243,7 +243,7 @@ impl<'a> Tracer<'a> {
         (check, reached.cloned().collect())
     }
 
-    fn client_vm(&self, vip: &Vip<'_>) -> Option<&'a Instance> {
+    pub(super) fn client_vm(&self, vip: &Vip<'_>) -> Option<&'a Instance> {
         let ip = self.question.client?;
         let is_in_network =
             |vm: &&Instance| interface_with(vm, ip).is_some_and(|nic| nic.network.as_ref() == vip.network);

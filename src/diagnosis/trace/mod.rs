@@ -9,7 +9,7 @@ mod remedy;
 use std::{cmp::Reverse, collections::BTreeSet, net::IpAddr};
 
 use super::{
-    Check, Diagnosis, Error, Path, Question, State, Summary, Target,
+    Check, Diagnosis, Error, Hop, Path, Question, State, Summary, Target,
     catalog::is_within,
     reading::{self, services},
 };
@@ -172,9 +172,19 @@ impl<'a> Tracer<'a> {
         let mut hops = vec![self.reservation(connection.vip), self.rule(connection)];
         let mut reaches = Vec::new();
         if let Some(rule) = connection.rule().filter(|rule| self.owns(&rule.link)) {
-            hops.extend(self.egress(connection));
-            hops.extend(self.region(connection.vip, rule));
-            reaches = self.through_service(connection, rule, &mut hops);
+            let mut behind = Vec::new();
+            reaches = self.through_service(connection, rule, &mut behind);
+            match self.calling_backend(connection.vip, rule) {
+                Some(client) => {
+                    hops.extend(answered_by(client, behind));
+                    reaches = vec![client.clone()];
+                }
+                None => {
+                    hops.extend(self.egress(connection));
+                    hops.extend(self.region(connection.vip, rule));
+                    hops.extend(behind);
+                }
+            }
         }
         if hops.iter().any(|check| check.stops_traffic) {
             reaches.clear();
@@ -182,6 +192,17 @@ impl<'a> Tracer<'a> {
         let (ip, protocol) = (Some(connection.vip.ip), connection.protocol.clone());
         Path { ip, protocol, ports: vec![connection.ports], hops, reaches }
     }
+}
+
+/// The hops behind the rule, for a connection that never leaves its VM. What fails there stops only other clients.
+fn answered_by(backend: &Link, mut hops: Vec<Check>) -> impl Iterator<Item = Check> {
+    hops.retain(|check| check.hop != Hop::Clients);
+    let detail = format!(
+        "{} is a backend, so it answers its own connections, healthy or not; try from another VM",
+        backend.describe()
+    );
+    hops.push(Check::new(Hop::Clients, State::Warning, detail));
+    hops.into_iter().map(|check| check.stopping(false))
 }
 
 /// Joins the paths that differ only in their ports.

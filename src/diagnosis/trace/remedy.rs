@@ -198,7 +198,7 @@ impl Tracer<'_> {
         let denial =
             decisions.filter(|rule| ingress::denies(rule)).min_by_key(|rule| rule.effective_priority());
         let sources = match traffic.hop {
-            Hop::Probes => ingress::probe_ranges(IpFamily::of(vip.ip)).collect(),
+            Hop::Probes => [ingress::probe_range(IpFamily::of(vip.ip))].into(),
             _ => traffic.meant_for(vms).collect(),
         };
         let advice = match obstacle {

@@ -12,7 +12,7 @@ use crate::{
     ilb::{
         Error,
         observe::Members,
-        plan::{Action, Step, Write, with_googles_labels},
+        plan::{Step, Write, with_googles_labels},
     },
 };
 
@@ -64,10 +64,11 @@ pub(crate) async fn send(
         }
         Write::Insert(resource) => cloud.insert(resource).await.map(drop),
         Write::Patch(update) => target.update(cloud, update).await,
-        Write::Firewall(pending) => {
-            match (firewall.insert(pending.resolve(ips).ok_or_else(no_ip)?), step.action) {
-                (firewall, Action::Create) => cloud.insert(&firewall.clone().into()).await.map(drop),
-                (firewall, _) => target.update(cloud, &Update::firewall_with_targets(firewall)).await,
+        Write::Firewall { rule, replaces } => {
+            let firewall = firewall.insert(rule.resolve(ips).ok_or_else(no_ip)?);
+            match replaces {
+                Some(found) => target.update(cloud, &Update::replace_firewall(found, firewall)).await,
+                None => cloud.insert(&firewall.clone().into()).await.map(drop),
             }
         }
         Write::Label(labels) => set_labels(cloud, link, step.id, labels).await,

@@ -94,7 +94,10 @@ impl<'a> Reader<'a> {
         let listed = self.search([Kind::Instance], names).await;
         snapshot.unreachable.extend(listed.iter().flat_map(|listed| listed.unreachable.clone()));
         for vm in vms {
-            let found = listed.as_ref().map(|listed| Fact::Found(listed.resource(&vm).cloned()));
+            let found = listed.as_ref().and_then(|listed| match listed.failure(&Need::Get(vm.clone())) {
+                Some(cause) => Err(cause),
+                None => Ok(Fact::Found(listed.resource(&vm).cloned())),
+            });
             snapshot.keep(Need::Vm(vm), found.map_err(Clone::clone));
         }
     }
@@ -182,12 +185,11 @@ impl<'a> Reader<'a> {
             Need::Get(link) | Need::Vm(link) => Fact::Found(if_found(cloud.get(link).await)?),
             Need::List(kind, project, selection) => {
                 let (place, filter) = (self.place_in(project), selection.filter());
-                if self.skips_unreachable_zones && matches!(kind, Kind::EndpointGroup | Kind::Instance) {
-                    let listing = cloud.list_reachable(kind, &place, &filter).await?;
-                    Fact::Listed(listing.resources, listing.unreachable)
-                } else {
-                    Fact::Listed(cloud.list(kind, &place, &filter).await?, BTreeSet::new())
+                let listing = cloud.list_reachable(kind, &place, &filter).await?;
+                if !(self.skips_unreachable_zones && matches!(kind, Kind::EndpointGroup | Kind::Instance)) {
+                    listing.check_reached(kind)?;
                 }
+                Fact::Listed(listing)
             }
             Need::Catalog(source) => Fact::Catalog(Arc::new(Catalog::new(match source {
                 Source::Here(kind, project) => {

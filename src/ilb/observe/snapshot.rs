@@ -14,8 +14,8 @@ use super::{
 use crate::{
     address::{Identity, Marker},
     compute::{
-        self, Address, AddressType, BackendHealth, ErrorKind, ForwardingRule, Kind, Link, ProjectId, Quota,
-        Region, Resource, ResourceName, Scope, Subnetwork, Typed, User,
+        self, Address, AddressType, BackendHealth, ErrorKind, ForwardingRule, Kind, Link, Listing, ProjectId,
+        Quota, Region, Resource, ResourceName, Scope, Subnetwork, Typed, Unreadable, User,
     },
     ilb::{
         Error,
@@ -28,8 +28,7 @@ use crate::{
 #[derive(Clone)]
 pub(super) enum Fact {
     Found(Option<Resource>),
-    /// With the zones that could not be reached.
-    Listed(Vec<Resource>, BTreeSet<Scope>),
+    Listed(Listing),
     Catalog(Arc<Catalog>),
     Vms(Vec<Link>),
     Health(Vec<BackendHealth>),
@@ -100,9 +99,16 @@ impl Snapshot {
     pub(super) fn keep(&mut self, need: Need, result: compute::Result<Fact>) {
         match (&need, result) {
             (_, Ok(Fact::Found(Some(resource)))) => return self.add(resource),
-            (_, Ok(Fact::Listed(resources, unreachable))) => {
+            (_, Ok(Fact::Listed(Listing { resources, unreachable, unreadable }))) => {
                 resources.into_iter().for_each(|resource| self.add(resource));
                 self.unreachable.extend(unreachable);
+                // It exists, so whatever asks for it must not take it as absent.
+                for Unreadable { link, cause } in unreadable {
+                    if let Some(link) = link {
+                        self.failures.insert(Need::Vm(link.clone()), cause.clone());
+                        self.failures.insert(Need::Get(link), cause);
+                    }
+                }
             }
             (Need::Catalog(source), Ok(Fact::Catalog(catalog))) => {
                 drop(self.catalogs.insert(source.clone(), catalog))

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::{
     change::{Changes, Purpose},
-    desired::{DesiredBackends, FAILOVER_KEY, drop_one_sided_failover, has_subsetting},
+    desired::{DesiredBackends, FAILOVER_KEY, has_subsetting},
     diff::{Verdict, diff},
     step::FieldChange,
     write::Write,
@@ -108,7 +108,6 @@ fn update_service(
         |backend: &&Backend| backend.group.as_ref().is_some_and(|group| leaving_last.contains(group));
     let mut interim = wanted.clone();
     interim.backends.extend(found.backends.iter().filter(stays_for_now).cloned());
-    drop_one_sided_failover(&mut interim);
     // If the run ends here, a later one must not take the role of such a group for one that was set by hand.
     if found.backends.iter().filter(stays_for_now).any(|backend| backend.failover)
         && Record::parse(&found.description).keys.contains(FAILOVER_KEY)

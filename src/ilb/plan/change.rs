@@ -92,7 +92,7 @@ pub(super) struct Change {
 impl Change {
     pub(super) fn action(&self) -> Action {
         match (&self.write, &self.from) {
-            (Write::Reserve { .. } | Write::Insert(_), _) | (Write::Firewall(_), None) => Action::Create,
+            (Write::Reserve { .. } | Write::Insert(_), _) | (Write::Firewall { .. }, None) => Action::Create,
             (write, _) if write.deletes() => Action::Delete,
             _ => Action::Update,
         }

@@ -48,7 +48,10 @@ pub(super) fn firewalls(changes: &mut Changes, owned: &Owned<'_>, desired: &Desi
                     purpose,
                     &to.firewall.link,
                     diff.fields,
-                    Write::Firewall(Box::new(to.clone())),
+                    Write::Firewall {
+                        rule: Box::new(to.clone()),
+                        replaces: from.map(|from| Box::new(from.firewall.clone())),
+                    },
                 );
                 change.from = from.map(|from| from.firewall.clone().into());
                 (change.to, change.family, change.moves) =

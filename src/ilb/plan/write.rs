@@ -28,8 +28,11 @@ pub(crate) enum Write {
     /// A forwarding rule with no IP gets the one that was reserved for its family.
     Insert(Resource),
     Patch(Update),
-    /// Inserts or patches, as the step's action says.
-    Firewall(Box<PendingFirewall>),
+    /// Inserts a firewall rule, or makes the one that it `replaces` into it.
+    Firewall {
+        rule: Box<PendingFirewall>,
+        replaces: Option<Box<Firewall>>,
+    },
     /// Sets the labels, other than Google's own, unless the insert has kept them.
     Label(Labels),
     Attach(BTreeSet<ResourceName>),

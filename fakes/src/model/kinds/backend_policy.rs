@@ -25,7 +25,7 @@ pub(super) fn check(context: &Context, body: &mut Body) -> Result<()> {
         draining.number_or("drainingTimeoutSec", 0..=if may_drain { 3600 } else { 0 }, 0).map(drop)
     })?;
     let old_logging = context.current.map_or(&Value::Null, |current| &current.document["logConfig"]);
-    body.within("logConfig", |logging| check_logging(logging, old_logging))?;
+    body.within("logConfig", |logging| check_logging(context, logging, old_logging))?;
 
     let is_five_tuple =
         matches!(body.choice_or_first("sessionAffinity", AFFINITIES)?, "NONE" | "CLIENT_IP_PORT_PROTO");
@@ -49,10 +49,10 @@ pub(super) fn check(context: &Context, body: &mut Body) -> Result<()> {
         body.set_default("localityLbPolicy", policies[0]);
     }
     body.choice("localityLbPolicy", &policies)?;
-    check_failover(body)
+    check_failover(context, body)
 }
 
-fn check_logging(logging: &mut Body, old: &Value) -> Result<()> {
+fn check_logging(context: &Context, logging: &mut Body, old: &Value) -> Result<()> {
     const MODES: &[&str] = &["EXCLUDE_ALL_OPTIONAL", "INCLUDE_ALL_OPTIONAL", "CUSTOM"];
     let is_enabled = logging.flag("enable")?;
     logging.set("enable", is_enabled);
@@ -67,7 +67,9 @@ fn check_logging(logging: &mut Body, old: &Value) -> Result<()> {
         return Ok(());
     }
     logging.set_default("sampleRate", 1.0);
-    logging.ratio("sampleRate")?;
+    if logging.ratio("sampleRate")? == 0.0 && context.has(Quirk::ZeroLogRateReadsAsOne) {
+        logging.set("sampleRate", 1.0);
+    }
     let is_custom = logging.choice_or_first("optionalMode", MODES)? == "CUSTOM";
     let fields = logging.list("optionalFields", "names of fields", |_| Some(()))?;
     logging.ensure(is_custom || fields.is_empty(), "optionalFields", "They need the mode CUSTOM.")
@@ -96,7 +98,7 @@ fn check_zonal_affinity(affinity: &mut Body, is_subset: bool) -> Result<()> {
     affinity.ratio("spilloverRatio").map(drop)
 }
 
-fn check_failover(body: &mut Body) -> Result<()> {
+fn check_failover(context: &Context, body: &mut Body) -> Result<()> {
     let roles = body
         .objects("backends")?
         .iter()
@@ -105,13 +107,13 @@ fn check_failover(body: &mut Body) -> Result<()> {
     let failovers = roles.iter().filter(|is_failover| **is_failover).count();
     let primaries = roles.len() - failovers;
     if failovers > 0 {
-        body.ensure(primaries > 0, "backends", "A failover backend needs a primary one.")?;
         let fits = primaries.max(failovers) <= MAX_GROUPS_WITH_FAILOVER;
         body.ensure(fits, "backends", "There can be at most 50 primary and 50 failover backends.")?;
     }
     let Some(policy) = body.object("failoverPolicy")? else { return Ok(()) };
-    let is_set = (policy.ratio("failoverRatio")? > 0.0)
-        | policy.flag("dropTrafficIfUnhealthy")?
-        | policy.flag("disableConnectionDrainOnFailover")?;
-    body.ensure(!is_set || failovers > 0, "failoverPolicy", "It needs a failover backend.")
+    policy.ratio("failoverRatio")?;
+    policy.flag("dropTrafficIfUnhealthy")?;
+    const NO_DRAIN: &str = "disableConnectionDrainOnFailover";
+    let may_not_drain = body.get("protocol") == "TCP" || !context.has(Quirk::RefuseUdpNoFailoverDrain);
+    policy.ensure(!policy.flag(NO_DRAIN)? || may_not_drain, NO_DRAIN, "It needs the protocol TCP.")
 }

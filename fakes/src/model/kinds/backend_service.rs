@@ -47,7 +47,11 @@ fn check_health_check(context: &mut Context, body: &mut Body) -> Result<()> {
     const FIELD: &str = "healthChecks";
     let checks =
         body.list(FIELD, "URLs of health checks", |text| resolve(text, &[Kind::HealthCheck], context.link))?;
-    let [check] = checks.as_slice() else { return Err(body.invalid(FIELD, "There must be exactly one.")) };
+    let check = match checks.as_slice() {
+        [check] => check,
+        [] if !body.has("backends") => return Ok(()),
+        _ => return Err(body.invalid(FIELD, "There must be exactly one.")),
+    };
     let is_here = *check.scope() == Scope::Global || context.is_in_region(check);
     body.ensure(
         is_here && check.project() == context.link.project(),
@@ -104,6 +108,10 @@ fn check_backends(context: &mut Context, body: &mut Body, network: Option<Link>)
             .iter()
             .try_for_each(|vm| check_one_balanced_group(world, vm, group, is_balanced))?;
     }
+    check_distinct_members(
+        world,
+        groups.iter().filter_map(|group| world.store.get(group)).map(|group| &**group),
+    )?;
     body.set("backends", backends);
     Ok(vms)
 }
@@ -138,6 +146,25 @@ pub(super) fn check_room(world: &World, group: &Link, added: usize) -> Result<()
         let vms: usize = groups_of(world, service).map(|group| group.members.len()).sum();
         check_size(service.link(), vms + added, max_vms(&service.document["subsetting"]))
     })
+}
+
+/// Refuses `grown` in place of the group that it was, if one of its services would then have a VM twice.
+pub(super) fn check_no_vm_twice(world: &World, grown: &Record) -> Result<()> {
+    world.store.referrers(grown.link()).try_for_each(|service| {
+        let others = groups_of(world, service).filter(|group| group.link() != grown.link());
+        check_distinct_members(world, others.chain([grown]))
+    })
+}
+
+fn check_distinct_members<'a>(world: &World, groups: impl Iterator<Item = &'a Record>) -> Result<()> {
+    if !world.quirks.has(Quirk::RefuseVmInTwoGroups) {
+        return Ok(());
+    }
+    let mut seen = BTreeSet::new();
+    match groups.flat_map(|group| &group.members).find(|vm| !seen.insert(*vm)) {
+        Some(vm) => Err(ApiError::invalid(format!("'{vm}' cannot be in two groups of one backend service."))),
+        None => Ok(()),
+    }
 }
 
 fn check_size(service: &Link, vms: usize, most: usize) -> Result<()> {

@@ -53,6 +53,7 @@ pub(in crate::model) fn attach(context: &Context, group: &Record, body: &Body) -
         grown.members.insert(vm);
     }
     backend_service::check_room(context.world, group.link(), grown.members.len() - group.members.len())?;
+    backend_service::check_no_vm_twice(context.world, &grown)?;
     Ok(with_size(&grown))
 }
 

@@ -36,9 +36,13 @@ pub(super) fn check(body: &mut Body) -> Result<()> {
 }
 
 fn check_probe(probe: &mut Body, default_port: Option<u64>, fields: &[&str]) -> Result<()> {
-    probe.choice("portSpecification", &["USE_FIXED_PORT"])?;
-    probe.set_default("port", default_port);
-    probe.number("port", 1..=65535)?.ok_or_else(|| probe.missing("port"))?;
+    if probe.choice("portSpecification", &["USE_FIXED_PORT", "USE_SERVING_PORT"])? == Some("USE_SERVING_PORT")
+    {
+        probe.forbid("port", "It cannot be set with USE_SERVING_PORT.")?;
+    } else {
+        probe.set_default("port", default_port);
+        probe.number("port", 1..=65535)?.ok_or_else(|| probe.missing("port"))?;
+    }
     for field in [STREAM, HTTP, GRPC].concat().iter().filter(|field| !fields.contains(field)) {
         probe.forbid(field, "A health check of this type has no such field.")?;
     }

@@ -84,6 +84,23 @@ pub(super) fn fixed_fields(kind: &Kind) -> &'static [&'static str] {
     }
 }
 
+/// The policies that a PUT merges into, and so keeps if it leaves them out.
+pub(super) fn kept_by_put(context: &Context) -> &'static [&'static str] {
+    match context.link.kind() {
+        Kind::BackendService if context.has(Quirk::PutKeepsEveryPolicy) => &[
+            "connectionDraining",
+            "connectionTrackingPolicy",
+            "failoverPolicy",
+            "localityLbPolicy",
+            "logConfig",
+            "networkPassThroughLbTrafficPolicy",
+            "subsetting",
+        ],
+        Kind::BackendService => &["connectionDraining", "subsetting"],
+        _ => &[],
+    }
+}
+
 /// Checks the body of an insert, or the result of an update, and fills in its defaults.
 pub(super) fn check(context: &mut Context, body: &mut Body) -> Result<()> {
     match context.link.kind() {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use lbaddr::compute::{
     BackendService, Client, ComputeService, Firewall, HealthCheck, HealthCheckType, Kind, Link, Probe, Update,
 };
-use lbaddr_fakes::{FakeCloud, Fault, sample};
+use lbaddr_fakes::{FakeCloud, Fault, Quirk, sample};
 use serde_json::{Value, json};
 
 use crate::{
@@ -92,7 +92,7 @@ async fn a_replacement_means_the_same_as_put_and_as_patch_and_keeps_what_it_does
             ("/0/backends/1/failover", json!(true)),
             ("/0/logConfig/novel", json!("block")),
             ("/0/logConfig/sampleRate", json!(1.0)),
-            ("/0/failoverPolicy", json!({ "failoverRatio": 0.1 })),
+            ("/0/failoverPolicy", json!({ "failoverRatio": 0.1, "dropTrafficIfUnhealthy": false })),
             ("/1/novel", json!(1)),
             ("/1/checkIntervalSec", json!(5)),
             ("/1/httpsHealthCheck", Value::Null),
@@ -123,20 +123,44 @@ async fn a_replacement_is_settled_by_reading() {
     }
 }
 
-#[test]
-fn a_patch_keeps_what_its_caller_never_set_and_mends_a_probe_of_any_type() {
-    let cloud = edited_by_hand();
-    let (check, firewall) = (sample::health_check("web"), sample::firewall("web"));
-    cloud.edit(&check.link, &Update::health_check(&check)).unwrap();
-    let check: HealthCheck = cloud.find(&check.link).unwrap();
-    assert_eq!((check.check_type, check.check_interval_sec), (Some(HealthCheckType::Tcp), Some(9)));
-
-    let before: Firewall = cloud.find(&firewall.link).unwrap();
-    cloud.edit(&firewall.link, &Update::firewall(&firewall)).unwrap();
-    assert_eq!(cloud.find(&firewall.link), Some(before));
-
-    let service: BackendService = cloud.find(&sample::link(Kind::BackendService, "web")).unwrap();
-    cloud.edit(&service.link, &Update::backend_service(&service)).unwrap();
-    let backend = cloud.find::<BackendService>(&service.link).unwrap().backends.remove(1);
-    assert_eq!((backend.failover, &backend.other.to_map()["novel"]), (true, &json!("backend")));
+#[tokio::test]
+async fn a_reset_is_spelled_as_the_default_so_it_holds_whatever_a_put_keeps() {
+    for keeps_every_policy in [false, true] {
+        let Rest { cloud, emulator, .. } = Rest::serving(balancer()).await;
+        let client =
+            Client::builder().endpoint(emulator.endpoint()).retry_deadline(Duration::ZERO).build().unwrap();
+        cloud.set_quirk(Quirk::PutKeepsEveryPolicy, keeps_every_policy);
+        let plain: BackendService = cloud.find(&sample::link(Kind::BackendService, "web")).unwrap();
+        let zonal = json!({ "spillover": "ZONAL_AFFINITY_SPILL_CROSS_ZONE", "spilloverRatio": 0.5 });
+        for (policy, set, reset) in [
+            ("subsetting", json!({ "policy": "CONSISTENT_HASH_SUBSETTING" }), json!({ "policy": "NONE" })),
+            ("connectionDraining", json!({ "drainingTimeoutSec": 30 }), json!({ "drainingTimeoutSec": 0 })),
+            ("logConfig", json!({ "enable": true, "sampleRate": 0.5 }), json!({ "enable": false })),
+            ("localityLbPolicy", json!("WEIGHTED_GCP_RENDEZVOUS"), json!("GCP_RENDEZVOUS")),
+            (
+                "failoverPolicy",
+                json!({ "failoverRatio": 0.5, "dropTrafficIfUnhealthy": true }),
+                json!({ "failoverRatio": 0.0, "dropTrafficIfUnhealthy": false }),
+            ),
+            (
+                "connectionTrackingPolicy",
+                json!({ "connectionPersistenceOnUnhealthyBackends": "NEVER_PERSIST", "idleTimeoutSec": 60 }),
+                json!({ "connectionPersistenceOnUnhealthyBackends": "DEFAULT_FOR_PROTOCOL", "idleTimeoutSec": 600 }),
+            ),
+            (
+                "networkPassThroughLbTrafficPolicy",
+                json!({ "zonalAffinity": zonal }),
+                json!({ "zonalAffinity": { "spillover": "ZONAL_AFFINITY_DISABLED", "spilloverRatio": 0.0 } }),
+            ),
+        ] {
+            let current = || cloud.find::<BackendService>(&plain.link).unwrap();
+            let patch = json!({ "fingerprint": current().fingerprint, policy: set });
+            cloud.write_json("PATCH", &plain.link.to_string(), &patch).unwrap();
+            let update = Update::replace_backend_service(&current(), &plain);
+            assert_eq!(json!(update)[policy], reset);
+            // With the reply lost, the client succeeds only if it reads the reset back.
+            cloud.fail_call(0, Fault::LoseReply);
+            assert_eq!(client.update(&plain.link, &update).await, Ok(()), "{policy}");
+        }
+    }
 }

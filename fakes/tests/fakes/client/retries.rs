@@ -6,10 +6,11 @@ use std::{
 };
 
 use lbaddr::compute::{AddressService, ErrorKind::*, RateLimit};
+use lbaddr_fakes::{ApiError, Fault, sample};
 use serde_json::json;
 
 use super::script::{Reply, Script, address, error, link, text};
-use crate::support::fails;
+use crate::support::{Rest, fails};
 
 const PAGE: &str = "<!DOCTYPE html>\n<html><title>Error</title></html>";
 
@@ -120,4 +121,12 @@ async fn clients_that_share_a_rate_limit_are_held_to_it_together() {
     futures::future::try_join_all(reads).await.unwrap();
     // Either client alone would have stayed within the burst of 20.
     assert!(script.seen()[29].at - start >= Duration::from_secs(1));
+}
+
+#[tokio::test]
+async fn a_write_that_met_too_many_operations_is_sent_again() {
+    let Rest { cloud, emulator, .. } = Rest::start().await;
+    cloud.fail_call(0, Fault::RefuseWith(ApiError::too_many_operations()));
+    emulator.client().unwrap().insert_address(&sample::internal_address("web", None)).await.unwrap();
+    assert_eq!(cloud.writes().len(), 2);
 }

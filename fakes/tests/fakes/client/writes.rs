@@ -188,9 +188,9 @@ async fn every_update_is_settled_by_reading() {
             &rule.link,
             Update::labels(Labels::from([("a".into(), "b".into())]), rule.label_fingerprint.clone()),
         ),
-        (&service.link, Update::backend_service(&service)),
-        (&check.link, Update::health_check(&check)),
-        (&firewall.link, Update::firewall(&firewall)),
+        (&service.link, Update::replace_backend_service(&service, &service)),
+        (&check.link, Update::replace_health_check(&check, &check)),
+        (&firewall.link, Update::replace_firewall(&firewall, &firewall)),
         (&group, Update::attach(vm.clone())),
         (&group, Update::detach(vm)),
     ] {

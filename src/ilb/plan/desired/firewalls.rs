@@ -53,6 +53,9 @@ pub(super) fn firewalls(
             // It must stand to the network's deny rules as the adopted ones that it replaces did.
             let adopted = owned.adopted.iter().copied().filter_map(Firewall::of).filter(|_| found.is_none());
             firewall.priority = adopted.map(Firewall::effective_priority).min();
+            if let Some(found) = found {
+                (firewall.priority, firewall.other) = (found.priority, found.other.clone());
+            }
             let mut keys = SetKeys::of(found.map_or("", |found| &found.description));
             set_targets(&mut keys, &mut firewall, found, spec);
             firewall.description = keys.description(&owned.marker());

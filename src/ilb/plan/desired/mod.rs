@@ -14,7 +14,7 @@ pub(crate) use firewalls::DesiredFirewall;
 pub(crate) use groups::Groups;
 pub(crate) use health_check::DesiredCheck;
 pub(crate) use rules::{MAX_RULES_ON_SHARED_IP, competes, has_all_protocols, in_use, overlap, rules_on};
-pub(crate) use services::{FAILOVER_KEY, drop_one_sided_failover, has_subsetting};
+pub(crate) use services::{FAILOVER_KEY, has_subsetting};
 
 use crate::{
     compute::{BackendService, ForwardingRule, Link, Subnetwork},

@@ -4,7 +4,8 @@ use super::Groups;
 use crate::{
     compute::{
         Backend, BackendService, ConnectionPersistence, FailoverPolicy, IpProtocol, Link, LocalityPolicy,
-        LogConfig, OptionalLogFields, Scheme, SessionAffinity, Spillover, SubsettingPolicy, TrackingMode,
+        LogConfig, OptionalLogFields, Ratio, Scheme, SessionAffinity, Spillover, SubsettingPolicy,
+        TrackingMode,
     },
     ilb::{
         Error,
@@ -62,7 +63,10 @@ pub(super) fn services(
 
 fn set_logging(keys: &mut SetKeys, logging: &mut LogConfig, settings: &Balancing) {
     let was_on = logging.enable;
-    keys.set("logging", &mut logging.enable, settings.logs());
+    // The API may take a rate of 0 as 1, so logging is turned off instead, unless it shows that rate already.
+    let is_zero = |rate| rate == Some(Ratio::ZERO);
+    let turns_off = is_zero(settings.log_sample_rate) && !(was_on && is_zero(logging.sample_rate));
+    keys.set("logging", &mut logging.enable, if turns_off { Some(false) } else { settings.logs() });
     if logging.enable != was_on {
         // The API takes the other fields only while it is on, and may show a rate of 0 while it is off.
         *logging = LogConfig { enable: logging.enable, ..LogConfig::default() };
@@ -163,18 +167,7 @@ pub(super) fn with_groups(
         backend
     };
     service.backends = groups.links().map(backend).collect();
-    drop_one_sided_failover(&mut service);
     service
-}
-
-/// The API takes failover only with groups of both roles.
-pub(crate) fn drop_one_sided_failover(service: &mut BackendService) {
-    if service.backends.iter().all(|backend| backend.failover)
-        || service.backends.iter().all(|backend| !backend.failover)
-    {
-        service.backends.iter_mut().for_each(|backend| backend.failover = false);
-        service.failover_policy = FailoverPolicy::default();
-    }
 }
 
 pub(crate) fn has_subsetting(service: &BackendService) -> bool {

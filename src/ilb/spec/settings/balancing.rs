@@ -253,11 +253,9 @@ fn check_size(spec: &Spec, mistakes: &mut Mistakes) {
 
 fn check_failover(spec: &Spec, mistakes: &mut Mistakes) {
     const KEYS: &[&str] = &["backends.failover", "backends"];
-    let Balancing { failover, failover_ratio, drop_traffic_if_unhealthy, drain_on_failover, .. } =
-        &spec.balancing;
-    let has_policy = failover_ratio.is_some() || drop_traffic_if_unhealthy.or(*drain_on_failover).is_some();
+    let Balancing { failover, failover_ratio, drain_on_failover, .. } = &spec.balancing;
     let Some(failover) = failover.as_ref().filter(|failover| !failover.is_empty()) else {
-        if has_policy {
+        if failover_ratio.is_some() || drain_on_failover.is_some() {
             mistakes.add(KEYS, "list the `instances` or `groups` to fail over to");
         }
         return;
