@@ -69,7 +69,7 @@ impl<'a> Tracer<'a> {
     /// The client, if it is one of the rule's backends. Such a VM answers its own connections to the IP.
     pub(super) fn calling_backend(&self, vip: &Vip<'_>, rule: &ForwardingRule) -> Option<&'a Link> {
         let client = &self.client_vm(vip)?.link;
-        let (members, _) = self.members(self.reading.snapshot.get(rule.backend_service.as_ref()?)?, vip);
+        let (members, _) = self.members(self.snapshot.get(rule.backend_service.as_ref()?)?, vip);
         members.iter().any(|member| member.is_up && member.link == client).then_some(client)
     }
 
