@@ -1,4 +1,4 @@
-# Source this to put gcloud, OpenTofu, etcd and Kubernetes on PATH, installing the missing ones.
+# Source this to put gcloud, OpenTofu, etcd, Kubernetes and actionlint on PATH, installing the missing ones.
 tools=${LBADDR_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/lbaddr/tools}
 export PATH=$PATH:$tools/bin
 
@@ -10,6 +10,7 @@ need etcd etcd
 need kube-apiserver kubernetes-server=1.34
 need kubectl kubernetes-client=1.34
 need openssl openssl
+need actionlint actionlint
 
 provider_folder() { find "$tools" -type d -path '*/plugins/registry.terraform.io' -print -quit 2>/dev/null || true; }
 [ -n "${LBADDR_TOFU_PLUGINS:-}$(provider_folder)" ] || missing+=(terraform-provider-google)

@@ -1,9 +1,12 @@
 //! What the command line needs beyond the documented API. It may change in any release.
 
 pub use crate::{
+    audit::prune::candidates::Candidate,
     compute::resources::wire::parse_cidr,
     convert::{Import, Imported, Skipped, Terraform},
+    convert::{SavedPlan, SavedPlanError},
     ilb::model::{AdoptedPart, Intent, Removal, Request},
+    ilb::plan::{Approvals, approve_deletes},
     ilb::spec::{Defaults, Expansion},
 };
 

@@ -1,15 +1,12 @@
-//! `hold`, `release` and `list`.
+//! `hold` and `release`.
 
 use std::{net::IpAddr, process::ExitCode};
 
 use clap::{Args, ValueEnum};
 use lbaddr::{
     AddressManager,
-    address::{AddressManagerBuilder, Change, Marker, MarkerKind, Owner, Ownership, Pool, ServiceName},
-    compute::{
-        Address, AddressService, AddressType, Filter, IpFamily, Link, NetworkTier, ResourceName, SubnetRef,
-        parse_ip,
-    },
+    address::{AddressManagerBuilder, Change, Owner, Ownership, Pool, ServiceName},
+    compute::{AddressType, IpFamily, NetworkTier, ResourceName, SubnetRef, parse_ip},
 };
 use serde::Serialize;
 
@@ -195,84 +192,4 @@ impl Release {
         })?;
         Ok(ExitCode::SUCCESS)
     }
-}
-
-#[derive(Clone, Copy, Serialize)]
-#[serde(rename_all = "lowercase")]
-enum Whose {
-    Managed,
-    Other,
-    Kubernetes,
-    User,
-}
-
-#[derive(Serialize)]
-struct Row {
-    name: ResourceName,
-    ip: Option<IpAddr>,
-    r#type: String,
-    subnet: Option<Link>,
-    shared: bool,
-    ownership: Whose,
-    owner: Option<String>,
-    service: Option<String>,
-    kind: Option<MarkerKind>,
-    users: Vec<String>,
-}
-
-impl Row {
-    fn new(address: &Address, us: Option<&Owner>) -> Self {
-        let marker = Marker::parse(&address.description);
-        let owner = marker.as_ref().and_then(Marker::owner);
-        let ownership = match &marker {
-            Some(_) if owner.is_none() => Whose::Kubernetes,
-            Some(_) if owner == us.map(Owner::as_str) => Whose::Managed,
-            Some(_) => Whose::Other,
-            None => Whose::User,
-        };
-        Self {
-            name: address.link.name().clone(),
-            ip: address.ip,
-            r#type: address.effective_type().as_str().to_lowercase(),
-            subnet: address.subnetwork.clone(),
-            shared: address.is_shared(),
-            ownership,
-            owner: owner.map(Into::into),
-            service: marker.as_ref().and_then(Marker::service).map(Into::into),
-            kind: marker.as_ref().and_then(Marker::kind).cloned(),
-            users: address.users.iter().map(ToString::to_string).collect(),
-        }
-    }
-
-    fn cells(&self) -> [String; 8] {
-        let ownership = match (self.ownership, &self.kind) {
-            (Whose::Managed, Some(kind)) => format!("managed ({kind})"),
-            (Whose::Managed, None) => "managed".into(),
-            (Whose::Other, _) => "other".into(),
-            (Whose::Kubernetes, _) => "kubernetes".into(),
-            (Whose::User, _) => "user".into(),
-        };
-        [
-            Some(self.name.to_string()),
-            self.ip.map(|ip| ip.to_string()),
-            Some(self.r#type.clone()),
-            self.subnet.as_ref().map(|subnet| subnet.name().to_string()),
-            Some(ownership),
-            self.owner.clone(),
-            self.service.clone(),
-            Some(self.users.join(", ")).filter(|users| !users.is_empty()),
-        ]
-        .map(|cell| cell.unwrap_or("-".into()))
-    }
-}
-
-pub(crate) async fn list(options: &Options) -> Outcome {
-    let (region, us) = (options.cloud.region()?, options.cloud.given_owner()?);
-    let listed = options.cloud.client()?.list_addresses(&region, &Filter::all()).await;
-    let addresses = listed
-        .map_err(|error| Failure::from(error).about(format!("cannot list the addresses of {region}")))?;
-    let rows: Vec<Row> = addresses.iter().map(|address| Row::new(address, us.as_ref())).collect();
-    let header = ["NAME", "IP", "TYPE", "SUBNET", "OWNERSHIP", "OWNER", "SERVICE", "USED BY"];
-    output::result(options, &rows, || output::table(header, rows.iter().map(Row::cells)))?;
-    Ok(ExitCode::SUCCESS)
 }

@@ -1,16 +1,21 @@
 //! `audit`.
 
-use std::{collections::HashSet, time::Duration};
+use std::{
+    collections::{BTreeSet, HashSet},
+    time::Duration,
+};
 
 use clap::Args;
+use futures::future::join_all;
 use lbaddr::{
-    audit::{Auditor, Entry, Finding, Group, QuotaScope, Report},
-    compute::{Kind, Link},
+    audit::{Auditor, Entry, Expected, Finding, Group, QuotaScope, Report},
+    compute::{Kind, Link, Region},
 };
+use serde::Serialize;
 
 use crate::{
     expected::ExpectedArgs,
-    failure::{Outcome, pending_if},
+    failure::{Failure, Outcome, pending_if},
     inspector::{owner_and_service, shortened},
     options::Options,
     output,
@@ -31,17 +36,59 @@ pub(crate) struct Audit {
     exit_code: bool,
 }
 
+/// The first region, whose fields are at the top, and any others.
+#[derive(Serialize)]
+struct Document<'a> {
+    #[serde(flatten)]
+    first: &'a Report,
+    others: &'a [Report],
+}
+
 impl Audit {
     pub(crate) async fn run(self, options: &Options) -> Outcome {
-        let mut auditor = Auditor::new(options.cloud.client()?, options.cloud.region()?);
-        auditor = options.cloud.endpoint.iter().cloned().fold(auditor, Auditor::commands_endpoint);
-        auditor = self.expected.read(options).await?.into_iter().fold(auditor, Auditor::expected);
-        auditor = self.expected.cluster_pools().await?.into_iter().fold(auditor, Auditor::pool);
-        let report = auditor.run().await?;
-        output::result(options, &report, || lines(&report))?;
-        warn_of(&report.denied);
-        Ok(pending_if(self.exit_code && report.needs_action()))
+        let (cloud, client) = (&options.cloud, options.cloud.client()?);
+        let regions = self.expected.read(options).await?.regions;
+        let pools = self.expected.cluster_pools().await?;
+        let audit = |(region, expected): (Region, Option<Expected>)| {
+            // A suggested apply must put the entries that name no place where this command put them.
+            let project = cloud.project().unwrap_or_else(|_| region.project().clone());
+            let default = Region::new(project, cloud.region_name().unwrap_or_else(|_| region.name().clone()));
+            let mut auditor = Auditor::new(client.clone(), region.clone()).files_default_to(default);
+            auditor = cloud.endpoint.iter().cloned().fold(auditor, Auditor::commands_endpoint);
+            auditor = expected.into_iter().fold(auditor, Auditor::expected);
+            auditor = pools.iter().cloned().fold(auditor, Auditor::pool);
+            async move { auditor.run().await.map_err(|error| Failure::from(error).about(region)) }
+        };
+        let (mut reports, mut failures) = (Vec::new(), Vec::new());
+        for audited in join_all(regions.into_iter().map(audit)).await {
+            match audited {
+                Ok(report) => reports.push(report),
+                Err(failure) => failures.push(failure),
+            }
+        }
+        if let Some((first, others)) = reports.split_first() {
+            let (has_headings, rest) = (!others.is_empty(), others.iter());
+            let text = || {
+                titled(first, has_headings)
+                    .chain(rest.flat_map(|other| [String::new()].into_iter().chain(titled(other, true))))
+            };
+            output::result(options, &Document { first, others }, text)?;
+        }
+        warn_of(&Vec::from_iter(BTreeSet::from_iter(
+            reports.iter().flat_map(|report| report.denied.clone()),
+        )));
+        let failed = failures.iter().map(Failure::report).reduce(|first, _| first);
+        Ok(failed.unwrap_or(pending_if(self.exit_code && reports.iter().any(Report::needs_action))))
     }
+}
+
+fn titled(report: &Report, has_heading: bool) -> impl Iterator<Item = String> {
+    let heading = if has_heading {
+        vec![format!("== {}/{}", report.project, report.region), String::new()]
+    } else {
+        Vec::new()
+    };
+    heading.into_iter().chain(lines(report))
 }
 
 pub(crate) fn warn_of(denied: &[String]) {

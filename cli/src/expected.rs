@@ -1,4 +1,4 @@
-//! Reads, for `audit` and `sweep`, the list of the load balancers that are still wanted.
+//! Reads, for `audit` and `sweep`, the regions to cover and the load balancers that are still wanted in each.
 
 use std::path::{Path, PathBuf};
 
@@ -6,11 +6,12 @@ use clap::Args;
 use lbaddr::{
     address::{Owner, Pool},
     audit::Expected,
+    compute::{ProjectId, Region},
     ilb::Id,
     internal::{balancer_id, namespace_pools, wanted_balancers},
 };
 
-use crate::{failure::Failure, fleet::Fleet, kubeconfig, options::Options, output};
+use crate::{failure::Failure, fleet::Fleet, kubeconfig, options::Options, output, places::Places};
 
 #[derive(Args)]
 #[group(skip)]
@@ -22,21 +23,39 @@ pub(crate) struct ExpectedArgs {
     /// The kubeconfig of the owner's cluster
     #[arg(long, value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
+
+    /// Cover the same regions in these projects too
+    #[arg(long, value_delimiter = ',', value_name = "A,B")]
+    projects: Vec<ProjectId>,
+}
+
+pub(crate) struct Coverage {
+    /// Each region, with what is wanted there if files or a cluster say so.
+    pub regions: Vec<(Region, Option<Expected>)>,
+    pub fleet: Option<Fleet>,
 }
 
 impl ExpectedArgs {
-    pub(crate) async fn read(&self, options: &Options) -> Result<Option<Expected>, Failure> {
-        if let Some(path) = &self.kubeconfig {
-            return of_cluster(path, options.cloud.owner.as_ref()).await.map(Some);
-        }
+    pub(crate) async fn read(&self, options: &Options) -> Result<Coverage, Failure> {
+        let cloud = &options.cloud;
         if self.file.is_empty() {
-            return Ok(None);
+            let regions = Places::new([].into(), &self.projects).regions(cloud)?;
+            let expected = match &self.kubeconfig {
+                Some(path) => Some(of_cluster(path, cloud.owner.as_ref()).await?),
+                None => None,
+            };
+            let regions = regions.into_iter().map(|region| (region, expected.clone())).collect();
+            return Ok(Coverage { regions, fleet: None });
         }
-        let mut fleet = Fleet::read(&self.file, &options.cloud).await?;
-        let specs = fleet.regions.remove(&options.cloud.region()?).unwrap_or_default();
-        // A suggested command cannot name a pipe, which is gone by then.
-        let paths = self.file.iter().map(|path| if is_lasting(path) { path } else { Path::new("-") });
-        Ok(Some(Expected::files(fleet.owner, paths, &specs)))
+        let fleet = Fleet::read(&self.file, cloud).await?;
+        let with_expected = |region: Region| {
+            // A suggested command cannot name a pipe, which is gone by then.
+            let paths = self.file.iter().map(|path| if is_lasting(path) { path } else { Path::new("-") });
+            let specs = fleet.regions.get(&region).map_or(&[][..], Vec::as_slice);
+            (region, Some(Expected::files(fleet.owner.clone(), paths, specs)))
+        };
+        let regions = Places::new(fleet.regions.keys().cloned().collect(), &self.projects).regions(cloud)?;
+        Ok(Coverage { regions: regions.into_iter().map(with_expected).collect(), fleet: Some(fleet) })
     }
 
     /// The pools of the cluster's Namespaces. What cannot be read is a warning.

@@ -13,6 +13,7 @@ use lbaddr::{
 
 use crate::failure::Failure;
 
+const MORE_QUOTA: &str = "raise the quota, or free some of it (see `lbaddr audit`), then run again";
 const REPLACE: &str = "ask for what it has now; or, if the IP may go, pass --replace";
 
 impl From<compute::Error> for Failure {
@@ -82,6 +83,16 @@ impl From<ilb::Error> for Failure {
             Referenced { .. } => failure.hint(
                 "for a port edit, take out `forwarding` or leave the ports; otherwise point them elsewhere first",
             ),
+            Down { cause, .. } => {
+                failure.hint(format!("to end the outage, {}", next_step(*cause).unwrap_or("apply again".into())))
+            }
+            PutBack { cause, .. } => next_step(*cause).into_iter().fold(failure, Self::hint),
+            NotHealthy { .. } => failure.hint("`lbaddr ilb status` on this load balancer shows why the probes fail"),
+            QuotaExceeded { .. } => failure.hint(MORE_QUOTA),
+            PlanChanged { .. } => failure.hint("if that change is wanted, put it in the files; then plan again, and review that plan"),
+            TooManyDeletes { deleted, .. } => failure.hint(format!(
+                "check that -f names all of the owner's files; if all those are to go, pass --max-deletes {deleted}"
+            )),
             Remains { .. } => failure.hint("leave it to them for as long as they need it; once they are gone, delete again"),
             FirewallDenied { project, commands, cause, .. } => {
                 let failure =
@@ -100,6 +111,7 @@ impl From<audit::Error> for Failure {
         match &error {
             audit::Error::SharedOwner => Self::usage(&error)
                 .hint("`lbaddr audit` shows what there is; what is yours and unneeded goes with `ilb delete` and `release`"),
+            audit::Error::Refused(refusal) => refusal.clone().into(),
             audit::Error::Cloud { cause, .. } => {
                 Self::failed(format!("{error}; nothing was changed")).hint(cloud_hint(cause))
             }
@@ -124,6 +136,10 @@ impl From<diagnosis::Error> for Failure {
     }
 }
 
+fn next_step(error: ilb::Error) -> Option<String> {
+    Failure::from(error).next_step().map(String::from)
+}
+
 fn another_ip(ip: IpAddr) -> String {
     format!("choose another IP; `lbaddr who {ip}` shows what has this one")
 }
@@ -134,9 +150,7 @@ fn cloud_hint(error: &compute::Error) -> &'static str {
             "run `gcloud auth application-default login`, or set CLOUDSDK_AUTH_ACCESS_TOKEN to a fresh token"
         }
         ErrorKind::Denied => "grant the account that permission; docs/iam.md lists all that are needed",
-        ErrorKind::QuotaExceeded => {
-            "raise the quota, or free some of it (see `lbaddr audit`), then run again"
-        }
+        ErrorKind::QuotaExceeded => MORE_QUOTA,
         ErrorKind::SubnetFull => {
             "widen the subnet, or free some of its IPs (see `lbaddr audit`), then run again"
         }

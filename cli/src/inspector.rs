@@ -1,14 +1,22 @@
 //! What `who`, `ilb list` and `ilb status` share.
 
-use lbaddr::{audit::Origin, diagnosis::Inspector};
+use lbaddr::{
+    audit::Origin,
+    compute::{ProjectId, Region},
+    diagnosis::Inspector,
+};
 
 use crate::{failure::Failure, options::Options};
 
 /// An alert does not name a region, so only the flag narrows the search, and gcloud's default does not.
-pub(crate) fn inspector(options: &Options) -> Result<Inspector, Failure> {
-    let inspector = Inspector::new(options.cloud.client()?, options.cloud.project()?);
+pub(crate) fn inspector(options: &Options, project: ProjectId) -> Result<Inspector, Failure> {
+    let inspector = Inspector::new(options.cloud.client()?, project);
     let inspector = options.cloud.region.iter().cloned().fold(inspector, Inspector::region);
     Ok(options.cloud.endpoint.iter().cloned().fold(inspector, Inspector::commands_endpoint))
+}
+
+pub(crate) fn inspector_of(options: &Options, region: &Region) -> Result<Inspector, Failure> {
+    Ok(inspector(options, region.project().clone())?.region(region.name().clone()))
 }
 
 /// The cells OWNER and SERVICE of a table.

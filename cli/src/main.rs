@@ -1,6 +1,7 @@
 //! The `lbaddr` command: it parses arguments, calls the library and prints.
 
 mod address;
+mod addresses;
 mod audit;
 mod child;
 mod cloud;
@@ -19,6 +20,7 @@ mod kubeconfig;
 mod migrate;
 mod options;
 mod output;
+mod places;
 mod progress;
 mod question;
 mod range;
@@ -32,7 +34,7 @@ mod who;
 
 use std::process::ExitCode;
 
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand, parser::ValueSource};
 
 use crate::{
     failure::{Failure, Outcome},
@@ -59,7 +61,7 @@ enum Command {
     /// Delete the reservation that `hold` made
     Release(address::Release),
     /// List the region's addresses, and whose they are
-    List,
+    List(places::PlaceArgs),
     /// Create, change and delete whole internal load balancers
     #[command(subcommand)]
     Ilb(ilb::Command),
@@ -90,7 +92,9 @@ enum Command {
 
 #[tokio::main]
 async fn main() -> ExitCode {
-    let cli = Cli::parse();
+    let matches = Cli::command().get_matches();
+    let mut cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    cli.options.is_timeout_default = matches.value_source("timeout") == Some(ValueSource::DefaultValue);
     let status = run(cli.command, &cli.options).await.unwrap_or_else(|failure| failure.report());
     stop::exit_at_next_signal();
     let status = output::finish().map_or_else(|failure| failure.report(), |()| status);
@@ -107,7 +111,7 @@ async fn run(command: Command, options: &Options) -> Outcome {
     match command {
         Command::Hold(command) => bounded(options, command.run(options)).await,
         Command::Release(command) => bounded(options, command.run(options)).await,
-        Command::List => bounded(options, address::list(options)).await,
+        Command::List(places) => bounded(options, addresses::list(&places, options)).await,
         // It must not be dropped between a rule's delete and its insert, so it watches for a stop itself.
         Command::Ilb(command @ ilb::Command::Apply(_)) => command.run(options).await,
         Command::Ilb(command) => bounded(options, command.run(options)).await,

@@ -15,7 +15,10 @@ pub(crate) struct Options {
     #[arg(long, global = true, default_value = "10m", value_name = "DURATION", value_parser = humantime::parse_duration)]
     pub timeout: Duration,
 
-    /// Log each decision; twice, each request too
+    #[arg(skip)]
+    pub is_timeout_default: bool,
+
+    /// Log each decision, and show all of a plan; twice, log each request too
     #[arg(short, long, global = true, action = ArgAction::Count)]
     pub verbose: u8,
 

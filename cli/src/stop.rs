@@ -6,9 +6,9 @@ use std::{
 };
 
 use lbaddr::ilb::Shutdown;
-use tokio::time::{Sleep, sleep};
+use tokio::time::{Instant, Sleep, sleep};
 
-use crate::{child::Signals, failure::Failure, output};
+use crate::{child::Signals, failure::Failure, output, progress::Progress};
 
 /// What to do after most commands were cut off.
 pub(crate) const RUN_AGAIN: &str =
@@ -16,6 +16,9 @@ pub(crate) const RUN_AGAIN: &str =
 
 /// How long a stop waits for work that is not putting a rule back, such as checking a new reservation.
 const GRACE: Duration = Duration::from_secs(3);
+
+/// What is left of a default deadline, at least, once the last connections have drained.
+const AFTER_DRAINING: Duration = Duration::from_secs(120);
 
 pub(crate) fn timed_out(timeout: Duration) -> String {
     format!("not done within --timeout {}", humantime::format_duration(timeout))
@@ -36,7 +39,11 @@ pub(crate) struct Stop {
     timeout: Duration,
     deadline: Pin<Box<Sleep>>,
     shutdown: Shutdown,
+    progress: Progress,
+    allows_for_drains: bool,
     cause: Option<String>,
+    /// What was being waited for at the stop.
+    waits: Vec<String>,
 }
 
 impl Stop {
@@ -49,8 +56,21 @@ impl Stop {
             timeout,
             deadline: Box::pin(sleep(timeout)),
             shutdown: Shutdown::new(),
+            progress: Progress::default(),
+            allows_for_drains: false,
             cause: None,
+            waits: Vec::new(),
         })
+    }
+
+    /// Whether the deadline moves out while connections drain, which an entry may give an hour.
+    pub(crate) fn allowing_for_drains(self, allows_for_drains: bool) -> Self {
+        Self { allows_for_drains, ..self }
+    }
+
+    /// Tells the stop what the work is waiting for.
+    pub(crate) fn progress(&self) -> Progress {
+        self.progress.clone()
     }
 
     /// For the provisioners whose work is given to [`Self::wind_down`].
@@ -83,6 +103,7 @@ impl Stop {
             done = &mut work => return Ok(done),
             cause = self.asked() => cause,
         };
+        self.waits = self.progress.waits();
         self.shutdown.request();
         let missing = self.shutdown.missing_rules().len();
         if missing > 0 {
@@ -102,20 +123,61 @@ impl Stop {
 
     /// Completes at a signal or the deadline, and says which it was.
     pub(crate) async fn asked(&mut self) -> String {
-        tokio::select! {
-            () = &mut self.deadline => timed_out(self.timeout),
-            _ = self.signals.next() => "interrupted".into(),
+        loop {
+            tokio::select! {
+                () = &mut self.deadline => {}
+                _ = self.signals.next() => return "interrupted".into(),
+            }
+            match self.progress.drained_at().map(|drained| drained + AFTER_DRAINING) {
+                Some(later) if self.allows_for_drains && later > Instant::now() => {
+                    self.deadline.as_mut().reset(later)
+                }
+                _ => return timed_out(self.timeout),
+            }
         }
     }
 
     fn failure(&self, cause: &str) -> Failure {
         let missing = self.shutdown.missing_rules();
         if missing.is_empty() {
-            return Failure::failed(format!("{cause}; {RUN_AGAIN}"));
+            return self.waits.iter().fold(Failure::failed(format!("{cause}; {RUN_AGAIN}")), Failure::line);
         }
         let failure = Failure::failed(format!("{cause}, while forwarding rules were being made again"));
         missing
             .iter()
             .fold(failure.hint("run the command again now, since these may be down:"), Failure::line)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use lbaddr::ilb::{Provisioner, Spec};
+    use lbaddr_fakes::FakeCloud;
+
+    use super::*;
+    use crate::fleet::Naming;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_long_drain_outlasts_only_a_deadline_that_the_user_set() {
+        let media = |vms: &str| {
+            let entry = format!(
+                "{{name: media, ports: [80], drainingTimeout: 20m, backends: {{instances: [{vms}]}}}}"
+            );
+            Spec::parse(entry.as_bytes()).unwrap().remove(0)
+        };
+        for is_default in [true, false] {
+            let cloud = FakeCloud::new();
+            cloud.set_real_draining(true);
+            let builder = Provisioner::builder(Arc::new(cloud.clone()), cloud.region());
+            builder.clone().build().ensure(&media("us-central1-a/vm-1, us-central1-b/vm-2")).await.unwrap();
+
+            let mut stop = Stop::catch(Duration::from_secs(600)).unwrap().allowing_for_drains(is_default);
+            let provisioner = stop.progress().watch(builder, &Naming::new([&cloud.region()], false)).build();
+            let ended = stop.wind_down(provisioner.ensure(&media("us-central1-a/vm-1"))).await;
+            assert_eq!(ended.is_ok_and(|applied| applied.is_ok()), is_default);
+            assert_eq!(stop.waits.concat().contains("media: waiting up to 1200s"), !is_default);
+        }
     }
 }

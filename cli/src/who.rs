@@ -30,7 +30,7 @@ pub(crate) struct Who {
 
 impl Who {
     pub(crate) async fn run(self, options: &Options) -> Outcome {
-        let report = inspector(options)?.who(self.ip, &self.projects).await;
+        let report = inspector(options, options.cloud.project()?)?.who(self.ip, &self.projects).await;
         warn_of(&report.unseen);
         output::result(options, &report, || lines(&report))?;
         if report.holders.is_empty() && !report.unseen.is_empty() {

@@ -36,6 +36,7 @@ use crate::{
 pub struct Auditor {
     cloud: Arc<dyn ComputeService>,
     region: Region,
+    files_default: Region,
     expected: Option<Expected>,
     pools: Vec<Pool>,
     endpoint: Option<BaseUrl>,
@@ -44,7 +45,14 @@ pub struct Auditor {
 impl Auditor {
     /// An auditor of `region`.
     pub fn new(cloud: Arc<dyn ComputeService>, region: Region) -> Self {
-        Self { cloud, region, expected: None, pools: Vec::new(), endpoint: None }
+        Self {
+            cloud,
+            files_default: region.clone(),
+            region,
+            expected: None,
+            pools: Vec::new(),
+            endpoint: None,
+        }
     }
 
     /// Also reports the load balancers of the list's owner that are missing from it.
@@ -65,6 +73,13 @@ impl Auditor {
         self
     }
 
+    /// Where suggested commands put the entries that name no place, if not in the audited region.
+    #[doc(hidden)]
+    pub fn files_default_to(mut self, region: Region) -> Self {
+        self.files_default = region;
+        self
+    }
+
     /// Reads the region, and reports on it.
     ///
     /// # Errors
@@ -75,7 +90,11 @@ impl Auditor {
         let quotas = usage::quotas(&survey.snapshot);
         let subnets = usage::subnets(&survey.snapshot);
         let owners = OwnerIndex::new(&survey);
-        let commands = Commands { region: &self.region, endpoint: self.endpoint.as_ref() };
+        let commands = Commands {
+            region: &self.region,
+            files_default: &self.files_default,
+            endpoint: self.endpoint.as_ref(),
+        };
         let (expected, overrides) = (self.expected.as_ref(), &survey.overrides);
         let findings = Checker { owners: &owners, expected, overrides, commands }.findings();
         let grouping = Grouping::new(owners);

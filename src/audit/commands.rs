@@ -40,13 +40,15 @@ impl Remedy {
 #[derive(Clone, Copy)]
 pub(crate) struct Commands<'a> {
     pub region: &'a Region,
+    /// Where the entries of files are that name no place.
+    pub files_default: &'a Region,
     pub endpoint: Option<&'a BaseUrl>,
 }
 
 impl Commands<'_> {
     pub(super) fn apply(self, files: &[PathBuf], owner: &Owner, replace: bool) -> String {
         let replace = if replace { " --replace" } else { "" };
-        self.lbaddr(format!("ilb apply{}{replace}", file_flags(files)), owner)
+        self.on_files().lbaddr(format!("ilb apply{}{replace}", file_flags(files)), owner)
     }
 
     /// The user fills in `FILE`.
@@ -74,7 +76,7 @@ impl Commands<'_> {
     }
 
     pub(super) fn sweep(self, files: &[PathBuf], owner: &Owner) -> String {
-        self.lbaddr(format!("sweep{}", file_flags(files)), owner)
+        self.on_files().lbaddr(format!("sweep{}", file_flags(files)), owner)
     }
 
     pub(super) fn delete_balancer(self, balancer: &Identity, include_retained: bool) -> String {
@@ -144,6 +146,10 @@ impl Commands<'_> {
         };
         let project = flag("project", resource.project().as_str());
         format!("{endpoint}gcloud compute {verb} {}{flags}{project}{scope}", resource.name())
+    }
+
+    fn on_files(self) -> Self {
+        Self { region: self.files_default, ..self }
     }
 
     fn lbaddr(self, words: String, owner: &Owner) -> String {

@@ -15,6 +15,10 @@ pub enum Error {
     #[error("the input has no load balancer, so nothing is pruned")]
     NothingWanted,
 
+    /// A prune would do harm that nobody has consented to.
+    #[error(transparent)]
+    Refused(ilb::Error),
+
     /// The list of wanted load balancers belongs to another owner than the one that is swept.
     #[error("the wanted load balancers are those of owner {listed:?}, not {swept:?}")]
     #[non_exhaustive]

@@ -11,7 +11,7 @@ mod findings;
 mod groups;
 mod overrides;
 mod owners;
-mod prune;
+pub(crate) mod prune;
 mod report;
 mod survey;
 mod sweep;

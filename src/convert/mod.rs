@@ -2,6 +2,8 @@
 
 mod export;
 mod import;
+mod saved_plan;
 
 pub use export::Terraform;
 pub use import::{Import, Imported, Skipped};
+pub use saved_plan::{SavedPlan, SavedPlanError};

@@ -53,6 +53,7 @@ pub struct Question {
     pub(super) target: Target,
     pub(super) client: Option<IpAddr>,
     pub(super) port: Option<Port>,
+    other_names: BTreeSet<ResourceName>,
     owner: Option<Owner>,
     service: Option<ServiceName>,
 }
@@ -60,7 +61,7 @@ pub struct Question {
 impl Question {
     /// Asks whether each port of the load balancer serves the clients that its firewall rules are meant for.
     pub fn new(target: Target) -> Self {
-        Self { target, client: None, port: None, owner: None, service: None }
+        Self { target, client: None, port: None, other_names: BTreeSet::new(), owner: None, service: None }
     }
 
     /// Follows only the connections of this client.
@@ -72,6 +73,13 @@ impl Question {
     /// Follows only the connections to this port.
     pub fn port(mut self, port: Port) -> Self {
         self.port = Some(port);
+        self
+    }
+
+    /// Asks the same of the load balancers with these names, from one reading of their region.
+    #[doc(hidden)]
+    pub fn or_named(mut self, names: impl IntoIterator<Item = ResourceName>) -> Self {
+        self.other_names.extend(names);
         self
     }
 
@@ -89,7 +97,7 @@ impl Question {
 
     fn is_about(&self, summary: &Summary) -> bool {
         let is_owners = |asked| matches!(&summary.origin, Origin::Lbaddr { owner, .. } if owner == asked);
-        self.target.matches(summary)
+        (self.target.matches(summary) || self.other_names.contains(&summary.balancer.name))
             && self.owner.as_ref().is_none_or(is_owners)
             && self.service.as_ref().is_none_or(|service| summary.origin.service() == Some(service.as_str()))
     }
@@ -184,7 +192,7 @@ impl Inspector {
             }
             let needs = reading::surroundings(&snapshot, &found, question.client.is_some());
             Reader::new(&*self.cloud, region).fill(&mut snapshot, needs).await;
-            let commands = Commands { region, endpoint: self.endpoint.as_ref() };
+            let commands = Commands { region, files_default: region, endpoint: self.endpoint.as_ref() };
             diagnoses.extend(Tracer::diagnose_all(&snapshot, found, question, commands)?);
         }
         diagnoses.sort_by_key(|diagnosis| diagnosis.cause.is_none());

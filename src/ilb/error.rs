@@ -113,6 +113,16 @@ pub enum Error {
     #[non_exhaustive]
     WouldInterrupt { cuts: Vec<Cut> },
 
+    /// The load balancer now needs other writes than its saved plan shows. Each difference is a clause.
+    #[error("it has changed since the plan was saved: {}", differences.join("; "))]
+    #[non_exhaustive]
+    PlanChanged { differences: Vec<String> },
+
+    /// A prune or a sweep would delete more load balancers than anyone has consented to.
+    #[error("it would delete {deleted} load balancers, and may delete only {limit}")]
+    #[non_exhaustive]
+    TooManyDeletes { deleted: usize, limit: usize },
+
     /// The load balancer would need more of a quota than is left, so it was not begun.
     #[error("{warning}")]
     #[non_exhaustive]

@@ -11,6 +11,8 @@ pub(crate) enum Harm {
     GivesUpIps(Vec<IpAddr>),
     /// Traffic that the spec still wants is cut.
     Interrupts(Vec<Cut>),
+    /// Whole load balancers go, because an input that has `kept` others lacks them.
+    Deletes { deleted: usize, kept: usize },
 }
 
 /// Connections that a step ends.

@@ -11,7 +11,7 @@ use super::{
     execute::{Applied, Driver, Event, Shutdown},
     model::{Intent, Request, Retention},
     observe::{Balancer, Survey, VmHealth, check_firewalls_listed, describe, read_health},
-    plan::{Plan, Policy, check_cluster},
+    plan::{Approvals, Plan, Policy, check_cluster},
     spec::{Backends, Id, Spec},
 };
 use crate::{
@@ -64,7 +64,7 @@ pub struct Deleted {
 impl Provisioner {
     /// Starts on a provisioner for `region`.
     pub fn builder(cloud: Arc<dyn ComputeService>, region: Region) -> ProvisionerBuilder {
-        let driver = Driver::new(cloud, Policy { replace: true, allow_interruption: None });
+        let driver = Driver::new(cloud, Policy { replace: true, ..Policy::default() });
         ProvisionerBuilder(Self { driver, region, owner: Owner::default(), default_subnet: None })
     }
 
@@ -144,7 +144,7 @@ impl Provisioner {
     /// # Errors
     /// If any part remains, or [`Error::NotOurs`] if the only load balancer of that name is someone else's.
     pub async fn delete(&self, id: &Id, retention: Retention) -> Result<Deleted, Error> {
-        self.run(&self.request(id, Intent::Delete(retention))).await.map(deleted)
+        self.run(&self.request(id, Intent::Delete(retention))).await.map(Deleted::from)
     }
 
     /// Says what [`abandon`](Self::abandon) would write, and writes nothing.
@@ -176,7 +176,7 @@ impl Provisioner {
     pub async fn delete_all(&self, balancers: &[(Id, Retention)]) -> Vec<Result<Deleted, Error>> {
         let requests: Vec<_> =
             balancers.iter().map(|(id, retention)| self.request(id, Intent::Delete(*retention))).collect();
-        self.run_all(&requests).await.into_iter().map(|result| result.map(deleted)).collect()
+        self.run_all(&requests).await.into_iter().map(|result| result.map(Deleted::from)).collect()
     }
 
     /// Plans requests of any regions, side by side.
@@ -212,8 +212,11 @@ impl Provisioner {
     }
 }
 
-fn deleted(Applied { name, ips, changed }: Applied) -> Deleted {
-    Deleted { name, retained: ips, changed }
+#[doc(hidden)]
+impl From<Applied> for Deleted {
+    fn from(Applied { name, ips, changed, .. }: Applied) -> Self {
+        Self { name, retained: ips, changed }
+    }
 }
 
 impl fmt::Debug for Provisioner {
@@ -258,6 +261,13 @@ impl ProvisionerBuilder {
     pub fn allow_interruption(mut self, allow: bool) -> Self {
         self.0.driver.policy.allow_interruption = Some(allow);
         self
+    }
+
+    /// Takes reviewed plans as consent to what they show, and refuses all else with [`Error::PlanChanged`].
+    #[doc(hidden)]
+    pub fn as_approved(mut self, approvals: Approvals) -> Self {
+        self.0.driver.policy.approvals = Some(Arc::new(approvals));
+        self.replace(true).allow_interruption(true)
     }
 
     /// Lets `shutdown` stop the work without leaving a forwarding rule deleted.

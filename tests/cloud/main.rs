@@ -41,6 +41,7 @@ mod promises_traffic;
 mod prune;
 mod read_costs;
 mod recorded;
+mod saved_plans;
 mod simulation;
 mod stale_batches;
 mod stale_listings;

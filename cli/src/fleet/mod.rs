@@ -46,14 +46,27 @@ impl Fleet {
         let entries = reading.entries;
         let owner = only_owner(&entries, cloud)?;
         let are_all_keyed = !entries.is_empty() && entries.iter().all(|entry| entry.spec.owner().is_some());
-        let names_places =
-            entries.iter().any(|Entry { spec, .. }| spec.project().is_some() || spec.region().is_some());
         let mut regions: BTreeMap<Region, Vec<Spec>> = BTreeMap::new();
         for entry in entries {
             regions.entry(region_of(&entry, cloud)?).or_default().push(entry.spec);
         }
-        let naming = Naming::new(regions.keys(), names_places);
-        Ok(Self { owner, is_owner_written: cloud.owner.is_some() || are_all_keyed, regions, naming })
+        Ok(Self::new(owner, cloud.owner.is_some() || are_all_keyed, regions))
+    }
+
+    pub(crate) fn new(owner: Owner, is_owner_written: bool, regions: BTreeMap<Region, Vec<Spec>>) -> Self {
+        let names_places =
+            regions.values().flatten().any(|spec| spec.project().is_some() || spec.region().is_some());
+        Self { owner, is_owner_written, naming: Naming::new(regions.keys(), names_places), regions }
+    }
+
+    /// By region, and then in the order of the input.
+    pub(crate) fn specs(&self) -> impl Iterator<Item = (&Region, &Spec)> {
+        self.regions.iter().flat_map(|(region, specs)| specs.iter().map(move |spec| (region, spec)))
+    }
+
+    /// In the order of [`Self::specs`].
+    pub(crate) fn subjects(&self) -> impl Iterator<Item = Subject> {
+        self.specs().map(|(region, spec)| self.naming.subject(region, spec.id().name()))
     }
 }
 

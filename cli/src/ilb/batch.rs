@@ -45,11 +45,17 @@ impl Failures {
         subjects: impl IntoIterator<Item = Subject>,
         results: Vec<Result<T, Error>>,
     ) -> Vec<About<T>> {
-        let sorted = subjects.into_iter().zip(results).filter_map(|(subject, result)| {
-            let result = result.inspect_err(|error| self.report_error(&subject, error)).ok()?;
-            Some(About { result, subject })
-        });
-        sorted.collect()
+        let (mut successes, mut errors) = (Vec::new(), Vec::new());
+        for (subject, result) in subjects.into_iter().zip(results) {
+            match result {
+                Ok(result) => successes.push(About { result, subject }),
+                Err(error) => errors.push((subject, error)),
+            }
+        }
+        // An outage is what the reader must see first.
+        errors.sort_by_key(|(_, error)| !matches!(error, Error::Down { .. }));
+        errors.iter().for_each(|(subject, error)| self.report_error(subject, error));
+        successes
     }
 
     /// The exit status, if there was a failure.

@@ -7,6 +7,7 @@ use lbaddr::{
     address::{Owner, ServiceName},
     compute::{Region, ResourceName},
     ilb::{Deleted, Id, Retention, Spec},
+    internal::Intent,
 };
 
 use super::{
@@ -45,15 +46,21 @@ impl DeleteArgs {
     pub(super) async fn run(self, options: &Options) -> Outcome {
         let (owner, targets, naming) = self.targets(options).await?;
         let provisioners = Provisioners::new(options, owner)?;
-        let (mut deleted, mut failures) = (Vec::new(), Failures::default());
-        for (region, balancers) in &targets {
-            let progress = Progress::new(&naming, region);
-            let provisioner = provisioners.of(region).concurrency(self.concurrency.get());
-            let results = progress.watch(provisioner).build().delete_all(balancers).await;
-            progress.finish();
-            let subjects = balancers.iter().map(|(id, _)| naming.subject(region, id.name()));
-            deleted.extend(failures.sort_out(subjects, results));
-        }
+        let Some(any_region) = targets.keys().next() else { return Ok(ExitCode::SUCCESS) };
+        let (progress, mut failures) = (Progress::default(), Failures::default());
+        let provisioner =
+            provisioners.of(any_region).concurrency(self.concurrency.get()).timeout(options.timeout);
+        let provisioner = progress.watch(provisioner, &naming).build();
+        let each =
+            || targets.iter().flat_map(|(region, balancers)| balancers.iter().map(move |one| (region, one)));
+        let requests = Vec::from_iter(each().map(|(region, (id, retention))| {
+            provisioner.request(id, Intent::Delete(*retention)).in_region(region.clone())
+        }));
+        let results =
+            provisioner.run_all(&requests).await.into_iter().map(|result| result.map(Deleted::from));
+        progress.finish();
+        let subjects = each().map(|(region, (id, _))| naming.subject(region, id.name()));
+        let deleted = failures.sort_out(subjects, results.collect());
         output::result(options, &deleted, || deleted.iter().map(line))?;
         Ok(failures.status().unwrap_or(ExitCode::SUCCESS))
     }

@@ -9,19 +9,26 @@ use crate::{
     inspector::{inspector, owner_and_service},
     options::Options,
     output::{self, spaced},
+    places::PlaceArgs,
 };
 
-pub(super) async fn run(options: &Options) -> Outcome {
-    let balancers = inspector(options)?.list().await?;
+pub(super) async fn run(places: &PlaceArgs, options: &Options) -> Outcome {
+    let projects = places.read(&options.cloud).await?.projects(&options.cloud)?;
+    let mut balancers = Vec::new();
+    for project in &projects {
+        balancers.extend(inspector(options, project.clone())?.list().await?);
+    }
+    let row = |summary| row(summary, projects.len() > 1);
     let header = ["NAME", "REGION", "IP", "PORTS", "OWNER", "SERVICE"];
     output::result(options, &balancers, || output::table(header, balancers.iter().map(row)))?;
     Ok(ExitCode::SUCCESS)
 }
 
-fn row(Summary { balancer, origin, region, .. }: &Summary) -> [String; 6] {
+fn row(Summary { balancer, origin, project, region, .. }: &Summary, shows_project: bool) -> [String; 6] {
     let (owner, service) = owner_and_service(origin);
     let (name, ips) = (balancer.name.to_string(), spaced(&balancer.ips));
-    [name, region.to_string(), ips, ports(&balancer.frontends), owner, service]
+    let region = if shows_project { format!("{project}/{region}") } else { region.to_string() };
+    [name, region, ips, ports(&balancer.frontends), owner, service]
         .map(|cell| if cell.is_empty() { "-".into() } else { cell })
 }
 

@@ -11,13 +11,15 @@ mod list;
 mod plan;
 mod provisioner;
 mod prune;
+mod saved_plan;
 mod status;
+mod status_of_files;
 mod validate;
 
 use clap::Subcommand;
 
 pub(crate) use self::plan::text::step_lines;
-use crate::{failure::Outcome, options::Options};
+use crate::{failure::Outcome, options::Options, places::PlaceArgs};
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
@@ -30,7 +32,7 @@ pub(crate) enum Command {
     /// Make the cloud match a file, and print each load balancer's IPs
     Apply(apply::ApplyArgs),
     /// List the project's load balancers, whoever made them
-    List,
+    List(PlaceArgs),
     /// Follow connections through a load balancer, and say where they stop
     Status(status::StatusArgs),
     /// Delete whatever is left of a load balancer, or of each one in a file
@@ -50,7 +52,7 @@ impl Command {
             Self::Schema => validate::schema(),
             Self::Plan(command) => command.run(options).await,
             Self::Apply(command) => command.run(options).await,
-            Self::List => list::run(options).await,
+            Self::List(places) => list::run(&places, options).await,
             Self::Status(command) => command.run(options).await,
             Self::Delete(command) => command.run(options).await,
             Self::Import(command) => command.run(options).await,

@@ -6,12 +6,18 @@ use lbaddr::{
     address::{Owner, ServiceName},
     compute::{Client, Region, ResourceName},
     ilb::{Id, Provisioner, ProvisionerBuilder},
+    internal::Request,
 };
 
-use crate::{failure::Failure, options::Options};
+use crate::{failure::Failure, fleet::Fleet, options::Options};
 
 pub(super) fn id(name: ResourceName, service: Option<ServiceName>) -> Id {
     service.map_or_else(|| name.clone().into(), |service| Id::new(name.clone(), service))
+}
+
+/// A request for each of the fleet's specs, in their order and each in its own region.
+pub(super) fn requests<'a>(provisioner: &'a Provisioner, fleet: &'a Fleet) -> Vec<Request<'a>> {
+    fleet.specs().map(|(region, spec)| provisioner.request_for(spec).in_region(region.clone())).collect()
 }
 
 /// Makes a provisioner for any region. They share one client, and so one rate limit.

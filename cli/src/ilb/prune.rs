@@ -1,11 +1,12 @@
 //! `--prune`, for `ilb plan` and `ilb apply`.
 
-use std::{net::IpAddr, sync::Arc};
+use std::{collections::HashMap, net::IpAddr, path::PathBuf, sync::Arc};
 
 use clap::Args;
 use lbaddr::{
     audit::{self, Item, Prune, Pruned, Pruner, Reason},
     compute::{Client, ProjectId},
+    internal::Candidate,
 };
 use serde::Serialize;
 
@@ -13,7 +14,7 @@ use super::batch::{About, Failures};
 use crate::{
     audit::warn_of,
     failure::Failure,
-    fleet::{Fleet, Naming},
+    fleet::{Fleet, Naming, Reading},
     options::Options,
     output::{self, counted, spaced},
 };
@@ -26,9 +27,26 @@ pub(super) struct PruneArgs {
     /// More projects to prune, besides --project and those that the input names
     #[arg(long, requires = "prune", value_delimiter = ',', value_name = "A,B")]
     projects: Vec<ProjectId>,
+    /// Prune at most this many load balancers [default: 3, or as many as the input has]
+    #[arg(long, requires = "prune", value_name = "N")]
+    pub max_deletes: Option<usize>,
 }
 
 impl PruneArgs {
+    /// An input with no load balancer prunes nothing, so its error says how the last one goes.
+    pub(super) async fn read_fleet(&self, paths: &[PathBuf], options: &Options) -> Result<Fleet, Failure> {
+        let mut reading = Reading::of(paths, &options.cloud, options.cloud.named_owner()?).await?;
+        let is_empty = reading.is_empty();
+        reading.refuse_empty(paths);
+        Fleet::of(reading, &options.cloud).map_err(|failure| match self.prune && is_empty {
+            true => failure.hint(
+                "a prune never takes the last load balancer; `lbaddr ilb list` shows it, and \
+                 `lbaddr ilb delete NAME --owner OWNER --region REGION` deletes it",
+            ),
+            false => failure,
+        })
+    }
+
     /// The pruner, if one is asked for. It sends nothing.
     pub(super) fn pruner(
         &self,
@@ -44,11 +62,15 @@ impl PruneArgs {
                 "--prune needs --owner as a flag or `owner` in the files, and an owner other than `default`";
             return Err(Failure::usage(cause).hint("`lbaddr audit` shows each resource's owner"));
         }
-        let wanted = (fleet.regions.iter())
-            .flat_map(|(region, specs)| specs.iter().map(|spec| (region.clone(), spec.clone())));
         let projects = self.projects.iter().cloned().chain(options.cloud.named_project()?);
-        Ok(Some(Pruner::new(client, fleet.owner.clone(), wanted)?.projects(projects)))
+        let pruner = keeping(fleet, client)?.projects(projects);
+        Ok(Some(self.max_deletes.into_iter().fold(pruner, Pruner::max_deletes)))
     }
+}
+
+fn keeping(fleet: &Fleet, client: Arc<Client>) -> Result<Pruner, Failure> {
+    let wanted = fleet.specs().map(|(region, spec)| (region.clone(), spec.clone()));
+    Ok(Pruner::new(client, fleet.owner.clone(), wanted)?)
 }
 
 /// Plans a prune, and warns of what it could not see.
@@ -65,7 +87,7 @@ pub(super) async fn plan(pruner: &Pruner) -> Result<Prune, Failure> {
 }
 
 /// An apply may have come before, so this cannot say that nothing was changed.
-fn failure(error: &audit::Error) -> Failure {
+pub(super) fn failure(error: &audit::Error) -> Failure {
     match error {
         audit::Error::Cloud { step, cause, .. } => {
             Failure::from(cause.clone()).about(format_args!("cannot {step}"))
@@ -82,6 +104,8 @@ pub(super) struct Removed {
     name: String,
     ips: [IpAddr; 0],
     changed: bool,
+    parts: [(); 0],
+    dns_names: [(); 0],
     pruned: bool,
     resources: Vec<Item>,
 }
@@ -104,17 +128,62 @@ pub(super) fn spared(item: &Item) -> Option<String> {
     Some(format!("{} stays: {detail}", item.resource.describe()))
 }
 
-/// Prunes, or without `replace` refuses to. It returns the load balancers of which no delete failed.
-pub(super) async fn run(
+/// The prune of an apply. It takes only what was unwanted before the apply began, so never what a later run has made.
+pub(super) struct Pruning {
     pruner: Pruner,
-    replace: bool,
+    /// A search that failed stops only the prune.
+    candidates: Result<Vec<Candidate>, Failure>,
+    may_delete: bool,
+}
+
+impl Pruning {
+    /// `None` if there is nothing to prune. Too many deletes mean a wrong input, so they stop the apply too.
+    pub(super) async fn start(pruner: Pruner, may_delete: bool) -> Result<Option<Self>, Failure> {
+        let found = plan(&pruner).await;
+        if let Ok(plan) = &found {
+            pruner.approve(plan).map_err(|error| failure(&error).about("nothing was written"))?;
+            if plan.balancers.is_empty() {
+                return Ok(None);
+            }
+        }
+        let candidates = found.map(|plan| plan.candidates().into_iter().map(Candidate::whole).collect());
+        Ok(Some(Self { pruner, candidates, may_delete }))
+    }
+
+    pub(super) fn as_saved(
+        client: Arc<Client>,
+        fleet: &Fleet,
+        candidates: Vec<Candidate>,
+    ) -> Result<Option<Self>, Failure> {
+        if candidates.is_empty() {
+            return Ok(None);
+        }
+        let projects = candidates.iter().map(|one| one.project().clone());
+        let pruner = keeping(fleet, client)?.projects(projects).max_deletes(candidates.len());
+        Ok(Some(Self { pruner, candidates: Ok(candidates), may_delete: true }))
+    }
+
+    /// Returns the load balancers of which no delete failed.
+    pub(super) async fn finish(
+        self,
+        naming: &Naming,
+        failures: &mut Failures,
+    ) -> Result<Vec<About<Removed>>, Failure> {
+        let candidates = self.candidates?;
+        let plan = self.pruner.plan().await.map_err(|error| failure(&error))?.within(&candidates);
+        if !self.may_delete && !plan.is_empty() {
+            return Err(refusal(&plan, naming));
+        }
+        run(self.pruner, &plan, naming, failures).await
+    }
+}
+
+async fn run(
+    pruner: Pruner,
+    plan: &Prune,
     naming: &Naming,
     failures: &mut Failures,
 ) -> Result<Vec<About<Removed>>, Failure> {
-    let plan = plan(&pruner).await?;
-    if !replace && !plan.is_empty() {
-        return Err(refusal(&plan, naming));
-    }
     let labels = naming.clone();
     let pruner = pruner.on_progress(move |region, item| {
         let outcome = match item.outcome {
@@ -125,23 +194,46 @@ pub(super) async fn run(
         let (balancer, part) = (labels.label(region, &item.service), item.resource.describe());
         output::note(format_args!("{balancer}: delete {part}: {outcome}"));
     });
-    let pruned = pruner.run(&plan).await.map_err(|error| failure(&error))?;
-    let removed = |Pruned { region, name, resources, .. }| {
+    let pruned = pruner.run(plan).await.map_err(|error| failure(&error))?;
+    let planned =
+        HashMap::<_, _>::from_iter(plan.balancers.iter().map(|one| ((&one.region, &one.name), one)));
+    let mut removed = Vec::new();
+    for Pruned { region, name, resources, .. } in pruned.balancers {
+        // A region's run also lists what has become unwanted since the plan, and leaves it.
+        let Some(as_planned) = planned.get(&(&region, &name)).copied() else { continue };
         let subject = naming.subject(&region, &name);
-        for item in &resources {
-            if let audit::Outcome::Failed { error, .. } = &item.outcome {
-                let step = format!("{subject}: cannot delete {}", item.resource.describe());
-                failures.report(&Failure::from(error.clone()).about(step));
-                return None;
-            }
+        if let Some(failure) = as_planned.resources.iter().chain(&resources).find_map(not_done) {
+            failures.report(&failure.about(subject));
+            continue;
         }
         let changed = resources.iter().any(|item| item.outcome == audit::Outcome::Deleted);
-        Some(About {
-            result: Removed { name: name.to_string(), ips: [], changed, pruned: true, resources },
+        removed.push(About {
+            result: Removed {
+                name: name.to_string(),
+                ips: [],
+                changed,
+                parts: [],
+                dns_names: [],
+                pruned: true,
+                resources,
+            },
             subject,
-        })
-    };
-    Ok(pruned.balancers.into_iter().filter_map(removed).collect())
+        });
+    }
+    Ok(removed)
+}
+
+fn not_done(item: &Item) -> Option<Failure> {
+    match &item.outcome {
+        audit::Outcome::Failed { error, .. } => Some(
+            Failure::from(error.clone()).about(format_args!("cannot delete {}", item.resource.describe())),
+        ),
+        audit::Outcome::Spared { reason: Reason::Changed, detail, .. } => Some(
+            Failure::failed(format!("it is not pruned, because it has changed: {detail}"))
+                .hint("if it is wanted, put its entry back; if not, plan again"),
+        ),
+        _ => None,
+    }
 }
 
 fn refusal(plan: &Prune, naming: &Naming) -> Failure {

@@ -4,19 +4,21 @@ use std::net::IpAddr;
 
 use clap::Args;
 use lbaddr::{
-    address::ServiceName,
+    address::{Owner, ServiceName},
     audit::Origin,
-    compute::parse_ip,
+    compute::{ProjectId, parse_ip},
     diagnosis::{Check, Diagnosis, Inspector, Path, Question, State, Summary, Target},
     ilb::{Port, VmHealth},
 };
 use serde::Serialize;
 
+use super::status_of_files;
 use crate::{
     failure::{Failure, Outcome, pending_if},
-    inspector::inspector,
+    inspector::{inspector, inspector_of},
     options::Options,
     output::{self, spaced},
+    places::{PlaceArgs, Places},
 };
 
 #[derive(Args)]
@@ -24,9 +26,11 @@ use crate::{
     after_help = "An IP or a Service is looked for in every region, or only in the one that --region names."
 )]
 pub(crate) struct StatusArgs {
-    /// The load balancer: its name, one of its IPs, or its Service
-    #[arg(value_name = "NAME|IP|NS/NAME")]
-    target: Target,
+    /// The load balancer: its name, one of its IPs, or its Service [default: each one of the files]
+    #[arg(value_name = "NAME|IP|NS/NAME", required_unless_present = "file")]
+    target: Option<Target>,
+    #[command(flatten)]
+    places: PlaceArgs,
     /// Follow the connections of this client
     #[arg(long, value_name = "IP", value_parser = parse_ip)]
     from: Option<IpAddr>,
@@ -37,7 +41,7 @@ pub(crate) struct StatusArgs {
     #[arg(long)]
     exit_code: bool,
     /// The service that it was made for
-    #[arg(long, value_name = "NS/NAME")]
+    #[arg(long, value_name = "NS/NAME", requires = "target")]
     service: Option<ServiceName>,
 }
 
@@ -51,68 +55,125 @@ struct Document<'a> {
 
 impl StatusArgs {
     pub(super) async fn run(self, options: &Options) -> Outcome {
-        let found = self.diagnose(options).await?;
-        let Some((first, others)) = found.split_first() else { return Err(self.not_found(options).await?) };
+        let Some(target) = &self.target else {
+            if self.places.has_projects() {
+                return Err(Failure::usage("--projects needs a load balancer to look for"));
+            }
+            let question = |target| self.question(target);
+            return status_of_files::run(&self.places.file, question, self.exit_code, options).await;
+        };
+        let places = self.places.read(&options.cloud).await?;
+        let found = self.diagnose(target, &places, options).await?;
+        let Some((first, others)) = found.split_first() else {
+            return Err(not_found(target, &places, options).await?);
+        };
         output::result(options, &Document { first, others }, || {
             found.iter().map(lines).collect::<Vec<_>>().join(&String::new())
         })?;
-        let is_wrong = self.exit_code && first.cause.is_some();
-        if !is_wrong && found.iter().any(|diagnosis| !diagnosis.health_known) {
-            let failure = Failure::failed("cannot read the health of every backend");
-            return Err(failure.hint("what was not seen is listed above, with the cause"));
-        }
-        Ok(pending_if(is_wrong))
+        outcome(&found, self.exit_code)
     }
 
-    async fn diagnose(&self, options: &Options) -> Result<Vec<Diagnosis>, Failure> {
-        let question = self.from.into_iter().fold(Question::new(self.target.clone()), Question::client);
+    fn question(&self, target: Target) -> Question {
+        let question = self.from.into_iter().fold(Question::new(target), Question::client);
         let question = self.port.into_iter().fold(question, Question::port);
-        let question = self.service.iter().cloned().fold(question, Question::service);
-        let Target::Name(name) = &self.target else {
-            let question = options.cloud.owner.iter().cloned().fold(question, Question::owner);
-            return Ok(inspector(options)?.status(&question).await?);
-        };
-        // A name is one owner's in one region, as for every other command.
-        let question = options.cloud.named_owner()?.into_iter().fold(question, Question::owner);
-        let region = options.cloud.region()?.name().clone();
-        let mut found = inspector(options)?.region(region).status(&question).await?;
-        let (us, own_service) = (options.cloud.given_owner()?, self.service.clone().unwrap_or(name.into()));
-        let is_ours = |Diagnosis { summary, .. }: &Diagnosis| {
-            summary.balancer.name == *name
-                && matches!(&summary.origin, Origin::Lbaddr { owner, service, .. } if Some(owner) == us.as_ref() && *service == own_service)
-        };
-        if found.iter().any(is_ours) {
-            found.retain(is_ours);
+        self.service.iter().cloned().fold(question, Question::service)
+    }
+
+    /// Those in which something is wrong come first.
+    async fn diagnose(
+        &self,
+        target: &Target,
+        places: &Places,
+        options: &Options,
+    ) -> Result<Vec<Diagnosis>, Failure> {
+        let question =
+            asked_owner(target, options)?.into_iter().fold(self.question(target.clone()), Question::owner);
+        let mut found = Vec::new();
+        for (_, inspector) in inspectors(target, places, options)? {
+            found.extend(inspector.status(&question).await?);
+        }
+        found.sort_by_key(|diagnosis| diagnosis.cause.is_none());
+        if let Target::Name(name) = target {
+            let own_service = self.service.clone().unwrap_or(name.into());
+            let is_ours = |Diagnosis { summary, .. }: &Diagnosis| {
+                summary.balancer.name == *name
+                    && matches!(&summary.origin, Origin::Lbaddr { owner, service, .. } if places.owners.contains(owner) && *service == own_service)
+            };
+            if found.iter().any(is_ours) {
+                found.retain(is_ours);
+            }
         }
         Ok(found)
     }
+}
 
-    async fn not_found(&self, options: &Options) -> Result<Failure, Failure> {
-        let (target, project) = (&self.target, options.cloud.project()?);
-        let (owner, region) = match target {
-            Target::Name(_) => (options.cloud.named_owner()?, Some(options.cloud.region()?.name().clone())),
-            _ => (options.cloud.owner.clone(), options.cloud.region.clone()),
-        };
-        let subject = owner.map_or("there is".into(), |owner| format!("owner {owner:?} has"));
-        let place = region.map_or(format!("project {project}"), |region| format!("{project}/{region}"));
-        let joint = match target {
-            Target::Ip(_) => "on ",
-            Target::Service(_) => "for ",
-            _ => "",
-        };
-        let failure = Failure::failed(format!("{subject} no load balancer {joint}{target} in {place}"));
-
-        // Only the hint depends on this, so its failure is not reported.
-        let everywhere = Inspector::new(options.cloud.client()?, project).list().await.unwrap_or_default();
-        let elsewhere = everywhere.iter().find(|summary| target.matches(summary));
-        Ok(failure.hint(match (elsewhere.and_then(|one| Some((one, one.balancer.ips.first()?))), target) {
-            (Some((Summary { origin, region, .. }, ip)), _) => {
-                format!("there is one in {region} ({origin}): lbaddr ilb status {ip}")
-            }
-            (None, Target::Ip(ip)) => format!("`lbaddr who {ip}` shows what else has the IP"),
-            (None, _) => "`lbaddr ilb list` shows every load balancer".into(),
-        }))
+pub(super) fn outcome(found: &[Diagnosis], exit_code: bool) -> Outcome {
+    let is_wrong = exit_code && found.iter().any(|diagnosis| diagnosis.cause.is_some());
+    if !is_wrong && found.iter().any(|diagnosis| !diagnosis.health_known) {
+        let failure = Failure::failed("cannot read the health of every backend");
+        return Err(failure.hint("the status of that load balancer lists what was not seen, with the cause"));
     }
+    Ok(pending_if(is_wrong))
+}
+
+/// A name is one owner's, as for every other command. An IP or a Service is anyone's, unless the flag says whose.
+fn asked_owner(target: &Target, options: &Options) -> Result<Option<Owner>, Failure> {
+    if matches!(target, Target::Name(_)) {
+        options.cloud.named_owner()
+    } else {
+        Ok(options.cloud.owner.clone())
+    }
+}
+
+/// One for each place to look in, with that place's name.
+fn inspectors(
+    target: &Target,
+    places: &Places,
+    options: &Options,
+) -> Result<Vec<(String, Inspector)>, Failure> {
+    if matches!(target, Target::Name(_)) {
+        let regions = places.regions(&options.cloud)?;
+        return regions
+            .iter()
+            .map(|region| Ok((region.to_string(), inspector_of(options, region)?)))
+            .collect();
+    }
+    let named = |project: ProjectId| {
+        let place = options
+            .cloud
+            .region
+            .as_ref()
+            .map_or(format!("project {project}"), |region| format!("{project}/{region}"));
+        Ok((place, inspector(options, project)?))
+    };
+    places.projects(&options.cloud)?.into_iter().map(named).collect()
+}
+
+async fn not_found(target: &Target, places: &Places, options: &Options) -> Result<Failure, Failure> {
+    let subject =
+        asked_owner(target, options)?.map_or("there is".into(), |owner| format!("owner {owner:?} has"));
+    let searched =
+        Vec::from_iter(inspectors(target, places, options)?.into_iter().map(|(place, _)| place)).join(", ");
+    let joint = match target {
+        Target::Ip(_) => "on ",
+        Target::Service(_) => "for ",
+        _ => "",
+    };
+    let failure = Failure::failed(format!("{subject} no load balancer {joint}{target} in {searched}"));
+
+    // Only the hint depends on this, so its failure is not reported.
+    let everywhere = match options.cloud.project() {
+        Ok(project) => Inspector::new(options.cloud.client()?, project).list().await.unwrap_or_default(),
+        Err(_) => Vec::new(),
+    };
+    let elsewhere = everywhere.iter().find(|summary| target.matches(summary));
+    Ok(failure.hint(match (elsewhere.and_then(|one| Some((one, one.balancer.ips.first()?))), target) {
+        (Some((Summary { origin, region, .. }, ip)), _) => {
+            format!("there is one in {region} ({origin}): lbaddr ilb status {ip}")
+        }
+        (None, Target::Ip(ip)) => format!("`lbaddr who {ip}` shows what else has the IP"),
+        (None, _) => "`lbaddr ilb list` shows every load balancer".into(),
+    }))
 }
 
 fn lines(diagnosis: &Diagnosis) -> Vec<String> {
@@ -124,20 +185,22 @@ fn lines(diagnosis: &Diagnosis) -> Vec<String> {
     lines.extend([String::new(), "not seen:".into()]);
     lines.extend(diagnosis.unseen.iter().map(|what| format!("  {what}")));
     lines.push(String::new());
+    lines.push(verdict(diagnosis));
+    lines.extend(diagnosis.cause.iter().flat_map(remedy).map(|line| format!("  {line}")));
+    lines
+}
+
+pub(super) fn verdict(diagnosis: &Diagnosis) -> String {
     let is_unsure =
         diagnosis.paths.iter().flat_map(|path| &path.hops).any(|check| check.state == State::Unknown);
     match &diagnosis.cause {
         Some(cause) => {
             let effect = if cause.stops_traffic { "traffic stops" } else { "something is wrong" };
-            lines.push(format!("{effect} at the hop `{}`: {}", cause.hop, cause.detail));
-            lines.extend(remedy(cause).map(|line| format!("  {line}")));
+            format!("{effect} at the hop `{}`: {}", cause.hop, cause.detail)
         }
-        None if is_unsure => {
-            lines.push("nothing is wrong in what could be checked; some hops are unknown".into())
-        }
-        None => lines.push("nothing is wrong in what was seen".into()),
+        None if is_unsure => "nothing is wrong in what could be checked; some hops are unknown".into(),
+        None => "nothing is wrong in what was seen".into(),
     }
-    lines
 }
 
 fn overview(Diagnosis { summary, backends, health_known, dns_names, .. }: &Diagnosis) -> Vec<String> {

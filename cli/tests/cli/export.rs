@@ -37,6 +37,18 @@ fn expect_awkward_reply(served: &ServedCloud) {
 }
 
 #[test]
+fn all_is_each_of_the_owners_balancers_and_no_other() {
+    let served = ServedCloud::start();
+    served.lbaddr("ilb export --all").fails(1, &["has no load balancer"]);
+    served.lbaddr_with_input("ilb apply -f -", format!("{ORDERS}---\n{DUAL}")).ok();
+    served.lbaddr_with_input("ilb apply -f - --owner other", DUAL.replace("dual", "theirs")).ok();
+    served.cloud.add_rule("strangers", None).unwrap();
+    let each = ["dual", "orders"].map(|name| served.lbaddr(&format!("ilb export {name}")).stdout);
+    assert_eq!(served.lbaddr("ilb export --all").stdout, each.join("\n"));
+    assert_eq!(served.lbaddr("ilb export --all -o json").json()[1]["name"], "orders");
+}
+
+#[test]
 fn every_part_is_a_resource_with_an_import_block_and_nothing_is_written() {
     let served = ServedCloud::start();
     served.lbaddr_with_input("ilb apply -f -", ORDERS).ok();

@@ -25,9 +25,10 @@ fn folders_are_read_recursively_and_each_entry_goes_to_its_region() {
         applied.stderr.contains("europe-west1/orders: create forwarding rule orders: done"),
         "{applied:#?}"
     );
+    let billing = &repository.lbaddr("ilb apply -f lb -f more.json -o json").json()[2];
     assert_eq!(
-        repository.lbaddr("ilb apply -f lb -f more.json -o json").json()[2],
-        json!({"name": "billing", "ips": ["10.9.0.50"], "changed": true, "project": "other", "region": "us-central1"})
+        json!(["name", "ips", "changed", "project", "region"].map(|field| &billing[field])),
+        json!(["billing", ["10.9.0.50"], true, "other", "us-central1"])
     );
 
     let deleted = repository.lbaddr("ilb delete -f lb/eu -f more.json");
@@ -179,4 +180,15 @@ fn a_markdown_plan_puts_cuts_and_lost_ips_first() {
         rest = rest.split_once(next).unwrap_or_else(|| panic!("{next:?} is not next in {}", ran.stdout)).1;
     }
     repository.lbaddr("ilb apply -f lb -o markdown").fails(2, &["only `ilb plan`"]);
+}
+
+#[test]
+fn a_markdown_plan_fits_a_comment_and_says_what_it_left_out() {
+    let repository = Repository::new();
+    let file = String::from_iter((0..120).map(|index| entry(&format!("lb-{index}"), "---")));
+    let ran = repository.lbaddr_with_input("ilb plan -f - -o markdown", &file);
+    let (page, shown) = (ran.ok(), ran.stdout.matches("</details>").count());
+    assert!(ran.stdout.chars().count() <= 65_536 && page.starts_with("## Load balancers: 120 to change"));
+    assert_eq!(page.matches("<details>").count(), shown);
+    assert!(shown > 0 && page.contains(&format!("**{} of 120 are left out**", 120 - shown)), "{page}");
 }

@@ -17,6 +17,40 @@ ports: [80, 53/udp]
 backends: {instances: [us-central1-a/vm-1, us-central1-b/vm-2]}
 ";
 
+fn sorted(mut list: serde_json::Value) -> serde_json::Value {
+    list.as_array_mut().unwrap().sort_by_key(ToString::to_string);
+    list
+}
+
+#[test]
+fn apply_and_status_give_the_dns_names_whether_or_not_anything_changed() {
+    let served = ServedCloud::start();
+    let file = "{name: db, ports: [5432], serviceLabel: pg, backends: {instances: [us-central1-a/vm-1]}}";
+    let [created, again] =
+        [(); 2].map(|()| served.lbaddr_with_input("ilb apply -f - -o json", file).json()[0].take());
+    assert_eq!(created["dnsNames"], json!(["pg.db.il4.us-central1.lb.demo.internal"]));
+    assert_eq!([&again["dnsNames"], &again["parts"]], [&created["dnsNames"], &created["parts"]]);
+    assert_eq!(served.lbaddr("ilb status db -o json").json()["dnsNames"], created["dnsNames"]);
+}
+
+#[test]
+fn a_text_plan_has_only_what_a_reviewer_needs_and_ends_with_totals() {
+    let served = ServedCloud::start();
+    let file = |keys: [&str; 3]| {
+        let entries = ["same", "edited", "noted"].into_iter().zip(keys);
+        String::from_iter(entries.map(|(name, keys)| crate::repository::entry(name, &format!("{keys}\n---"))))
+    };
+    assert!(!served.lbaddr_with_input("ilb plan -f -", file([""; 3])).ok().contains("notedAddresses"));
+    served.lbaddr_with_input("ilb apply -f -", file([""; 3])).ok();
+    let edited = file(["", "globalAccess: true", "logging: false"]);
+    assert_eq!(
+        served.lbaddr_with_input("ilb plan -f -", &edited).ok(),
+        "edited: 1 step\n  ~ update forwarding rule edited\n      globalAccess: true\n\
+         noted: only lbaddr's own records change\n\nLoad balancers: 2 to change, 1 up to date"
+    );
+    assert!(served.lbaddr_with_input("ilb plan -f - -v", &edited).ok().contains("notedSettings: logging"));
+}
+
 #[test]
 fn a_balancers_whole_life() {
     let served = ServedCloud::start();
@@ -30,9 +64,14 @@ fn a_balancers_whole_life() {
     assert_eq!(served.cloud.writes().len(), 0);
 
     let applied = ilb("apply -f - -o json", ORDERS);
-    assert_eq!(applied.json(), json!([{"name": "orders", "ips": ["10.128.0.50"], "changed": true}]));
+    let parts = ilb("status orders -o json", "").json()["parts"].take();
+    let expected = json!({"name": "orders", "ips": ["10.128.0.50"], "changed": true, "parts": sorted(parts), "dnsNames": []});
+    let mut document = applied.json()[0].take();
+    document["parts"] = sorted(document["parts"].take());
+    assert_eq!(document, expected);
     assert!(applied.stderr.lines().any(|line| line == "orders: create forwarding rule orders: done"));
-    assert_eq!(ilb("plan -f - --exit-code", ORDERS).ok(), "orders: up to date on 10.128.0.50");
+    assert_eq!(ilb("plan -f - --exit-code", ORDERS).ok(), "Load balancers: 1 up to date");
+    assert!(ilb("plan -f - -v", ORDERS).ok().starts_with("orders: up to date on 10.128.0.50\n"));
 
     served.cloud.set_healthy(&sample::link(Kind::Instance, "us-central1-b/vm-2"), false);
     let status = ilb("status orders", "");

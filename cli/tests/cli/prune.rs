@@ -1,7 +1,16 @@
 //! `--prune`.
 
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+        mpsc,
+    },
+    time::Duration,
+};
+
 use lbaddr::compute::Kind;
-use lbaddr_fakes::{Fault, Verb};
+use lbaddr_fakes::{Call, Fault, Verb};
 use serde_json::json;
 
 use crate::repository::{Repository, entry};
@@ -124,4 +133,75 @@ fn input_that_is_empty_or_not_all_readable_prunes_nothing() {
     repository.write("lb/orders.yaml", "# nothing\n");
     refused("", "lb: the folder has no load balancer");
     assert_eq!(repository.served.cloud.calls().len(), 0);
+}
+
+#[test]
+fn the_error_for_the_last_entry_says_how_to_delete_it() {
+    let repository = with_a_removed_entry();
+    repository.remove("lb/orders.yaml");
+    repository.lbaddr(PRUNE).fails(2, &["`lbaddr ilb delete NAME --owner OWNER --region REGION`"]);
+    repository.lbaddr("ilb delete orders --owner team --region us-central1").ok();
+    assert_eq!(repository.rules(), ["demo/europe-west1/old"]);
+}
+
+#[test]
+fn deleting_more_than_three_and_more_than_stay_needs_max_deletes() {
+    let repository = Repository::new();
+    (0..9).for_each(|index| repository.write(&format!("lb/{index}.yaml"), entry(&format!("lb-{index}"), "")));
+    repository.lbaddr(PRUNE).ok();
+    repository.write("lb/0.yaml", entry("lb-0", "globalAccess: true"));
+    repository.served.cloud.clear_calls();
+
+    let one_file = "-f lb/0.yaml --owner team";
+    for command in [
+        "ilb apply --prune --replace",
+        "ilb apply --prune --replace --max-deletes 7",
+        "sweep --min-age 0s --yes",
+    ] {
+        repository
+            .lbaddr(&format!("{command} {one_file}"))
+            .fails(1, &["delete 8 load balancers", "--max-deletes 8"]);
+    }
+    let planned = repository.lbaddr(&format!("ilb plan --prune {one_file} -o markdown"));
+    assert!(planned.ok().contains("so apply needs --max-deletes 8"), "{planned:#?}");
+    repository
+        .lbaddr(&format!("ilb plan --prune --max-deletes 7 {one_file}"))
+        .fails(1, &["may delete only 7"]);
+    assert_eq!(repository.served.cloud.writes(), []);
+
+    // Four go and five stay; then four go and one stays.
+    (5..9).for_each(|index| repository.remove(&format!("lb/{index}.yaml")));
+    repository.lbaddr(PRUNE).ok();
+    repository.lbaddr(&format!("ilb apply --prune --replace {one_file}")).fails(1, &["--max-deletes 4"]);
+    repository.lbaddr(&format!("ilb apply --prune --replace --max-deletes 4 {one_file}")).ok();
+    assert_eq!(repository.rules(), ["demo/us-central1/lb-0"]);
+}
+
+#[test]
+fn a_run_prunes_nothing_that_was_made_after_it_began() {
+    let repository = with_a_removed_entry();
+    repository.write("lb/orders.yaml", entry("orders", "globalAccess: true"));
+    let (reached, is_reached) = mpsc::channel();
+    let cloud = &repository.served.cloud;
+    cloud.before_call(move |_, call| {
+        if call.is(Verb::Update, Kind::ForwardingRule) {
+            _ = reached.send(());
+        }
+    });
+    // The older run's edit is refused as busy, and sent again, until the newer run is over.
+    let is_over = Arc::new(AtomicBool::new(false));
+    let seen = is_over.clone();
+    let is_held =
+        move |call: &Call| call.is(Verb::Update, Kind::ForwardingRule) && !seen.load(Ordering::SeqCst);
+    cloud.fail_when(is_held, Fault::Refuse);
+    std::thread::scope(|scope| {
+        let older = scope.spawn(|| repository.lbaddr(PRUNE));
+        is_reached.recv_timeout(Duration::from_secs(120)).unwrap();
+        let newer = repository
+            .lbaddr_with_input("ilb apply -f - --owner team", &entry("billing", "region: europe-west1"));
+        is_over.store(true, Ordering::SeqCst);
+        newer.ok();
+        assert!(older.join().unwrap().ok().ends_with("old: pruned"));
+    });
+    assert_eq!(repository.rules(), ["demo/europe-west1/billing", "demo/us-central1/orders"]);
 }

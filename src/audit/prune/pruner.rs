@@ -14,7 +14,7 @@ use crate::{
     address::Owner,
     audit::{Error, Expected, Item, Outcome, Reason, Selection, Sweeper},
     compute::{ComputeService, ProjectId, Region},
-    ilb::Spec,
+    ilb::{Spec, plan::approve_deletes},
 };
 
 /// Deletes the load balancers that one owner made from files, and that the files no longer have.
@@ -49,6 +49,7 @@ pub struct Pruner {
     owner: Owner,
     wanted: BTreeMap<Region, Vec<Spec>>,
     projects: BTreeSet<ProjectId>,
+    max_deletes: Option<usize>,
     report: Arc<Report>,
 }
 
@@ -73,13 +74,29 @@ impl Pruner {
             return Err(Error::NothingWanted);
         }
         let projects = by_region.keys().map(|region| region.project().clone()).collect();
-        Ok(Self { cloud, owner, wanted: by_region, projects, report: Arc::new(|_, _| {}) })
+        Ok(Self { cloud, owner, wanted: by_region, projects, max_deletes: None, report: Arc::new(|_, _| {}) })
     }
 
     /// Searches these projects too, such as one whose last spec was removed.
     pub fn projects(mut self, projects: impl IntoIterator<Item = ProjectId>) -> Self {
         self.projects.extend(projects);
         self
+    }
+
+    /// How many load balancers it may delete. The default is three, or as many as are wanted if that is more.
+    pub fn max_deletes(mut self, max: usize) -> Self {
+        self.max_deletes = Some(max);
+        self
+    }
+
+    /// Whether [`run`](Self::run) would take this plan.
+    ///
+    /// # Errors
+    /// [`Error::Refused`], if it deletes more than [`max_deletes`](Self::max_deletes).
+    pub fn approve(&self, plan: &Prune) -> Result<(), Error> {
+        let deleted = plan.balancers.iter().filter(|one| one.planned().next().is_some()).count();
+        approve_deletes(deleted, self.wanted.values().map(Vec::len).sum(), self.max_deletes)
+            .map_err(Error::Refused)
     }
 
     /// Has [`run`](Self::run) give each part to `report`, which must not block, once its outcome is known.
@@ -116,8 +133,9 @@ impl Pruner {
     /// A delete that fails stops only what waits for it, and is that part's [`Outcome`].
     ///
     /// # Errors
-    /// If a listing fails or is incomplete. Other regions have then been pruned.
+    /// As [`approve`](Self::approve); or if a listing fails or is incomplete. Other regions have then been pruned.
     pub async fn run(&self, plan: &Prune) -> Result<Prune, Error> {
+        self.approve(plan)?;
         let runs = plan.sweeps.iter().map(|(region, sweep)| async move {
             if sweep.planned().next().is_none() {
                 return Ok((region.clone(), sweep.clone()));

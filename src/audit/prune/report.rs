@@ -74,6 +74,6 @@ impl Pruned {
     }
 }
 
-fn is_spared_as(item: &Item, why: Reason) -> bool {
+pub(super) fn is_spared_as(item: &Item, why: Reason) -> bool {
     matches!(item.outcome, Outcome::Spared { reason, .. } if reason == why)
 }

@@ -55,7 +55,7 @@ pub struct Item {
     #[serde(flatten)]
     pub outcome: Outcome,
     #[serde(skip)]
-    pub(super) seen: Version,
+    pub(crate) seen: Version,
 }
 
 /// What becomes of one resource.
@@ -85,7 +85,7 @@ pub enum Outcome {
 }
 
 impl Outcome {
-    pub(super) fn spared(reason: Reason, detail: impl Into<String>) -> Self {
+    pub(crate) fn spared(reason: Reason, detail: impl Into<String>) -> Self {
         Self::Spared { reason, detail: detail.into() }
     }
 

@@ -20,7 +20,7 @@ use super::{
 };
 use crate::{
     address::Picker,
-    compute::{self, ComputeService, ErrorKind, Priority, ResourceName},
+    compute::{self, ComputeService, ErrorKind, Link, Priority, ResourceName},
     converge::{MAX_ROUNDS, Reconcile, converge},
     ilb::{
         Error,
@@ -46,6 +46,7 @@ pub(crate) struct Driver {
 
 /// A load balancer that matches its spec.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct Applied {
     /// Its name.
@@ -54,6 +55,10 @@ pub struct Applied {
     pub ips: Vec<IpAddr>,
     /// Whether anything had to be written.
     pub changed: bool,
+    /// Every resource that it owns.
+    pub parts: Vec<Link>,
+    /// The internal DNS names of its forwarding rules.
+    pub dns_names: Vec<String>,
 }
 
 impl Driver {
@@ -217,7 +222,8 @@ impl Reconcile for Run<'_, '_> {
         self.driver.policy.approve(plan)?;
         self.changed |= !plan.is_empty();
         let ips = self.executor.execute(plan).await?;
-        Ok(Some(Applied { name: plan.name.clone(), ips, changed: self.changed }))
+        let (parts, dns_names) = (plan.outputs.parts.clone(), plan.outputs.dns_names.clone());
+        Ok(Some(Applied { name: plan.name.clone(), ips, changed: self.changed, parts, dns_names }))
     }
 
     fn same_writes(one: &Plan, other: &Plan) -> bool {

@@ -19,7 +19,7 @@ pub(crate) struct Confirmed {
 /// What tells a resource from another of the same name, or from itself with another marker or holder.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Version {
-    id: Option<ResourceId>,
+    pub id: Option<ResourceId>,
     created: Option<Timestamp>,
     description: Box<str>,
     holder: Option<HeldBy>,

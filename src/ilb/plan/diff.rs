@@ -17,6 +17,12 @@ use crate::{
 };
 
 const NEW_IP: &str = "(the new IP)";
+const PICKED_IP: &str = "(the cloud picks";
+
+/// Whether a plan's text stands for an IP that is known only after the apply.
+pub(super) fn is_unknown_ip(text: &str) -> bool {
+    text == NEW_IP || text.starts_with(PICKED_IP)
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Verdict {
@@ -143,7 +149,7 @@ fn links<'a, T: IntoIterator<Item = &'a Link>>(from: &Link) -> impl Fn(T) -> Str
 
 impl Managed for Address {
     fn compare(diff: &mut Diff<'_, Self>) {
-        let picked = format!("(the cloud picks an {} address)", diff.wanted.family());
+        let picked = format!("{PICKED_IP} an {} address)", diff.wanted.family());
         diff.fixed("ip", |address| address.ip, or_else(picked));
         diff.fixed("subnet", |address| &address.subnetwork, links(&diff.wanted.link));
         diff.fixed("purpose", |address| &address.purpose, listed);

@@ -1,6 +1,7 @@
 //! From a request and what was observed to a plan: the desired resources, their differences from those found, and the
 //! order of the writes. No I/O.
 
+mod approval;
 mod backends;
 mod batch;
 mod change;
@@ -14,6 +15,7 @@ mod health_gate;
 mod impact;
 mod notices;
 mod order;
+mod outputs;
 mod policy;
 mod quota;
 mod reach;
@@ -24,8 +26,8 @@ mod write;
 
 use std::time::Duration;
 
-pub use self::step::{Action, FieldChange, Plan, Step};
 pub(crate) use self::{
+    approval::Approval,
     batch::{check_conflicts, waves},
     cluster::check_cluster,
     health_gate::HealthGate,
@@ -34,6 +36,11 @@ pub(crate) use self::{
     step::GapRole,
     teardown::Kept,
     write::{Write, with_googles_labels},
+};
+pub use self::{
+    approval::Approvals,
+    policy::approve_deletes,
+    step::{Action, FieldChange, Plan, Step},
 };
 use self::{change::Changes, desired::DesiredBackends};
 use crate::{
@@ -146,7 +153,8 @@ fn set_backends(
     let (rules, firewalls): (Vec<_>, Vec<_>) = (owned.all().collect(), owned.all().collect());
     impact::assess_backends(&mut changes, lookup, owned, &desired, (&rules, &firewalls));
     let ips = FAMILIES.into_iter().filter_map(|family| Some(owned.current(family)?.ip)).collect();
-    Ok(Plan { ips, ..with_backends(changes, owned, request, &desired) })
+    let plan = with_backends(changes, owned, request, &desired);
+    Ok(Plan { ips, outputs: outputs::Outputs::after(&plan.steps, owned), ..plan })
 }
 
 fn ensure(
@@ -192,6 +200,7 @@ fn ensure(
             !plan.is_empty(),
         ));
     }
+    plan.outputs = outputs::Outputs::after(&plan.steps, owned);
     plan.claims = batch::claims(&plan, owned.snapshot);
     Ok(plan)
 }

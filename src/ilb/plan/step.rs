@@ -2,9 +2,9 @@
 
 use std::{fmt, net::IpAddr, time::Duration};
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
-use super::{batch::Claim, health_gate::HealthGate, teardown::Kept, write::Write};
+use super::{batch::Claim, health_gate::HealthGate, outputs::Outputs, teardown::Kept, write::Write};
 use crate::{
     address::Identity,
     compute::{ForwardingRule, Kind, Link, Region, ResourceId, ResourceName},
@@ -35,6 +35,8 @@ pub struct Plan {
     #[serde(skip)]
     pub(crate) claims: Vec<Claim>,
     #[serde(skip)]
+    pub(crate) outputs: Outputs,
+    #[serde(skip)]
     pub(crate) health_gate: Option<HealthGate>,
     /// How long the connections of VMs that leave may last.
     #[serde(skip)]
@@ -58,6 +60,7 @@ impl Plan {
             warnings: Vec::new(),
             harms: Vec::new(),
             claims: Vec::new(),
+            outputs: Outputs::default(),
             health_gate: None,
             draining: Duration::ZERO,
             kept: Vec::new(),
@@ -93,6 +96,14 @@ impl Plan {
             }
         }
         cuts
+    }
+
+    /// How many of its IPs are picked only during the apply.
+    #[doc(hidden)]
+    pub fn unknown_ips(&self) -> usize {
+        let picks =
+            |step: &&Step| matches!(&step.write, Write::Reserve { address, .. } if address.ip.is_none());
+        self.steps.iter().filter(picks).count()
     }
 
     /// Whether there is nothing to write.
@@ -156,6 +167,17 @@ pub(crate) enum GapRole {
     Closes,
 }
 
+impl Step {
+    /// Whether all that it changes is lbaddr's own record.
+    #[doc(hidden)]
+    pub fn is_bookkeeping(&self) -> bool {
+        self.action == Action::Update
+            && self.cuts.is_empty()
+            && !self.changes.is_empty()
+            && self.changes.iter().all(FieldChange::is_bookkeeping)
+    }
+}
+
 /// Prints as `create address orders`.
 impl fmt::Display for Step {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -164,7 +186,7 @@ impl fmt::Display for Step {
 }
 
 /// What a step does to its resource.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Action {
@@ -196,6 +218,14 @@ pub struct FieldChange {
     pub from: String,
     /// Its value after the step.
     pub to: String,
+}
+
+impl FieldChange {
+    /// Whether the field is one of lbaddr's own record. Their names start with `noted`.
+    #[doc(hidden)]
+    pub fn is_bookkeeping(&self) -> bool {
+        self.field.starts_with("noted")
+    }
 }
 
 impl fmt::Display for FieldChange {

@@ -4,13 +4,18 @@ use std::time::Duration;
 
 use lbaddr::{
     address,
-    ilb::{Applied, Error, Shutdown, Spec},
+    ilb::{Applied, Error, ProvisionerBuilder, Shutdown, Spec},
+    internal::Approvals,
 };
 use rand::RngExt;
 use tokio::time::{sleep, timeout};
 
 use super::{faults::LONG_LIFE, tally::Seen, world::World};
-use crate::{promises::Promises, support::SECOND, wish::Wish};
+use crate::{
+    promises::Promises,
+    support::SECOND,
+    wish::{Wish, provisioner},
+};
 
 type Results = Vec<Result<Applied, Error>>;
 
@@ -20,6 +25,8 @@ struct File {
     wishes: Vec<Wish>,
     specs: Vec<Spec>,
     may_interrupt: bool,
+    /// Every run of it keeps to these plans, if it was reviewed.
+    approvals: Option<Approvals>,
     promises: Promises,
 }
 
@@ -33,6 +40,7 @@ impl File {
             true => self.promises.provisioner(&self.wishes),
             false => self.promises.provisioner_without_interruption(&self.wishes),
         };
+        let provisioner = self.approvals.iter().cloned().fold(provisioner, ProvisionerBuilder::as_approved);
         let provisioner = provisioner.shutdown(shutdown).build();
         match &self.specs[..] {
             [only] => vec![provisioner.ensure(only).await],
@@ -61,12 +69,26 @@ impl World {
     }
 
     pub(super) async fn apply(&mut self, indexes: &[usize]) {
-        let file = self.write_file(indexes);
+        let mut file = self.write_file(indexes);
+        if file.may_interrupt && self.rng.random_bool(0.25) {
+            self.review(&mut file).await;
+        }
         let results = match self.rng.random_bool(0.15) {
             true => Some(self.apply_and_shut_down(&file).await),
             false => timeout(self.arm_faults(40 * indexes.len()), file.apply()).await.ok(),
         };
         self.recover(&file, results, 0.6).await;
+    }
+
+    /// As `plan --out` does, it saves nothing unless every balancer has a plan.
+    async fn review(&mut self, file: &mut File) {
+        let plans = provisioner(&self.cloud).build().plan_all(&file.specs).await;
+        if plans.iter().all(Result::is_ok) {
+            self.tell("  from a saved plan".into());
+            let approvals = file.approvals.insert(Approvals::default());
+            plans.iter().flatten().for_each(|plan| approvals.add(plan));
+            self.tally.count(Seen::SavedPlan, true);
+        }
     }
 
     /// With no fault, a shutdown leaves no wanted connection without its rule.
@@ -99,7 +121,14 @@ impl World {
         self.wishes.lock().unwrap().extend(&wishes);
         indexes.iter().for_each(|index| self.balancers[*index].ask(&self.cloud, &self.promises));
         let specs = wishes.iter().map(Wish::spec).collect();
-        File { indexes: indexes.to_vec(), wishes, specs, may_interrupt, promises: self.promises.clone() }
+        File {
+            indexes: indexes.to_vec(),
+            wishes,
+            specs,
+            may_interrupt,
+            approvals: None,
+            promises: self.promises.clone(),
+        }
     }
 
     /// Follows a run that met faults. Unless it is `finished` now, the next edit meets what it left.

@@ -15,6 +15,7 @@ pub(super) enum Seen {
     CutOfUnwanted,
     CutOfWanted,
     Handover,
+    SavedPlan,
 }
 
 /// How often each must be seen in 100 seeds.
@@ -30,6 +31,7 @@ const LEAST: &[(Seen, u64)] = &[
     (Seen::CutOfUnwanted, 100),
     (Seen::CutOfWanted, 20),
     (Seen::Handover, 30),
+    (Seen::SavedPlan, 20),
 ];
 
 #[derive(Default)]

@@ -8,8 +8,26 @@ use lbaddr::{
     ilb::{Cut, Error, Plan},
 };
 
+use crate::ilb::batch::About;
+
 /// What a prune cuts.
 pub(super) const PRUNED: &str = "all of its traffic, because it is pruned";
+
+/// How a plan is shown.
+#[derive(Clone, Copy)]
+pub(super) struct Style {
+    /// With unchanged load balancers, and lbaddr's own records.
+    pub is_verbose: bool,
+    /// A saved plan is its own consent, so its apply needs no flag.
+    pub is_saved: bool,
+}
+
+impl Style {
+    /// Completes a sentence about a harm.
+    pub(super) fn needs(self, flag: &str) -> String {
+        if self.is_saved { String::new() } else { format!(", so apply needs {flag}") }
+    }
+}
 
 pub(super) enum Proposal {
     Change(Plan),
@@ -45,6 +63,25 @@ impl Proposal {
             Self::Failed(_) => Vec::new(),
         }
     }
+}
+
+/// Such as `2 to change, 197 up to date`.
+pub(super) fn totals(proposals: &[About<Proposal>]) -> String {
+    let state = |proposal: &Proposal| match (proposal, proposal.writes()) {
+        (Proposal::Change(_), true) => "to change",
+        (Proposal::Change(_), false) => "up to date",
+        (Proposal::Prune(_), true) => "to prune",
+        (Proposal::Prune(_), false) => "spared",
+        (Proposal::Failed(_), _) => "failed",
+    };
+    let mut totals = Vec::new();
+    for wanted in ["to change", "to prune", "failed", "spared", "up to date"] {
+        let count = proposals.iter().filter(|one| state(&one.result) == wanted).count();
+        if count > 0 {
+            totals.push(format!("{count} {wanted}"));
+        }
+    }
+    totals.join(", ")
 }
 
 /// Whether pruning this part stops traffic. Both kinds go first, so either may be the one that does.

@@ -5,7 +5,7 @@ use lbaddr::{
     ilb::{Action, Plan, Step},
 };
 
-use super::proposal::{Proposal, carries_traffic};
+use super::proposal::{Proposal, Style, carries_traffic, totals};
 use crate::{
     ilb::{batch::About, prune::spared},
     output::{counted, spaced},
@@ -13,43 +13,66 @@ use crate::{
 
 const INTERRUPTS: &str = "  [interrupts traffic]";
 
-/// A failure has none, since it goes to stderr.
-pub(super) fn lines(About { subject, result }: &About<Proposal>) -> Vec<String> {
-    let Some(summary) = summary(result) else { return Vec::new() };
-    let steps = steps(result).into_iter().map(|line| format!("  {line}"));
-    [format!("{subject}: {summary}")].into_iter().chain(steps).collect()
+/// Failures are left out, since they go to stderr.
+pub(super) fn page(proposals: &[About<Proposal>], style: Style) -> Vec<String> {
+    let mut lines = Vec::new();
+    for About { subject, result } in proposals {
+        let is_unchanged = matches!(result, Proposal::Change(plan) if plan.is_empty());
+        if let Some(summary) = summary(result, style)
+            && (style.is_verbose || !is_unchanged)
+        {
+            lines.push(format!("{subject}: {summary}"));
+            lines.extend(steps(result, style).into_iter().map(|line| format!("  {line}")));
+        }
+    }
+    if !lines.is_empty() {
+        lines.push(String::new());
+    }
+    lines.push(format!("Load balancers: {}", totals(proposals)));
+    lines
 }
 
-pub(super) fn summary(proposal: &Proposal) -> Option<String> {
+pub(super) fn summary(proposal: &Proposal, style: Style) -> Option<String> {
     let mut summary = match proposal {
         Proposal::Change(plan) if plan.is_empty() => format!("up to date on {}", spaced(&plan.ips)),
-        Proposal::Change(plan) => counted(plan.steps.len(), "step"),
+        Proposal::Change(plan) => match shown_steps(plan, style).len() {
+            0 => "only lbaddr's own records change".into(),
+            count => counted(count, "step"),
+        },
         Proposal::Prune(pruned) if proposal.writes() => {
             format!("to be pruned in {}", counted(pruned.planned().count(), "step"))
         }
         Proposal::Prune(_) => "not in the input, but none of it can be pruned".into(),
         Proposal::Failed(_) => return None,
     };
+    if matches!(proposal, Proposal::Change(plan) if plan.unknown_ips() > 0) {
+        summary += "; its IP is known after apply";
+    }
     let gives_up = proposal.gives_up();
     if !gives_up.is_empty() {
-        summary += &format!("; gives up {}, so apply needs --replace", spaced(gives_up));
+        summary += &format!("; gives up {}{}", spaced(gives_up), style.needs("--replace"));
     }
     if proposal.cuts().iter().any(|cut| cut.needs_consent) {
-        summary += "; cuts traffic that is still wanted, so apply needs --allow-interruption";
+        summary += &format!("; cuts traffic that is still wanted{}", style.needs("--allow-interruption"));
     }
     Some(summary)
 }
 
-pub(super) fn steps(proposal: &Proposal) -> Vec<String> {
+pub(super) fn steps(proposal: &Proposal, style: Style) -> Vec<String> {
     match proposal {
-        Proposal::Change(plan) => change_lines(plan),
+        Proposal::Change(plan) => shown_steps(plan, style).iter().flat_map(step_lines).collect(),
         Proposal::Prune(pruned) => prune_lines(pruned),
         Proposal::Failed(_) => Vec::new(),
     }
 }
 
-fn change_lines(plan: &Plan) -> Vec<String> {
-    plan.steps.iter().flat_map(step_lines).collect()
+fn shown_steps(plan: &Plan, style: Style) -> Vec<Step> {
+    let mut steps = plan.steps.clone();
+    if !style.is_verbose {
+        steps.retain(|step| !step.is_bookkeeping());
+        steps.iter_mut().for_each(|step| step.changes.retain(|change| !change.is_bookkeeping()));
+    }
+    steps
 }
 
 pub(crate) fn step_lines(step: &Step) -> Vec<String> {

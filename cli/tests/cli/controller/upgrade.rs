@@ -122,7 +122,14 @@ fn a_releases_services_are_taken_over_with_no_needless_write_and_deleted_cleanly
         let current = rig.replica(&FLAGS);
         current.wait_for_metric("resyncs_total", 3.0);
         current.wait_until_idle();
-        served.iter().for_each(|(name, ip, _)| assert_eq!(rig.served(name), *ip, "{name}"));
+        for (name, ip, _) in &served {
+            let shown = rig.get(name).unwrap();
+            let has_no_pod = name == "local" && shown.reason == "NoBackends";
+            assert!(
+                shown.ips[0] == *ip && (shown.reason.starts_with("Serving") || has_no_pod),
+                "{name}: {shown:?}"
+            );
+        }
         assert_eq!([current.http("/healthz").0, current.http("/readyz").0], [200; 2]);
 
         let mut tcp = rig.cloud.all::<BackendService>();
