@@ -66,7 +66,25 @@ impl From<ilb::Error> for Failure {
         match error {
             Invalid { .. } => Self::usage(&error),
             Address(address::Error::IpInUse { ip, .. }) => failure.hint(another_ip(ip)),
+            Address(address::Error::Taken { ip, .. }) => failure.hint(format!(
+                "{}; to serve beside it, name its address in `address`, which another owner must allow with `shareWith`",
+                another_ip(ip)
+            )),
             Address(error) => error.into(),
+            IpOfAnother { address, balancer, .. } => failure.hint(format!(
+                "if this entry renames it, add `movedFrom: {balancer}`; to serve beside it, write `address: {}` instead of `ip`",
+                address.name()
+            )),
+            NotGiven { taker, .. } => {
+                failure.hint(format!("have them add `movedTo: {taker}` to its entry and apply that, then apply again"))
+            }
+            NotShared { guest, .. } => failure.hint(format!(
+                "have them apply `shareWith: [{guest}]`, or for a hold pass --share-with; or use an address of your own"
+            )),
+            Retained { .. } => failure
+                .hint("ask for what it has now; or, if the IP may go, take out `retainAddress` and pass --replace"),
+            WouldAdmitEveryone { .. } => failure
+                .hint("name the clients in `sourceRanges`; or, to admit everyone, write `0.0.0.0/0` or `::/0` there"),
             ReplaceNeeded { .. } => failure.hint(REPLACE),
             WouldInterrupt { cuts, .. } if cuts.iter().any(|cut| cut.needs_consent) => failure.hint(
                 "take the way round that is named above; or, if the cut is acceptable, pass --allow-interruption or set `allowInterruption: true`",

@@ -31,7 +31,6 @@ pub(crate) use identity::{Identity, Standing};
 pub(crate) use marker::{HOLDER_LABEL, NO_HOLDER, holder_name};
 pub(crate) use pool::{Occupants, Picker};
 pub(crate) use reserve::{delete, delete_if_unused, reserve};
-#[allow(unused_imports, reason = "load balancers are about to use them")]
 pub(crate) use sharing::{MAX_SHARES, is_share_label, is_shared_with, share_labels};
 pub(crate) use users::{check_only_rules_use, other_balancers};
 pub(crate) use wanted::{Target, Wanted};

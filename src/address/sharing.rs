@@ -28,7 +28,6 @@ pub(crate) fn is_share_label(key: &str) -> bool {
     key.starts_with(PREFIX)
 }
 
-#[allow(dead_code, reason = "load balancers are about to ask")]
 pub(crate) fn is_shared_with(address: &Address, name: &str) -> bool {
     address.labels.contains_key(&key(name))
 }

@@ -163,7 +163,15 @@ fn strip(resource: &mut Resource) {
     }
     match resource {
         Resource::Firewall(rule) => {
-            **rule = Firewall { id: rule.id, created: rule.created, ..Firewall::new(rule.link.clone()) }
+            let Firewall { id, created, allowed, denied, destination_ranges, .. } = (**rule).clone();
+            **rule = Firewall {
+                id,
+                created,
+                allowed,
+                denied,
+                destination_ranges,
+                ..Firewall::new(rule.link.clone())
+            }
         }
         Resource::HealthCheck(check) => {
             **check =

@@ -3,9 +3,10 @@
 use std::{
     collections::BTreeSet,
     net::{IpAddr, Ipv4Addr, Ipv6Addr},
+    sync::LazyLock,
 };
 
-use ipnet::IpNet;
+use ipnet::{IpNet, Ipv4Net, Ipv6Net};
 
 use super::{Allowed, Direction, Firewall, IPV6_PREFIX_LEN, Instance, IpFamily, Link, PortRange, StackType};
 
@@ -179,6 +180,41 @@ pub(crate) fn probe_ranges(family: IpFamily) -> impl Iterator<Item = IpNet> {
         IpFamily::V4 => vec![probe_range(family), SECOND].into_iter(),
         IpFamily::V6 => vec![probe_range(family)].into_iter(),
     }
+}
+
+/// Every source of a family but the health checks. A rule cannot name an exception, so these are the ranges around them.
+pub(crate) fn all_but_probes(family: IpFamily) -> &'static [IpNet] {
+    fn around(range: IpNet, holes: &[IpNet]) -> Vec<IpNet> {
+        if holes.contains(&range) {
+            Vec::new()
+        } else if holes.iter().any(|hole| range.contains(hole)) {
+            let halves = range.subnets(range.prefix_len() + 1).into_iter().flatten();
+            halves.flat_map(|half| around(half, holes)).collect()
+        } else {
+            vec![range]
+        }
+    }
+    static RANGES: LazyLock<[Vec<IpNet>; 2]> = LazyLock::new(|| {
+        [IpFamily::V4, IpFamily::V6].map(|family| around(everyone(family), &[probe_range(family)]))
+    });
+    &RANGES[usize::from(family == IpFamily::V6)]
+}
+
+pub(crate) fn everyone(family: IpFamily) -> IpNet {
+    match family {
+        IpFamily::V4 => Ipv4Net::default().into(),
+        IpFamily::V6 => Ipv6Net::default().into(),
+    }
+}
+
+pub(crate) fn admits_everyone(rule: &Firewall) -> bool {
+    !denies(rule) && source_ranges(rule).any(|range| range.prefix_len() == 0)
+}
+
+/// The family of the rule's ranges. One that has none is for IPv4.
+pub(crate) fn family(rule: &Firewall) -> IpFamily {
+    let range = rule.destination_ranges.iter().chain(&rule.source_ranges).next();
+    range.map_or(IpFamily::V4, |range| IpFamily::of(range.addr()))
 }
 
 /// Whether only health checks come from `range`. Those of external load balancers count: GKE admits them too.

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use crate::{
-    address::{self, Holder},
+    address::{self, Holder, Owner},
     compute::{self, Link, ProjectId, ResourceName, User},
     converge::{Recoverable, Recovery},
     ilb::{Cut, Warning},
@@ -39,6 +39,21 @@ pub enum Error {
     #[non_exhaustive]
     NotOurs { resource: Link, holder: Holder },
 
+    /// `movedFrom` names another owner's load balancer, and that owner has not agreed.
+    #[error("load balancer {name} belongs to owner {owner:?}, who has not given it to {:?}", taker.as_str())]
+    #[non_exhaustive]
+    NotGiven { name: ResourceName, owner: String, taker: Owner },
+
+    /// The spec names another owner's address, and that owner has not agreed.
+    #[error("{} belongs to owner {owner:?}, who has not shared it with {:?}", address.describe(), guest.as_str())]
+    #[non_exhaustive]
+    NotShared { address: Link, owner: String, guest: Owner },
+
+    /// A new entry of a file names the IP of another of its owner's load balancers, as after a rename.
+    #[error("{ip} is the IP of load balancer {balancer}")]
+    #[non_exhaustive]
+    IpOfAnother { ip: IpAddr, address: Link, balancer: ResourceName },
+
     /// The Service of another Kubernetes cluster has the load balancer. `cluster` is the UID of its `kube-system`.
     #[error("load balancer {name} is held by cluster {cluster}")]
     #[non_exhaustive]
@@ -72,6 +87,20 @@ pub enum Error {
     #[error("it would have to give up {}", listed(ips))]
     #[non_exhaustive]
     ReplaceNeeded { ips: Vec<IpAddr> },
+
+    /// The spec would take the load balancer off `ips`, and still retains them.
+    #[error("it would give up {}, which `retainAddress` keeps", listed(ips))]
+    #[non_exhaustive]
+    Retained { ips: Vec<IpAddr> },
+
+    /// The spec names no source, and the load balancer does not admit everyone now. `admitted` are its sources, as far
+    /// as firewall rules of its own tell them.
+    #[error(
+        "it names no source, so it would admit everyone, where {}",
+        if admitted.is_empty() { "other firewall rules decide now".into() } else { format!("it now admits {}", first_few(admitted.iter())) }
+    )]
+    #[non_exhaustive]
+    WouldAdmitEveryone { admitted: Vec<String> },
 
     /// Firewall rules could not be written, though all that does not wait for them was. The network's
     /// administrator can run `commands` instead.

@@ -9,6 +9,10 @@ use serde::Serialize;
 pub(crate) enum Harm {
     /// An edit takes the load balancer off these IPs.
     GivesUpIps(Vec<IpAddr>),
+    /// An edit lets go of IPs that the spec retains. Only taking that key out consents.
+    GivesUpRetainedIps(Vec<IpAddr>),
+    /// Everyone is admitted in the place of these sources, though the spec names none. Only naming everyone consents.
+    AdmitsEveryone(Vec<String>),
     /// Traffic that the spec still wants is cut.
     Interrupts(Vec<Cut>),
     /// Whole load balancers go, because an input that has `kept` others lacks them.

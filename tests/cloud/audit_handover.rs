@@ -78,6 +78,7 @@ async fn what_has_moved_is_only_the_new_owners() {
     let cloud = FakeCloud::new();
     let before = links(&cloud);
     apply_keys(&cloud, "old", "name: orders, ip: 10.128.0.50, ports: [80]").await;
+    apply_keys(&cloud, "old", "name: orders, ports: [80], movedTo: new").await;
     apply_keys(&cloud, "new", "name: sales, movedFrom: orders, ports: [80]").await;
     assert_whole(&cloud, ip("10.128.0.50"), "sales", "owner new, service sales").await;
     without_writes(&cloud, sweep(&cloud, "old")).await;

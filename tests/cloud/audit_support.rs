@@ -94,6 +94,15 @@ pub(crate) fn label_as_retained(cloud: &FakeCloud, name: &str) {
     cloud.edit(&address.link, &Update::labels(labels, address.label_fingerprint)).unwrap();
 }
 
+/// Labels an address as its owner's `shareWith` would.
+pub(crate) async fn share(cloud: &FakeCloud, name: &str, guest: &str) {
+    let scratch = FakeCloud::new();
+    manager(&scratch, name).share_with([parse(guest)]).build().unwrap().hold().await.unwrap();
+    let mut shared = address(cloud, name).unwrap();
+    shared.labels.extend(address(&scratch, name).unwrap().labels);
+    cloud.edit(&shared.link, &Update::labels(shared.labels, shared.label_fingerprint)).unwrap();
+}
+
 pub(crate) fn links(cloud: &FakeCloud) -> BTreeSet<Link> {
     cloud.all::<Resource>().iter().map(|resource| resource.link().clone()).collect()
 }

@@ -7,7 +7,7 @@ use std::{
 
 use lbaddr::{
     audit::Selection,
-    compute::{Allowed, Endpoint, ForwardingRule, Kind, Link, Update},
+    compute::{Allowed, BackendService, Endpoint, ForwardingRule, Kind, Link, Update},
     ilb::{Action, Error, Event, Id, ProvisionerBuilder, Retention, Spec},
 };
 use lbaddr_fakes::{Call, FakeCloud, Fault, sample};
@@ -92,12 +92,30 @@ impl Handover {
         if !self.claimants.contains(&holder) {
             self.claimants.push(holder);
         }
-        let file = json!({"name": holder.name, "ports": [80], "backends": {"instances": vms}, key: value});
+        let mut file = json!({"name": holder.name, "ports": [80], "sourceRanges": "10.0.0.0/8", key: value});
+        file["backends"] = json!({"instances": vms});
         let spec = Spec::parse(file.to_string().as_bytes()).unwrap().remove(0);
         let ips = self.provisioner(holder).build().ensure(&spec).await?.ips;
         assert!(ips == [ip(IP)] && is_reserved(&self.cloud, ips[0]), "{ips:?}");
         self.reported.get_or_init(|| ips[0]);
         Ok(())
+    }
+
+    /// The giver's side of a move to another owner. It changes nothing else, and is no part of the calls.
+    pub(crate) async fn agree_to(&mut self, command: Command) {
+        if let Command::Move { from, to } = command
+            && from.owner != to.owner
+        {
+            let groups = self.cloud.all::<BackendService>().remove(0).backends;
+            let vms = groups.iter().flat_map(|backend| &backend.group).flat_map(|group| {
+                let zone = group.scope().to_string().replace("zones/", "");
+                self.cloud.endpoints(group).into_iter().map(move |vm| format!("{zone}/{}", vm.instance))
+            });
+            let vms = Vec::from_iter(vms);
+            let vms = Vec::from_iter(vms.iter().map(String::as_str));
+            self.apply(from, "movedTo", json!(to.owner), &vms).await.unwrap();
+            self.cloud.clear_calls();
+        }
     }
 
     /// One that takes the balancer gives it `vms` in the same edit.

@@ -12,6 +12,7 @@ const OLD: Holder = Holder { owner: "us", name: "old" };
 
 async fn with_each_fault(start: Start, command: Command) {
     let mut undisturbed = Handover::new(start).await;
+    undisturbed.agree_to(command).await;
     undisturbed.run(command, ORDERS.instances).await.unwrap();
     let calls = undisturbed.cloud.calls();
     assert!(calls.iter().any(|call| call.is_write()));
@@ -19,6 +20,7 @@ async fn with_each_fault(start: Start, command: Command) {
         for fault in Fault::ALL {
             println!("{fault:?} at {call}");
             let mut handover = Handover::new(start).await;
+            handover.agree_to(command).await;
             handover.cloud.fail_call(index, fault.clone());
             unless_it_hangs(handover.run(command, ORDERS.instances)).await;
             assert!(handover.cloud.calls()[index].fault.is_some());

@@ -94,6 +94,10 @@ const VALUES: &[(&str, &str, &str)] = &[
     ("healthCheck.path", r##"["/", "/a?b=c#d:e,[f]"]"##, "[]"),
     ("adopt", r#"["web-rule", ["a", " b "], []]"#, r#"["Web", [""]]"#),
     ("movedFrom", r#"["orders-old"]"#, r#"["a/b", ["a"]]"#),
+    ("movedTo", r#"["platform", "Team A/prod"]"#, r#"[["a"]]"#),
+    ("shareWith", r#"["platform", ["a", "Team B"], []]"#, r#"[{"a": "b"}]"#),
+    ("firewallPriority", r#"[0, "900", 65534]"#, r#"["first", -1]"#),
+    ("firewallLogging", FLAGS, NOT_FLAGS),
     ("allowInterruption", r#"[true, "No"]"#, r#"["maybe"]"#),
     ("forwarding", r#"["exact", " Additive ", "ALL"]"#, r#"["append", 5]"#),
     ("sourceRanges", r#"["10.0.0.0/8", ["fd20::/20", "10.0.0.1"]]"#, r#"["everyone", [""]]"#),
@@ -241,7 +245,7 @@ fn settings_refuse_the_keys_that_they_are_told_to() {
 
 #[test]
 fn a_spec_is_written_without_its_defaults() {
-    let spec = web().health_check_port(80).health_check_path("/up").manage_firewall(true).build().unwrap();
+    let spec = web().health_check_path("/up").manage_firewall(true).build().unwrap();
     let yaml =
         "name: web\nports: [80]\nbackends:\n  instances: [us-central1-a/a]\nhealthCheck:\n  path: /up\n";
     assert_eq!(spec.to_yaml(), yaml);

@@ -147,7 +147,9 @@ async fn after_a_crash_at_any_write_of_an_edit_the_old_file_restores_every_setti
                 assert!(write > 0, "{after}");
                 break;
             }
-            assert_eq!(try_apply(&cloud, before).await.unwrap().ips, ips);
+            // Going back to everyone takes writing that out.
+            let sources = if before.contains("source") { "" } else { "sourceRanges: [0.0.0.0/0, '::/0']" };
+            assert_eq!(try_apply(&cloud, &format!("{before}\n{sources}")).await.unwrap().ips, ips);
             assert_eq!(parts_of(&cloud), parts, "{after}, write {write}");
         }
     }

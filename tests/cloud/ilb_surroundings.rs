@@ -4,7 +4,7 @@ use lbaddr::{
     compute::{ForwardingRule, Kind, NetworkInterface, NextHop},
     ilb::{Retention, Spec},
 };
-use lbaddr_fakes::{Connection, FakeCloud, Verb, sample};
+use lbaddr_fakes::{Connection, FakeCloud, sample};
 
 use crate::{
     ilb_settings::{apply, spec, try_apply},
@@ -74,32 +74,11 @@ async fn a_rule_that_is_pointed_at_is_neither_made_again_nor_deleted() {
 }
 
 #[tokio::test]
-async fn without_the_permission_to_list_routes_an_edit_goes_on_with_a_warning() {
-    let cloud = FakeCloud::new();
-    apply(&cloud, "").await;
-    cloud.deny(cloud.region().project(), Kind::Route, &[Verb::List]);
-    assert_eq!(warnings(&cloud, "").await, "");
-    assert!(warnings(&cloud, "ports: 81").await.contains("cannot list the routes of project demo"));
-    apply(&cloud, "ports: 81").await;
-}
-
-#[tokio::test]
 async fn a_route_to_a_shared_address_is_a_warning() {
     let cloud = FakeCloud::new();
     let served = apply(&cloud, "").await.ips[0];
     cloud.add(sample::route("egress", NextHop::Ip(served))).unwrap();
     assert!(warnings(&cloud, "").await.contains("route egress is dropped, because the address is shared"));
-}
-
-#[tokio::test]
-async fn emptying_the_sources_warns_that_everyone_is_admitted() {
-    let cloud = FakeCloud::new();
-    assert_eq!(warnings(&cloud, "").await, "");
-    apply(&cloud, "sourceRanges: 10.1.2.0/24").await;
-    for keys in ["sourceRanges: []", "sourceRanges: ''"] {
-        assert!(warnings(&cloud, keys).await.contains("everyone is now admitted, where only 10.1.2.0/24"));
-    }
-    assert!(!warnings(&cloud, "sourceTags: web").await.contains("everyone"));
 }
 
 #[tokio::test]

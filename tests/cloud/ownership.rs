@@ -201,7 +201,9 @@ async fn a_move_keeps_rules_and_ip_with_any_fault_and_only_one_owner_can_delete(
         let moved = spec(&format!("name: {name}, movedFrom: old, {ports}, {VMS}"));
         let serving = async || {
             let cloud = FakeCloud::new();
-            of(&cloud, "us").ensure(&spec(&format!("name: old, {ports}, {VMS}"))).await.unwrap();
+            for offer in ["", "movedTo: them, "] {
+                of(&cloud, "us").ensure(&spec(&format!("name: old, {offer}{ports}, {VMS}"))).await.unwrap();
+            }
             cloud.clear_calls();
             cloud
         };
@@ -366,7 +368,9 @@ async fn a_group_that_another_balancer_uses_is_not_adopted() {
     rule.backend_service = Some(cloud.add(service).unwrap().link);
     cloud.add(rule).unwrap();
 
-    let ours = spec("name: ours, adopt: by-hand, ports: 80, backends: {instances: us-central1-c/vm-3}");
+    let ours = spec(
+        "name: ours, adopt: by-hand, ports: 80, sourceRanges: 0.0.0.0/0, backends: {instances: us-central1-c/vm-3}",
+    );
     of(&cloud, "us").ensure(&ours).await.unwrap();
     without_writes(&cloud, of(&cloud, "them").ensure(&theirs)).await.unwrap();
 }

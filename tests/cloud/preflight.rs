@@ -105,8 +105,10 @@ async fn plan_and_apply_warn_exactly_when_the_cloud_then_lets_no_connection_in()
         add_group(cloud, "pool", &["us-central1-a/vm-1"]);
         cloud.set_tags(&vm("vm-1"), &["search"]).unwrap();
     };
-    let cases: [(Setup, Wish, Option<&str>); 11] = [
-        (|cloud| drop(cloud.add(denial("the-rest", "0.0.0.0/0", 65534))), ORDERS, None),
+    let deny_the_rest: Setup = |cloud| drop(cloud.add(denial("the-rest", "0.0.0.0/0", 65534)));
+    let cases: [(Setup, Wish, Option<&str>); 12] = [
+        (deny_the_rest, Wish { sources: &["10.0.0.0/8"], ..ORDERS }, None),
+        (deny_the_rest, ORDERS, Some("the-rest denies")),
         (nothing, Wish { instances: &[], ..ORDERS }, Some("no backend VM")),
         (|cloud| drop(cloud.add(sample::instance_group("pool"))), pool, Some("no backend VM")),
         (tagged_pool, Wish { tags: &["search"], ..pool }, None),

@@ -4,6 +4,7 @@ use std::{net::IpAddr, sync::Arc};
 
 use lbaddr::{
     AddressManager,
+    address::Marker,
     address::hold_all,
     audit::Selection,
     compute::{AddressService, Kind},
@@ -52,7 +53,8 @@ async fn assert_stays_for<T>(newcomer: Newcomer, cloud: &FakeCloud, batch: impl 
         cloud.set_operation_delay(SECOND);
         match newcomer {
             Newcomer::Balancer | Newcomer::BalancerWithNoRule => {
-                provisioner(cloud).owner(parse("guests")).build().ensure(&GUEST.spec()).await.unwrap();
+                let owner = parse(Marker::parse(&sixth.description).unwrap().owner().unwrap());
+                provisioner(cloud).owner(owner).build().ensure(&GUEST.spec()).await.unwrap();
             }
             Newcomer::UsersRule => drop(add_tenant(cloud, "tenant", &sixth)),
             Newcomer::RetainLabel => label_as_retained(cloud, "sixth"),

@@ -400,7 +400,10 @@ async fn a_sweep_spares_what_was_just_retained_borrowed_or_made_by_another_owner
         async |cloud: &FakeCloud| audit_support::apply(cloud, "dead", Wish { retain: true, ..ON_50 }).await;
     sweep_right_after(retain, |stage| assert!(stage.is_reserved(served))).await;
 
-    let borrow = async |cloud: &FakeCloud| audit_support::apply(cloud, "alive", GUEST).await;
+    let borrow = async |cloud: &FakeCloud| {
+        audit_support::share(cloud, "orders", "alive").await;
+        audit_support::apply(cloud, "alive", GUEST).await;
+    };
     sweep_right_after(borrow, |stage| GUEST.assert_served(&stage.cloud, &[served])).await;
 
     let succeed = async |cloud: &FakeCloud| {

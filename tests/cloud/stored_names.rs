@@ -11,6 +11,7 @@ use crate::{
 };
 
 const FROZEN: &str = include_str!("fixtures/names-and-markers.txt");
+const ADDED_IN_0_2: &str = r#","lbaddr/made-by":"file""#;
 
 #[tokio::test]
 async fn every_name_and_marker_is_as_it_was_released() {
@@ -35,7 +36,9 @@ async fn every_name_and_marker_is_as_it_was_released() {
         .filter(|change| *change.link().kind() != Kind::Address || change.link().name().as_str() != "vip");
     let lines: BTreeSet<String> =
         written.map(|change| format!("{} {}", change.link(), change.resource().description())).collect();
-    assert_eq!(lines.into_iter().map(|line| line + "\n").collect::<String>(), FROZEN);
+    let text: String = lines.into_iter().map(|line| line + "\n").collect();
+    assert!(text.contains(ADDED_IN_0_2));
+    assert_eq!(text.replace(ADDED_IN_0_2, ""), FROZEN);
 }
 
 /// The name and the description of the frozen line that has `words`.

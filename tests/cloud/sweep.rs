@@ -189,6 +189,7 @@ async fn what_others_use_stays_with_all_that_it_needs() {
     cloud.add(sample::vm("guest", Some(&under_vm.ip.unwrap().to_string()))).unwrap();
     // Another owner's balancer that, in an edit, has only its note of the address.
     let tenant = Wish { name: "tenant", address: Some("orders"), ports: &["81"], ..ORDERS };
+    share(&cloud, "orders", "prod").await;
     apply_without(&cloud, "prod", tenant, Verb::Insert, Kind::ForwardingRule).await;
 
     let swept = sweep_all(&cloud).await;

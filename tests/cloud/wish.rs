@@ -39,6 +39,8 @@ pub(crate) struct Wish {
     pub probe: Option<(u16, Option<&'static str>)>,
     pub sources: Texts,
     pub source_tags: Texts,
+    /// Whether, with no source, the file writes out that it admits everyone.
+    pub says_everyone: bool,
     pub tags: Texts,
     pub accounts: Texts,
     pub settings: &'static [Setting],
@@ -66,6 +68,7 @@ pub(crate) const ORDERS: Wish = Wish {
     probe: None,
     sources: &[],
     source_tags: &[],
+    says_everyone: true,
     tags: &[],
     accounts: &[],
     settings: &[],
@@ -99,7 +102,7 @@ impl Wish {
             "ipFamilies": self.families, "ports": self.ports,
             "backends": {"instances": self.instances, "groups": self.groups},
             "healthCheck": self.probe.map(|(port, path)| json!({"port": port, "path": path})),
-            "sourceRanges": self.sources, "targetTags": self.tags, "globalAccess": self.global_access,
+            "targetTags": self.tags, "globalAccess": self.global_access,
             "sessionAffinity": if self.sticky { "ClientIP" } else { "None" },
             "retainAddress": self.retain, "manageFirewall": self.firewall,
             "labels": BTreeMap::from_iter(self.labels.iter().copied()),
@@ -107,7 +110,13 @@ impl Wish {
         if self.forwarding != Forwarding::Additive {
             file["forwarding"] = json!(format!("{:?}", self.forwarding));
         }
-        for (key, texts) in [("sourceTags", self.source_tags), ("targetServiceAccounts", self.accounts)] {
+        let says_everyone = self.says_everyone && self.admits_everyone();
+        let sources = if says_everyone { &["0.0.0.0/0", "::/0"] } else { self.sources };
+        for (key, texts) in [
+            ("sourceRanges", sources),
+            ("sourceTags", self.source_tags),
+            ("targetServiceAccounts", self.accounts),
+        ] {
             file.as_object_mut().unwrap().extend((!texts.is_empty()).then(|| (key.into(), json!(texts))));
         }
         if self.all_protocols {

@@ -55,9 +55,14 @@ impl Wish {
         self.sources.is_empty() && self.source_tags.is_empty()
     }
 
-    fn probe_port(&self) -> u16 {
-        let lowest_tcp = || self.port_numbers(false).unwrap().pop_first().unwrap();
-        self.probe.map_or_else(lowest_tcp, |(port, _)| port)
+    /// With no key, any TCP port that it lists will do.
+    fn may_probe(&self, port: u16) -> bool {
+        self.probe
+            .map_or_else(|| self.port_numbers(false).unwrap().contains(&port), |(given, _)| given == port)
+    }
+
+    fn probed_port(&self, cloud: &FakeCloud) -> u16 {
+        self.parts::<HealthCheck>(cloud)[0].probe().unwrap().port.unwrap()
     }
 
     /// Its parts are as it says, and it has no address to spare.
@@ -108,6 +113,7 @@ impl Wish {
         );
         assert_eq!(self.parts::<HealthCheck>(cloud).len(), 1);
         self.assert_firewalls(cloud, ips, &rules[0].network);
+        self.assert_denials(cloud, &rules);
     }
 
     /// `rules` are those of one IP and protocol.
@@ -149,7 +155,7 @@ impl Wish {
         let service: BackendService = cloud.find(service).unwrap();
         assert_eq!(service.session_affinity == Some(SessionAffinity::ClientIp), self.sticky);
         let check: HealthCheck = cloud.find(&service.health_checks[0]).unwrap();
-        assert_eq!(check.probe().unwrap().port, Some(self.probe_port()));
+        assert!(self.may_probe(check.probe().unwrap().port.unwrap()), "{check:?}");
         self.assert_settings(&service, &check);
 
         let groups: Vec<&Link> = service.backends.iter().flat_map(|backend| &backend.group).collect();
@@ -174,6 +180,25 @@ impl Wish {
         }
     }
 
+    /// Each IP that forwards more than is listed has one deny rule, and no other has any.
+    fn assert_denials(&self, cloud: &FakeCloud, rules: &[ForwardingRule]) {
+        let forwards_more = |rule: &&ForwardingRule| match (self.port_numbers(is_udp(rule)), ports_of(rule)) {
+            _ if has_all_protocols(rule) => true,
+            (None, _) => false,
+            (Some(listed), forwarded) => forwarded.is_none_or(|forwarded| !forwarded.is_subset(&listed)),
+        };
+        let mut expected = BTreeSet::from_iter(rules.iter().filter(forwards_more).filter_map(|rule| rule.ip));
+        if !self.firewall {
+            expected.clear();
+        }
+        let denials =
+            self.parts::<Firewall>(cloud).into_iter().filter(|firewall| !firewall.denied.is_empty());
+        let mut found =
+            Vec::from_iter(denials.flat_map(|denial| denial.destination_ranges).map(|range| range.addr()));
+        found.sort();
+        assert_eq!(found, Vec::from_iter(expected));
+    }
+
     fn assert_firewalls(&self, cloud: &FakeCloud, ips: &[IpAddr], network: &Option<Link>) {
         let mut expected = BTreeSet::new();
         for ip in ips.iter().filter(|_| self.firewall) {
@@ -188,10 +213,12 @@ impl Wish {
             expected.insert((
                 set([to]),
                 set(probes),
-                [("tcp".into(), Some(set([self.probe_port()])))].into(),
+                [("tcp".into(), Some(set([self.probed_port(cloud)])))].into(),
             ));
         }
-        let found = self.parts::<Firewall>(cloud).into_iter().map(|firewall| {
+        let admitting =
+            self.parts::<Firewall>(cloud).into_iter().filter(|firewall| firewall.denied.is_empty());
+        let found = admitting.map(|firewall| {
             assert_eq!((&firewall.network, set(&firewall.target_tags)), (network, set(self.tags)));
             assert_eq!(
                 (firewall.disabled, set(&firewall.target_service_accounts)),

@@ -67,14 +67,12 @@ fn with_no_flag_a_plan_names_the_consent_and_an_apply_needs_it() {
 #[test]
 fn plan_and_apply_show_a_warning_once() {
     let served = ServedCloud::start();
-    served.lbaddr_with_input("ilb apply -f -", entry("orders", "sourceRanges: [10.1.0.0/24]")).ok();
     for command in ["plan -o markdown", "plan", "apply"] {
-        let ran =
-            served.lbaddr_with_input(&format!("ilb {command} -f -"), entry("orders", "sourceRanges: []"));
+        let ran = served.lbaddr_with_input(&format!("ilb {command} -f -"), entry("orders", ""));
         let warnings = ran
             .stderr
             .lines()
-            .filter(|line| line.starts_with("warning: orders: ") && line.contains("everyone"));
+            .filter(|line| line.starts_with("warning: orders: ") && line.contains("no backend VM"));
         assert_eq!(warnings.count(), 1, "{ran:#?}");
         assert_eq!(ran.ok().contains("### Warnings"), command.contains("markdown"));
     }

@@ -6,6 +6,10 @@ ipFamilies: [IPv4]
 ports: [80, 443, 53/udp]
 forwarding: exact
 allowInterruption: true
+movedTo: platform
+shareWith: [billing]
+firewallPriority: 900
+firewallLogging: true
 backends:
   instances: [us-central1-a/vm-1, us-central1-b/vm-2]
 healthCheck: {port: 8080, path: /healthz}

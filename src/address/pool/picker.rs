@@ -11,9 +11,15 @@ use sha2::{Digest, Sha256};
 use tokio::sync::Mutex;
 use tracing::info;
 
-use super::{Occupant, Occupants, Pool, spans::ip_at};
+use super::{
+    Occupant, Occupants, Pool,
+    spans::{Span, ip_at},
+};
 use crate::{
-    address::{Error, reserve::reserve_if_free},
+    address::{
+        Error,
+        reserve::{reserve, reserve_if_free},
+    },
     compute::{
         self, Address, AddressService, ErrorKind, Filter, Kind, Link, Region, Resource, Subnetwork, if_found,
     },
@@ -29,8 +35,8 @@ const MAX_UNCLEAR_REFUSALS: usize = 5;
 /// What the reservations of one batch share, so that they list together and never pick the same IP.
 #[derive(Default)]
 pub(crate) struct Picker {
-    /// Addresses that the batch is yet to reserve, on IPs that it names.
-    named: Vec<Resource>,
+    /// Addresses that the batch is yet to reserve, on IPs that it names. One with no subnet may be in any.
+    named: Mutex<HashMap<IpAddr, Vec<Address>>>,
     listings_begun: AtomicU64,
     subnets: Mutex<HashMap<Link, Known>>,
 }
@@ -45,8 +51,55 @@ struct Known {
 }
 
 impl Picker {
-    pub(crate) fn beside(named: Vec<Resource>) -> Self {
-        Self { named, ..Self::default() }
+    pub(crate) fn beside(addresses: impl IntoIterator<Item = Address>) -> Self {
+        let mut named: HashMap<IpAddr, Vec<Address>> = HashMap::new();
+        for address in addresses {
+            if let Some(ip) = address.ip {
+                named.entry(ip).or_default().push(address);
+            }
+        }
+        Self { named: Mutex::new(named), ..Self::default() }
+    }
+
+    /// Reserves `body` on its own IP, or else on any that the batch does not name. The cloud picks that, unless it
+    /// could pick a named one.
+    pub(crate) async fn reserve_without_pool(
+        &self,
+        cloud: &(impl AddressService + ?Sized),
+        region: &Region,
+        body: &Address,
+        may_use: &[Link],
+    ) -> Result<Address, Error> {
+        if body.ip.is_none() && !self.named.lock().await.is_empty() {
+            let link = subnet_of(body)?;
+            let subnet =
+                cloud.get_subnetwork(link).await.map_err(|cause| Error::cloud("read", link, cause))?;
+            if let Some(range) = subnet.internal_range(body.family())
+                && self.named_in(link).await.spans().any(|span| range.contains(&ip_at(span.first)))
+                && let Some(pool) = Pool::of([Span::of_cidr(range)].into_iter().collect())
+            {
+                return self.reserve(cloud, region, body, &pool, may_use).await;
+            }
+        }
+        let reserved = reserve(cloud, body, may_use).await?;
+        if let Some(ip) = body.ip {
+            let mut named = self.named.lock().await;
+            let waiting = named.entry(ip).or_default();
+            waiting.retain(|address| address.link != body.link);
+            if waiting.is_empty() {
+                named.remove(&ip);
+            }
+        }
+        Ok(reserved)
+    }
+
+    async fn named_in(&self, subnet: &Link) -> Occupants {
+        let placed = |address: &Address| {
+            let mut address = address.clone();
+            address.subnetwork.get_or_insert_with(|| subnet.clone());
+            Resource::from(address)
+        };
+        Occupants::of(subnet, &Vec::from_iter(self.named.lock().await.values().flatten().map(placed)))
     }
 
     /// Reserves `body`, which has a subnet and no IP, on an IP of `pool`. An equal run may have put a rule
@@ -125,7 +178,7 @@ impl Picker {
                     subnet,
                     listed: Occupants::default(),
                     listing: 0,
-                    tried: Occupants::of(link, &self.named),
+                    tried: self.named_in(link).await,
                 })
             }
         };

@@ -64,6 +64,9 @@ fn missing_firewalls(owned: &Owned<'_>, rules: &[&ForwardingRule]) -> Vec<String
     // A family that `sourceRanges` leaves out has none for traffic, so one in either family is enough.
     let is_closed = FAMILIES.into_iter().all(|family| !has_firewall(owned, family, Admits::Traffic));
     let mut missing = if is_closed { vec!["firewall rule for traffic".into()] } else { Vec::new() };
+    if !is_closed && owned.unclosed_rules().next().is_some() {
+        missing.push("firewall rule that closes the ports that are not listed".into());
+    }
     missing.extend(unprobed.map(|family| format!("firewall rule for {family} probes")));
     missing
 }

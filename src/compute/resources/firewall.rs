@@ -35,6 +35,8 @@ resource! {
         priority: Option<u16>,
         /// Which way the traffic goes. It cannot change.
         direction: Direction,
+        /// Whether the connections that it decides on are logged.
+        log_config: FirewallLogConfig,
         /// What else the API returned, apart from what only it sets.
         #[serde(flatten, deserialize_with = "OtherFields::writable")]
         other: OtherFields,
@@ -45,6 +47,14 @@ impl Firewall {
     /// The priority, with the API's default filled in.
     pub fn effective_priority(&self) -> u16 {
         self.priority.unwrap_or(1000)
+    }
+}
+
+block! {
+    /// What a firewall rule logs.
+    FirewallLogConfig {
+        /// Whether it logs.
+        enable: bool,
     }
 }
 

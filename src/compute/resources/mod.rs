@@ -97,7 +97,7 @@ pub use backend_policy::{
     ConnectionDraining, ConnectionPersistence, ConnectionTracking, FailoverPolicy, LocalityPolicy, LogConfig,
     OptionalLogFields, Spillover, Subsetting, SubsettingPolicy, TrackingMode, TrafficPolicy, ZonalAffinity,
 };
-pub use firewall::{Allowed, Direction, Firewall};
+pub use firewall::{Allowed, Direction, Firewall, FirewallLogConfig};
 pub use forwarding_rule::{ForwardingRule, IpProtocol, PortRange, Scheme};
 pub use health_check::{HealthCheck, HealthCheckLogConfig, HealthCheckType, Probe, ProxyHeader};
 pub use instance::{

@@ -10,8 +10,18 @@ use crate::ilb::Settings;
 
 /// The file's keys that come from the Service and the cluster alone, or that would reach another's balancer.
 /// A Service's own `movedFrom` is read apart from these, and needs the other Service's consent.
-pub(super) const NEVER_SET: &[&str] =
-    &["owner", "project", "region", "backends", "ports", "ipFamilies", "adopt", "movedFrom", "ipFrom"];
+pub(super) const NEVER_SET: &[&str] = &[
+    "owner",
+    "project",
+    "region",
+    "backends",
+    "ports",
+    "ipFamilies",
+    "adopt",
+    "movedFrom",
+    "movedTo",
+    "ipFrom",
+];
 /// Those that are the operator's to set, since they reach beyond one Service.
 const FOR_OPERATORS: &[&str] = &["targetTags", "targetServiceAccounts", "manageFirewall"];
 /// Those that no two Services can share. A default subnet has its own setting, which moves no IP.

@@ -172,7 +172,7 @@ fn with_service_settings(
     notes: &mut Vec<String>,
 ) -> SpecBuilder {
     let first = balancer.first();
-    builder.probe_port = first.check.effective_port();
+    builder.spec.probe_port = first.check.effective_port();
     builder.spec.probe = settings::probe(first.check);
     builder.spec.balancing = settings::balancing(first);
     let draining = |frontend: &Frontend<'_>| frontend.service.connection_draining.draining_timeout_sec;
@@ -193,7 +193,10 @@ fn with_admission(
     let is_open = |frontend: &Frontend<'_>| {
         sources.ranges.iter().any(|range| range.prefix_len() == 0 && range.contains(&frontend.ip))
     };
-    if !balancer.frontends.iter().all(is_open) {
+    if balancer.frontends.iter().all(is_open) {
+        let everyone = sources.ranges.iter().copied().filter(|range| range.prefix_len() == 0);
+        builder = everyone.fold(builder, SpecBuilder::source_range);
+    } else {
         builder = sources.ranges.iter().copied().fold(builder, SpecBuilder::source_range);
         builder =
             each_parsed("sourceTags", &sources.tags)?.into_iter().fold(builder, SpecBuilder::source_tag);

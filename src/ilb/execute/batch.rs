@@ -6,7 +6,7 @@ use futures::future::join_all;
 
 use crate::{
     address::{self, Picker},
-    compute::{ComputeService, Region, Resource},
+    compute::{Address, ComputeService, Kind, Region},
     ilb::{
         Error, Warning,
         model::Request,
@@ -74,20 +74,34 @@ impl<'a> Batch<'a> {
     }
 
     /// A picker that leaves alone the IPs that the batch names.
-    pub(super) fn picker(&self) -> Picker {
-        let steps = self.plans.iter().flatten().flat_map(|plan| &plan.steps);
-        let named = steps.filter_map(|step| match &step.write {
-            Write::Reserve { address, .. } if address.ip.is_some() => {
-                Some(Resource::from((**address).clone()))
+    pub(super) fn picker(&self, requests: &[Request<'_>]) -> Picker {
+        let mut named = Vec::new();
+        for (request, plan) in requests.iter().zip(&self.plans) {
+            let region = &request.identity.region;
+            match (plan, request.spec(), self.surveys.get(region)) {
+                (Ok(plan), ..) => named.extend(plan.steps.iter().filter_map(|step| match &step.write {
+                    Write::Reserve { address, .. } => Some((**address).clone()),
+                    _ => None,
+                })),
+                // Whoever mends the entry will want its IP.
+                (Err(_), Some(spec), Some(survey)) => {
+                    for ip in spec.ips.iter().filter(|ip| survey.listed.links_with_ip(**ip).is_empty()) {
+                        let mut address = Address::new(request.identity.link(Kind::Address));
+                        address.ip = Some(*ip);
+                        address.subnetwork =
+                            spec.subnet.as_ref().and_then(|subnet| subnet.resolve(region).ok());
+                        named.push(address);
+                    }
+                }
+                _ => {}
             }
-            _ => None,
-        });
-        Picker::beside(named.collect())
+        }
+        Picker::beside(named)
     }
 
     /// Refuses the plans for which a pool has no IP left. A run finds that out by picking.
-    pub(super) async fn refuse_full_pools(&mut self, cloud: &dyn ComputeService) {
-        let (picker, mut full) = (self.picker(), Vec::new());
+    pub(super) async fn refuse_full_pools(&mut self, cloud: &dyn ComputeService, requests: &[Request<'_>]) {
+        let (picker, mut full) = (self.picker(requests), Vec::new());
         for (position, plan) in self.going_ahead() {
             for step in &plan.steps {
                 if let Write::Reserve { address, pool: Some(pool), .. } = &step.write

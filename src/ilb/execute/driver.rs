@@ -19,7 +19,6 @@ use super::{
     shutdown::Shutdown,
 };
 use crate::{
-    address::Picker,
     compute::{self, ComputeService, ErrorKind, Link, Priority, ResourceName},
     converge::{MAX_ROUNDS, Reconcile, converge},
     ilb::{
@@ -78,7 +77,7 @@ impl Driver {
     /// Says what a run would write for each request, and writes nothing.
     pub(crate) async fn preview(&self, requests: &[Request<'_>]) -> Vec<Planned> {
         let mut batch = Batch::plan(&*self.cloud, requests).await;
-        batch.refuse_full_pools(&*self.cloud).await;
+        batch.refuse_full_pools(&*self.cloud, requests).await;
         if self.check_quotas {
             for (position, warning) in batch.over_quota(&*self.cloud).await {
                 batch.plans[position].iter_mut().for_each(|plan| plan.warnings.push(warning.clone()));
@@ -120,7 +119,7 @@ impl Driver {
         let Some(batch) = self.shutdown.unless_requested(self.plan_batch(requests)).await else {
             return requests.iter().map(|request| Err(stopped(request))).collect();
         };
-        let shared = &Shared { picker: Picker::default(), has_failed_gap: AtomicBool::new(false) };
+        let shared = &Shared { picker: batch.picker(requests), has_failed_gap: AtomicBool::new(false) };
         let (surveys, refusals) = (&batch.surveys, &batch.refusals);
         let turns = &Arc::new(Semaphore::new(self.concurrency));
         let mut results = Vec::with_capacity(requests.len());

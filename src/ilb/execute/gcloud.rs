@@ -1,6 +1,10 @@
 //! Spells a firewall write as a gcloud command, for an administrator who has the permission that we lack.
 
-use crate::{compute::Firewall, ilb::plan::Action, text::listed};
+use crate::{
+    compute::{Firewall, ingress},
+    ilb::plan::Action,
+    text::listed,
+};
 
 pub(crate) fn firewall_command(action: Action, firewall: &Firewall) -> String {
     let link = &firewall.link;
@@ -12,12 +16,16 @@ pub(crate) fn firewall_command(action: Action, firewall: &Firewall) -> String {
         flags.extend(firewall.priority.map(|priority| ("priority", priority.to_string())));
         // With our marker the rule is recognised as done, and deleted with its load balancer.
         flags.push(("description", firewall.description.clone()));
-        let allowed = firewall.allowed.iter().flat_map(|allowed| match allowed.ports.as_slice() {
+        let entries = ingress::entries(firewall).flat_map(|allowed| match allowed.ports.as_slice() {
             [] => vec![allowed.protocol.clone()],
             ports => ports.iter().map(|port| format!("{}:{port}", allowed.protocol)).collect(),
         });
+        let denies = ingress::denies(firewall);
+        if denies && action == Action::Create {
+            flags.push(("action", "deny".into()));
+        }
         let lists = [
-            ("allow", listed(allowed)),
+            (if denies { "rules" } else { "allow" }, listed(entries)),
             ("source-ranges", listed(&firewall.source_ranges)),
             ("source-tags", listed(&firewall.source_tags)),
             ("source-service-accounts", listed(&firewall.source_service_accounts)),
@@ -30,8 +38,13 @@ pub(crate) fn firewall_command(action: Action, firewall: &Firewall) -> String {
     }
     let flags: String =
         flags.iter().map(|(flag, value)| format!(" --{flag}={}", shell_word(value))).collect();
-    let enable = if action == Action::Update { " --no-disabled" } else { "" };
-    format!("gcloud compute firewall-rules {} {}{flags}{enable}", action.verb(), link.name())
+    let switches = match (action, firewall.log_config.enable) {
+        (Action::Create, true) => " --enable-logging",
+        (Action::Update, true) => " --enable-logging --no-disabled",
+        (Action::Update, false) => " --no-enable-logging --no-disabled",
+        _ => "",
+    };
+    format!("gcloud compute firewall-rules {} {}{flags}{switches}", action.verb(), link.name())
 }
 
 /// Quotes `text`, if it needs it, so that a POSIX shell reads it as one word. The result is also safe to

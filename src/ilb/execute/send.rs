@@ -41,18 +41,12 @@ pub(crate) async fn send(
     let mut firewall = (*link.kind() == compute::Kind::Firewall && step.write.deletes())
         .then(|| Firewall::new(link.clone()));
     let written = match &step.write {
-        Write::Reserve { address, may_use, pool: Some(pool) } => {
-            return Ok(picker
-                .reserve(cloud, region, address, pool, may_use)
-                .await?
-                .ip
-                .map_or(Sent::Done, Sent::Reserved));
-        }
-        Write::Reserve { address, may_use, pool: None } => {
-            return Ok(address::reserve(cloud, address, may_use)
-                .await?
-                .ip
-                .map_or(Sent::Done, Sent::Reserved));
+        Write::Reserve { address, may_use, pool } => {
+            let reserved = match pool {
+                Some(pool) => picker.reserve(cloud, region, address, pool, may_use).await?,
+                None => picker.reserve_without_pool(cloud, region, address, may_use).await?,
+            };
+            return Ok(reserved.ip.map_or(Sent::Done, Sent::Reserved));
         }
         Write::Release { seen, deleted_rules } => {
             return Ok(address::delete_if_unused(cloud, seen, deleted_rules).await.map(|()| Sent::Done)?);

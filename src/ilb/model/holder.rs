@@ -15,7 +15,7 @@ use crate::{
 };
 
 /// Who has a part that has changed hands.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(transparent)]
 pub(crate) struct HeldBy(String);
 
@@ -47,6 +47,11 @@ impl HeldBy {
     /// `None` if it is nobody.
     pub(crate) fn name(&self) -> Option<ResourceName> {
         holder_name(&self.0)
+    }
+
+    /// The value, for a listing of the descriptions that mention it.
+    pub(crate) fn as_name(&self) -> Option<ResourceName> {
+        self.0.parse().ok()
     }
 
     pub(crate) fn as_label(&self) -> (String, String) {

@@ -38,6 +38,8 @@ enum Part {
     AllProtocolsService,
     HealthCheck,
     Firewall(IpFamily, Admits),
+    /// The firewall rule that closes the ports which are forwarded and not listed.
+    Denial(IpFamily),
 }
 
 /// Each part's roles, in order of preference. An empty role is the balancer's own name. Endpoint groups are named
@@ -67,6 +69,9 @@ const ROLES: &[(Part, &[&str])] = &[
     (Part::Firewall(V4, Probes), &["probes"]),
     (Part::Firewall(V6, Traffic), &["fw6"]),
     (Part::Firewall(V6, Probes), &["probes6"]),
+    // Each is for one IP, so a change of IP needs a second.
+    (Part::Denial(V4), &["deny", "deny-2"]),
+    (Part::Denial(V6), &["deny6", "deny6-2"]),
 ];
 
 impl Part {
@@ -76,7 +81,7 @@ impl Part {
             Self::Rule(..) | Self::AllProtocolsRule(_) => Kind::ForwardingRule,
             Self::Service(_) | Self::AllProtocolsService => Kind::BackendService,
             Self::HealthCheck => Kind::HealthCheck,
-            Self::Firewall(..) => Kind::Firewall,
+            Self::Firewall(..) | Self::Denial(_) => Kind::Firewall,
         }
     }
 
@@ -157,6 +162,11 @@ impl Names<'_> {
         Link::new(project.clone(), Scope::Global, Kind::Firewall, name)
     }
 
+    pub(crate) fn denials(self, project: &ProjectId, family: IpFamily) -> Vec<Link> {
+        let link = |role: &&str| Link::new(project.clone(), Scope::Global, Kind::Firewall, self.name(role));
+        Part::Denial(family).roles().iter().map(link).collect()
+    }
+
     /// An endpoint group takes the VMs of only one subnet. The second is for where some of those are for failover.
     pub(crate) fn endpoint_groups(self, zone: &Scope, subnet: &Link) -> [Link; 2] {
         ["", "-2"].map(|suffix| {
@@ -176,7 +186,7 @@ impl Names<'_> {
         let link = resource.link();
         let fits = |part: Part| match (resource, part) {
             (Resource::Address(address), Part::Address(family)) => address.family() == family,
-            (Resource::Firewall(_), Part::Firewall(..)) => true,
+            (Resource::Firewall(_), Part::Firewall(..) | Part::Denial(_)) => true,
             _ => part.kind() == *link.kind() && *link == self.region.link(part.kind(), link.name()),
         };
         if let Resource::EndpointGroup(group) = resource {

@@ -13,6 +13,7 @@ use super::{
 use crate::{
     address::Marker,
     compute::{Address, Resource, ResourceName},
+    ilb::spec::Maker,
 };
 
 /// It tells which addresses the balancer was serving on while, in an edit, it has no forwarding rule.
@@ -41,6 +42,15 @@ pub(crate) struct Record {
     /// The cluster whose Service has it. `Filter::held_by_another_cluster` knows its spelling.
     #[serde(rename = "lbaddr/cluster", skip_serializing_if = "Option::is_none")]
     pub cluster: Option<ClusterClaim>,
+    /// A release before 0.2.0 recorded none. It is added only by a write that is due anyway.
+    #[serde(rename = "lbaddr/made-by", skip_serializing_if = "Option::is_none")]
+    pub maker: Option<Maker>,
+    /// The owner that may take the balancer over.
+    #[serde(rename = "lbaddr/moved-to", skip_serializing_if = "Option::is_none")]
+    pub moved_to: Option<String>,
+    /// The health checks of an adopted balancer that others may be using, until that can be seen.
+    #[serde(rename = "lbaddr/left", skip_serializing_if = "BTreeSet::is_empty")]
+    pub left_checks: BTreeSet<AdoptedPart>,
 }
 
 impl Record {
@@ -92,7 +102,14 @@ impl Record {
 
     /// Whether the two agree on all that other writes of a plan depend on.
     pub(crate) fn agrees_on_parts(&self, other: &Self) -> bool {
-        *self == Self { no_firewall: self.no_firewall, keys: self.keys.clone(), ..other.clone() }
+        *self
+            == Self {
+                no_firewall: self.no_firewall,
+                keys: self.keys.clone(),
+                maker: self.maker,
+                moved_to: self.moved_to.clone(),
+                ..other.clone()
+            }
     }
 }
 

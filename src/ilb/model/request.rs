@@ -11,7 +11,7 @@ use super::{
 use crate::{
     address::Identity,
     compute::{Kind, Link, Region, SubnetRef},
-    ilb::spec::{Backends, Spec},
+    ilb::spec::{Backends, Maker, Spec},
 };
 
 /// What is asked of one load balancer. A provisioner makes one, and a caller that knows more sets the other fields.
@@ -123,9 +123,18 @@ impl<'a> Request<'a> {
         Some(ClusterClaim { service_created: self.service_created?, cluster: self.cluster.clone()? })
     }
 
-    /// Whether its service has its own name. Someone reads the plans of those, so warnings are worth a request.
-    pub(crate) fn is_of_a_file(&self) -> bool {
-        self.identity.service.as_str() == self.identity.name.as_str()
+    /// What kind of caller asks.
+    pub(crate) fn maker(&self) -> Maker {
+        match (&self.cluster, self.spec()) {
+            (Some(_), _) => Maker::Controller,
+            (None, Some(spec)) => spec.origin.0,
+            (None, None) => Maker::Program,
+        }
+    }
+
+    /// Whether someone reads its plan, so that a warning is worth a request.
+    pub(crate) fn has_a_reader(&self) -> bool {
+        self.maker() != Maker::Controller
     }
 
     /// Whether the balancer is to be gone, with its parts or without them. No part may then be missed.

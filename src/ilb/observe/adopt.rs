@@ -18,7 +18,7 @@ use crate::{
     },
     ilb::{
         Error, Warning,
-        model::{HeldBy, family_of, protocol_of, references},
+        model::{AdoptedPart, HeldBy, family_of, protocol_of, references},
         spec::Spec,
     },
 };
@@ -63,7 +63,7 @@ pub(super) fn find_adopted(
         }
     }
 
-    // A health check may be global, and so serve any region. If that cannot be seen, it is left alone.
+    // A health check may be global, and so serve any region. If that cannot be seen, it is left for later.
     let all_services = lookup.catalog(Source::AllRegions(Kind::BackendService, project.clone()));
     let is_exclusive = |part: &Link| {
         all_services.is_some_and(|all| {
@@ -75,6 +75,10 @@ pub(super) fn find_adopted(
         // Only an abandoned balancer of lbaddr's has groups that were made for it alone.
         group => group.is_some_and(|group| snapshot.is_marked(group)),
     };
+    if all_services.is_none() {
+        let checks = used.iter().filter(|part| *part.kind() == Kind::HealthCheck && comes_along(part));
+        transfer.left_checks.extend(checks.filter_map(|check| snapshot.resource(check)).map(AdoptedPart::of));
+    }
     transfer.parts.extend(used.into_iter().filter(|part| is_exclusive(part) && comes_along(part)));
 
     let mut firewalls = BTreeSet::new();
@@ -199,5 +203,6 @@ fn is_only_for(firewall: &Firewall, rules: &[ForwardingRule], around: &Catalog) 
     };
     let is_limited = !firewall.destination_ranges.is_empty()
         && firewall.destination_ranges.iter().copied().all(is_ours_alone);
-    !denies(firewall) && (is_limited || rules.iter().any(is_for_its_service))
+    let is_lbaddrs = Marker::parse(&firewall.description).is_some_and(|marker| marker.owner().is_some());
+    (is_lbaddrs || !denies(firewall)) && (is_limited || rules.iter().any(is_for_its_service))
 }

@@ -2,6 +2,8 @@
 
 use std::{collections::BTreeSet, net::IpAddr, sync::LazyLock};
 
+use ipnet::IpNet;
+
 use super::{
     lookup::Lookup,
     needs::Answer,
@@ -13,12 +15,12 @@ use crate::{
     compute::{
         Address, AddressType, BackendService, EndpointGroup, ErrorKind, Firewall, ForwardingRule,
         HealthCheck, IpFamily, IpProtocol, Kind, Labels, Link, ProjectId, Resource, ResourceName, Scope,
-        SubnetRef, Typed, User,
+        SubnetRef, Typed, User, ingress,
     },
     ilb::{
         Error,
-        model::{AdoptedPart, ClusterId, FAMILIES, HeldBy, Intent, Names, Record, Request},
-        spec::{Protocol, RETAIN_LABEL, Spec},
+        model::{AdoptedPart, ClusterId, FAMILIES, HeldBy, Intent, Names, Record, Request, protocol_of},
+        spec::{Maker, PortSet, Protocol, RETAIN_LABEL, Spec},
     },
 };
 
@@ -40,11 +42,15 @@ impl Snapshot {
     pub(crate) fn resolve<'a>(&'a self, request: &'a Request<'_>) -> Result<Answer<Owned<'a>>, Error> {
         let (lookup, mut owned) = (Lookup::new(self), self.owned(&request.identity));
         owned.check_records(request)?;
-        if let Some(transfer) = find_transfer(&lookup, request, &owned)? {
-            owned.add_adopted(transfer.parts.iter().filter_map(|link| self.resource(link)));
-            owned.record = owned.record.or_else(|| self.record(transfer.former_check.as_ref()?));
-            owned.transfer = Some(Box::new(transfer));
+        let mut transfer = find_transfer(&lookup, request, &owned)?.unwrap_or_default();
+        owned.record = owned.record.or_else(|| self.record(transfer.former_check.as_ref()?));
+        owned.add_adopted(transfer.parts.iter().filter_map(|link| self.resource(link)));
+        if request.spec().is_some() {
+            let taken = transfer.parts.len();
+            transfer.settle_left_checks(&lookup, &owned)?;
+            owned.add_adopted(transfer.parts[taken..].iter().filter_map(|link| self.resource(link)));
         }
+        owned.transfer = Some(Box::new(transfer));
         lookup.answer(owned)
     }
 
@@ -181,6 +187,51 @@ impl<'a> Owned<'a> {
         self.groups().find(|group| {
             (group.link.scope(), group.network.as_ref()) == (vm.scope(), Some(network))
                 && self.members(&group.link).contains(vm.name())
+        })
+    }
+
+    /// What made it. Where that is not recorded: only a file gave a balancer its own name as its service, and only the
+    /// controller a namespace.
+    pub(crate) fn maker(&self) -> Maker {
+        let Identity { name, service, .. } = self.identity;
+        match self.record.and_then(|record| record.maker) {
+            Some(maker) => maker,
+            None if service.as_str() == name.as_str() => Maker::File,
+            None if service.as_str().contains('/') => Maker::Controller,
+            None => Maker::Program,
+        }
+    }
+
+    /// The IP that only its firewall rules still tell, with their network.
+    pub(crate) fn remembered_ip(&self, family: IpFamily) -> Option<(IpAddr, &'a Link)> {
+        let is_one_ip = |range: &&IpNet| **range == ingress::only(range.network());
+        let told = self.firewalls().filter(|rule| ingress::family(rule) == family).find_map(|rule| {
+            Some((rule.destination_ranges.iter().find(is_one_ip)?.network(), rule.network.as_ref()?))
+        });
+        told.filter(|_| self.current(family).is_none())
+    }
+
+    /// Its IP, as any of its parts tells it.
+    pub(crate) fn ip(&self, family: IpFamily) -> Option<IpAddr> {
+        self.current(family).map(|current| current.ip).or_else(|| Some(self.remembered_ip(family)?.0))
+    }
+
+    /// Our firewall rules that close ports of `ip`.
+    pub(crate) fn denials(&self, ip: IpAddr) -> impl Iterator<Item = &'a Firewall> {
+        self.firewalls()
+            .filter(move |rule| ingress::denies(rule) && rule.destination_ranges.contains(&ingress::only(ip)))
+    }
+
+    /// The forwarding rules that take more than our firewall rules admit, on an IP where none of ours denies.
+    pub(crate) fn unclosed_rules(&self) -> impl Iterator<Item = &'a ForwardingRule> {
+        let manages_firewall = self.record.is_some_and(|record| !record.no_firewall);
+        self.all::<ForwardingRule>().filter(move |rule| {
+            let (protocol, admitting) =
+                (protocol_of(rule), self.firewalls().filter(|own| ingress::admits_clients(own)));
+            let admitted = PortSet::union(admitting.map(|own| PortSet::of_firewall(own, protocol.as_str())));
+            manages_firewall
+                && !PortSet::of(&rule.ports).without(&admitted).is_empty()
+                && rule.ip.is_some_and(|ip| self.denials(ip).next().is_none())
         })
     }
 

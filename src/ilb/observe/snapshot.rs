@@ -19,7 +19,7 @@ use crate::{
     },
     ilb::{
         Error,
-        model::{Names, Record},
+        model::{HeldBy, Names, Record},
     },
     text::listed,
 };
@@ -55,6 +55,8 @@ pub(crate) struct Snapshot {
     borrowers: HashMap<ResourceName, Vec<Link>>,
     /// The health checks whose record has adopted a part, by its name.
     adopters: HashMap<ResourceName, Vec<Link>>,
+    /// The balancers that have let go for a move, by their taker.
+    pub(super) givers: HashMap<HeldBy, ResourceName>,
     pub members: HashMap<Link, Members>,
     pub group_vms: HashMap<Link, Vec<Link>>,
     /// By backend service and group.
@@ -83,6 +85,7 @@ impl Snapshot {
             damaged: Vec::new(),
             borrowers: HashMap::new(),
             adopters: HashMap::new(),
+            givers: HashMap::new(),
             members: HashMap::new(),
             group_vms: HashMap::new(),
             health: HashMap::new(),
@@ -252,6 +255,9 @@ impl Snapshot {
                 }
                 for part in &record.adopted {
                     self.adopters.entry(part.name().clone()).or_default().push(link.clone());
+                }
+                if let Some(taker) = record.held_by.clone().filter(|holder| *holder != HeldBy::nobody()) {
+                    self.givers.insert(taker, balancer.clone());
                 }
                 self.records.insert(link.clone(), Box::new(record));
             }

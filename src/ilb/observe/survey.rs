@@ -3,12 +3,13 @@
 use std::{collections::BTreeSet, slice};
 
 use super::{
+    moved::former_name,
     needs::{Answer, Need, Needs, Selection, Source},
     reader::Reader,
     snapshot::Snapshot,
     wanted_reads::{
-        expected_links, firewall_projects, groups_to_look_into, idle_groups, instances_to_read,
-        referred_links, unreserved_ips,
+        expected_denials, expected_links, firewall_projects, groups_to_look_into, idle_groups,
+        instances_to_read, referred_links, unreserved_ips,
     },
 };
 use crate::{
@@ -16,8 +17,8 @@ use crate::{
     converge::MAX_SMALL_BATCH,
     ilb::{
         Error,
-        model::{Names, Removal, Request},
-        spec::{Backends, Group, Spec},
+        model::{HeldBy, Names, Removal, Request},
+        spec::{Backends, Group},
     },
 };
 
@@ -41,20 +42,34 @@ impl<'a> Survey<'a> {
         let list =
             |kind, selection: &Selection| Need::List(kind, region.project().clone(), selection.clone());
         let is_needed = |kind: &Kind| requests.iter().any(|request| request.concerns(kind));
-        let (marked, groups) = if is_complete {
+        let (mut marked, groups) = if is_complete {
             (Selection::All, Selection::All)
         } else {
-            let balancers = requests.iter().flat_map(balancer_names).cloned();
             let groups = named_groups(requests).map(|group| group.name().clone());
-            (Selection::Mentioning(balancers.collect()), Selection::Named(groups.collect()))
+            (mentioning(requests, &listed), Selection::Named(groups.collect()))
         };
 
         let kinds = [Kind::ForwardingRule, Kind::BackendService, Kind::HealthCheck, Kind::EndpointGroup];
-        let mut needs: Needs = kinds.into_iter().filter(is_needed).map(|kind| list(kind, &marked)).collect();
+        let mut needs: Needs =
+            kinds.iter().cloned().filter(is_needed).map(|kind| list(kind, &marked)).collect();
         if named_groups(requests).next().is_some() {
             needs.extend([list(Kind::EndpointGroup, &groups), list(Kind::InstanceGroup, &groups)]);
         }
+        if let Selection::Mentioning(names) = &marked {
+            // A move that stopped early shows only in the giver's record, which names its taker.
+            let takers = requests.iter().filter(|request| request.spec().is_some() && request.has_a_reader());
+            let takers = takers.filter_map(|request| HeldBy::balancer(&request.identity).as_name());
+            needs.remove(&list(Kind::HealthCheck, &marked));
+            needs.insert(list(
+                Kind::HealthCheck,
+                &Selection::Mentioning(takers.chain(names.clone()).collect()),
+            ));
+        }
         reader.require(&mut listed, needs).await?;
+        if !is_complete && mentioning(requests, &listed) != marked {
+            marked = mentioning(requests, &listed);
+            reader.require(&mut listed, kinds.iter().map(|kind| list(kind.clone(), &marked))).await?;
+        }
         if is_needed(&Kind::Address) {
             // After the rules: an address is made before its rule, so a rule that is seen here has it too.
             reader.require(&mut listed, [list(Kind::Address, &marked)]).await?;
@@ -92,7 +107,7 @@ impl<'a> Survey<'a> {
 
         let named = request.spec().into_iter().flat_map(|spec| &spec.addresses);
         let mut links: Vec<Link> = named.map(|name| region.link(Kind::Address, name)).collect();
-        for balancer in balancer_names(request) {
+        for balancer in &balancer_names(request, &self.listed) {
             links.extend([Names { region, balancer }.health_check(), region.link(Kind::Address, balancer)]);
             links.extend(self.listed.marked_as(balancer).iter().map(|(link, _)| link.clone()));
         }
@@ -107,7 +122,10 @@ impl<'a> Survey<'a> {
                     continue;
                 }
                 Answer::Ready(owned) => {
-                    let links = expected_links(request, &owned).into_iter().chain(referred_links(&owned));
+                    let links = expected_links(request, &owned)
+                        .into_iter()
+                        .chain(referred_links(&owned))
+                        .chain(expected_denials(&owned));
                     let holders = unreserved_ips(request, &owned).into_iter().map(Need::HoldersOf);
                     links.map(Need::Get).chain(holders).collect()
                 }
@@ -165,7 +183,7 @@ impl<'a> Survey<'a> {
             }
             self.fill(snapshot, needs.clone()).await;
             needs.iter().try_for_each(|need| snapshot.check(need))?;
-            let former = request.spec().and_then(Spec::moved_from).map(|name| snapshot.identities(name));
+            let former = former_name(snapshot, request).map(|name| snapshot.identities(&name));
             let balancers = former.iter().flatten().chain([&request.identity]);
             let links =
                 balancers.flat_map(|identity| referred_links(&snapshot.owned_before_letting_go(identity)));
@@ -190,8 +208,12 @@ impl<'a> Survey<'a> {
 }
 
 /// The request's balancer, and the one that it moves from.
-fn balancer_names<'r>(request: &'r Request<'_>) -> impl Iterator<Item = &'r compute::ResourceName> {
-    [&request.identity.name].into_iter().chain(request.spec().and_then(Spec::moved_from))
+fn balancer_names(request: &Request<'_>, listed: &Snapshot) -> Vec<compute::ResourceName> {
+    [request.identity.name.clone()].into_iter().chain(former_name(listed, request)).collect()
+}
+
+fn mentioning(requests: &[Request<'_>], listed: &Snapshot) -> Selection {
+    Selection::Mentioning(requests.iter().flat_map(|request| balancer_names(request, listed)).collect())
 }
 
 fn named_groups<'r>(requests: &'r [Request<'_>]) -> impl Iterator<Item = &'r Group> {
@@ -221,7 +243,7 @@ async fn read_surroundings(
         let owned = snapshot.owned_for(request);
         if let Some(subnet) = owned.subnet_for(request) {
             // A file's author is told of routes that drop their traffic.
-            if request.is_of_a_file() {
+            if request.has_a_reader() {
                 needs.insert(Need::Catalog(Source::Here(Kind::Route, subnet.project().clone())));
             }
             needs.insert(Need::Get(subnet));

@@ -1,11 +1,20 @@
 //! A change of hands that is about to start, or is under way.
 
-use super::{adopt::find_adopted, lookup::Lookup, moved::find_moved, needs::Need, owned::Owned};
+use std::collections::BTreeSet;
+
+use super::{
+    adopt::find_adopted,
+    catalog::Key,
+    lookup::Lookup,
+    moved::{find_moved, former_name},
+    needs::{Need, Source},
+    owned::Owned,
+};
 use crate::{
     compute::{Kind, Link},
     ilb::{
         Error, Warning,
-        model::{HeldBy, Request},
+        model::{AdoptedPart, HeldBy, Names, Request},
     },
 };
 
@@ -18,6 +27,8 @@ pub(crate) struct Transfer {
     pub from: Option<HeldBy>,
     /// The health check of the balancer that moves, which must record that it lets go.
     pub former_check: Option<Link>,
+    /// The health checks that come along only if nobody else uses them, which cannot be seen now.
+    pub left_checks: BTreeSet<AdoptedPart>,
     pub warnings: Vec<Warning>,
 }
 
@@ -27,14 +38,17 @@ pub(super) fn find_transfer(
     request: &Request<'_>,
     owned: &Owned<'_>,
 ) -> Result<Option<Transfer>, Error> {
-    let (Some(spec), snapshot) = (request.spec(), owned.snapshot) else { return Ok(None) };
+    let snapshot = owned.snapshot;
+    // An entry that gives its balancer away must not take it back.
+    let Some(spec) = request.spec().filter(|spec| spec.moved_to.is_none()) else { return Ok(None) };
     let mut transfer = None;
-    if let Some(former) = spec.moved_from() {
+    if let Some(former) = &former_name(snapshot, request) {
+        let check = Names { region: &snapshot.region, balancer: former }.health_check();
         let parts = snapshot.marked_as(former).iter().map(|(link, _)| Need::ClaimantsOf(link.name().clone()));
-        if !lookup.require(parts)? {
+        if !lookup.require(parts.chain([Need::Get(check)]))? {
             return Ok(None);
         }
-        transfer = find_moved(snapshot, request, former)?;
+        transfer = find_moved(owned, request, former)?;
     }
     if spec.adopt.is_empty() {
         return Ok(transfer);
@@ -55,4 +69,33 @@ pub(super) fn find_transfer(
         }
     }
     Ok(Some(transfer))
+}
+
+impl Transfer {
+    /// Takes each health check that an adoption had to leave, once it is seen that nobody else uses it.
+    pub(super) fn settle_left_checks(&mut self, lookup: &Lookup<'_>, owned: &Owned<'_>) -> Result<(), Error> {
+        let region = &owned.identity.region;
+        for left in owned.record.into_iter().flat_map(|record| &record.left_checks) {
+            let Some(link) = left.link(region) else { continue };
+            lookup.require([Need::Get(link.clone())])?;
+            if owned.snapshot.resource(&link).is_none_or(|check| AdoptedPart::of(check) != *left) {
+                continue;
+            }
+            match lookup.catalog(Source::AllRegions(Kind::BackendService, region.project().clone())) {
+                None => drop(self.left_checks.insert(left.clone())),
+                Some(all) if all.find(&Key::RefersTo(link.clone())).all(|user| owned.owns(user.link())) => {
+                    self.parts.push(link);
+                }
+                Some(_) => {}
+            }
+        }
+        self.warnings.extend(self.left_checks.iter().map(|check| {
+            Warning(format!(
+                "the old {check} stays, since the backend services of project {} cannot all be listed; an apply that \
+                 can list them deletes it, if nothing else uses it",
+                region.project()
+            ))
+        }));
+        Ok(())
+    }
 }

@@ -6,9 +6,10 @@ use super::{owned::Owned, snapshot::Snapshot};
 use crate::{
     compute::{
         Address, ForwardingRule, InstanceGroup, IpFamily, Kind, Link, ProjectId, Resource, ResourceName,
+        ingress,
     },
     ilb::{
-        model::{Admits, Request, references},
+        model::{Admits, FAMILIES, Request, family_of, references},
         spec::{Backends, Protocol},
     },
 };
@@ -43,6 +44,7 @@ pub(super) fn expected_links(request: &Request<'_>, owned: &Owned<'_>) -> Vec<Li
         Resource::Address(address) => Some(address.family()),
         _ => None,
     }));
+    families.extend(owned.firewalls().map(ingress::family));
     if families.is_empty() {
         families.insert(IpFamily::V4);
     }
@@ -80,6 +82,12 @@ fn may_move(
         || request.named_ips().any(|named| IpFamily::of(named) == family && named != ip)
 }
 
+/// The deny rules that may have just been made. One that a listing lacks would keep a port closed, or be left behind.
+pub(super) fn expected_denials(owned: &Owned<'_>) -> Vec<Link> {
+    let places = owned.unclosed_rules().filter_map(|rule| Some((rule.network.as_ref()?, family_of(rule))));
+    places.flat_map(|(network, family)| owned.names.denials(network.project(), family)).collect()
+}
+
 /// What the record and the parts refer to, as far as that may be a part too.
 pub(super) fn referred_links(owned: &Owned<'_>) -> Vec<Link> {
     let region = &owned.identity.region;
@@ -104,7 +112,13 @@ pub(super) fn unreserved_ips(request: &Request<'_>, owned: &Owned<'_>) -> BTreeS
     let is_unreserved =
         |ip: &IpAddr| owned.snapshot.with_ip::<Address>(*ip).all(|address| address.subnetwork != subnet);
     let bare = owned.all::<ForwardingRule>().filter(|rule| owned.snapshot.reservation_of(rule).is_none());
-    request.named_ips().filter(is_unreserved).chain(bare.filter_map(|rule| rule.ip)).collect()
+    let remembered = FAMILIES.into_iter().filter_map(|family| Some(owned.remembered_ip(family)?.0));
+    request
+        .named_ips()
+        .chain(remembered)
+        .filter(is_unreserved)
+        .chain(bare.filter_map(|rule| rule.ip))
+        .collect()
 }
 
 /// The VMs that planning must look up: those that are in no endpoint group of ours yet, those of the groups that were
@@ -113,7 +127,7 @@ pub(super) fn instances_to_read(request: &Request<'_>, snapshot: &Snapshot) -> V
     let owned = snapshot.owned_for(request);
     let Some(network) = network_of(request, &owned) else { return Vec::new() };
     let reads_all =
-        serves_ipv6(request, &owned) && (request.is_of_a_file() || owned.current(IpFamily::V6).is_none());
+        serves_ipv6(request, &owned) && (request.has_a_reader() || owned.current(IpFamily::V6).is_none());
     let links = request.backends().flat_map(Backends::vms).filter_map(|vm| vm.link(&snapshot.region).ok());
     let in_groups =
         instance_groups(request, snapshot).filter_map(|group| snapshot.group_vms.get(&group.link));

@@ -6,12 +6,12 @@ use std::{
 };
 
 use super::{
-    desired::{MAX_RULES_ON_SHARED_IP, competes, in_use},
+    desired::{capacity, competes, in_use},
     step::{GapRole, Plan, Step},
     write::Write,
 };
 use crate::{
-    compute::{ForwardingRule, Link, Resource},
+    compute::{ForwardingRule, Kind, Link, Resource},
     ilb::{Error, model::Request, observe::Snapshot},
 };
 
@@ -38,8 +38,10 @@ pub(super) fn claims(plan: &Plan, snapshot: &Snapshot) -> Vec<Claim> {
         let (reservation, is_shared) =
             (address.map(|a| a.link.clone()), address.is_some_and(|a| a.is_shared()));
         let place = places.iter().position(|old| old.ip == rule.ip).map(|place| places.swap_remove(place));
-        let room =
-            address.filter(|_| place.is_none()).map(|a| MAX_RULES_ON_SHARED_IP.saturating_sub(a.users.len()));
+        let room = match (address, place) {
+            (Some(address), None) => Some(capacity(address).saturating_sub(address.users.len())),
+            _ => None,
+        };
         Some(Claim { ip: rule.ip?, rule: (**rule).clone(), reservation, is_shared, room })
     });
     claims.collect()
@@ -50,6 +52,7 @@ pub(crate) fn check_conflicts(requests: &[Request<'_>], plans: &[Planned]) -> Ve
     let doomed: HashSet<&Link> = plans.iter().flatten().flat_map(Plan::deleted_addresses).collect();
     let all_names: HashSet<_> = requests.iter().map(|request| &request.identity.name).collect();
     let (mut names, mut sources_taken) = (HashSet::new(), HashSet::new());
+    let mut record_writers = HashMap::new();
     let mut taken: HashMap<_, Vec<&Claim>> = HashMap::new();
     let check = |(index, request): (usize, &Request<'_>)| {
         let name = &request.identity.name;
@@ -80,6 +83,13 @@ pub(crate) fn check_conflicts(requests: &[Request<'_>], plans: &[Planned]) -> Ve
                 ));
             }
         }
+        // Both sides of a move that stopped would each mend it their own way.
+        let written = plans[index].iter().flat_map(|plan| &plan.steps).map(|step| &step.resource);
+        for check in written.filter(|link| *link.kind() == Kind::HealthCheck && request.spec().is_some()) {
+            if *record_writers.entry(check).or_insert(index) != index {
+                return Err(Error::unusable(check, "another load balancer of the batch takes it too"));
+            }
+        }
         let claims = || plans[index].iter().flat_map(|plan| &plan.claims);
         for Claim { ip, rule, reservation, is_shared, room } in claims() {
             if let Some(address) = reservation.as_ref().filter(|address| doomed.contains(address)) {
@@ -96,10 +106,8 @@ pub(crate) fn check_conflicts(requests: &[Request<'_>], plans: &[Planned]) -> Ve
                 && added[0] > 0
                 && added[0] + added[1] > *room
             {
-                let reason = format!(
-                    "it takes {MAX_RULES_ON_SHARED_IP} forwarding rules, and others of the batch take the last; \
-                     apply again once they are done"
-                );
+                let reason = "others of the batch take the last forwarding rules that it has room for; \
+                              apply again once they are done";
                 return Err(Error::unusable(address, reason));
             }
         }

@@ -36,6 +36,8 @@ pub(super) enum Purpose {
     MakeRoom,
     Attach,
     CreateService,
+    /// Denies the ports that are not listed.
+    ClosePorts,
     /// These three delete what is in the way of something new.
     DisplaceRule,
     DisplaceFirewall,

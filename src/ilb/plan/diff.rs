@@ -6,11 +6,11 @@ use std::{collections::BTreeSet, fmt::Display};
 use super::{desired::has_subsetting, step::FieldChange, write::PendingFirewall};
 use crate::{
     compute::{
-        Address, BackendService, EndpointGroup, ForwardingRule, HealthCheck, IpProtocol, Link,
-        LocalityPolicy, PortRange, Ratio, Scope, SessionAffinity,
+        Address, Allowed, BackendService, EndpointGroup, ForwardingRule, HealthCheck, IpProtocol, Link,
+        LocalityPolicy, PortRange, Ratio, Scope, SessionAffinity, ingress,
     },
     ilb::{
-        model::{HeldBy, Record},
+        model::{FAMILIES, HeldBy, Record},
         spec::{DEFAULT_PROBE_SECONDS, ProbeKind},
     },
     text::listed,
@@ -283,6 +283,8 @@ impl Managed for HealthCheck {
             |check| record(check).cluster,
             |claim| listed(claim.map(|claim| claim.cluster)),
         );
+        diff.patched("notedLeft", |check| record(check).left_checks, listed);
+        diff.patched("movedTo", |check| record(check).moved_to, listed);
         diff.patched("notedNoFirewall", |check| record(check).no_firewall, flag);
         diff.keys(|check| &check.description);
     }
@@ -290,10 +292,16 @@ impl Managed for HealthCheck {
 
 impl Managed for PendingFirewall {
     fn compare(diff: &mut Diff<'_, Self>) {
-        diff.patched("ports", admitted_ports, |ports| {
-            listed(ports.into_iter().map(|(protocol, port)| format!("{}/{protocol}", or_else("all")(port))))
-        });
-        diff.patched("sourceRanges", |rule| set(&rule.firewall.source_ranges), listed);
+        diff.patched("ports", |rule| ports_of(&rule.firewall.allowed), show_ports);
+        diff.patched("deniedPorts", |rule| ports_of(&rule.firewall.denied), show_ports);
+        diff.patched(
+            "sourceRanges",
+            |rule| set(&rule.firewall.source_ranges),
+            |ranges| match FAMILIES.iter().any(|family| ranges == set(ingress::all_but_probes(*family))) {
+                true => "(all but the probes)".into(),
+                false => listed(ranges),
+            },
+        );
         diff.patched("sourceTags", |rule| set(&rule.firewall.source_tags), listed);
         diff.patched("sourceServiceAccounts", |rule| set(&rule.firewall.source_service_accounts), listed);
         diff.patched(
@@ -310,6 +318,8 @@ impl Managed for PendingFirewall {
         );
         diff.patched("targetTags", |rule| set(&rule.firewall.target_tags), listed);
         diff.patched("targetServiceAccounts", |rule| set(&rule.firewall.target_service_accounts), listed);
+        diff.setting("priority", 1000, |rule| rule.firewall.effective_priority());
+        diff.setting("logging", false, |rule| rule.firewall.log_config.enable);
         diff.holder(|rule| &rule.firewall.description);
         diff.patched("disabled", |rule| rule.firewall.disabled, flag);
         diff.keys(|rule| &rule.firewall.description);
@@ -317,9 +327,13 @@ impl Managed for PendingFirewall {
 }
 
 /// Each protocol with each of its ports, or with `None` for all.
-fn admitted_ports(rule: &PendingFirewall) -> BTreeSet<(&str, Option<PortRange>)> {
-    set(rule.firewall.allowed.iter().flat_map(|allowed| {
-        let all = allowed.ports.is_empty().then_some(None);
-        allowed.ports.iter().copied().map(Some).chain(all).map(|port| (allowed.protocol.as_str(), port))
+fn ports_of(entries: &[Allowed]) -> BTreeSet<(&str, Option<PortRange>)> {
+    set(entries.iter().flat_map(|entry| {
+        let all = entry.ports.is_empty().then_some(None);
+        entry.ports.iter().copied().map(Some).chain(all).map(|port| (entry.protocol.as_str(), port))
     }))
+}
+
+fn show_ports(ports: BTreeSet<(&str, Option<PortRange>)>) -> String {
+    listed(ports.into_iter().map(|(protocol, port)| format!("{}/{protocol}", or_else("all")(port))))
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::{
     change::{Changes, Moves, Purpose},
-    desired::{Desired, DesiredFirewall},
+    desired::{Desired, DesiredDenial, DesiredFirewall},
     diff::{Verdict, diff},
     write::{PendingFirewall, Write},
 };
@@ -20,11 +20,11 @@ pub(super) fn firewalls(changes: &mut Changes, owned: &Owned<'_>, desired: &Desi
     for DesiredFirewall { family, admits, rule: wanted } in &desired.firewalls {
         let found = owned.snapshot.get::<Firewall>(&wanted.firewall.link).filter(in_network);
         let is_missing = owned.snapshot.resource(&wanted.firewall.link).is_none();
-        let stand_in = || {
-            stand_in_for_probes(owned, desired, *family).filter(|_| is_missing && *admits == Admits::Probes)
+        let found = match admits {
+            Admits::Probes if is_missing => stand_in_for_probes(owned, desired, *family),
+            _ => found.cloned(),
         };
-        let found =
-            found.cloned().or_else(stand_in).map(|firewall| PendingFirewall { firewall, awaits: None });
+        let found = found.map(|firewall| PendingFirewall { firewall, awaits: None });
         let moves = Moves {
             ip: desired
                 .frontends
@@ -42,21 +42,7 @@ pub(super) fn firewalls(changes: &mut Changes, owned: &Owned<'_>, desired: &Desi
             !same_targets(&widened(firewall, wanted, *admits).firewall, firewall)
         };
         let mut write = |purpose, from: Option<&PendingFirewall>, to: &PendingFirewall| {
-            let diff = diff(from, to);
-            if diff.verdict != Verdict::Same {
-                let change = changes.push(
-                    purpose,
-                    &to.firewall.link,
-                    diff.fields,
-                    Write::Firewall {
-                        rule: Box::new(to.clone()),
-                        replaces: from.map(|from| Box::new(from.firewall.clone())),
-                    },
-                );
-                change.from = from.map(|from| from.firewall.clone().into());
-                (change.to, change.family, change.moves) =
-                    (Some(to.firewall.clone().into()), Some(*family), moves);
-            }
+            write_firewall(changes, purpose, from, to, *family, moves);
         };
         match &found {
             None => write(Purpose::CreateFirewall, None, wanted),
@@ -71,12 +57,43 @@ pub(super) fn firewalls(changes: &mut Changes, owned: &Owned<'_>, desired: &Desi
             Some(found) => write(Purpose::NarrowFirewall, Some(found), wanted),
         }
     }
+    for DesiredDenial { family, interim, rule } in &desired.denials {
+        let found = owned.snapshot.get::<Firewall>(&rule.firewall.link);
+        let found = found.map(|found| PendingFirewall { firewall: found.clone(), awaits: None });
+        write_firewall(changes, Purpose::ClosePorts, found.as_ref(), interim, *family, Moves::default());
+        write_firewall(changes, Purpose::NarrowFirewall, Some(interim), rule, *family, Moves::default());
+    }
+    let admitting = desired.firewalls.iter().map(|wanted| &wanted.rule);
+    let kept = Vec::from_iter(admitting.chain(desired.denials.iter().map(|wanted| &wanted.rule)));
     for found in owned.firewalls() {
         if !in_network(&found) {
             changes.delete(Purpose::DisplaceFirewall, found).moves.ip = true;
-        } else if desired.firewalls.iter().all(|wanted| wanted.rule.firewall.link != found.link) {
+        } else if kept.iter().all(|kept| kept.firewall.link != found.link) {
             changes.delete(Purpose::RetireFirewall, found).moves.probe = probe_moves;
         }
+    }
+}
+
+/// Adds a change only if a field differs.
+fn write_firewall(
+    changes: &mut Changes,
+    purpose: Purpose,
+    from: Option<&PendingFirewall>,
+    to: &PendingFirewall,
+    family: IpFamily,
+    moves: Moves,
+) {
+    let diff = diff(from, to);
+    if diff.verdict != Verdict::Same {
+        let replaces = from.map(|from| Box::new(from.firewall.clone()));
+        let change = changes.push(
+            purpose,
+            &to.firewall.link,
+            diff.fields,
+            Write::Firewall { rule: Box::new(to.clone()), replaces },
+        );
+        change.from = from.map(|from| from.firewall.clone().into());
+        (change.to, change.family, change.moves) = (Some(to.firewall.clone().into()), Some(family), moves);
     }
 }
 
@@ -121,10 +138,12 @@ fn widened(old: &Firewall, wanted: &PendingFirewall, admits: Admits) -> PendingF
         &mut both.firewall;
     let keeps_ports = admits == Admits::Probes
         || same_sources(old, &wanted.firewall) && same_targets(old, &wanted.firewall);
-    for old in old.allowed.iter().filter(|_| keeps_ports) {
-        match allowed.iter_mut().find(|new| new.protocol == old.protocol) {
-            Some(new) => new.ports = union_or_all(&new.ports, &old.ports),
-            None => allowed.push(old.clone()),
+    if keeps_ports {
+        for old in &old.allowed {
+            match allowed.iter_mut().find(|new| new.protocol == old.protocol) {
+                Some(new) => new.ports = union_or_all(&new.ports, &old.ports),
+                None => allowed.push(old.clone()),
+            }
         }
     }
     *destination_ranges = union(destination_ranges, &old.destination_ranges);

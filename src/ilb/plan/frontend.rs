@@ -2,9 +2,7 @@
 
 use super::{
     change::{Change, Changes, Purpose},
-    desired::{
-        Desired, MAX_RULES_ON_SHARED_IP, has_all_protocols, is_abandoned, overlap, rules_on, serves_on,
-    },
+    desired::{Desired, has_all_protocols, is_abandoned, overlap, rules_on, serves_on},
     diff::{Verdict, diff},
     step::FieldChange,
     write::Write,
@@ -86,18 +84,16 @@ pub(super) fn rules(changes: &mut Changes, owned: &Owned<'_>, desired: &Desired<
     }
     for rule in old.iter().copied() {
         let frontend = desired.frontends.iter().find(|frontend| serves_on(rule, &frontend.address));
-        let (own, others) = frontend.map(|frontend| rules_on(owned, &frontend.address)).unwrap_or_default();
+        let on_ip = frontend.map(|frontend| rules_on(owned, &frontend.address));
         let coming = new.iter().filter(|new| new.ip == rule.ip).count();
-        let is_full = frontend.is_some_and(|frontend| {
-            !frontend.address.is_shared() || own.len() + others.len() + coming > MAX_RULES_ON_SHARED_IP
-        });
+        let is_full = on_ip.as_ref().is_some_and(|on_ip| on_ip.own.len() + coming > on_ip.room);
         let blocks = |new: &&&ForwardingRule| {
             new.link == rule.link
                 || frontend.is_some() && new.ip == rule.ip && (is_full || overlap(new, rule))
         };
         let blocks: Vec<_> = new.iter().filter(blocks).map(|new| new.link.clone()).collect();
         // An IP can be promoted only under one rule.
-        let last = own.iter().max_by_key(|own| {
+        let last = on_ip.iter().flat_map(|on_ip| &on_ip.own).max_by_key(|own| {
             (!old.contains(own), desired.rules.iter().any(|wanted| wanted.link == own.link))
         });
         let is_surplus = frontend.is_some_and(|frontend| frontend.is_new) && last != Some(&rule);

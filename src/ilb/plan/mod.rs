@@ -10,9 +10,11 @@ mod desired;
 mod diff;
 mod firewall;
 mod frontend;
+mod harms;
 mod health_check;
 mod health_gate;
 mod impact;
+mod neighbours;
 mod notices;
 mod order;
 mod outputs;
@@ -96,7 +98,7 @@ fn look_before_writing(lookup: &Lookup<'_>, snapshot: &Snapshot, plan: &Plan) ->
         let link = &step.resource;
         match (step.action, link.kind(), &step.write) {
             (_, _, Write::Reserve { address, .. }) => check_not_a_vms(lookup, address)?,
-            (Action::Create, Kind::EndpointGroup | Kind::ForwardingRule, _) => {
+            (Action::Create, Kind::EndpointGroup | Kind::ForwardingRule | Kind::Firewall, _) => {
                 lookup.require([Need::Get(link.clone())])?;
             }
             (Action::Delete, Kind::Address, _) => {
@@ -151,7 +153,7 @@ fn set_backends(
     let desired = desired::backends(owned, backends, request)?;
     backends::backends(&mut changes, lookup, owned, request, &desired);
     let (rules, firewalls): (Vec<_>, Vec<_>) = (owned.all().collect(), owned.all().collect());
-    impact::assess_backends(&mut changes, lookup, owned, &desired, (&rules, &firewalls));
+    impact::assess_backends(&mut changes, lookup, owned, request.maker(), &desired, (&rules, &firewalls));
     let ips = FAMILIES.into_iter().filter_map(|family| Some(owned.current(family)?.ip)).collect();
     let plan = with_backends(changes, owned, request, &desired);
     Ok(Plan { ips, outputs: outputs::Outputs::after(&plan.steps, owned), ..plan })
@@ -164,6 +166,9 @@ fn ensure(
     spec: &Spec,
     subnet: &Link,
 ) -> Result<Plan, Error> {
+    if let Some(plan) = transfer::given_away(owned, spec)? {
+        return Ok(plan);
+    }
     transfer::check_not_let_go(owned)?;
     let desired = desired::balancer(owned, request, spec, subnet)?;
     let mut changes = Changes::default();
@@ -173,33 +178,23 @@ fn ensure(
     health_check::health_check(&mut changes, owned, &desired.check);
     firewall::firewalls(&mut changes, owned, &desired);
     transfer::take_over(&mut changes, owned)?;
-    let of_cuts = impact::assess(&mut changes, lookup, owned, spec, &desired);
+    notices::check_referrers(&changes, owned)?;
+    neighbours::check(&changes, lookup, owned, spec, request.maker(), &desired)?;
 
-    let gives_up = FAMILIES.into_iter().filter_map(|family| {
-        match desired.frontends.iter().find(|frontend| frontend.family == family) {
-            Some(frontend) => frontend.leaves(),
-            None => Some(owned.current(family)?.ip),
-        }
-    });
-    let warnings = notices::check_referrers(&changes, owned)?
-        .into_iter()
-        .chain(notices::warnings(owned, spec, &desired));
-    let mut plan = with_backends(changes, owned, request, &desired.backends);
-    plan.warnings.extend(warnings.chain(of_cuts));
-    plan.warnings.extend(owned.transfer().warnings.iter().cloned());
-    plan.ips = desired.frontends.iter().filter_map(|frontend| frontend.address.ip).collect();
-    plan.gives_up = gives_up.collect();
-    // Nobody reads the warnings of a controller's plans.
-    if request.is_of_a_file() {
-        plan.warnings.extend(reach::unreachable_after(
-            lookup,
-            owned,
-            spec,
-            subnet,
-            &desired,
-            !plan.is_empty(),
-        ));
+    let mut warnings = Vec::from_iter(notices::warnings(owned, spec, &desired));
+    warnings.extend(impact::assess(&mut changes, lookup, owned, spec, request.maker(), &desired));
+    warnings.extend(owned.transfer().warnings.iter().cloned());
+    if request.has_a_reader() {
+        warnings.extend(reach::assess(&mut changes, lookup, owned, spec, subnet, &desired));
     }
+    if spec.allow_interruption {
+        changes.0.iter_mut().flat_map(|change| &mut change.cuts).for_each(|cut| cut.needs_consent = false);
+    }
+
+    let mut plan = Plan { warnings, ..with_backends(changes, owned, request, &desired.backends) };
+    plan.ips = desired.frontends.iter().filter_map(|frontend| frontend.address.ip).collect();
+    plan.gives_up = harms::given_up(owned, &desired);
+    plan.harms = harms::of_spec(owned, spec, request.maker(), &plan.gives_up);
     plan.outputs = outputs::Outputs::after(&plan.steps, owned);
     plan.claims = batch::claims(&plan, owned.snapshot);
     Ok(plan)

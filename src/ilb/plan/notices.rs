@@ -7,31 +7,25 @@ use super::{
     desired::{Desired, serves_on},
 };
 use crate::{
-    compute::{Firewall, ForwardingRule, Instance, IpFamily, IpProtocol, Kind, StackType, Typed},
-    ilb::{Error, Warning, model::Admits, observe::Owned, spec::Spec},
+    compute::{ForwardingRule, Instance, IpFamily, IpProtocol, Kind, StackType, Typed},
+    ilb::{Error, Warning, observe::Owned, spec::Spec},
     text::listed,
 };
 
-/// Refuses to delete a rule that a route or a service attachment points at. Warns if that could not be seen.
-pub(super) fn check_referrers(changes: &Changes, owned: &Owned<'_>) -> Result<Option<Warning>, Error> {
+/// Refuses to delete a rule that a route or a service attachment points at, or while that cannot be seen.
+pub(super) fn check_referrers(changes: &Changes, owned: &Owned<'_>) -> Result<(), Error> {
     let deleted =
         changes.0.iter().filter(|change| change.to.is_none()).filter_map(|change| change.from.as_ref());
-    let mut unreadable = BTreeSet::new();
     for rule in deleted.filter_map(ForwardingRule::of) {
         let referrers: Vec<_> = owned.snapshot.referrers_of(rule).into_iter().cloned().collect();
         if !referrers.is_empty() {
             return Err(Error::Referenced { rule: rule.link.clone(), referrers });
         }
-        unreadable.extend(owned.snapshot.unlisted_referrers(rule).into_iter().filter_map(
-            |error| match error {
-                Error::Cloud { step, .. } => Some(step),
-                _ => None,
-            },
-        ));
+        if let Some(error) = owned.snapshot.unlisted_referrers(rule).into_iter().next() {
+            return Err(error);
+        }
     }
-    let text =
-        || format!("cannot {}, so one of those may point at a rule that is deleted", listed(&unreadable));
-    Ok((!unreadable.is_empty()).then(|| Warning(text())))
+    Ok(())
 }
 
 pub(super) fn warnings(
@@ -40,7 +34,7 @@ pub(super) fn warnings(
     desired: &Desired<'_>,
 ) -> impl Iterator<Item = Warning> {
     let texts = [
-        opens_to_everyone(owned, desired),
+        shares_anothers_address(spec, desired),
         lacks_ipv6(owned, desired),
         keeps_sharing(spec, desired),
         loses_dns_name(owned, desired),
@@ -60,21 +54,11 @@ fn outside_pool(desired: &Desired<'_>) -> Vec<String> {
     outside.map(|(ip, pool)| format!("{ip} is outside the pool {pool}, and stays")).collect()
 }
 
-/// An unset variable in a template leaves an empty list, which is easy to miss.
-fn opens_to_everyone(owned: &Owned<'_>, desired: &Desired<'_>) -> Option<String> {
-    let is_open = |firewall: &Firewall| firewall.source_ranges.iter().any(|range| range.prefix_len() == 0);
-    let mut traffic = desired.firewalls.iter().filter(|wanted| wanted.admits == Admits::Traffic);
-    let found = traffic.find_map(|wanted| {
-        let found = owned.snapshot.get::<Firewall>(&wanted.rule.firewall.link)?;
-        (is_open(&wanted.rule.firewall) && !is_open(found)).then_some(found)
-    })?;
-    let ranges = found.source_ranges.iter().map(ToString::to_string);
-    let sources = ranges.chain(found.source_tags.iter().chain(&found.source_service_accounts).cloned());
-    let (count, first) = (sources.clone().count(), listed(sources.take(5)));
-    Some(format!(
-        "everyone is now admitted, where only {first}{} was",
-        if count > 5 { " and more" } else { "" }
-    ))
+fn shares_anothers_address(spec: &Spec, desired: &Desired<'_>) -> Option<String> {
+    let address = &desired.frontends.iter().find(|frontend| !frontend.is_own)?.address.link;
+    (!spec.share_with.is_empty()).then(|| {
+        format!("`shareWith` does not reach {}, which is not this load balancer's", address.describe())
+    })
 }
 
 fn lacks_ipv6(owned: &Owned<'_>, desired: &Desired<'_>) -> Option<String> {

@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     address::HOLDER_LABEL,
-    compute::{ForwardingRule, Kind, Link, Resource, ResourceId, Typed},
+    compute::{ForwardingRule, Kind, Link, Resource, ResourceId, Typed, ingress},
     ilb::{model::references, observe::Owned},
 };
 
@@ -80,8 +80,19 @@ const RULES: &[Rule] = &[
     rule(
         "reserve an IP before admitting it",
         &[Reserve],
-        &[RestoreProbes, WidenFirewall, CreateFirewall, NarrowFirewall],
+        &[RestoreProbes, WidenFirewall, ClosePorts, CreateFirewall, NarrowFirewall],
     ),
+    rule("close what is not listed before forwarding it", &[ClosePorts], &[DisplaceRule, CreateRule]),
+    rule(
+        "close a dropped port while a firewall rule still tells that it was listed",
+        &[ClosePorts],
+        &[NarrowFirewall, RetireFirewall],
+    )
+    .when(|denial, old| !denial.cuts.is_empty() || opens_ports(denial, old)),
+    rule("keep a port closed while a rule forwards it", &[ClearRule, DisplaceRule], &[DisplaceFirewall])
+        .when(opens_ports),
+    rule("or may be put back to forward it", &[CreateRule], &[NarrowFirewall, RetireFirewall])
+        .when(opens_ports),
     rule("have IPs and backends before the cutover", &[Reserve, CreateGroup, CreateService], CUTOVER),
     rule("admit a new IP before moving to it", WIDENINGS, CUTOVER).when(|widen, _| widen.moves.ip),
     rule("clear the way for a rule", &[DisplaceRule], &[CreateRule])
@@ -147,6 +158,7 @@ const RULES: &[Rule] = &[
         &[CreateFirewall],
     )
     .when(is_hosted),
+    rule("and so is one that denies", &[CreateService], &[ClosePorts]).when(is_hosted),
     rule("so it goes before the service", &[DisplaceFirewall], &[DisplaceService, RetireService])
         .when(is_hosted),
     rule("and some service is always there", &[CreateService, RecreateService], &[RetireService]),
@@ -163,7 +175,7 @@ const RULES: &[Rule] = &[
     ),
     rule(
         "whoever gets the IP next must not find it let in",
-        &[NarrowFirewall, RetireFirewall],
+        &[ClosePorts, NarrowFirewall, RetireFirewall],
         &[RetireAddress],
     ),
     rule(
@@ -185,6 +197,10 @@ fn refers(user: &Option<Resource>, part: &Link) -> bool {
 
 fn lets_go(user: &Change, part: &Change) -> bool {
     refers(&user.from, &part.link)
+}
+
+fn opens_ports(_: &Change, firewall: &Change) -> bool {
+    matches!(&firewall.from, Some(Resource::Firewall(rule)) if ingress::denies(rule))
 }
 
 fn is_hosted(one: &Change, other: &Change) -> bool {
@@ -220,7 +236,10 @@ pub(super) fn steps(Changes(mut changes): Changes, owned: &Owned<'_>) -> Vec<Ste
     let mut steps: Vec<Step> = changes.iter().enumerate().map(step).collect();
     for position in (0..steps.len()).rev() {
         let (earlier, [step, ..]) = steps.split_at_mut(position) else { continue };
-        for first in step.after.iter().filter(|_| step.gap != GapRole::None) {
+        if step.gap == GapRole::None {
+            continue;
+        }
+        for first in &step.after {
             let deletes_a_rule = RULE_DELETES.contains(&changes[*first].purpose);
             earlier[*first].gap = if deletes_a_rule { GapRole::Opens } else { GapRole::Prepares };
         }

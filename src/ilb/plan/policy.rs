@@ -44,6 +44,8 @@ impl Policy {
                 let limit = self.max_deletes.unwrap_or(kept.max(FEW_DELETES));
                 if deleted <= limit { Ok(()) } else { Err(Error::TooManyDeletes { deleted, limit }) }
             }
+            Harm::GivesUpRetainedIps(ips) => Err(Error::Retained { ips: ips.clone() }),
+            Harm::AdmitsEveryone(admitted) => Err(Error::WouldAdmitEveryone { admitted: admitted.clone() }),
             Harm::Interrupts(cuts) => {
                 let is_allowed = |cut: &&Cut| self.allow_interruption.unwrap_or(!cut.needs_consent);
                 let cuts: Vec<Cut> = cuts.iter().filter(|cut| !is_allowed(cut)).cloned().collect();

@@ -1,17 +1,17 @@
-//! Whether any connection could reach a balancer once its plan is applied. No I/O.
+//! Whether any connection could reach a balancer, now and once its plan is applied. No I/O.
 
 use std::{collections::BTreeSet, net::IpAddr};
 
-use super::{desired::Desired, health_gate::may_have_vms};
+use super::{change::Changes, desired::Desired, health_gate::may_have_vms};
 use crate::{
     compute::{
-        Firewall, Instance, Link, PortRange, Subnetwork,
+        Firewall, ForwardingRule, Instance, Link, PortRange, Subnetwork,
         ingress::{self, Packet},
     },
     ilb::{
-        Warning,
-        observe::{Lookup, Owned},
-        spec::{Protocol, Spec},
+        Cut, Warning,
+        observe::{Lookup, Owned, vm_beside},
+        spec::{PortSet, Protocol, Spec},
     },
     text::listed,
 };
@@ -31,33 +31,63 @@ struct Exposure {
     backends: BTreeSet<Link>,
 }
 
-/// Says why no connection could reach the balancer. Only a plan that `writes` is worth a read, and what cannot be read
-/// is not checked.
-pub(super) fn unreachable_after(
+/// An edit after which no connection could reach a balancer that serves now is a cut; otherwise that is a warning.
+/// Only a plan that writes is worth a read, and what cannot be read is not checked.
+pub(super) fn assess(
+    changes: &mut Changes,
     lookup: &Lookup<'_>,
     owned: &Owned<'_>,
     spec: &Spec,
     subnet: &Link,
     desired: &Desired<'_>,
-    writes: bool,
 ) -> Option<Warning> {
-    let Some(exposure) = Exposure::new(owned, spec, subnet, desired) else {
-        return Some(unreachable("it has no backend VM"));
+    let why = match Exposure::after(owned, spec, subnet, desired) {
+        None => "it has no backend VM".into(),
+        Some(_) if changes.0.is_empty() => return None,
+        Some(exposure) => exposure.obstacle(lookup)?,
     };
-    if !writes {
+    let text = format!("no connection could reach it: {why}");
+    let is_refused_anyway = changes.any(|change| change.cuts.iter().any(|cut| cut.needs_consent));
+    // A step that cuts something is the likeliest cause.
+    if let Some(change) = changes.0.iter_mut().min_by_key(|change| change.cuts.is_empty())
+        && !is_refused_anyway
+        && Exposure::now(lookup, owned).is_some_and(|exposure| exposure.obstacle(lookup).is_none())
+    {
+        change.cuts.push(Cut::side_effect(text, "correct that first"));
         return None;
     }
-    let rules = exposure.rules(lookup)?;
-    if !rules.iter().any(|rule| ingress::has_targets(rule)) {
-        return exposure.warning(&rules, &[&Instance::new(exposure.backends.first()?.clone())]);
-    }
-    let links = lookup.vm_links(exposure.backends.iter().cloned())?;
-    let vms = lookup.vms(links.iter().cloned()).filter(|vms| vms.len() == links.len())?;
-    exposure.warning(&rules, &vms)
+    Some(Warning(text))
 }
 
 impl Exposure {
-    fn new(owned: &Owned<'_>, spec: &Spec, subnet: &Link, desired: &Desired<'_>) -> Option<Self> {
+    /// `None` if it has no forwarding rule, or no VM.
+    fn now(lookup: &Lookup<'_>, owned: &Owned<'_>) -> Option<Self> {
+        let rules = || owned.all::<ForwardingRule>();
+        let network = rules().next()?.network.clone()?;
+        let mut backends = BTreeSet::new();
+        for group in owned.services().flat_map(|service| &service.backends).flat_map(|backend| &backend.group)
+        {
+            if owned.owns(group) {
+                backends.extend(owned.members(group).iter().map(|vm| vm_beside(group, vm)));
+            } else if lookup.vm_links([group.clone()]).is_none_or(|vms| !vms.is_empty()) {
+                backends.insert(group.clone());
+            }
+        }
+        let ports = Protocol::ALL.map(|protocol| (protocol, PortSet::forwarded(rules(), protocol.as_str())));
+        let ports = ports.into_iter().filter(|(_, ports)| !ports.is_empty());
+        (!backends.is_empty()).then(|| Self {
+            network,
+            ips: BTreeSet::from_iter(rules().filter_map(|rule| rule.ip)).into_iter().collect(),
+            ports: ports.map(|(protocol, ports)| (protocol, ports.ranges())).collect(),
+            firewalls: owned.firewalls().cloned().collect(),
+            replaced: owned.firewalls().map(|rule| rule.link.clone()).collect(),
+            manages_firewall: false,
+            backends,
+        })
+    }
+
+    /// `None` if it will have no VM.
+    fn after(owned: &Owned<'_>, spec: &Spec, subnet: &Link, desired: &Desired<'_>) -> Option<Self> {
         let (snapshot, groups) = (owned.snapshot, &desired.backends.groups);
         let named = groups.named.iter().filter(|group| may_have_vms(owned, group)).cloned();
         let backends: BTreeSet<Link> = groups.vms(snapshot).chain(named).collect();
@@ -91,7 +121,18 @@ impl Exposure {
         Some(rules)
     }
 
-    fn warning(&self, rules: &[&Firewall], vms: &[&Instance]) -> Option<Warning> {
+    /// Why no connection gets through, if that is known.
+    fn obstacle(&self, lookup: &Lookup<'_>) -> Option<String> {
+        let rules = self.rules(lookup)?;
+        if !rules.iter().any(|rule| ingress::has_targets(rule)) {
+            return self.obstacle_before(&rules, &[&Instance::new(self.backends.first()?.clone())]);
+        }
+        let links = lookup.vm_links(self.backends.iter().cloned())?;
+        let vms = lookup.vms(links.iter().cloned()).filter(|vms| vms.len() == links.len())?;
+        self.obstacle_before(&rules, &vms)
+    }
+
+    fn obstacle_before(&self, rules: &[&Firewall], vms: &[&Instance]) -> Option<String> {
         let mut denial = None;
         for packet in self.packets(rules) {
             for vm in vms {
@@ -110,9 +151,9 @@ impl Exposure {
             }
         }
         let own = self.firewalls.iter().find(|rule| ingress::admits_clients(rule));
-        Some(unreachable(&match (denial, own) {
+        Some(match (denial, own) {
             (Some(rule), _) => format!(
-                "{} denies its clients, at priority {}",
+                "{} denies its clients, at priority {}; a lower `firewallPriority` comes before it",
                 rule.link.describe(),
                 rule.effective_priority()
             ),
@@ -122,7 +163,7 @@ impl Exposure {
             }
             (None, None) if self.manages_firewall => "`sourceRanges` has no range of its IP's family".into(),
             _ => "no firewall rule admits a client to its ports; firewall policies were not read".into(),
-        }))
+        })
     }
 
     /// One for each IP, run of ports and kind of client that the rules tell apart.
@@ -147,8 +188,4 @@ impl Exposure {
             })
         })
     }
-}
-
-fn unreachable(why: &str) -> Warning {
-    Warning(format!("no connection could reach it: {why}"))
 }

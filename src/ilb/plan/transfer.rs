@@ -10,9 +10,10 @@ use crate::{
     address::{Holder, Marker},
     compute::{BackendService, Firewall, HealthCheck, Labels, Resource, Update},
     ilb::{
-        Error,
+        Error, Warning,
         model::{AdoptedPart, HeldBy, Record},
         observe::{Owned, Snapshot, check_all_zones_seen, check_firewalls_listed},
+        spec::Spec,
     },
 };
 
@@ -126,9 +127,28 @@ pub(super) fn check_not_moving(owned: &Owned<'_>) -> Result<(), Error> {
     }
 }
 
+/// An entry with `movedTo` makes no new balancer, so that it may stay in its file after the move.
+pub(super) fn given_away(owned: &Owned<'_>, spec: &Spec) -> Result<Option<Plan>, Error> {
+    let Some(taker) = &spec.moved_to else { return Ok(None) };
+    if *taker == owned.identity.owner {
+        return Err(Error::invalid("movedTo", format!("{taker} is the entry's own owner; take the key out")));
+    }
+    if owned.check().is_some() || owned.is_built() {
+        return Ok(None);
+    }
+    let mut plan = Plan::new(owned.identity, Vec::new());
+    plan.warnings.push(Warning(format!(
+        "it is not here, and `movedTo` gives it to {taker}, so none is made; take the entry out"
+    )));
+    Ok(Some(plan))
+}
+
 /// Refuses to make a balancer anew while the parts that it let go of still have its names.
 pub(super) fn check_not_let_go(owned: &Owned<'_>) -> Result<(), Error> {
-    let marked = owned.snapshot.marked_as(&owned.identity.name).iter().filter(|_| owned.parts.is_empty());
+    if !owned.parts.is_empty() {
+        return Ok(());
+    }
+    let marked = owned.snapshot.marked_as(&owned.identity.name).iter();
     let mut former = marked.filter_map(|(link, _)| Some((link, HeldBy::of(owned.snapshot.resource(link)?)?)));
     former.next().map_or(Ok(()), |(link, holder)| {
         let key = if holder == HeldBy::nobody() { "adopt" } else { "movedFrom" };

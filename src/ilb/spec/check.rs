@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::{RETAIN_LABEL, Spec, SpecBuilder, ports::MAX_PORTS, settings};
 use crate::{
-    address::{Pool, Wanted},
+    address::{MAX_SHARES, Pool, Wanted, is_share_label},
     compute::{IpFamily, SessionAffinity},
     ilb::Error,
 };
@@ -50,21 +50,20 @@ impl Mistakes {
 impl SpecBuilder {
     /// The spec with its defaults filled in, and all that is wrong with it.
     pub(crate) fn check(self) -> (Spec, Vec<Mistake>) {
-        let Self { mut spec, probe_port } = self;
-        let probe_port = probe_port.or(spec.ports.lowest_tcp());
-        spec.probe_port = probe_port.unwrap_or_default();
+        let Self { mut spec } = self;
         spec.balancing.affinity.take_if(|affinity| *affinity == SessionAffinity::None);
 
         let mut mistakes = Mistakes::default();
         check_ports(&mut spec, &mut mistakes);
         check_ips(&spec, &mut mistakes);
-        check_probe_port(&spec, probe_port, &mut mistakes);
+        check_probe_port(&spec, &mut mistakes);
         settings::check(&spec, &mut mistakes);
         mistakes.limit("sourceRanges", spec.source_ranges.len(), MAX_SOURCE_RANGES);
         mistakes.limit("adopt", spec.adopt.len(), MAX_ADOPTED_RULES);
         mistakes.limit("ipFrom", spec.pools.iter().map(Pool::blocks).sum(), Pool::MAX_BLOCKS);
         mistakes.limit("targetTags", spec.target_tags.len(), MAX_TARGET_TAGS);
-        mistakes.limit("labels", spec.labels.len(), MAX_LABELS);
+        mistakes.limit("shareWith", spec.share_with.len(), MAX_SHARES);
+        mistakes.limit("labels", spec.labels.len(), MAX_LABELS.saturating_sub(spec.share_with.len()));
         for reason in spec.labels.iter().filter_map(|(key, value)| check_label(key, value).err()) {
             mistakes.add(&["labels"], reason);
         }
@@ -105,8 +104,8 @@ fn check_ips(spec: &Spec, mistakes: &mut Mistakes) {
     }
 }
 
-fn check_probe_port(spec: &Spec, port: Option<u16>, mistakes: &mut Mistakes) {
-    match port {
+fn check_probe_port(spec: &Spec, mistakes: &mut Mistakes) {
+    match spec.probe_port.or(spec.ports.lowest_tcp()) {
         Some(0) => mistakes.add(&["healthCheck.port"], "it must be from 1 to 65535"),
         None if !spec.ports.0.is_empty() => {
             mistakes.add(&["healthCheck", "ports"], "no TCP port is listed, so give the port to probe");
@@ -123,6 +122,8 @@ pub(crate) fn check_label(key: &str, value: &str) -> Result<(), String> {
     };
     let rule = if key == RETAIN_LABEL {
         "is ours; set `retainAddress` instead"
+    } else if is_share_label(key) {
+        "is ours; set `shareWith` instead"
     } else if key == crate::address::HOLDER_LABEL {
         "is ours, and marks what has been adopted"
     } else if !key.starts_with(is_letter) || !fits(key) {

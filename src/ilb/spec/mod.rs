@@ -3,6 +3,7 @@
 mod backends;
 mod check;
 mod file;
+mod maker;
 mod port_set;
 mod ports;
 mod settings;
@@ -19,8 +20,13 @@ pub use self::{
 };
 pub(crate) use self::{
     backends::{MAX_GROUPS, max_vms},
+    maker::{Maker, Origin},
     port_set::PortSet,
-    settings::{Balancing, DEFAULT_PROBE_SECONDS, Payload, ProbeKind, ProbeSettings, hashes_ports, seconds},
+    ports::MAX_PORTS,
+    settings::{
+        Balancing, DEFAULT_PROBE_SECONDS, LAST_PRIORITY, Payload, ProbeKind, ProbeSettings, hashes_ports,
+        seconds,
+    },
 };
 use self::{
     ports::Ports,
@@ -89,6 +95,8 @@ pub struct Spec {
     pub(crate) allow_interruption: bool,
     pub(crate) adopt: BTreeSet<ResourceName>,
     pub(crate) moved_from: Option<ResourceName>,
+    pub(crate) moved_to: Option<Owner>,
+    pub(crate) share_with: BTreeSet<Owner>,
     pub(crate) backends: Backends,
     pub(crate) subnet: Option<SubnetRef>,
     pub(crate) ips: BTreeSet<IpAddr>,
@@ -96,7 +104,7 @@ pub struct Spec {
     pub(crate) pools: BTreeSet<Pool>,
     pub(crate) last_known_ips: BTreeSet<IpAddr>,
     pub(crate) families: BTreeSet<IpFamily>,
-    pub(crate) probe_port: u16,
+    pub(crate) probe_port: Option<u16>,
     pub(crate) probe: ProbeSettings,
     pub(crate) balancing: Balancing,
     pub(crate) firewall: FirewallSettings,
@@ -108,6 +116,7 @@ pub struct Spec {
     pub(crate) manage_firewall: bool,
     pub(crate) skip_missing_instances: bool,
     pub(crate) labels: Labels,
+    pub(crate) origin: Origin,
 }
 
 impl Spec {
@@ -127,6 +136,8 @@ impl Spec {
             allow_interruption: false,
             adopt: BTreeSet::new(),
             moved_from: None,
+            moved_to: None,
+            share_with: BTreeSet::new(),
             backends,
             subnet: None,
             ips: BTreeSet::new(),
@@ -134,7 +145,7 @@ impl Spec {
             pools: BTreeSet::new(),
             last_known_ips: BTreeSet::new(),
             families: BTreeSet::new(),
-            probe_port: 0,
+            probe_port: None,
             probe: ProbeSettings::default(),
             balancing: Balancing::default(),
             firewall: FirewallSettings::default(),
@@ -146,8 +157,9 @@ impl Spec {
             manage_firewall: true,
             skip_missing_instances: false,
             labels: Labels::new(),
+            origin: Origin(Maker::Program),
         };
-        SpecBuilder { spec, probe_port: None }
+        SpecBuilder { spec }
     }
 
     /// Which load balancer it describes.
@@ -181,6 +193,20 @@ impl Spec {
         check("owner", self.owner().map(Owner::as_str), "by", owner.as_str())?;
         check("project", self.project().map(ProjectId::as_str), "in", region.project().as_str())?;
         check("region", self.region().map(ResourceName::as_str), "in", region.name().as_str())
+    }
+
+    /// Whether it says who is admitted, in any way.
+    pub(crate) fn has_sources(&self) -> bool {
+        !self.source_ranges.is_empty() || self.firewall.has_sources()
+    }
+
+    /// The ports that it lists for a protocol.
+    pub(crate) fn listed(&self, protocol: Protocol) -> PortSet {
+        if self.ports.protocols().any(|listed| listed == protocol) {
+            PortSet::of(&self.ports.of(protocol))
+        } else {
+            PortSet::default()
+        }
     }
 
     /// The primary backends, and then those for failover.
@@ -217,7 +243,6 @@ impl Spec {
 #[must_use]
 pub struct SpecBuilder {
     pub(crate) spec: Spec,
-    pub(crate) probe_port: Option<u16>,
 }
 
 impl SpecBuilder {
@@ -288,10 +313,22 @@ impl SpecBuilder {
         self
     }
 
-    /// Takes over lbaddr's load balancer of this name in place, whichever owner and service has it. The name may be
-    /// its own. It has no effect once the load balancer exists.
+    /// Takes over lbaddr's load balancer of this name in place. The name may be its own. Another owner must have
+    /// agreed, with [`moved_to`](Self::moved_to). It has no effect once the load balancer exists.
     pub fn moved_from(mut self, name: ResourceName) -> Self {
         self.spec.moved_from = Some(name);
+        self
+    }
+
+    /// Lets another owner take the load balancer over. Once it has gone, this spec makes no new one, and has no IP.
+    pub fn moved_to(mut self, owner: Owner) -> Self {
+        self.spec.moved_to = Some(owner);
+        self
+    }
+
+    /// Adds an owner whose load balancers may serve on its addresses.
+    pub fn share_with(mut self, owner: Owner) -> Self {
+        self.spec.share_with.insert(owner);
         self
     }
 
@@ -301,7 +338,8 @@ impl SpecBuilder {
         self
     }
 
-    /// Adds a range that the firewall admits. With no source of any kind it admits everyone.
+    /// Adds a range that the firewall admits. With no source of any kind, a new load balancer admits everyone; an
+    /// edit does so only for `0.0.0.0/0` or `::/0`.
     pub fn source_range(mut self, range: IpNet) -> Self {
         self.spec.source_ranges.insert(range.trunc());
         self

@@ -2,7 +2,10 @@
 
 use std::fmt;
 
-use crate::{compute::PortRange, text::listed};
+use crate::{
+    compute::{Firewall, ForwardingRule, IpProtocol, PortRange, ingress},
+    text::listed,
+};
 
 /// Sorted runs, none touching another.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -47,6 +50,36 @@ impl PortSet {
 
     pub(crate) fn is_empty(&self) -> bool {
         self.0.is_empty()
+    }
+
+    pub(crate) fn contains(&self, port: u16) -> bool {
+        self.0.iter().any(|(first, last)| (*first..=*last).contains(&port))
+    }
+
+    /// As the API takes a set that is not empty: no range means all.
+    pub(crate) fn ranges(&self) -> Vec<PortRange> {
+        match self.0.as_slice() {
+            [(1, u16::MAX)] => Vec::new(),
+            runs => runs.iter().filter_map(|(first, last)| PortRange::new(*first, *last)).collect(),
+        }
+    }
+
+    /// The ports of a protocol that a firewall rule admits or denies.
+    pub(crate) fn of_firewall(rule: &Firewall, protocol: &str) -> Self {
+        if rule.disabled {
+            return Self::default();
+        }
+        let entries = ingress::entries(rule).filter(|entry| ingress::covers_protocol(entry, protocol));
+        Self::union(entries.map(|entry| Self::of(&entry.ports)))
+    }
+
+    /// The ports of a protocol, spelled as in a firewall rule, that these forwarding rules take.
+    pub(crate) fn forwarded<'a>(rules: impl IntoIterator<Item = &'a ForwardingRule>, protocol: &str) -> Self {
+        let carries = |rule: &&ForwardingRule| match rule.protocol.as_ref().unwrap_or(&IpProtocol::Tcp) {
+            IpProtocol::L3Default => true,
+            its => its.as_str().eq_ignore_ascii_case(protocol),
+        };
+        Self::union(rules.into_iter().filter(carries).map(|rule| Self::of(&rule.ports)))
     }
 
     pub(crate) fn ports(&self) -> impl Iterator<Item = u16> {

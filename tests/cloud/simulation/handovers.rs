@@ -47,6 +47,7 @@ pub(super) async fn run(seed: u64) -> Tally {
         let (call, fault) = (rng.random_range(0..80), Fault::ALL.choose(&mut rng).unwrap());
         let life = if rng.random_bool(0.5) { rng.random_range(0..12) * SECOND / 2 } else { LONG_LIFE };
         story.tell(format!("{command:?} with {vms:?}: {fault:?} at {call}, dies after {life:?}"));
+        handover.agree_to(command).await;
         handover.cloud.fail_call(call, fault.clone());
         let result = timeout(life, handover.run(command, vms)).await;
         story.tell(format!("  {result:?}"));

@@ -23,7 +23,6 @@ async fn a_cut_that_was_asked_for_is_flagged_and_is_no_interruption() {
         Wish { sources: &["10.0.0.0/8", "fd20::/20"], ..first },
         Wish { global_access: false, ..first },
         Wish { families: &["IPv4"], ..first },
-        Wish { instances: &[], ..first },
     ] {
         let live = Live::new(first).await;
         let plan = live.plan(edited).await;

@@ -180,14 +180,14 @@ fn assert_one_operation_without_a_rule(live: &Live) {
 }
 
 #[tokio::test(start_paused = true)]
-async fn the_plan_says_when_a_dropped_port_stays_reachable() {
-    for (first, firewall) in [(TWO, true), (TWO, false), (ALL, true), (ALL, false)] {
-        let live = Live::new(Wish { ports: &["80", "443"], firewall, ..first }).await;
+async fn with_the_users_own_firewall_the_plan_says_that_a_dropped_port_stays_reachable() {
+    for first in [TWO, ALL] {
+        let live = Live::new(Wish { ports: &["80", "443"], firewall: false, ..first }).await;
         let mut users = sample::firewall("allow-internal");
         (users.allowed, users.source_ranges) =
             (vec![Allowed::new("tcp", Vec::new())], vec![parse("0.0.0.0/0")]);
         live.cloud.add(users).unwrap();
-        let dropped = Wish { ports: &["80"], firewall, ..first };
+        let dropped = Wish { ports: &["80"], firewall: false, ..first };
         let plan = live.plan(dropped).await;
         let warnings = plan.warnings.iter().map(ToString::to_string);
         let cuts = plan.steps.iter().flat_map(|step| &step.cuts).map(ToString::to_string);

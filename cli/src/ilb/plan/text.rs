@@ -34,6 +34,7 @@ pub(super) fn page(proposals: &[About<Proposal>], style: Style) -> Vec<String> {
 
 pub(super) fn summary(proposal: &Proposal, style: Style) -> Option<String> {
     let mut summary = match proposal {
+        Proposal::Change(plan) if plan.is_empty() && plan.ips.is_empty() => "nothing to do".into(),
         Proposal::Change(plan) if plan.is_empty() => format!("up to date on {}", spaced(&plan.ips)),
         Proposal::Change(plan) => match shown_steps(plan, style).len() {
             0 => "only lbaddr's own records change".into(),

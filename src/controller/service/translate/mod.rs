@@ -23,7 +23,11 @@ use crate::{
     address::Owner,
     compute::{IpFamily, Kind, Ratio, Region, Resource, ResourceName, Spillover, SubnetRef},
     controller::error::Error,
-    ilb::{Backends, Id, Port, Retention, Settings, Spec, SpecBuilder, observe::Snapshot},
+    ilb::{
+        Backends, Id, Port, Retention, Settings, Spec, SpecBuilder,
+        observe::Snapshot,
+        spec::{Maker, Origin},
+    },
 };
 
 const KUBE_PROXY_PORT: u16 = 10256;
@@ -197,6 +201,7 @@ impl Translator {
         let overridden: Vec<&str> = overridden_keys(service).into_iter().map(|(key, _)| key).collect();
         let mut spec =
             Spec::builder(self.id(&Key::of(service))?, ports, backends).skip_missing_instances(true);
+        spec.spec.origin = Origin(Maker::Controller);
         spec = self.with_defaults(spec, &overridden).settings(&own_settings(service)?.without(&overridden));
 
         if let Some(port) = local_probe_port(service, fields)? {

@@ -3,13 +3,16 @@
 use std::{collections::BTreeSet, net::IpAddr};
 
 use crate::{
-    address::{Candidates, Choice, Holder, Marker, Pool, Requester, Target, Wanted, choose},
+    address::{
+        self, Candidates, Choice, Holder, Marker, Owner, Pool, Requester, Target, Wanted, choose,
+        is_shared_with, share_labels,
+    },
     compute::{Address, AddressType, ForwardingRule, IpFamily, Kind, Labels, Link, Subnetwork, ingress},
     ilb::{
         Error,
-        model::FAMILIES,
+        model::{FAMILIES, HeldBy},
         observe::{Current, Owned},
-        spec::{RETAIN_LABEL, Spec},
+        spec::{Maker, RETAIN_LABEL, Spec},
     },
 };
 
@@ -52,7 +55,7 @@ pub(super) fn frontends<'a>(
     let named = named_addresses(owned, spec)?;
     let mut families = spec.families.clone();
     if families.is_empty() {
-        families.extend(FAMILIES.into_iter().filter(|family| owned.current(*family).is_some()));
+        families.extend(FAMILIES.into_iter().filter(|family| owned.ip(*family).is_some()));
         families.extend(spec.ips.iter().chain(&spec.last_known_ips).copied().map(IpFamily::of));
         families.extend(named.iter().map(|address| address.family()));
     }
@@ -98,12 +101,15 @@ fn frontend<'a>(
 ) -> Result<DesiredAddress<'a>, Error> {
     let current = owned.current(family);
     let of_family = |ips: &BTreeSet<IpAddr>| ips.iter().copied().find(|ip| IpFamily::of(*ip) == family);
+    let is_in_subnet = |ip: &IpAddr| subnet.internal_range(family).is_some_and(|range| range.contains(ip));
     // Naming a subnet that cannot have the last known IP is asking for another.
-    let may_stay =
-        |ip: &IpAddr| spec.subnet.is_none() || subnet.internal_range(family).is_some_and(|r| r.contains(ip));
+    let may_stay = |ip: &IpAddr| spec.subnet.is_none() || is_in_subnet(ip);
     let kept = match current {
         Some(current) => (current.subnet == Some(&subnet.link)).then_some(current.ip),
-        None => of_family(&spec.last_known_ips).filter(may_stay),
+        None => of_family(&spec.last_known_ips).filter(may_stay).or_else(|| {
+            let (ip, network) = owned.remembered_ip(family)?;
+            (subnet.network.as_ref() == Some(network) && is_in_subnet(&ip)).then_some(ip)
+        }),
     };
     let ip = named.map_or(of_family(&spec.ips).or(kept), |address| address.ip);
     let wanted = Wanted {
@@ -114,12 +120,16 @@ fn frontend<'a>(
         pool: Pool::union(&spec.pools),
         ..Wanted::default()
     };
-    let hold = owned.hold.filter(|_| current.is_none() || ip.is_some());
+    let hold = if current.is_none() || ip.is_some() { owned.hold } else { None };
     let with_ip = ip.into_iter().flat_map(|ip| owned.snapshot.with_ip::<Address>(ip));
+    let with_ip: Vec<&Address> = with_ip.filter(|address| !owned.owns(&address.link)).collect();
+    let shared_with_us = with_ip.iter().copied().find(|address| {
+        address.subnetwork == wanted.subnet && is_shared_with(address, owned.identity.owner.as_str())
+    });
     let candidates = Candidates {
-        named,
+        named: named.or(shared_with_us),
         own: current.and_then(|current| current.address).into_iter().chain(owned.all()).chain(hold).collect(),
-        with_ip: with_ip.filter(|address| !owned.owns(&address.link)).collect(),
+        with_ip,
         subnet: Some(subnet),
         is_serving: owned
             .all::<ForwardingRule>()
@@ -127,7 +137,8 @@ fn frontend<'a>(
         has_ip: ip == kept,
         ..Candidates::default()
     };
-    let (address, is_new) = match choose(owned.identity, Requester::Balancer, &wanted, &candidates)? {
+    let choice = choose(owned.identity, Requester::Balancer, &wanted, &candidates);
+    let (address, is_new) = match choice.map_err(|error| explain_rename(owned, spec, error))? {
         Choice::Keep(address) | Choice::Borrow(address) => (address.clone(), false),
         Choice::Promote(mut target) | Choice::Reserve(mut target) => {
             target.shared &= spec.frontend.shares_address();
@@ -135,7 +146,10 @@ fn frontend<'a>(
         }
     };
     let mut labels = spec.labels.clone();
-    labels.extend(spec.retain_address.then(|| (RETAIN_LABEL.into(), "true".into())));
+    labels.extend(share_labels(spec.share_with.iter().map(Owner::as_str)));
+    if spec.retain_address {
+        labels.insert(RETAIN_LABEL.into(), "true".into());
+    }
     Ok(DesiredAddress {
         family,
         current,
@@ -145,6 +159,21 @@ fn frontend<'a>(
         pool: wanted.pool,
         labels,
     })
+}
+
+/// A new entry that names the IP of its owner's balancer is most likely that one, renamed.
+fn explain_rename(owned: &Owned<'_>, spec: &Spec, error: address::Error) -> Error {
+    if let address::Error::Taken { ip, address, .. } = &error
+        && (spec.origin.0, owned.is_built()) == (Maker::File, false)
+        && let Some(taken) = owned.snapshot.resource(address)
+        && let Some(marker) = Marker::parse(taken.description())
+        && marker.owner() == Some(owned.identity.owner.as_str())
+        && let Some(first_name) = marker.balancer_in(&owned.identity.region)
+        && let Some(balancer) = HeldBy::of(taken).map_or(Some(first_name.clone()), |holder| holder.name())
+    {
+        return Error::IpOfAnother { ip: *ip, address: address.clone(), balancer };
+    }
+    error.into()
 }
 
 fn free_name(owned: &Owned<'_>, target: &Target, current: Option<Current<'_>>) -> Result<Link, Error> {

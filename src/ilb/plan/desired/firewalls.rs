@@ -2,9 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use ipnet::IpNet;
-
-use super::DesiredAddress;
+use super::{DesiredAddress, health_check::probe_port};
 use crate::{
     compute::{
         Allowed, Firewall, IpFamily, Link, Typed,
@@ -15,9 +13,12 @@ use crate::{
         model::{Admits, SetKeys},
         observe::{Owned, check_firewalls_listed},
         plan::write::PendingFirewall,
-        spec::Spec,
+        spec::{LAST_PRIORITY, Spec},
     },
 };
+
+/// The API's default.
+const USUAL_PRIORITY: u16 = 1000;
 
 pub(crate) struct DesiredFirewall {
     pub family: IpFamily,
@@ -37,50 +38,81 @@ pub(super) fn firewalls(
         spec.manage_firewall,
     )?;
     let mut firewalls = Vec::new();
-    for DesiredAddress { family, address, .. } in frontends.iter().filter(|_| spec.manage_firewall) {
+    if !spec.manage_firewall {
+        return Ok(firewalls);
+    }
+    for DesiredAddress { family, address, .. } in frontends {
         for admits in [Admits::Traffic, Admits::Probes] {
             let mut firewall = Firewall::new(owned.names.firewall(network.project(), *family, admits));
-            firewall.source_ranges = sources(spec, *family, admits);
-            if admits == Admits::Traffic {
-                firewall.source_tags = texts(&spec.firewall.source_tags);
-                firewall.source_service_accounts = texts(&spec.firewall.source_accounts);
+            match admits {
+                Admits::Traffic => admit_clients(&mut firewall, spec, *family),
+                Admits::Probes => {
+                    firewall.source_ranges = probe_ranges(*family).collect();
+                    firewall.allowed = vec![Allowed::new("tcp", vec![probe_port(owned, spec).into()])];
+                }
             }
             // To the API no sources mean all, so a family that is given none gets no rule.
             if firewall.source_ranges.is_empty() && !spec.firewall.has_sources() {
                 continue;
             }
             let found = owned.claim::<Firewall>(&firewall.link)?;
-            // It must stand to the network's deny rules as the adopted ones that it replaces did.
-            let adopted = owned.adopted.iter().copied().filter_map(Firewall::of).filter(|_| found.is_none());
-            firewall.priority = adopted.map(Firewall::effective_priority).min();
-            if let Some(found) = found {
-                (firewall.priority, firewall.other) = (found.priority, found.other.clone());
-            }
+            let before = found.or_else(|| predecessor(owned, *family, admits));
+            firewall.other = found.map(|found| found.other.clone()).unwrap_or_default();
             let mut keys = SetKeys::of(found.map_or("", |found| &found.description));
             set_targets(&mut keys, &mut firewall, found, spec);
+            firewall.priority = Some(priority(&mut keys, &firewall, before, spec));
+            firewall.log_config = before.map(|before| before.log_config.clone()).unwrap_or_default();
+            if admits == Admits::Traffic {
+                keys.set("firewallLogging", &mut firewall.log_config.enable, spec.firewall.logging);
+            }
             firewall.description = keys.description(&owned.marker());
             firewall.network = Some(network.clone());
-            firewall.allowed = match admits {
-                Admits::Traffic => {
-                    let others = spec
-                        .frontend
-                        .other_protocols
-                        .iter()
-                        .map(|other| Allowed::new(other.in_firewall(*family), Vec::new()));
-                    spec.ports
-                        .protocols()
-                        .map(|p| Allowed::new(p.as_str(), spec.ports.of(p)))
-                        .chain(others)
-                        .collect()
-                }
-                Admits::Probes => vec![Allowed::new("tcp", vec![spec.probe_port.into()])],
-            };
             firewall.destination_ranges = address.ip.map(ingress::only).into_iter().collect();
             let rule = PendingFirewall { firewall, awaits: address.ip.is_none().then_some(*family) };
             firewalls.push(DesiredFirewall { family: *family, admits, rule });
         }
     }
     Ok(firewalls)
+}
+
+fn admit_clients(firewall: &mut Firewall, spec: &Spec, family: IpFamily) {
+    firewall.source_ranges = if spec.has_sources() {
+        spec.source_ranges.iter().copied().filter(|range| IpFamily::of(range.addr()) == family).collect()
+    } else {
+        vec![ingress::everyone(family)]
+    };
+    firewall.source_tags = texts(&spec.firewall.source_tags);
+    firewall.source_service_accounts = texts(&spec.firewall.source_accounts);
+    let ports =
+        spec.ports.protocols().map(|protocol| Allowed::new(protocol.as_str(), spec.ports.of(protocol)));
+    let others = spec.frontend.other_protocols.iter();
+    firewall.allowed =
+        ports.chain(others.map(|other| Allowed::new(other.in_firewall(family), Vec::new()))).collect();
+}
+
+/// The adopted rule whose place a new one takes. The new one must stand to the network's deny rules as that did.
+fn predecessor<'a>(owned: &Owned<'a>, family: IpFamily, admits: Admits) -> Option<&'a Firewall> {
+    let has_the_role = |rule: &&Firewall| match admits {
+        Admits::Traffic => ingress::admits_clients(rule),
+        Admits::Probes => !ingress::denies(rule) && ingress::source_ranges(rule).any(ingress::is_probe_range),
+    };
+    let adopted = owned.adopted.iter().copied().filter_map(Firewall::of);
+    adopted
+        .filter(has_the_role)
+        .min_by_key(|rule| (ingress::family(rule) != family, rule.effective_priority()))
+}
+
+/// With no key, a rule keeps its priority. One at the default follows that, when it begins or ends to admit everyone.
+fn priority(keys: &mut SetKeys, firewall: &Firewall, before: Option<&Firewall>, spec: &Spec) -> u16 {
+    let default = |rule| if ingress::admits_everyone(rule) { LAST_PRIORITY } else { USUAL_PRIORITY };
+    let given = spec.firewall.priority.and_then(|priority| priority.try_into().ok());
+    let is_managed = keys.manages("firewallPriority", given.is_some());
+    match before {
+        Some(before) if !is_managed && before.effective_priority() != default(before) => {
+            before.effective_priority()
+        }
+        _ => given.unwrap_or(default(firewall)),
+    }
 }
 
 fn texts<T: ToString>(items: &BTreeSet<T>) -> Vec<String> {
@@ -96,17 +128,4 @@ fn set_targets(keys: &mut SetKeys, firewall: &mut Firewall, found: Option<&Firew
     }
     let accounts = spec.firewall.target_accounts.as_ref().map(texts);
     keys.set("targetServiceAccounts", &mut firewall.target_service_accounts, accounts);
-}
-
-fn sources(spec: &Spec, family: IpFamily, admits: Admits) -> Vec<IpNet> {
-    let ranges = |texts: &[&str]| texts.iter().filter_map(|text| text.parse().ok()).collect();
-    let admits_everyone = spec.source_ranges.is_empty() && !spec.firewall.has_sources();
-    match (admits, family) {
-        (Admits::Probes, _) => probe_ranges(family).collect(),
-        (Admits::Traffic, IpFamily::V4) if admits_everyone => ranges(&["0.0.0.0/0"]),
-        (Admits::Traffic, IpFamily::V6) if admits_everyone => ranges(&["::/0"]),
-        _ => {
-            spec.source_ranges.iter().copied().filter(|range| IpFamily::of(range.addr()) == family).collect()
-        }
-    }
 }

@@ -8,7 +8,7 @@ use crate::{
         model::{AdoptedPart, FAMILIES, Record, Request, SetKeys},
         observe::Owned,
         plan::cluster::claim_to_record,
-        spec::{DEFAULT_PROBE_SECONDS, ProbeKind, ProbeSettings, Spec, seconds},
+        spec::{DEFAULT_PROBE_SECONDS, ProbeKind, ProbeSettings, Protocol, Spec, seconds},
     },
 };
 
@@ -32,7 +32,7 @@ pub(super) fn check(
     let mut check =
         HealthCheck { link: link.clone(), ..found.cloned().unwrap_or_else(|| HealthCheck::new(link)) };
     let mut keys = SetKeys::of(&check.description);
-    set_probe(&mut keys, &mut check, spec);
+    set_probe(&mut keys, &mut check, spec, probe_port(owned, spec));
     set_schedule(&mut keys, &mut check, &spec.probe)?;
     keys.set("healthCheck.logging", &mut check.log_config.enable, spec.probe.logging);
     check.description = keys.description(&owned.marker());
@@ -44,6 +44,12 @@ pub(super) fn check(
     record.adopted.extend(owned.adopted.iter().map(|part| AdoptedPart::of(part)));
     record.taken_from = transfer.from.clone().or_else(|| before?.taken_from.clone());
     record.cluster = claim_to_record(owned, request, spec);
+    record.maker = match before.and_then(|before| before.maker) {
+        Some(maker) if transfer.taker.is_none() => Some(maker),
+        _ => Some(request.maker()),
+    };
+    record.moved_to = spec.moved_to.as_ref().map(ToString::to_string);
+    record.left_checks.clone_from(&transfer.left_checks);
     let mut interim_record = record.clone();
     for family in FAMILIES {
         let frontend = frontends.iter().find(|frontend| frontend.family == family);
@@ -61,7 +67,15 @@ pub(super) fn check(
     Ok(DesiredCheck { check, interim_record, record })
 }
 
-fn set_probe(keys: &mut SetKeys, check: &mut HealthCheck, spec: &Spec) {
+/// With no key, the port that is probed stays for as long as it is listed.
+pub(super) fn probe_port(owned: &Owned<'_>, spec: &Spec) -> u16 {
+    let probed = owned.check().or(owned.probing_check()).and_then(HealthCheck::effective_port);
+    let stays = probed.filter(|port| spec.listed(Protocol::Tcp).contains(*port));
+    // A spec that gives no port has a TCP port.
+    spec.probe_port.or(stays).or(spec.ports.lowest_tcp()).unwrap_or_default()
+}
+
+fn set_probe(keys: &mut SetKeys, check: &mut HealthCheck, spec: &Spec, port: u16) {
     let (settings, kind) = (&spec.probe, spec.probe.kind());
     let found = check.probe().cloned().unwrap_or_default();
     // A reply that is expected of HTTP, or a port that is given by name, would fail the probe that we make.
@@ -70,7 +84,7 @@ fn set_probe(keys: &mut SetKeys, check: &mut HealthCheck, spec: &Spec) {
         false if kind == ProbeKind::Grpc => Probe::default(),
         false => Probe { proxy_header: found.proxy_header, ..Probe::default() },
     };
-    (probe.port, probe.request_path) = (Some(spec.probe_port), settings.path.clone());
+    (probe.port, probe.request_path) = (Some(port), settings.path.clone());
     keys.set("healthCheck.host", &mut probe.host, settings.host.clone().map(Some));
     keys.set("healthCheck.request", &mut probe.request, settings.request.clone().map(|text| Some(text.0)));
     keys.set("healthCheck.response", &mut probe.response, settings.response.clone().map(|text| Some(text.0)));

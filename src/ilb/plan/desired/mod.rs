@@ -1,19 +1,22 @@
 //! From a spec to the resources that should exist. It refuses what cannot be, and knows nothing of order. No I/O.
 
 mod addresses;
+mod denials;
 mod firewalls;
 mod groups;
 mod health_check;
 mod kept_groups;
 mod layout;
+mod one_ip;
 mod rules;
 mod services;
 
 pub(crate) use addresses::{DesiredAddress, is_abandoned, serves_on};
+pub(crate) use denials::DesiredDenial;
 pub(crate) use firewalls::DesiredFirewall;
 pub(crate) use groups::Groups;
 pub(crate) use health_check::DesiredCheck;
-pub(crate) use rules::{MAX_RULES_ON_SHARED_IP, competes, has_all_protocols, in_use, overlap, rules_on};
+pub(crate) use one_ip::{RulesOn, capacity, competes, has_all_protocols, in_use, overlap, rules_on};
 pub(crate) use services::{FAILOVER_KEY, has_subsetting};
 
 use crate::{
@@ -33,6 +36,7 @@ pub(crate) struct Desired<'a> {
     pub backends: DesiredBackends,
     pub check: DesiredCheck,
     pub firewalls: Vec<DesiredFirewall>,
+    pub denials: Vec<DesiredDenial>,
 }
 
 #[derive(Default)]
@@ -54,6 +58,7 @@ pub(crate) fn balancer<'a>(
     let groups = groups::groups(owned, &spec.backends, spec.balancing.failover.as_ref(), network, request)?;
     let services = services::services(owned, request, spec, network, &groups)?;
     let firewalls = firewalls::firewalls(owned, spec, network, &frontends)?;
+    let denials = denials::denials(owned, spec, network, &frontends, &rules)?;
     let check = health_check::check(owned, request, spec, &frontends)?;
     Ok(Desired {
         network,
@@ -62,6 +67,7 @@ pub(crate) fn balancer<'a>(
         backends: DesiredBackends { groups, services },
         check,
         firewalls,
+        denials,
     })
 }
 

@@ -1,14 +1,12 @@
 //! Forwarding rules.
 
-use std::net::IpAddr;
-
 use super::{
     DesiredAddress,
     layout::{Demand, Layout, lay_out},
-    serves_on,
+    one_ip::{RulesOn, capacity, competes, in_use, rules_on},
 };
 use crate::{
-    address::{self, Marker, Mismatch},
+    address::{self, Mismatch},
     compute::{
         Address, ForwardingRule, IpFamily, IpProtocol, Link, NetworkTier, PortRange, Purpose, Scheme,
         Subnetwork, User,
@@ -21,8 +19,6 @@ use crate::{
     },
 };
 
-pub(crate) const MAX_RULES_ON_SHARED_IP: usize = 10;
-
 pub(super) fn rules(
     owned: &Owned<'_>,
     spec: &Spec,
@@ -31,22 +27,20 @@ pub(super) fn rules(
 ) -> Result<Vec<ForwardingRule>, Error> {
     let mut rules = Vec::new();
     for frontend in frontends {
-        let (own, others) = rules_on(owned, &frontend.address);
+        let RulesOn { own, others, room } = rules_on(owned, &frontend.address);
         let demand = |protocol: Protocol| {
             let has_it = |rule: &&ForwardingRule| protocol_of(rule) == protocol.in_api();
             Demand {
                 protocol,
-                wanted: PortSet::of(&spec.ports.of(protocol)),
+                wanted: spec.listed(protocol),
                 live: own.iter().copied().filter(has_it).collect(),
                 has_neighbour: others.iter().any(has_it),
             }
         };
         let demands: Vec<_> = spec.carried().into_iter().flatten().map(demand).collect();
         check_promotable(spec, frontend, &demands, own.len())?;
-        let is_shared = frontend.address.is_shared();
-        let room = if is_shared { MAX_RULES_ON_SHARED_IP.saturating_sub(others.len()) } else { 1 };
         let first = rules.len();
-        for layout in lay_out(spec.forwarding, &demands, room, is_shared) {
+        for layout in lay_out(spec.forwarding, &demands, room, frontend.address.is_shared()) {
             for (link, ports) in named(owned, spec.forwarding, frontend, &layout, &own)? {
                 rules.push(rule(owned, spec, subnet, frontend, Some(layout.protocol), link, ports));
             }
@@ -107,17 +101,6 @@ fn rule(
     rule
 }
 
-/// Our rules on an address, and others'.
-pub(crate) fn rules_on<'a>(
-    owned: &Owned<'a>,
-    address: &Address,
-) -> (Vec<&'a ForwardingRule>, Vec<&'a ForwardingRule>) {
-    let on_ip = address.ip.into_iter().flat_map(|ip| owned.snapshot.with_ip::<ForwardingRule>(ip));
-    let mut rules: Vec<_> = on_ip.filter(|rule| serves_on(rule, address)).collect();
-    rules.sort_by_key(|rule| &rule.link);
-    rules.into_iter().partition(|rule| owned.owns(&rule.link))
-}
-
 /// Gives each rule its name. A further rule takes that of a live one only if that must go first anyway.
 fn named(
     owned: &Owned<'_>,
@@ -148,9 +131,8 @@ fn named(
             .rules_of(frontend.family, layout.protocol)
             .filter(|link| named.iter().all(|(taken, _)| taken != link) && !is_anothers(link));
         let Some(link) = free.min_by_key(|link| (lacks_dns_name(link), must_wait(link))) else {
-            let reason = format!(
-                "it takes at most {MAX_RULES_ON_SHARED_IP} forwarding rules, and these ports need more"
-            );
+            let most = capacity(&frontend.address);
+            let reason = format!("it takes at most {most} forwarding rules, and these ports need more");
             return Err(Error::unusable(&frontend.address.link, reason));
         };
         owned.claim::<ForwardingRule>(&link)?;
@@ -189,15 +171,13 @@ fn check_room(
     if rules.len() > 1 && !address.is_shared() {
         return Err(needs_sharing(address));
     }
-    let (own, others) = rules_on(owned, address);
+    let RulesOn { own, others, room } = rules_on(owned, address);
     let is_live = |rule: &ForwardingRule| {
         own.iter().any(|live| live.link == rule.link && PortSet::of(&live.ports) == PortSet::of(&rule.ports))
     };
     let Some(ip) = address.ip.filter(|_| !rules.iter().all(is_live)) else { return Ok(()) };
     address.users.iter().filter_map(User::as_rule).try_for_each(|rule| owned.snapshot.check_read(rule))?;
-    let is_full =
-        frontend.is_new || !address.is_shared() || others.len() + rules.len() > MAX_RULES_ON_SHARED_IP;
-    if is_full && !others.is_empty() {
+    if (frontend.is_new || rules.len() > room) && !others.is_empty() {
         return Err(in_use(ip, &others));
     }
     match others.iter().find(|other| rules.iter().any(|rule| competes(rule, other))) {
@@ -216,27 +196,4 @@ fn needs_sharing(address: &Address) -> Error {
     let actual = address.purpose.clone().or(Some(Purpose::GceEndpoint));
     let mismatch = Mismatch::Purpose { expected: Some(Purpose::SharedLoadBalancerVip), actual };
     address::Error::Mismatch { address: address.link.clone(), mismatch }.into()
-}
-
-/// Whether two rules on one IP would get the same packets.
-pub(crate) fn overlap(one: &ForwardingRule, other: &ForwardingRule) -> bool {
-    protocol_of(one) == protocol_of(other)
-        && !PortSet::of(&one.ports).and(&PortSet::of(&other.ports)).is_empty()
-}
-
-/// Whether our new rule and another balancer's cannot share an IP. A rule for all protocols gets only what no other
-/// rule takes, so one of lbaddr's would lose its traffic to a neighbour without an error.
-pub(crate) fn competes(new: &ForwardingRule, other: &ForwardingRule) -> bool {
-    let is_lbaddrs = || Marker::parse(&other.description).is_some_and(|marker| marker.owner().is_some());
-    overlap(new, other) || has_all_protocols(new) || has_all_protocols(other) && is_lbaddrs()
-}
-
-pub(crate) fn has_all_protocols(rule: &ForwardingRule) -> bool {
-    protocol_of(rule) == IpProtocol::L3Default
-}
-
-/// Refuses an IP that others are using, as if an insert had found that out.
-pub(crate) fn in_use(ip: IpAddr, rules: &[&ForwardingRule]) -> Error {
-    let users = rules.iter().map(|rule| User::Resource(rule.link.clone())).collect();
-    address::Error::IpInUse { ip, users }.into()
 }

@@ -10,6 +10,7 @@ use crate::{
             desired::{DesiredBackends, has_subsetting},
             write::Write,
         },
+        spec::Maker,
     },
     text::listed,
 };
@@ -54,7 +55,7 @@ fn respread(from: &BackendService, to: &BackendService) -> Option<Cut> {
     }
 }
 
-pub(super) fn cuts(change: &Change, owned: &Owned<'_>, desired: &DesiredBackends) -> Vec<Cut> {
+pub(super) fn cuts(change: &Change, owned: &Owned<'_>, maker: Maker, desired: &DesiredBackends) -> Vec<Cut> {
     let mut cuts = Vec::new();
     if let Write::Detach(vms) = &change.write {
         // A group in several services gets the longest of their times. UDP has no connections to end.
@@ -95,7 +96,12 @@ pub(super) fn cuts(change: &Change, owned: &Owned<'_>, desired: &DesiredBackends
         && desired.groups.named.iter().all(|group| size(group) == Some(0));
     if is_empty && removes_any(change, owned) {
         cuts.push(match desired.groups.named.is_empty() {
-            true => Cut::asked("no backend is left"),
+            // A cluster's Nodes come and go, whatever its Services say.
+            true if maker == Maker::Controller => Cut::asked("no backend is left"),
+            true => Cut::side_effect(
+                "no backend is left",
+                "name the VMs that take over, or delete the load balancer",
+            ),
             false => Cut::side_effect("no backend is left, as the groups are empty", "add VMs to them first"),
         });
     }

@@ -9,31 +9,22 @@ use crate::{
     compute::{
         Allowed, Firewall, ForwardingRule, HealthCheck, Instance, IpFamily,
         ingress::{
-            can_receive, covers_protocol, covers_vm, denies, has_targets, is_probe_range, probe_ranges,
+            self, admits_clients, can_receive, covers_vm, denies, has_targets, is_probe_range, probe_ranges,
             protocol_name, source_ranges,
         },
     },
     ilb::{
-        Cut, Warning,
+        Cut,
         model::{Admits, family_of},
         observe::{Lookup, Owned},
         plan::{
             change::{Change, Purpose},
-            desired::{DesiredAddress, Groups},
+            desired::{DesiredAddress, Groups, rules_on},
         },
-        spec::{PortSet, Protocol},
+        spec::{Maker, PortSet, Protocol},
     },
     text::{first_few, listed},
 };
-
-fn ports(rule: &Firewall, protocol: &str) -> PortSet {
-    let entries = rule
-        .allowed
-        .iter()
-        .chain(&rule.denied)
-        .filter(|entry| !rule.disabled && covers_protocol(entry, protocol));
-    PortSet::union(entries.map(|entry| PortSet::of(&entry.ports)))
-}
 
 fn protocols(rule: &Firewall) -> BTreeSet<&str> {
     let named = rule.allowed.iter().map(|entry| protocol_name(&entry.protocol));
@@ -54,6 +45,20 @@ fn lost_sources(from: &Firewall, to: &Firewall) -> Vec<String> {
         .collect()
 }
 
+fn refused(ports: &PortSet, protocol: &str) -> Cut {
+    Cut::asked(format!("new connections to {ports} of {} are refused", protocol.to_uppercase()))
+}
+
+/// A tag or an account may stand for any IP.
+fn may_share_a_source(one: &Firewall, other: &Firewall) -> bool {
+    let names_vms =
+        |rule: &Firewall| !rule.source_tags.is_empty() || !rule.source_service_accounts.is_empty();
+    names_vms(one)
+        || names_vms(other)
+        || source_ranges(one)
+            .any(|one| source_ranges(other).any(|other| one.contains(&other) || other.contains(&one)))
+}
+
 /// Whether `to` applies to every VM that `from` does, whatever VMs there are.
 fn keeps_targets(from: &Firewall, to: &Firewall) -> bool {
     !has_targets(to)
@@ -63,19 +68,19 @@ fn keeps_targets(from: &Firewall, to: &Firewall) -> bool {
 }
 
 impl<'a> Assessor<'a> {
-    fn backends(&mut self) -> Option<Vec<&'a Instance>> {
+    fn backends(&self) -> Option<Vec<&'a Instance>> {
         read_backends(self.owned, &self.desired.backends.groups, self.lookup)
     }
 
     /// The network's rules for the frontend's IP that are not ours, if they are known.
-    fn others(&mut self, frontend: &DesiredAddress<'_>) -> Option<Vec<&'a Firewall>> {
+    fn others(&self, frontend: &DesiredAddress<'_>) -> Option<Vec<&'a Firewall>> {
         let mut rules = self.lookup.firewalls(self.desired.network, frontend.address.ip?)?;
         rules.retain(|rule| !self.owned.owns(&rule.link));
         Some(rules)
     }
 
     /// Whether other people's rules are known to admit all that `ours` does.
-    fn others_admit(&mut self, frontend: &DesiredAddress<'_>, ours: &Firewall) -> bool {
+    fn others_admit(&self, frontend: &DesiredAddress<'_>, ours: &Firewall) -> bool {
         let (Some(others), backends) = (self.others(frontend), self.backends()) else { return false };
         let has_backends = |other: &Firewall| {
             let covers =
@@ -90,9 +95,10 @@ impl<'a> Assessor<'a> {
                 let stronger = others
                     .iter()
                     .filter(|deny| denies(deny) && deny.effective_priority() <= other.effective_priority());
-                ports(other, protocol).without(&PortSet::union(stronger.map(|deny| ports(deny, protocol))))
+                PortSet::of_firewall(other, protocol)
+                    .without(&PortSet::union(stronger.map(|deny| PortSet::of_firewall(deny, protocol))))
             });
-            ports(ours, protocol).without(&PortSet::union(admitted)).is_empty()
+            PortSet::of_firewall(ours, protocol).without(&PortSet::union(admitted)).is_empty()
         })
     }
 
@@ -100,8 +106,9 @@ impl<'a> Assessor<'a> {
         self.desired.frontends.iter().find(|frontend| frontend.family == family)
     }
 
-    pub(super) fn firewall_changed(&mut self, change: &Change, from: &Firewall, to: &Firewall) -> Vec<Cut> {
+    pub(super) fn firewall_changed(&self, change: &Change, from: &Firewall, to: &Firewall) -> Vec<Cut> {
         let mut cuts = Vec::from_iter(self.backends_left_out(from, to));
+        cuts.extend(self.gives_way(from, to));
         let mut desired = self.desired.firewalls.iter();
         let Some(family) = desired
             .find(|wanted| wanted.rule.firewall.link == to.link && wanted.admits == Admits::Traffic)
@@ -110,17 +117,14 @@ impl<'a> Assessor<'a> {
             return cuts;
         };
         for protocol in protocols(from) {
-            let mut closed = ports(from, protocol).without(&ports(to, protocol));
+            let mut closed =
+                PortSet::of_firewall(from, protocol).without(&PortSet::of_firewall(to, protocol));
             if change.purpose != Purpose::WidenFirewall {
                 // By then the old forwarding rules are gone.
                 closed = closed.and(&self.forwarded(Some(family), protocol));
             }
             if !closed.is_empty() {
-                cuts.push(Cut::asked(format!(
-                    "new connections to {closed} of {} are refused",
-                    protocol.to_uppercase()
-                )));
-                self.warn_if_still_reachable(family, protocol, &closed);
+                cuts.push(refused(&closed, protocol));
             }
         }
         let lost = lost_sources(from, to);
@@ -130,7 +134,7 @@ impl<'a> Assessor<'a> {
         cuts
     }
 
-    fn backends_left_out(&mut self, from: &Firewall, to: &Firewall) -> Option<Cut> {
+    fn backends_left_out(&self, from: &Firewall, to: &Firewall) -> Option<Cut> {
         const REMEDY: &str = "correct the targets, or tag the VMs first";
         if from.disabled || keeps_targets(from, to) {
             return None;
@@ -148,57 +152,120 @@ impl<'a> Assessor<'a> {
         })
     }
 
-    fn warn_if_still_reachable(&mut self, family: IpFamily, protocol: &str, closed: &PortSet) {
-        let others = self.frontend(family).and_then(|frontend| self.others(frontend)).unwrap_or_default();
-        let admitting: Vec<_> = others
-            .iter()
-            .filter(|other| !denies(other) && !ports(other, protocol).and(closed).is_empty())
-            .collect();
-        if !admitting.is_empty() {
-            let reachable = PortSet::union(admitting.iter().map(|other| ports(other, protocol))).and(closed);
-            let names = listed(admitting.iter().map(|other| other.link.name()));
-            let protocol = protocol.to_uppercase();
-            self.warnings.push(Warning(format!(
-                "{reachable} of {protocol} stays reachable through firewall rule {names}"
-            )));
+    /// With a later priority, a rule gives way to deny rules that it came before.
+    fn gives_way(&self, from: &Firewall, to: &Firewall) -> Option<Cut> {
+        const REMEDY: &str = "set `firewallPriority` to what it is now";
+        if from.disabled || to.effective_priority() <= from.effective_priority() {
+            return None;
         }
+        let passed = from.effective_priority() + 1..=to.effective_priority();
+        let others = self.others(self.frontend(ingress::family(from))?)?;
+        let has_a_port = |deny: &Firewall| {
+            protocols(from).into_iter().any(|protocol| {
+                let [denied, before, after] =
+                    [deny, from, to].map(|rule| PortSet::of_firewall(rule, protocol));
+                !denied.and(&before).and(&after).is_empty()
+            })
+        };
+        let deny = others.into_iter().find(|deny| {
+            denies(deny)
+                && passed.contains(&deny.effective_priority())
+                && has_a_port(deny)
+                && may_share_a_source(deny, from)
+                && self.may_cover_a_backend(deny)
+        })?;
+        Some(Cut::side_effect(format!("{} now denies some that were admitted", deny.link.describe()), REMEDY))
     }
 
-    pub(super) fn firewall_deleted(&mut self, change: &Change, firewall: &Firewall) -> Vec<Cut> {
-        let family = firewall
-            .destination_ranges
-            .first()
-            .copied()
-            .or(source_ranges(firewall).next())
-            .map_or(IpFamily::V4, |range| IpFamily::of(range.addr()));
+    fn may_cover_a_backend(&self, rule: &Firewall) -> bool {
+        !has_targets(rule) || self.backends().is_none_or(|vms| vms.iter().any(|vm| covers_vm(rule, vm)))
+    }
+
+    /// A deny rule of ours closes the ports that have just been dropped, and any that were never listed. If another
+    /// firewall rule admits one of those, someone may rely on it.
+    pub(super) fn ports_closed(&self, denial: &Firewall, family: IpFamily) -> Vec<Cut> {
+        let Some(frontend) = self.frontend(family) else { return Vec::new() };
+        let Some(ip) = frontend.address.ip else { return Vec::new() };
+        let live = rules_on(self.owned, &frontend.address).own;
+        let mut cuts = Vec::new();
+        for protocol in denial.denied.iter().map(|entry| entry.protocol.as_str()) {
+            let ports_of = |rules: &[&Firewall]| {
+                PortSet::union(rules.iter().map(|rule| PortSet::of_firewall(rule, protocol)))
+            };
+            let closed = ports_of(&[denial])
+                .and(&PortSet::forwarded(live.iter().copied(), protocol))
+                .without(&ports_of(&Vec::from_iter(self.owned.denials(ip))));
+            let listed_before =
+                ports_of(&Vec::from_iter(self.owned.firewalls().filter(|own| admits_clients(own))));
+            let dropped = closed.and(&listed_before);
+            if !dropped.is_empty() {
+                cuts.push(refused(&dropped, protocol));
+            }
+            let never_listed = closed.without(&listed_before);
+            if never_listed.is_empty() {
+                continue;
+            }
+            let mut admitting = self.others(frontend).unwrap_or_default();
+            admitting.retain(|other| {
+                admits_clients(other)
+                    && !ports_of(&[other]).and(&never_listed).is_empty()
+                    && self.may_cover_a_backend(other)
+            });
+            if !admitting.is_empty() {
+                let what = format!(
+                    "it closes {} of {}, which it does not list, and which answer now through firewall rule {}",
+                    ports_of(&admitting).and(&never_listed),
+                    protocol.to_uppercase(),
+                    listed(admitting.iter().map(|other| other.link.name()))
+                );
+                cuts.push(match self.maker {
+                    // kube-proxy serves no other port.
+                    Maker::Controller => Cut::asked(what),
+                    _ => Cut::side_effect(what, "list those that are in use"),
+                });
+            }
+        }
+        cuts
+    }
+
+    pub(super) fn firewall_deleted(&self, change: &Change, firewall: &Firewall) -> Vec<Cut> {
+        let family = ingress::family(firewall);
         // An adopted one gives way to ours of the same role.
         let is_for_probes = source_ranges(firewall).all(is_probe_range);
         let admits = if is_for_probes { Admits::Probes } else { Admits::Traffic };
         let successor =
             self.desired.firewalls.iter().find(|ours| (ours.family, ours.admits) == (family, admits));
-        if let Some(successor) = successor.filter(|_| change.purpose == Purpose::RetireFirewall) {
+        let is_retired = change.purpose == Purpose::RetireFirewall;
+        if is_retired && let Some(successor) = successor {
             return self.firewall_changed(change, firewall, &successor.rule.firewall);
         }
-        let stays = |frontend: &&DesiredAddress<'_>| {
-            change.purpose == Purpose::RetireFirewall && frontend.leaves().is_none()
-        };
-        match self.frontend(family).filter(stays).filter(|_| !self.spec.manage_firewall && !firewall.disabled)
-        {
-            Some(frontend) if !self.others_admit(frontend, firewall) => vec![Cut::side_effect(
-                "no other firewall rule is known to admit all that it does",
-                "make a firewall rule of your own first",
-            )],
+        let is_left_to_others = is_retired && !self.spec.manage_firewall && !firewall.disabled;
+        match self.frontend(family) {
+            Some(frontend)
+                if is_left_to_others
+                    && frontend.leaves().is_none()
+                    && !self.others_admit(frontend, firewall) =>
+            {
+                vec![Cut::side_effect(
+                    "no other firewall rule is known to admit all that it does",
+                    "make a firewall rule of your own first",
+                )]
+            }
             _ => vec![Cut::asked("what only it admits is shut out")],
         }
     }
 
     /// With no firewall rule of ours, the network's must admit traffic to a backend that stays or joins.
-    pub(super) fn no_backend_admitted_by_others(&mut self) -> Option<Cut> {
-        let frontend = self.desired.frontends.first().filter(|_| !self.spec.manage_firewall)?;
+    pub(super) fn no_backend_admitted_by_others(&self) -> Option<Cut> {
+        if self.spec.manage_firewall {
+            return None;
+        }
+        let frontend = self.desired.frontends.first()?;
         let (others, backends) = (self.others(frontend), self.backends());
         let is_for_clients = |rule: &&Firewall| {
-            let has_port =
-                |protocol: Protocol| !ports(rule, protocol.as_str()).and(&self.wanted(protocol)).is_empty();
+            let has_port = |protocol: Protocol| {
+                !PortSet::of_firewall(rule, protocol.as_str()).and(&self.spec.listed(protocol)).is_empty()
+            };
             !denies(rule)
                 && !source_ranges(rule).all(is_probe_range)
                 && Protocol::ALL.into_iter().any(has_port)
@@ -217,7 +284,7 @@ impl<'a> Assessor<'a> {
     }
 
     /// With no firewall rule of ours, nothing lets in the probes of a new port.
-    pub(super) fn probe_moved(&mut self, change: &Change) -> Option<Cut> {
+    pub(super) fn probe_moved(&self, change: &Change) -> Option<Cut> {
         let port = self.desired.check.check.effective_port()?;
         let was = self.owned.probing_check().and_then(HealthCheck::effective_port);
         let desired = self.desired;

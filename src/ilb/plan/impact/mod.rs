@@ -5,15 +5,15 @@ mod firewall;
 
 use super::{
     change::{Change, Changes, Purpose},
-    desired::{Desired, DesiredBackends, MAX_RULES_ON_SHARED_IP, has_all_protocols, rules_on, serves_on},
+    desired::{Desired, DesiredBackends, capacity, has_all_protocols, rules_on, serves_on},
 };
 use crate::{
-    compute::{Firewall, ForwardingRule, IpFamily, IpProtocol, Resource},
+    compute::{Firewall, ForwardingRule, IpFamily, IpProtocol, Resource, ingress},
     ilb::{
         Cut, Warning,
         model::{family_of, protocol_of},
         observe::{Lookup, Owned},
-        spec::{Forwarding, PortSet, Protocol, Spec},
+        spec::{Forwarding, Maker, PortSet, Protocol, Spec},
     },
 };
 
@@ -25,7 +25,7 @@ struct Assessor<'a> {
     spec: &'a Spec,
     desired: &'a Desired<'a>,
     lookup: &'a Lookup<'a>,
-    warnings: Vec<Warning>,
+    maker: Maker,
 }
 
 /// Flags the changes that bring a balancer to its spec.
@@ -34,11 +34,19 @@ pub(super) fn assess(
     lookup: &Lookup<'_>,
     owned: &Owned<'_>,
     spec: &Spec,
+    maker: Maker,
     desired: &Desired<'_>,
 ) -> Vec<Warning> {
     let firewalls: Vec<_> = desired.firewalls.iter().map(|wanted| &wanted.rule.firewall).collect();
-    assess_backends(changes, lookup, owned, &desired.backends, (&Vec::from_iter(&desired.rules), &firewalls));
-    let mut assessor = Assessor { owned, spec, desired, lookup, warnings: Vec::new() };
+    assess_backends(
+        changes,
+        lookup,
+        owned,
+        maker,
+        &desired.backends,
+        (&Vec::from_iter(&desired.rules), &firewalls),
+    );
+    let assessor = Assessor { owned, spec, desired, lookup, maker };
     // The firewall rules of a family or a network that it leaves are not widened to a new port.
     let leaves_probes_behind = owned.all::<ForwardingRule>().any(|rule| {
         rule.network.as_ref() != Some(desired.network)
@@ -46,10 +54,15 @@ pub(super) fn assess(
     });
     for change in &mut changes.0 {
         let cuts = match (&change.from, &change.to) {
+            (_, Some(Resource::Firewall(denial))) if change.purpose == Purpose::ClosePorts => {
+                assessor.ports_closed(denial, ingress::family(denial))
+            }
+            (Some(Resource::Firewall(denial)), _) if ingress::denies(denial) => Vec::new(),
             (Some(Resource::ForwardingRule(rule)), None) => assessor.rule_deleted(change, rule),
-            (Some(Resource::ForwardingRule(from)), Some(Resource::ForwardingRule(to))) => {
-                let is_ended = from.allow_global_access && !to.allow_global_access;
-                Vec::from_iter(is_ended.then(|| Cut::asked("clients in other regions are shut out")))
+            (Some(Resource::ForwardingRule(from)), Some(Resource::ForwardingRule(to)))
+                if from.allow_global_access && !to.allow_global_access =>
+            {
+                vec![Cut::asked("clients in other regions are shut out")]
             }
             (Some(Resource::Firewall(from)), Some(Resource::Firewall(to))) => {
                 assessor.firewall_changed(change, from, to)
@@ -72,13 +85,8 @@ pub(super) fn assess(
         if backends::removes_any(change, owned) {
             change.cuts.extend(assessor.no_backend_admitted_by_others());
         }
-        if spec.allow_interruption {
-            change.cuts.iter_mut().for_each(|cut| cut.needs_consent = false);
-        }
     }
-    assessor.warn_of_spare_ports();
-    assessor.warn_of_few_rules_left(changes);
-    assessor.warnings
+    assessor.spare_ports().chain(assessor.few_rules_left(changes)).collect()
 }
 
 /// Flags the changes to backends, behind these forwarding rules and firewall rules.
@@ -86,11 +94,12 @@ pub(super) fn assess_backends(
     changes: &mut Changes,
     lookup: &Lookup<'_>,
     owned: &Owned<'_>,
+    maker: Maker,
     desired: &DesiredBackends,
     in_front: (&[&ForwardingRule], &[&Firewall]),
 ) {
     for change in &mut changes.0 {
-        change.cuts.extend(backends::cuts(change, owned, desired));
+        change.cuts.extend(backends::cuts(change, owned, maker, desired));
         if backends::removes_any(change, owned) {
             change.cuts.extend(firewall::no_backend_admitted(owned, &desired.groups, in_front, lookup));
         }
@@ -104,7 +113,9 @@ pub(super) fn assess_teardown(changes: &mut Changes) {
             Some(Resource::ForwardingRule(rule)) => {
                 Some(no_longer_forwarded(rule, &PortSet::of(&rule.ports)))
             }
-            Some(Resource::Firewall(_)) => Some(Cut::asked("what it admits is shut out")),
+            Some(Resource::Firewall(rule)) if !ingress::denies(rule) => {
+                Some(Cut::asked("what it admits is shut out"))
+            }
             _ => None,
         });
     }
@@ -117,20 +128,15 @@ fn no_longer_forwarded(rule: &ForwardingRule, ports: &PortSet) -> Cut {
 
 /// Whether the rule takes packets of a protocol, as a firewall rule spells it.
 fn carries(rule: &ForwardingRule, protocol: &str) -> bool {
-    protocol_of(rule) == IpProtocol::L3Default || protocol_of(rule).as_str().eq_ignore_ascii_case(protocol)
+    !PortSet::forwarded([rule], protocol).is_empty()
 }
 
 impl Assessor<'_> {
-    fn wanted(&self, protocol: Protocol) -> PortSet {
-        let is_wanted = self.spec.ports.protocols().any(|wanted| wanted == protocol);
-        if is_wanted { PortSet::of(&self.spec.ports.of(protocol)) } else { PortSet::default() }
-    }
-
     /// The ports that the rules will forward.
     fn forwarded(&self, family: Option<IpFamily>, protocol: &str) -> PortSet {
         let rules =
             self.desired.rules.iter().filter(|rule| family.is_none_or(|family| family_of(rule) == family));
-        PortSet::union(rules.filter(|rule| carries(rule, protocol)).map(|rule| PortSet::of(&rule.ports)))
+        PortSet::forwarded(rules, protocol)
     }
 
     fn rule_deleted(&self, change: &Change, rule: &ForwardingRule) -> Vec<Cut> {
@@ -150,7 +156,7 @@ impl Assessor<'_> {
         let is_exact_port_edit =
             self.spec.forwarding == Forwarding::Exact && !keeps_ports && !switches && !relabels;
         let only_drops = self.spec.ports.protocols().all(|protocol| {
-            carries(rule, protocol.as_str()) && self.wanted(protocol).without(&ports).is_empty()
+            carries(rule, protocol.as_str()) && self.spec.listed(protocol).without(&ports).is_empty()
         });
         let remedy = match self.spec.forwarding {
             _ if switches => "leave `allProtocols` as it was, or apply it at a quiet time",
@@ -158,13 +164,13 @@ impl Assessor<'_> {
             Forwarding::Exact | Forwarding::All
                 if frontend.address.is_shared() && !wants_all || rule.ports.is_empty() || only_drops =>
             {
-                "set `forwarding: additive`"
+                "take out `forwarding`, which leaves it `additive`"
             }
             _ => "there is no way round it on this address, so apply it at a quiet time",
         };
         let (mut cuts, mut dropped) = (Vec::new(), ports.clone());
         for protocol in Protocol::ALL.into_iter().filter(|protocol| carries(rule, protocol.as_str())) {
-            let wanted = ports.and(&self.wanted(protocol));
+            let wanted = ports.and(&self.spec.listed(protocol));
             dropped = dropped.without(&wanted);
             // A rule that is retired goes only once the new ones serve.
             if !wanted.is_empty() && change.purpose != Purpose::RetireRule {
@@ -186,34 +192,33 @@ impl Assessor<'_> {
         cuts
     }
 
-    fn warn_of_spare_ports(&mut self) {
-        for protocol in self.spec.ports.protocols().filter(|_| !self.spec.manage_firewall) {
-            let spare = self.forwarded(None, protocol.as_str()).without(&self.wanted(protocol));
-            self.warnings.extend((!spare.is_empty()).then(|| {
-                Warning(format!(
-                    "the rules also forward {spare} of {}, and with `manageFirewall: false` only your own firewall rules close them",
-                    protocol.in_api()
-                ))
-            }));
-        }
+    fn spare_ports(&self) -> impl Iterator<Item = Warning> {
+        self.spec.ports.protocols().filter_map(|protocol| {
+            let spare = self.forwarded(None, protocol.as_str()).without(&self.spec.listed(protocol));
+            if self.spec.manage_firewall || spare.is_empty() {
+                return None;
+            }
+            Some(Warning(format!(
+                "the rules also forward {spare} of {}, and with `manageFirewall: false` only your own firewall rules close them",
+                protocol.in_api()
+            )))
+        })
     }
 
-    fn warn_of_few_rules_left(&mut self, changes: &Changes) {
-        for frontend in self.desired.frontends.iter().filter(|frontend| frontend.address.is_shared()) {
-            let own: Vec<_> =
-                self.desired.rules.iter().filter(|rule| family_of(rule) == frontend.family).collect();
-            let used = own.len() + rules_on(self.owned, &frontend.address).1.len();
-            if self.spec.forwarding == Forwarding::Additive
-                && used + FEW_RULES_LEFT >= MAX_RULES_ON_SHARED_IP
-                && own.iter().any(|rule| !rule.ports.is_empty())
-                && changes.any(|change| change.purpose == Purpose::CreateRule)
-            {
-                self.warnings.push(Warning(format!(
-                    "{} will have {used} of its {MAX_RULES_ON_SHARED_IP} forwarding rules; when they run out, adding a port \
-                     interrupts traffic once",
-                    frontend.address.link.describe()
-                )));
-            }
-        }
+    fn few_rules_left(&self, changes: &Changes) -> Option<Warning> {
+        let frontend = self.desired.frontends.iter().find(|frontend| frontend.address.is_shared())?;
+        let own = Vec::from_iter(self.desired.rules.iter().filter(|rule| family_of(rule) == frontend.family));
+        let used = own.len() + rules_on(self.owned, &frontend.address).others.len();
+        let most = capacity(&frontend.address);
+        let grows = self.spec.forwarding == Forwarding::Additive
+            && own.iter().any(|rule| !rule.ports.is_empty())
+            && changes.any(|change| change.purpose == Purpose::CreateRule);
+        (grows && used + FEW_RULES_LEFT >= most).then(|| {
+            Warning(format!(
+                "{} will have {used} of its {most} forwarding rules; when they run out, adding a port interrupts \
+                 traffic once",
+                frontend.address.link.describe()
+            ))
+        })
     }
 }

@@ -12,6 +12,10 @@ use crate::{
     ilb::spec::{Spec, SpecBuilder},
 };
 
+/// An unset variable in a template leaves an empty list, and to the cloud that means everyone.
+const NO_SOURCES: &str =
+    "the list is empty; name who is admitted, or write `sourceRanges: [0.0.0.0/0]` for everyone";
+
 /// The keys of one map, as far as they could be read.
 pub(super) struct Entry<'a> {
     line: u64,
@@ -57,6 +61,9 @@ impl<'a> Entry<'a> {
     fn read_key(&mut self, key: &'static Key, line: u64, value: &'a Node) {
         self.given.push((key, line, value));
         match (key.field, &value.content) {
+            (_, Content::List(items)) if items.is_empty() && key.path == "sourceRanges" => {
+                self.blame(key.path, value.line, NO_SOURCES);
+            }
             (Some(field), _) => {
                 let mut causes = Vec::new();
                 field(&mut self.draft).read(value, &mut |line, cause| {
@@ -149,6 +156,15 @@ impl<'a> Entry<'a> {
         }
         self.check_backends(true);
         let (spec, mistakes) = self.over(defaults).check();
+        for path in ["sourceTags", "sourceServiceAccounts"] {
+            if let Some(Node { line, content: Content::List(_) }) = self.value_of(path)
+                && !spec.has_sources()
+                && !self.is_faulty(path)
+                && !self.is_faulty("sourceRanges")
+            {
+                self.blame(path, *line, NO_SOURCES);
+            }
+        }
         for mistake in mistakes {
             if !mistake.keys.iter().any(|path| self.is_faulty(path)) {
                 let line = mistake.keys.iter().find_map(|path| self.line_of(path)).unwrap_or(self.line());

@@ -6,7 +6,7 @@ use super::field::Field;
 use crate::{
     compute::ResourceName,
     ilb::spec::{
-        Id, Spec, SpecBuilder,
+        Id, Maker, Origin, Spec, SpecBuilder,
         backends::{Backends, Group, Vm},
     },
 };
@@ -36,11 +36,13 @@ pub(super) static KEYS: &[Key] = keys! {
     "project" => spec.project, "The project that it is in. The default is the command's.";
     "region" => spec.region, "The region that it is in. The default is the command's.";
     "adopt" => spec.adopt, "The forwarding rules of a live load balancer to take over in place. It may stay once that is done.";
-    "movedFrom" => spec.moved_from, "The name under which lbaddr has this load balancer now, with any owner. It may stay once it has moved.";
+    "movedFrom" => spec.moved_from, "The name under which lbaddr has this load balancer now. It may stay once it has moved.";
+    "movedTo" => spec.moved_to, "The owner that may take this load balancer over. Once it has gone, the entry makes no new one.";
     "subnet" => spec.subnet, "The subnet of its IPs: a name, or for Shared VPC projects/HOST/regions/REGION/subnetworks/NAME.";
     "ip" => spec.ips, "The IP to serve on, or one per family. Left out, it stays, or the cloud picks one.";
     "ipFrom" => spec.pools, "The pool that a new IP comes from: CIDRs or FIRST-LAST, inside the subnet.";
     "address" => spec.addresses, "The name of an existing reservation to serve on, or one per family.";
+    "shareWith" => spec.share_with, "Other owners whose load balancers may serve on its addresses.";
     "ipFamilies" => spec.families, "IPv4, IPv6 or both.";
     "ports" => spec.ports.0, "The ports to serve, such as 80, 53/udp, 8000-8100, all and all/udp.";
     "forwarding" => spec.forwarding, "How ports are spread over forwarding rules. The default is `additive`. With `exact`, an edit of the ports interrupts the others.";
@@ -60,7 +62,7 @@ pub(super) static KEYS: &[Key] = keys! {
     "backends.failover.drain" => spec.balancing.drain_on_failover, "Whether connections stay where they are for a while when traffic moves. The default is true.";
     "healthCheck", "How backends are probed.";
     "healthCheck.protocol" => spec.probe.protocol, "The default is HTTP with a path or host, GRPC with a service, and else TCP.";
-    "healthCheck.port" => probe_port, "The port to probe. The default is the lowest TCP port.";
+    "healthCheck.port" => spec.probe_port, "The port to probe. The default is the lowest TCP port, which then stays while it is listed.";
     "healthCheck.path" => spec.probe.path, "The path of an HTTP, HTTPS or HTTP2 probe.";
     "healthCheck.host" => spec.probe.host, "The Host header of an HTTP, HTTPS or HTTP2 probe.";
     "healthCheck.request" => spec.probe.request, "What a TCP or SSL probe sends.";
@@ -72,11 +74,13 @@ pub(super) static KEYS: &[Key] = keys! {
     "healthCheck.healthyThreshold" => spec.probe.healthy_threshold, "Successes in a row that make a VM healthy, from 1 to 10. The default is 2.";
     "healthCheck.unhealthyThreshold" => spec.probe.unhealthy_threshold, "Failures in a row that make a VM unhealthy, from 1 to 10. The default is 2.";
     "healthCheck.logging" => spec.probe.logging, "Logs each change of a VM's health.";
-    "sourceRanges" => spec.source_ranges, "CIDRs that the firewall admits. With no source of any kind, it admits everyone.";
+    "sourceRanges" => spec.source_ranges, "CIDRs that the firewall admits. With no source of any kind, a new load balancer admits everyone.";
     "sourceTags" => spec.firewall.source_tags, "Network tags of VMs that the firewall admits.";
     "sourceServiceAccounts" => spec.firewall.source_accounts, "Service accounts of VMs that the firewall admits. They exclude all tags.";
     "targetTags" => spec.target_tags, "Network tags of the VMs that the firewall rules apply to. The default is all VMs.";
     "targetServiceAccounts" => spec.firewall.target_accounts, "Service accounts of the VMs that the firewall rules apply to. They exclude all tags.";
+    "firewallPriority" => spec.firewall.priority, "The priority of the rules that admit, from 0 to 65534. The default is 1000, or 65534 for a rule that admits everyone.";
+    "firewallLogging" => spec.firewall.logging, "Logs the connections that the firewall admits, and those to ports that are not listed.";
     "globalAccess" => spec.global_access, "Whether clients in other regions may connect.";
     "sessionAffinity" => spec.balancing.affinity, "Which connections go to the same VM.";
     "connectionTracking", "How the VM of a connection is remembered.";
@@ -135,7 +139,6 @@ pub(super) struct Draft {
     name: Option<ResourceName>,
     pub primary: BackendKeys,
     pub failover: BackendKeys,
-    probe_port: Option<u16>,
 }
 
 #[derive(Default)]
@@ -175,7 +178,8 @@ impl BackendKeys {
 /// An entry with no keys.
 impl Default for Draft {
     fn default() -> Self {
-        let unnamed = Spec::builder(ResourceName::assembled("unnamed"), [], Backends::instances([]));
+        let mut unnamed = Spec::builder(ResourceName::assembled("unnamed"), [], Backends::instances([]));
+        unnamed.spec.origin = Origin(Maker::File);
         Self::over(unnamed)
     }
 }
@@ -183,14 +187,8 @@ impl Default for Draft {
 impl Draft {
     /// What the keys leave out stays as `builder` has it.
     pub(super) fn over(builder: SpecBuilder) -> Self {
-        let SpecBuilder { spec, probe_port } = builder;
-        Self {
-            spec,
-            name: None,
-            primary: BackendKeys::default(),
-            failover: BackendKeys::default(),
-            probe_port,
-        }
+        let SpecBuilder { spec } = builder;
+        Self { spec, name: None, primary: BackendKeys::default(), failover: BackendKeys::default() }
     }
 
     /// The keys that say `spec`.
@@ -200,7 +198,6 @@ impl Draft {
             name: Some(spec.id.name().clone()),
             primary: BackendKeys::of(Some(&spec.backends)),
             failover: BackendKeys::of(spec.balancing.failover.as_ref()),
-            probe_port: Some(spec.probe_port).filter(|port| Some(*port) != spec.ports.lowest_tcp()),
         }
     }
 
@@ -209,10 +206,10 @@ impl Draft {
     }
 
     pub(super) fn into_builder(self) -> SpecBuilder {
-        let Self { mut spec, name, primary, failover, probe_port } = self;
+        let Self { mut spec, name, primary, failover } = self;
         spec.id = name.map_or(spec.id, Id::from);
         spec.backends = primary.into_backends().unwrap_or(spec.backends);
         spec.balancing.failover = failover.into_backends().or(spec.balancing.failover);
-        SpecBuilder { spec, probe_port }
+        SpecBuilder { spec }
     }
 }

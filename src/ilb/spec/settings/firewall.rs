@@ -9,6 +9,8 @@ use crate::{
 
 const MAX_SOURCE_TAGS: usize = 30;
 const MAX_ACCOUNTS: usize = 10;
+/// The last priority at which a rule still comes before the network's implied denial.
+pub(crate) const LAST_PRIORITY: u16 = 65534;
 
 checked_text! {
     /// The email address of a service account, such as `db@demo.iam.gserviceaccount.com`.
@@ -36,6 +38,8 @@ pub(crate) struct FirewallSettings {
     pub source_tags: BTreeSet<ResourceName>,
     pub source_accounts: BTreeSet<AccountEmail>,
     pub target_accounts: Option<BTreeSet<AccountEmail>>,
+    pub priority: Option<u32>,
+    pub logging: Option<bool>,
 }
 
 impl FirewallSettings {
@@ -62,10 +66,26 @@ impl SpecBuilder {
         self.spec.firewall.target_accounts.get_or_insert_default().insert(account);
         self
     }
+
+    /// The priority of the firewall rules that admit, up to 65534. The default is 1000; a rule that admits everyone
+    /// gets 65534, and so gives way to the network's deny rules.
+    pub fn firewall_priority(mut self, priority: u16) -> Self {
+        self.spec.firewall.priority = Some(priority.into());
+        self
+    }
+
+    /// Logs the connections that the firewall admits, and those to ports that are not listed.
+    pub fn firewall_logging(mut self, logging: bool) -> Self {
+        self.spec.firewall.logging = Some(logging);
+        self
+    }
 }
 
 pub(super) fn check(spec: &Spec, mistakes: &mut Mistakes) {
-    let FirewallSettings { source_tags, source_accounts, target_accounts } = &spec.firewall;
+    let FirewallSettings { source_tags, source_accounts, target_accounts, priority, .. } = &spec.firewall;
+    if *priority > Some(LAST_PRIORITY.into()) {
+        mistakes.add(&["firewallPriority"], format!("it must be from 0 to {LAST_PRIORITY}"));
+    }
     mistakes.limit("sourceTags", source_tags.len(), MAX_SOURCE_TAGS);
     let tags = [("sourceTags", source_tags), ("targetTags", &spec.target_tags)];
     let tags = tags.into_iter().find(|(_, tags)| !tags.is_empty());

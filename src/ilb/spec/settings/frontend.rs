@@ -24,6 +24,8 @@ pub enum OtherProtocol {
 }
 
 impl OtherProtocol {
+    pub(crate) const ALL: [Self; 5] = [Self::Icmp, Self::Sctp, Self::Esp, Self::Ah, Self::Gre];
+
     /// A firewall rule knows some only by their number.
     pub(crate) fn in_firewall(self, family: IpFamily) -> &'static str {
         match self {

@@ -101,9 +101,9 @@ impl SpecBuilder {
         self
     }
 
-    /// The port that is probed. The default is the lowest TCP port.
+    /// The port that is probed. The default is the lowest TCP port, which then stays for as long as it is listed.
     pub fn health_check_port(mut self, port: u16) -> Self {
-        self.probe_port = Some(port);
+        self.spec.probe_port = Some(port);
         self
     }
 

@@ -12,7 +12,7 @@ use std::{ops::RangeInclusive, time::Duration};
 pub use balancing::LogFields;
 pub(crate) use balancing::{Balancing, hashes_ports};
 pub use firewall::AccountEmail;
-pub(crate) use firewall::FirewallSettings;
+pub(crate) use firewall::{FirewallSettings, LAST_PRIORITY};
 pub(crate) use frontend::FrontendSettings;
 pub use frontend::OtherProtocol;
 pub(crate) use health_check::{DEFAULT_PROBE_SECONDS, Payload, ProbeKind, ProbeSettings};

@@ -1,0 +1,95 @@
+//! What a balancer may not do on an address that others have a say in.
+
+use super::{
+    change::{Changes, Purpose},
+    desired::{Desired, DesiredAddress, rules_on},
+};
+use crate::{
+    address::{Marker, is_shared_with},
+    compute::{Firewall, Resource, ingress},
+    ilb::{
+        Error,
+        model::HeldBy,
+        observe::{Lookup, Need, Owned},
+        spec::{Maker, PortSet, Protocol, Spec},
+    },
+};
+
+pub(super) fn check(
+    changes: &Changes,
+    lookup: &Lookup<'_>,
+    owned: &Owned<'_>,
+    spec: &Spec,
+    maker: Maker,
+    desired: &Desired<'_>,
+) -> Result<(), Error> {
+    let adds_a_rule = changes.any(|change| change.purpose == Purpose::CreateRule);
+    for frontend in desired.frontends.iter().filter(|frontend| !frontend.is_new) {
+        if !frontend.is_own {
+            check_shared(lookup, owned, frontend)?;
+        }
+        // For the controller, each look would be a listing of its own.
+        if adds_a_rule && (!frontend.is_own || maker != Maker::Controller) {
+            check_not_closed(lookup, owned, spec, desired, frontend)?;
+        }
+    }
+    Ok(())
+}
+
+/// Another owner's address needs that owner's word. A guest that is there already stays.
+fn check_shared(lookup: &Lookup<'_>, owned: &Owned<'_>, frontend: &DesiredAddress<'_>) -> Result<(), Error> {
+    let (address, guest) = (&frontend.address, &owned.identity.owner);
+    if owned.is_current(address)
+        || !rules_on(owned, address).own.is_empty()
+        || is_shared_with(address, guest.as_str())
+    {
+        return Ok(());
+    }
+    let resource = Resource::from(address.clone());
+    let marked = match HeldBy::of(&resource) {
+        None => &resource,
+        Some(holder) if holder == HeldBy::nobody() => return Ok(()),
+        // It has changed hands, so the record of its holder tells the owner.
+        Some(_) if !lookup.require([Need::ClaimantsOf(address.link.name().clone())])? => return Ok(()),
+        Some(_) => {
+            owned.snapshot.claimants(&resource).find(|check| HeldBy::of(check).is_none()).unwrap_or(&resource)
+        }
+    };
+    match Marker::parse(marked.description()).as_ref().and_then(Marker::owner) {
+        Some(owner) if owner != guest.as_str() => {
+            Err(Error::NotShared { address: address.link.clone(), owner: owner.into(), guest: guest.clone() })
+        }
+        _ => Ok(()),
+    }
+}
+
+/// A neighbour in an unfinished edit may still deny ports that it has no rule for.
+fn check_not_closed(
+    lookup: &Lookup<'_>,
+    owned: &Owned<'_>,
+    spec: &Spec,
+    desired: &Desired<'_>,
+    frontend: &DesiredAddress<'_>,
+) -> Result<(), Error> {
+    let Some(ip) = frontend.address.ip else { return Ok(()) };
+    let closes_a_port = |rule: &Firewall| {
+        let denied = |protocol: Protocol| PortSet::of_firewall(rule, protocol.as_str());
+        ingress::denies(rule)
+            && !owned.owns(&rule.link)
+            && Marker::parse(&rule.description).is_some_and(|marker| marker.owner().is_some())
+            && spec.ports.protocols().any(|protocol| !denied(protocol).and(&spec.listed(protocol)).is_empty())
+    };
+    for listed in
+        lookup.firewalls(desired.network, ip).into_iter().flatten().filter(|rule| closes_a_port(rule))
+    {
+        lookup.require([Need::Get(listed.link.clone())])?;
+        if owned.snapshot.get(&listed.link).is_some_and(closes_a_port) {
+            let reason = format!(
+                "{} of another load balancer closes some of these ports; apply or delete that one first",
+                listed.link.describe()
+            );
+            return Err(Error::unusable(&frontend.address.link, reason));
+        }
+    }
+    Ok(())
+}
