@@ -3,8 +3,9 @@
 pub use crate::{
     audit::prune::candidates::Candidate,
     compute::resources::wire::parse_cidr,
-    convert::{Import, Imported, Skipped, Terraform},
-    convert::{SavedPlan, SavedPlanError},
+    convert::{
+        Import, Imported, SavedPlan, SavedPlanError, Skipped, Terraform, TerraformState, removed_blocks,
+    },
     ilb::model::{AdoptedPart, Intent, Removal, Request},
     ilb::plan::{Approvals, approve_deletes},
     ilb::spec::{Defaults, Expansion},

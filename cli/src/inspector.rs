@@ -1,9 +1,12 @@
 //! What `who`, `ilb list` and `ilb status` share.
 
+use std::net::Ipv4Addr;
+
 use lbaddr::{
     audit::Origin,
-    compute::{ProjectId, Region},
+    compute::{ParseError, ProjectId, Region},
     diagnosis::Inspector,
+    ilb::Port,
 };
 
 use crate::{failure::Failure, options::Options};
@@ -35,5 +38,26 @@ pub(crate) fn shortened(text: &str) -> String {
     match text.char_indices().nth(WIDTH) {
         Some((end, _)) => format!("{}…", &text[..end]),
         None => text.into(),
+    }
+}
+
+/// An argument that may be an IP with a port, as an alert spells it.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct WithPort<T> {
+    pub subject: T,
+    pub port: Option<Port>,
+}
+
+impl<T> WithPort<T> {
+    /// Takes the port off `10.0.0.5:80`, `10.0.0.5:53/udp` or `[fd20::]:80`, and gives the rest to `parse`.
+    pub(crate) fn parse(text: &str, parse: fn(&str) -> Result<T, ParseError>) -> Result<Self, ParseError> {
+        let split = match text.strip_prefix('[') {
+            Some(bracketed) => bracketed.split_once("]:"),
+            None => text.split_once(':').filter(|(ip, _)| ip.parse::<Ipv4Addr>().is_ok()),
+        };
+        match split {
+            Some((ip, port)) => Ok(Self { subject: parse(ip)?, port: Some(port.parse()?) }),
+            None => Ok(Self { subject: parse(text)?, port: None }),
+        }
     }
 }

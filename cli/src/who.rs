@@ -11,7 +11,7 @@ use lbaddr::{
 use crate::{
     audit::warn_of,
     failure::{Failure, Outcome},
-    inspector::{inspector, owner_and_service, shortened},
+    inspector::{WithPort, inspector, owner_and_service, shortened},
     options::Options,
     output,
 };
@@ -19,9 +19,9 @@ use crate::{
 #[derive(Args)]
 #[command(after_help = "It looks in every region, or only in the one that --region names.")]
 pub(crate) struct Who {
-    /// The IP
-    #[arg(value_parser = parse_ip)]
-    ip: IpAddr,
+    /// The IP. With a port, only the forwarding rule that takes it is shown
+    #[arg(value_name = "IP[:PORT]", value_parser = |text: &str| WithPort::parse(text, parse_ip))]
+    ip: WithPort<IpAddr>,
 
     /// Look in these projects too, such as the others of a Shared VPC
     #[arg(long, value_delimiter = ',', value_name = "A,B")]
@@ -30,7 +30,8 @@ pub(crate) struct Who {
 
 impl Who {
     pub(crate) async fn run(self, options: &Options) -> Outcome {
-        let report = inspector(options, options.cloud.project()?)?.who(self.ip, &self.projects).await;
+        let report = inspector(options, options.cloud.project()?)?.who(self.ip.subject, &self.projects).await;
+        let report = self.ip.port.into_iter().fold(report, IpReport::for_port);
         warn_of(&report.unseen);
         output::result(options, &report, || lines(&report))?;
         if report.holders.is_empty() && !report.unseen.is_empty() {

@@ -105,7 +105,9 @@ impl Marker {
     /// Reads a description. Keys that it does not know are ignored; `None` means that it is no marker.
     pub fn parse(description: &str) -> Option<Self> {
         // serde would also take an array, field by field.
-        description.trim_start().starts_with('{').then_some(())?;
+        if !description.trim_start().starts_with('{') {
+            return None;
+        }
         let marker: Self = serde_json::from_str(description).ok()?;
         (marker.service().is_some() || marker.owner.is_some()).then_some(marker)
     }
@@ -129,7 +131,7 @@ impl Marker {
     pub fn balancer_in(&self, region: &Region) -> Option<&ResourceName> {
         let here =
             self.project.as_ref() == Some(region.project()) && self.region.as_ref() == Some(region.name());
-        self.balancer.as_ref().filter(|_| here && self.kind == Some(MarkerKind::Ilb))
+        if here && self.kind == Some(MarkerKind::Ilb) { self.balancer.as_ref() } else { None }
     }
 
     /// The region of the load balancer that it is a part of.

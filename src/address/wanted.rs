@@ -89,10 +89,13 @@ impl Wanted {
         if let Some((expected, actual)) = address.ip.and_then(|ip| differs(self.ip, ip)) {
             return Some(Mismatch::Ip { expected, actual });
         }
-        let expected =
-            self.subnet.as_ref().filter(|_| has_subnet(&address.effective_type(), address.family()))?;
-        (address.subnetwork.as_ref() != Some(expected))
-            .then(|| Mismatch::Subnet { expected: expected.clone(), actual: address.subnetwork.clone() })
+        if has_subnet(&address.effective_type(), address.family()) && address.subnetwork != self.subnet {
+            return Some(Mismatch::Subnet {
+                expected: self.subnet.clone()?,
+                actual: address.subnetwork.clone(),
+            });
+        }
+        None
     }
 
     /// Refuses an address that a load balancer could not use as asked.
@@ -130,7 +133,8 @@ impl Wanted {
             let default = || region.link(Kind::Subnetwork, &ResourceName::assembled("default"));
             self.subnet.clone().or(kept).unwrap_or_else(default)
         });
-        let kept_tier = current.filter(|_| !internal).and_then(|current| current.network_tier.clone());
+        let kept_tier =
+            if internal { None } else { current.and_then(|current| current.network_tier.clone()) };
         let kept_sharing = internal && family == IpFamily::V4 && current.is_some_and(Address::is_shared);
         let target = Target {
             ip: self.ip,
@@ -188,7 +192,9 @@ impl Target {
 
     /// Refuses a subnet that cannot give the target.
     pub(crate) fn check_range(&self, subnet: &Subnetwork) -> Result<(), Error> {
-        if let Some(purpose) = subnet.purpose.clone().filter(|_| !subnet.is_private()) {
+        if !subnet.is_private()
+            && let Some(purpose) = subnet.purpose.clone()
+        {
             return Err(Error::SubnetPurpose { subnet: subnet.link.clone(), purpose });
         }
         let range = match self.address_type {
@@ -222,7 +228,7 @@ impl Target {
         address.ipv6_endpoint_type = (v6 && !internal).then(|| "NETLB".into());
         address.purpose = self.shared.then_some(Purpose::SharedLoadBalancerVip);
         // The API refuses any tier on an internal address.
-        address.network_tier = self.tier.clone().filter(|_| !internal);
+        address.network_tier = if internal { None } else { self.tier.clone() };
         address
     }
 }

@@ -95,8 +95,8 @@ impl Auditor {
             files_default: &self.files_default,
             endpoint: self.endpoint.as_ref(),
         };
-        let (expected, overrides) = (self.expected.as_ref(), &survey.overrides);
-        let findings = Checker { owners: &owners, expected, overrides, commands }.findings();
+        let expected = self.expected.as_ref();
+        let findings = Checker { owners: &owners, expected, survey: &survey, commands }.findings();
         let grouping = Grouping::new(owners);
         let pools = self.pools.iter().chain(self.expected.iter().flat_map(|list| &list.pools));
         let pools = usage::pools(&survey.snapshot, pools);

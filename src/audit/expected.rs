@@ -5,7 +5,7 @@ use std::{collections::HashSet, fmt, net::IpAddr, path::PathBuf, sync::Arc};
 use crate::{
     address::{Owner, Pool},
     compute::{Address, ResourceName},
-    ilb::{ClusterId, Id, Spec, observe::Owned},
+    ilb::{ClusterId, Id, Spec, observe::Owned, spec::Maker},
 };
 
 /// The load balancers that one owner still wants.
@@ -16,7 +16,7 @@ use crate::{
 pub struct Expected {
     pub(super) owner: Owner,
     ids: Arc<HashSet<Id>>,
-    covers: Arc<dyn Fn(&Id) -> bool + Send + Sync>,
+    covers: Arc<dyn Fn(&Owned<'_>) -> bool + Send + Sync>,
     /// The reservations and IPs that the entries name, which they may not be using yet.
     addresses: HashSet<ResourceName>,
     ips: HashSet<IpAddr>,
@@ -42,8 +42,8 @@ impl Verdict<'_> {
 }
 
 impl Expected {
-    /// The entries of a load balancer file. It speaks for the load balancers whose service is their name,
-    /// as a file makes them. `path` is not read, only named in suggested commands.
+    /// The entries of a load balancer file. It speaks for the load balancers that a file made.
+    /// `path` is not read, only named in suggested commands.
     pub fn file(owner: Owner, path: impl Into<PathBuf>, specs: &[Spec]) -> Self {
         Self::files(owner, [path], specs)
     }
@@ -58,7 +58,8 @@ impl Expected {
             ips: specs.iter().flat_map(|spec| &spec.ips).copied().collect(),
             pools: specs.iter().filter_map(|spec| Pool::union(&spec.pools)).collect(),
             files: Some(paths.into_iter().map(Into::into).collect()),
-            ..Self::new(owner, ids, |id| id.service().as_str() == id.name().as_str())
+            covers: Arc::new(|owned| owned.maker() == Maker::File),
+            ..Self::new(owner, ids, |_| false)
         }
     }
 
@@ -70,11 +71,10 @@ impl Expected {
         ids: impl IntoIterator<Item = Id>,
         covers: impl Fn(&Id) -> bool + Send + Sync + 'static,
     ) -> Self {
-        let (ids, covers) = (Arc::new(ids.into_iter().collect()), Arc::new(covers));
         Self {
             owner,
-            ids,
-            covers,
+            ids: Arc::new(ids.into_iter().collect()),
+            covers: Arc::new(move |owned| covers(&id_of(owned))),
             addresses: HashSet::new(),
             ips: HashSet::new(),
             pools: Vec::new(),
@@ -96,13 +96,11 @@ impl Expected {
     }
 
     pub(super) fn verdict(&self, owned: &Owned<'_>) -> Verdict<'_> {
-        let balancer = owned.identity;
-        let id = Id::new(balancer.name.clone(), balancer.service.clone());
-        if balancer.owner != self.owner {
+        if owned.identity.owner != self.owner {
             Verdict::Unknown
-        } else if self.ids.contains(&id) {
+        } else if self.ids.contains(&id_of(owned)) {
             self.files.as_deref().map_or(Verdict::Listed, Verdict::InFile)
-        } else if (self.covers)(&id) && self.other_cluster(owned).is_none() {
+        } else if (self.covers)(owned) && self.other_cluster(owned).is_none() {
             Verdict::Unwanted
         } else {
             Verdict::Unknown
@@ -118,6 +116,10 @@ impl Expected {
     pub(super) fn item(&self) -> &'static str {
         if self.files.is_some() { "file entry" } else { "Service" }
     }
+}
+
+fn id_of(owned: &Owned<'_>) -> Id {
+    Id::new(owned.identity.name.clone(), owned.identity.service.clone())
 }
 
 impl fmt::Debug for Expected {

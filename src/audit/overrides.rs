@@ -16,7 +16,7 @@ pub(super) fn overridden_denials(snapshot: &Snapshot) -> Vec<(Link, Link)> {
     denials.sort_unstable_by_key(|rule| (rule.effective_priority(), &rule.link));
 
     let mut found = Vec::new();
-    for rule in enabled().filter(|rule| admits_everyone(rule)) {
+    for rule in enabled().filter(|rule| ingress::admits_everyone(rule)) {
         if let Some(denial) = denials.iter().find(|denial| overrides(rule, denial))
             && is_ours(rule)
             // A priority that was written out is meant.
@@ -26,10 +26,6 @@ pub(super) fn overridden_denials(snapshot: &Snapshot) -> Vec<(Link, Link)> {
         }
     }
     found
-}
-
-fn admits_everyone(rule: &Firewall) -> bool {
-    !rule.allowed.is_empty() && ingress::source_ranges(rule).any(|range| range.prefix_len() == 0)
 }
 
 fn overrides(rule: &Firewall, denial: &Firewall) -> bool {

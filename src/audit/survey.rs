@@ -1,6 +1,6 @@
 //! What an audit or a sweep reads: a whole region, with each kind listed once.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use jiff::Timestamp;
 
@@ -8,8 +8,7 @@ use super::{Error, overrides::overridden_denials};
 use crate::{
     address::Identity,
     compute::{
-        Address, ComputeService, ErrorKind, Firewall, ForwardingRule, HealthCheck, Kind, Link, Region,
-        Resource, Typed,
+        Address, ComputeService, ErrorKind, ForwardingRule, HealthCheck, Kind, Link, Region, Resource, Typed,
     },
     ilb::{
         model::{HeldBy, references},
@@ -23,6 +22,8 @@ pub(super) struct RegionSurvey {
     pub balancers: Vec<Identity>,
     /// For an audit: our firewall rules for everyone, each with a deny rule that it overrides.
     pub overrides: HashMap<Link, Link>,
+    /// For an audit: our forwarding rules that take ports which no firewall rule of ours admits or denies.
+    pub unclosed: HashSet<Link>,
     /// The reads that were denied, each as a sentence.
     pub denied: Vec<String>,
     pub at: Timestamp,
@@ -49,8 +50,9 @@ impl RegionSurvey {
     ) -> Result<Self, Error> {
         // Before the reads, so that their time never counts towards an age.
         let at = Timestamp::now();
-        let (balancers, overrides, denied) = Default::default();
-        let survey = Self { snapshot: Snapshot::new(region.clone()), balancers, overrides, denied, at };
+        let (balancers, overrides, unclosed, denied) = Default::default();
+        let survey =
+            Self { snapshot: Snapshot::new(region.clone()), balancers, overrides, unclosed, denied, at };
         let mut surveyor = Surveyor { reader: Reader::new(cloud, region), purpose, survey };
         surveyor.read_parts().await?;
         if purpose == Purpose::Audit {
@@ -58,7 +60,23 @@ impl RegionSurvey {
         }
         surveyor.read_referrers().await?;
         surveyor.survey.balancers = surveyor.survey.snapshot.balancers();
+        if purpose == Purpose::Audit {
+            surveyor.survey.judge_and_forget_firewalls();
+        }
         Ok(surveyor.survey)
+    }
+
+    /// Firewall rules are the largest kind, so what they admit is dropped before a report is built.
+    fn judge_and_forget_firewalls(&mut self) {
+        for identity in &self.balancers {
+            self.unclosed
+                .extend(self.snapshot.owned(identity).unclosed_rules().map(|rule| rule.link.clone()));
+        }
+        for resource in self.snapshot.resources_mut() {
+            if let Resource::Firewall(rule) = resource {
+                (rule.allowed, rule.denied, rule.source_ranges, rule.destination_ranges) = Default::default();
+            }
+        }
     }
 }
 
@@ -163,14 +181,10 @@ fn strip(resource: &mut Resource) {
     }
     match resource {
         Resource::Firewall(rule) => {
-            let Firewall { id, created, allowed, denied, destination_ranges, .. } = (**rule).clone();
-            **rule = Firewall {
-                id,
-                created,
-                allowed,
-                denied,
-                destination_ranges,
-                ..Firewall::new(rule.link.clone())
+            (rule.description, rule.other, rule.target_tags, rule.target_service_accounts) =
+                Default::default();
+            if !rule.denied.is_empty() {
+                rule.source_ranges = Vec::new();
             }
         }
         Resource::HealthCheck(check) => {

@@ -8,7 +8,10 @@ use std::{
 
 use ipnet::{IpNet, Ipv4Net, Ipv6Net};
 
-use super::{Allowed, Direction, Firewall, IPV6_PREFIX_LEN, Instance, IpFamily, Link, PortRange, StackType};
+use super::{
+    Allowed, Direction, Firewall, IPV6_PREFIX_LEN, Instance, IpFamily, Link, PortRange, ServiceAccount,
+    StackType,
+};
 
 /// The protocols that a rule may spell by name or by number.
 const PROTOCOL_NUMBERS: [(&str, &str); 7] = [
@@ -52,22 +55,90 @@ impl From<IpAddr> for Source<'_> {
     }
 }
 
-/// Whether `rules` let the packet into `vm`. They may be of any network and direction.
-pub(crate) fn admits<'r>(
-    rules: impl IntoIterator<Item = &'r Firewall>,
-    packet: &Packet<'_>,
-    vm: &Instance,
-) -> bool {
-    deciding_rule(rules, packet, vm).is_some_and(|rule| !denies(rule))
+/// What the firewall does with a packet.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Verdict<'r> {
+    Admitted(&'r Firewall),
+    /// A rule would admit it, but this one denies it first.
+    Overridden(&'r Firewall),
+    /// No rule would admit it. A network may end in a rule that denies the rest, which is then not the cause.
+    NotAdmitted(Option<&'r Firewall>),
 }
 
-/// The rule that admits or denies the packet. With none, it is denied.
-pub(crate) fn deciding_rule<'r>(
-    rules: impl IntoIterator<Item = &'r Firewall>,
-    packet: &Packet<'_>,
-    vm: &Instance,
-) -> Option<&'r Firewall> {
-    strongest(rules.into_iter().filter(|rule| matches(rule, packet, vm)))
+impl<'r> Verdict<'r> {
+    pub(crate) fn admitting(self) -> Option<&'r Firewall> {
+        if let Self::Admitted(rule) = self { Some(rule) } else { None }
+    }
+
+    pub(crate) fn denial(self) -> Option<&'r Firewall> {
+        if let Self::Overridden(rule) | Self::NotAdmitted(Some(rule)) = self { Some(rule) } else { None }
+    }
+}
+
+/// The one answer to whether `rules` let the packet into `vm`. They may be of any network and direction.
+pub(crate) fn verdict<'r>(rules: &[&'r Firewall], packet: &Packet<'_>, vm: &Instance) -> Verdict<'r> {
+    let matching = || rules.iter().copied().filter(|rule| matches(rule, packet, vm));
+    match strongest(matching()) {
+        Some(rule) if !denies(rule) => Verdict::Admitted(rule),
+        Some(denial) if !matching().all(denies) => Verdict::Overridden(denial),
+        denial => Verdict::NotAdmitted(denial),
+    }
+}
+
+/// Whether `others` let in all that `rule` lets in to `ip`. With no `vms`, that must hold for any VM.
+pub(crate) fn admit_all_of(
+    others: &[&Firewall],
+    rule: &Firewall,
+    (network, ip): (&Link, IpAddr),
+    vms: Option<&[&Instance]>,
+) -> bool {
+    let stand_ins = any_targets(rule, others);
+    let mut vms: Vec<&Instance> = vms.map_or_else(|| stand_ins.iter().collect(), <[_]>::to_vec);
+    vms.retain(|vm| covers_vm(rule, vm));
+    if vms.is_empty() {
+        vms.extend(&stand_ins);
+    }
+    vms.dedup_by(|one, other| {
+        (&one.tags.items, &one.service_accounts) == (&other.tags.items, &other.service_accounts)
+    });
+
+    let nowhere = everyone(IpFamily::of(ip)).network();
+    let by_ip =
+        source_ranges(rule).flat_map(|range| sample_sources(others.iter().copied(), range)).map(Source::from);
+    let by_tag = rule.source_tags.chunks(1).map(|tags| Source { tags, ..nowhere.into() });
+    let by_account =
+        rule.source_service_accounts.iter().map(|one| Source { account: Some(one), ..nowhere.into() });
+    let sources: Vec<Source<'_>> = by_ip.chain(by_tag).chain(by_account).collect();
+
+    let named = others.iter().copied().chain([rule]).flat_map(entries).flat_map(|entry| &entry.ports);
+    let runs = port_runs(named.copied());
+    let protocols: BTreeSet<&str> =
+        rule.allowed.iter().map(|entry| &*entry.protocol).chain(["tcp", "udp"]).collect();
+    let ports =
+        protocols.into_iter().flat_map(|protocol| runs.iter().map(move |run| (protocol, run.first())));
+    ports.filter(|(protocol, port)| covers_port(rule, protocol, *port)).all(|(protocol, port)| {
+        sources.iter().all(|&source| {
+            let packet = Packet { network, source, destination: ip, protocol, port };
+            vms.iter().all(|vm| verdict(others, &packet, vm).admitting().is_some())
+        })
+    })
+}
+
+/// For each target of `rule`, the worst VM that has it: one that is also a target of every denial among `others`.
+fn any_targets(rule: &Firewall, others: &[&Firewall]) -> Vec<Instance> {
+    let denials = || others.iter().filter(|other| denies(other));
+    let vm = |tag: Option<&String>, account: Option<&String>| {
+        let mut vm = Instance::new(rule.link.clone());
+        vm.tags.items = denials().flat_map(|denial| &denial.target_tags).chain(tag).cloned().collect();
+        let accounts = denials().flat_map(|denial| &denial.target_service_accounts).chain(account);
+        vm.service_accounts = accounts.cloned().map(ServiceAccount::new).collect();
+        vm
+    };
+    if !has_targets(rule) {
+        return vec![vm(None, None)];
+    }
+    let tagged = rule.target_tags.iter().map(|tag| vm(Some(tag), None));
+    tagged.chain(rule.target_service_accounts.iter().map(|account| vm(None, Some(account)))).collect()
 }
 
 /// Whether `vm` has an interface of this family in the network, without which no rule gets a packet to it.
@@ -327,11 +398,8 @@ mod tests {
         let (client, network) = (vm("web"), NETWORK.parse().unwrap());
         let source = Source::vm("10.1.0.2".parse().unwrap(), &client);
         let destination = "10.0.0.5".parse().unwrap();
-        admits(
-            rules,
-            &Packet { network: &network, source, destination, protocol: "TCP", port: 80 },
-            &vm("db"),
-        )
+        let packet = Packet { network: &network, source, destination, protocol: "TCP", port: 80 };
+        verdict(&Vec::from_iter(rules), &packet, &vm("db")).admitting().is_some()
     }
 
     #[test]

@@ -1,6 +1,6 @@
 //! The load balancers of a region, whoever made them. No I/O.
 
-use std::{collections::BTreeMap, fmt, net::IpAddr, str::FromStr};
+use std::{collections::BTreeSet, fmt, net::IpAddr, str::FromStr};
 
 use serde::Serialize;
 
@@ -12,7 +12,7 @@ use crate::{
     },
     ilb::{
         Balancer, Frontend,
-        observe::{Snapshot, describe, is_retained},
+        observe::{Snapshot, describe, group_rules, is_retained},
     },
 };
 
@@ -123,35 +123,27 @@ pub(super) fn balancers(owners: &OwnerIndex<'_>) -> Vec<Summary> {
     all
 }
 
-/// Rules are one load balancer if they share a backend service, and either an IP or a Service.
 fn of_others(owners: &OwnerIndex<'_>) -> impl Iterator<Item = (Balancer, Origin)> {
-    let mut groups: BTreeMap<(&Origin, &Link, Option<IpAddr>), Vec<&ForwardingRule>> = BTreeMap::new();
-    for (origin, resource) in &owners.others {
-        if let Some(rule) = ForwardingRule::of(resource)
-            && let (Some(Scheme::Internal), Some(service)) =
-                (&rule.load_balancing_scheme, &rule.backend_service)
-        {
-            groups
-                .entry((origin, service, rule.ip.filter(|_| *origin == Origin::User)))
-                .or_default()
-                .push(rule);
-        }
-    }
-    groups.into_iter().filter_map(|((origin, service, _), mut rules)| {
-        rules.sort_by_key(|rule| rule.ip);
+    let rules = owners.others.iter().filter_map(|(_, resource)| ForwardingRule::of(resource));
+    let rules = rules.filter(|rule| {
+        rule.load_balancing_scheme == Some(Scheme::Internal) && rule.backend_service.is_some()
+    });
+    group_rules(owners.snapshot, rules.collect()).into_iter().filter_map(|mut rules| {
         let frontends = rules.iter().copied().filter_map(Frontend::of).collect();
-        let parts = rules.iter().map(|rule| &rule.link).chain([service]).cloned().collect();
+        let services: BTreeSet<&Link> = rules.iter().flat_map(|rule| &rule.backend_service).collect();
+        let parts = rules.iter().map(|rule| &rule.link).chain(services).cloned().collect();
         rules.dedup_by_key(|rule| rule.ip);
         let addresses = || rules.iter().filter_map(|rule| reservation_of(owners.snapshot, rule));
+        let first = &rules.first()?.link;
         let balancer = Balancer {
-            name: rules.first()?.link.name().clone(),
+            name: first.name().clone(),
             ips: rules.iter().filter_map(|rule| rule.ip).collect(),
             addresses: addresses().map(|address| address.link.clone()).collect(),
             retained: addresses().any(is_retained),
             frontends,
             parts,
         };
-        Some((balancer, origin.clone()))
+        Some((balancer, owners.origin(owners.snapshot.resource(first)?)))
     })
 }
 

@@ -9,7 +9,8 @@ use serde::Serialize;
 use super::{catalog::is_within, reading::interface_with};
 use crate::{
     audit::{Entry, Origin, OwnerIndex, origin_of},
-    compute::{Address, Link, Resource, Typed},
+    compute::{Address, ForwardingRule, IpProtocol, Link, Resource, Typed},
+    ilb::{Frontend, Port},
 };
 
 /// What has one IP. The same IP can be in use once in each VPC.
@@ -42,12 +43,36 @@ pub struct IpHolder {
     pub origin: Origin,
     /// The subnet of its IP. An external one has none.
     pub subnet: Option<Link>,
+    /// What it forwards, if it is a forwarding rule.
+    #[serde(skip)]
+    frontend: Option<Frontend>,
+}
+
+impl IpReport {
+    /// Leaves out the forwarding rules that do not take `port`, unless none does.
+    #[must_use]
+    pub fn for_port(mut self, port: Port) -> Self {
+        let has_port = |rule: &Frontend| {
+            let overlaps = |asked| rule.ports.iter().any(|ports| ports.overlaps(asked));
+            rule.ports.is_empty() || port.range().is_none_or(overlaps)
+        };
+        // A rule for the protocol goes before one for all protocols.
+        for protocol in [port.protocol().in_api(), IpProtocol::L3Default] {
+            let takes_it = |rule: &Frontend| rule.protocol == protocol && has_port(rule);
+            if self.holders.iter().flat_map(|holder| &holder.frontend).any(takes_it) {
+                self.holders.retain(|holder| holder.frontend.as_ref().is_none_or(takes_it));
+                break;
+            }
+        }
+        self
+    }
 }
 
 impl IpHolder {
     pub(super) fn in_region(owners: &OwnerIndex<'_>, resource: &Resource, ip: IpAddr) -> Self {
         let origin = owners.origin(resource);
-        Self { entry: owners.entry(&origin, resource), origin, subnet: subnet_of(resource, ip) }
+        let frontend = ForwardingRule::of(resource).and_then(Frontend::of);
+        Self { entry: owners.entry(&origin, resource), origin, subnet: subnet_of(resource, ip), frontend }
     }
 
     /// A VM, or a global address or forwarding rule, which is no part of a load balancer of ours.
@@ -56,7 +81,7 @@ impl IpHolder {
         let users = Address::of(resource).into_iter().flat_map(|address| &address.users);
         let used_by = users.map(ToString::to_string).collect();
         let entry = Entry { ip: Some(ip), used_by, ..Entry::new(resource, &origin, Timestamp::now()) };
-        Self { entry, origin, subnet: subnet_of(resource, ip) }
+        Self { entry, origin, subnet: subnet_of(resource, ip), frontend: None }
     }
 }
 

@@ -16,6 +16,7 @@ use crate::{
 };
 
 const ADOPTED: &str = "name: orders, adopt: [legacy], ports: [80], sourceRanges: [10.0.0.0/8], \
+                       adoptFirewallRules: [legacy-clients, legacy-probes], \
                        backends: {groups: [us-central1-c/legacy]}";
 
 async fn sweep(cloud: &FakeCloud, owner: &str) {

@@ -94,6 +94,11 @@ impl Handover {
         }
         let mut file = json!({"name": holder.name, "ports": [80], "sourceRanges": "10.0.0.0/8", key: value});
         file["backends"] = json!({"instances": vms});
+        if key == "adopt"
+            && self.cloud.find::<lbaddr::compute::Firewall>(&sample::link(Kind::Firewall, "legacy")).is_some()
+        {
+            file["adoptFirewallRules"] = json!("legacy");
+        }
         let spec = Spec::parse(file.to_string().as_bytes()).unwrap().remove(0);
         let ips = self.provisioner(holder).build().ensure(&spec).await?.ips;
         assert!(ips == [ip(IP)] && is_reserved(&self.cloud, ips[0]), "{ips:?}");

@@ -92,6 +92,7 @@ const VALUES: &[(&str, &str, &str)] = &[
     ("logging.optionalFields", r#"["ALL", [], ["serverGkeDetails.pod", "tls"]]"#, "[]"),
     ("healthCheck.port", r#"[80, 81.0, "8080"]"#, r#"[0, "http", 70000]"#),
     ("healthCheck.path", r##"["/", "/a?b=c#d:e,[f]"]"##, "[]"),
+    ("adoptFirewallRules", r#"["web-clients", ["a", " b "], []]"#, r#"["Web", [""]]"#),
     ("adopt", r#"["web-rule", ["a", " b "], []]"#, r#"["Web", [""]]"#),
     ("movedFrom", r#"["orders-old"]"#, r#"["a/b", ["a"]]"#),
     ("movedTo", r#"["platform", "Team A/prod"]"#, r#"[["a"]]"#),

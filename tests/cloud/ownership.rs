@@ -9,6 +9,7 @@ use std::{
 use lbaddr::{
     compute::{Address, BackendService, Firewall, ForwardingRule, HealthCheck, Kind, Link, ResourceId},
     ilb::{Error, Id, Provisioner, Retention, Spec},
+    internal::Import,
 };
 use lbaddr_fakes::{Connection, FakeCloud, Fault, Verb, sample};
 
@@ -67,7 +68,7 @@ fn watch(cloud: &FakeCloud) -> Arc<Mutex<Vec<String>>> {
 }
 
 /// An entry for the capture's first Service, with backends of our own.
-fn adopting(cloud: &FakeCloud, capture: &Capture) -> String {
+async fn adopting(cloud: &FakeCloud, capture: &Capture) -> String {
     let status = capture.services[0]["status"]["loadBalancer"]["ingress"].as_array().unwrap();
     let ips: Vec<IpAddr> = status.iter().map(|ingress| ip(ingress["ip"].as_str().unwrap())).collect();
     let mut rules = cloud.all::<ForwardingRule>();
@@ -75,8 +76,11 @@ fn adopting(cloud: &FakeCloud, capture: &Capture) -> String {
     let service: BackendService = cloud.find(rules[0].backend_service.as_ref().unwrap()).unwrap();
     let probed = cloud.find::<HealthCheck>(&service.health_checks[0]).unwrap().effective_port().unwrap();
     let names: Vec<_> = rules.iter().map(|rule| rule.link.name().as_str()).collect();
+    let import = Import::rules(cloud, &cloud.region(), [rules[0].link.name().clone()]).await.unwrap();
+    let firewalls = &serde_json::json!(import.entries[0].spec)["adoptFirewallRules"];
     format!(
-        "name: web, adopt: {names:?}, ports: [{}], {VMS}, healthCheck: {{port: {probed}, path: /healthz}}",
+        "name: web, adopt: {names:?}, adoptFirewallRules: {firewalls}, ports: [{}], {VMS}, \
+         healthCheck: {{port: {probed}, path: /healthz}}",
         rules[0].ports[0]
     )
 }
@@ -86,7 +90,7 @@ async fn the_controllers_balancers_are_adopted_in_place_and_deleted_without_what
     for capture in Capture::all() {
         let (cloud, name) = (FakeCloud::new(), capture.name);
         capture.replay(&cloud);
-        let (before, cuts, keys) = (rules(&cloud), watch(&cloud), adopting(&cloud, &capture));
+        let (before, cuts, keys) = (rules(&cloud), watch(&cloud), adopting(&cloud, &capture).await);
         let plan = of(&cloud, "us").plan(&spec(&keys)).await.unwrap();
         assert!(
             plan.warnings.iter().any(|warning| warning.to_string().contains("Kubernetes controller")),
@@ -99,7 +103,7 @@ async fn the_controllers_balancers_are_adopted_in_place_and_deleted_without_what
             cloud.all::<Address>().iter().filter_map(|address| address.ip).collect::<BTreeSet<_>>(),
             BTreeSet::from_iter(applied.ips)
         );
-        let without_adopt = format!("name: web, {}", &keys[keys.find("ports").unwrap()..]);
+        let without_adopt = format!("name: web, {}", &keys[keys.find(" ports:").unwrap()..]);
         for keys in [&keys, &without_adopt] {
             without_writes(&cloud, of(&cloud, "us").ensure(&spec(keys))).await.unwrap();
         }
@@ -146,7 +150,7 @@ async fn a_read_that_fails_once_makes_an_adoption_leave_out_no_part() {
     for call in 0..40 {
         let cloud = FakeCloud::new();
         capture.replay(&cloud);
-        let spec = spec(&adopting(&cloud, &capture));
+        let spec = spec(&adopting(&cloud, &capture).await);
         cloud.fail_call(call, Fault::Refuse);
         _ = of(&cloud, "us").ensure(&spec).await;
         cloud.clear_faults();
@@ -160,7 +164,7 @@ async fn a_read_that_fails_once_makes_an_adoption_leave_out_no_part() {
 async fn a_later_rule_of_an_adopted_name_is_not_ours() {
     let (cloud, capture) = (FakeCloud::new(), Capture::all().next().unwrap());
     capture.replay(&cloud);
-    let keys = adopting(&cloud, &capture);
+    let keys = adopting(&cloud, &capture).await;
     of(&cloud, "us").ensure(&spec(&keys)).await.unwrap();
     let mut rule: ForwardingRule = cloud.all().remove(0);
     cloud.remove(&rule.link).unwrap();
@@ -186,7 +190,7 @@ async fn what_cannot_be_adopted_is_refused_before_any_write() {
         ("adopt: absent".into(), "does not exist"),
         ("adopt: theirs".into(), "not ours"),
         (format!("adopt: {first}"), "second uses it too"),
-        (format!("adopt: [{first}, second]"), "two load balancers"),
+        (format!("adopt: [{first}, second]"), "on another IP"),
         ("movedFrom: absent".into(), "no load balancer absent"),
     ] {
         let spec = spec(&format!("name: web, ports: 80, {VMS}, {keys}"));

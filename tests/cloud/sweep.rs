@@ -358,10 +358,13 @@ async fn after_any_fault_at_any_call_no_rule_is_unprotected_and_a_second_sweep_f
         (cloud, empty, plan)
     };
     let (cloud, _, plan) = setup().await;
+    sweeper(&cloud, "dead").plan(&All).await.unwrap();
+    let first_listings = cloud.calls().len();
+    cloud.clear_calls();
     sweeper(&cloud, "dead").run(&All, &plan).await.unwrap();
-    let first_listings = cloud.calls().iter().take_while(|call| call.verb == Verb::List).count();
     for (index, call) in cloud.calls().iter().enumerate() {
-        for fault in Fault::ALL {
+        // A read has no Operation, so it can only fail or hang.
+        for fault in if call.is_write() { Fault::ALL } else { &[Fault::Refuse, Fault::Hang] } {
             let (cloud, empty, plan) = setup().await;
             cloud.fail_call(index, fault.clone());
             let first = unless_it_hangs(sweeper(&cloud, "dead").run(&All, &plan)).await;

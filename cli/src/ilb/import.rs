@@ -1,16 +1,21 @@
 //! `ilb import`.
 
-use std::process::ExitCode;
+use std::{
+    path::{Path, PathBuf},
+    process::ExitCode,
+};
 
 use clap::{ArgGroup, Args};
 use lbaddr::{
     compute::ResourceName,
     ilb::Spec,
-    internal::{Import, Imported, Skipped},
+    internal::{Import, Imported, Skipped, TerraformState, removed_blocks},
 };
+use serde_json::json;
 
 use crate::{
     failure::{Failure, Outcome},
+    input::{read_file, shown},
     options::Options,
     output,
 };
@@ -25,19 +30,38 @@ pub(crate) struct ImportArgs {
     /// Every load balancer of the region that lbaddr does not manage yet
     #[arg(long, group = "which")]
     all: bool,
+    /// Print, in place of the entries, the blocks by which Terraform lets go of what they take over
+    #[arg(long)]
+    removed_blocks: bool,
+    /// What `terraform state pull` prints, or - for standard input. It tells each resource's address
+    #[arg(long, value_name = "FILE", requires = "removed_blocks")]
+    state: Option<PathBuf>,
 }
 
 impl ImportArgs {
     pub(super) async fn run(self, options: &Options) -> Outcome {
         let (client, region) = (options.cloud.client()?, options.cloud.region()?);
-        let Import { entries, skipped, .. } = match self.all {
-            true => Import::all(&*client, &region).await?,
-            false => Import::rules(&*client, &region, self.rules).await?,
+        let state = match &self.state {
+            Some(path) => Some(read_state(path).await?),
+            None => None,
         };
-        let specs: Vec<&Spec> = entries.iter().map(|entry| &entry.spec).collect();
-        // Each begins with `---`, so that the output can be appended to a file.
-        let yaml: String = specs.iter().map(|spec| format!("---\n{}", spec.to_yaml())).collect();
-        output::result(options, &specs, || yaml.lines())?;
+        let Import { entries, skipped, taken, .. } = if self.all {
+            Import::all(&*client, &region).await?
+        } else {
+            Import::rules(&*client, &region, self.rules).await?
+        };
+        if self.removed_blocks {
+            let hcl = removed_blocks(&taken, state.as_ref()).join("\n");
+            output::result(options, &json!({"terraform": hcl}), || hcl.lines())?;
+            if hcl.is_empty() && !taken.is_empty() {
+                output::note("the state has nothing that these entries take over");
+            }
+        } else {
+            let specs: Vec<&Spec> = entries.iter().map(|entry| &entry.spec).collect();
+            // Each begins with `---`, so that the output can be appended to a file.
+            let yaml: String = specs.iter().map(|spec| format!("---\n{}", spec.to_yaml())).collect();
+            output::result(options, &specs, || yaml.lines())?;
+        }
 
         for Imported { spec, notes, .. } in &entries {
             notes.iter().for_each(|note| output::note(format_args!("warning: {}: {note}", spec.id().name())));
@@ -57,4 +81,11 @@ impl ImportArgs {
         }
         Ok(status)
     }
+}
+
+async fn read_state(path: &Path) -> Result<TerraformState, Failure> {
+    serde_json::from_slice(&read_file(path).await?).map_err(|error| {
+        Failure::usage(format!("{} is not a Terraform state: {error}", shown(path)))
+            .hint("give it what `terraform state pull` prints")
+    })
 }

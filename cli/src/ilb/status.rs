@@ -15,7 +15,7 @@ use serde::Serialize;
 use super::status_of_files;
 use crate::{
     failure::{Failure, Outcome, pending_if},
-    inspector::{inspector, inspector_of},
+    inspector::{WithPort, inspector, inspector_of},
     options::Options,
     output::{self, spaced},
     places::{PlaceArgs, Places},
@@ -27,8 +27,9 @@ use crate::{
 )]
 pub(crate) struct StatusArgs {
     /// The load balancer: its name, one of its IPs, or its Service [default: each one of the files]
-    #[arg(value_name = "NAME|IP|NS/NAME", required_unless_present = "file")]
-    target: Option<Target>,
+    #[arg(value_name = "NAME|IP[:PORT]|NS/NAME", required_unless_present = "file")]
+    #[arg(value_parser = |text: &str| WithPort::<Target>::parse(text, str::parse))]
+    target: Option<WithPort<Target>>,
     #[command(flatten)]
     places: PlaceArgs,
     /// Follow the connections of this client
@@ -54,8 +55,13 @@ struct Document<'a> {
 }
 
 impl StatusArgs {
-    pub(super) async fn run(self, options: &Options) -> Outcome {
-        let Some(target) = &self.target else {
+    pub(super) async fn run(mut self, options: &Options) -> Outcome {
+        if let Some(port) = self.target.as_ref().and_then(|target| target.port)
+            && self.port.replace(port).is_some_and(|flag| flag != port)
+        {
+            return Err(Failure::usage("the IP has a port, and --port names another"));
+        }
+        let Some(WithPort { subject: target, .. }) = &self.target else {
             if self.places.has_projects() {
                 return Err(Failure::usage("--projects needs a load balancer to look for"));
             }

@@ -191,7 +191,7 @@ fn a_firewall_that_no_keys_can_say_is_left_alone() {
         ([own(&["80"], "10.128.0.0/24"), own(&["443"], "10.0.0.0/8")], "do not all admit the same clients"),
         (
             [json!({"sourceRanges": ["10.0.0.0/8"], "priority": 65534}), denial],
-            "priority of firewall rule rule-1",
+            "rules that serve others too (firewall rule rule-0)",
         ),
     ] {
         let project = Project::new();
@@ -225,4 +225,74 @@ fn a_rule_that_cannot_be_imported_is_named_and_the_rest_are_printed() {
     ran.fails(1, &["cannot import forwarding rule gone"]);
     assert!(ran.stdout.starts_with("---\nname: web\n"), "{ran:#?}");
     project.0.lbaddr("ilb import").fails(2, &["--all"]);
+}
+
+#[test]
+fn removed_blocks_name_what_an_adoption_takes_by_its_address_in_the_state() {
+    let project = Project::with_web();
+    project.firewall("web", json!({"sourceRanges": CLIENTS, "destinationRanges": [IP]}));
+    let guessed = project.0.lbaddr("ilb import web --removed-blocks");
+    let from = |hcl: &str| -> Vec<String> {
+        hcl.lines().filter_map(|line| Some(line.strip_prefix("  from = ")?.to_owned())).collect()
+    };
+    let mut types = from(guessed.ok());
+    types.sort();
+    let expected =
+        ["firewall.web", "forwarding_rule.web", "region_backend_service.web", "region_health_check.check"];
+    assert_eq!(types, expected.map(|name| format!("google_compute_{name}")));
+    assert_eq!(guessed.stdout.matches("destroy = false").count(), 4);
+
+    let resource = |module: Option<&str>, kind: &str, links: &[String]| {
+        let instance = |(index, link): (usize, &String)| {
+            let self_link = format!("https://www.googleapis.com/compute/v1/{link}");
+            json!({"index_key": (links.len() > 1).then_some(index), "attributes": {"self_link": self_link}})
+        };
+        let instances: Vec<Value> = links.iter().enumerate().map(instance).collect();
+        json!({"module": module, "mode": "managed", "type": kind, "name": "this", "instances": instances})
+    };
+    let firewalls = ["probes", "web"].map(|name| format!("projects/demo/global/firewalls/{name}"));
+    let state = json!({"version": 4, "resources": [
+        resource(Some(r#"module.lb["a]"]"#), "google_compute_forwarding_rule", &[format!("{REGION}/forwardingRules/web")]),
+        resource(None, "google_compute_firewall", &firewalls),
+        resource(None, "google_compute_instance_group", &[format!("{GROUPS}/pool")]),
+    ]});
+    let exact = project.0.lbaddr_with_input("ilb import web --removed-blocks --state -", state.to_string());
+    assert_eq!(from(exact.ok()), ["module.lb.google_compute_forwarding_rule.this"]);
+    assert!(
+        exact.stdout.contains("terraform state rm 'google_compute_firewall.this[1]'"),
+        "{}",
+        exact.stdout
+    );
+    project
+        .0
+        .lbaddr_with_input("ilb import web --removed-blocks --state -", "[")
+        .fails(2, &["not a Terraform state"]);
+}
+
+#[test]
+fn who_and_status_take_an_ip_with_a_port() {
+    let project = Project::new();
+    project.shared_address();
+    project.service("web", json!({}));
+    project.service("dns", json!({"protocol": "UDP", "sessionAffinity": "CLIENT_IP"}));
+    project.rule("web", "web", json!({"ports": ["80"]}));
+    project.rule("dns", "dns", json!({"ports": ["53"], "IPProtocol": "UDP"}));
+    let holders = |argument: &str| -> Vec<String> {
+        let report = project.0.lbaddr(&format!("who {argument} -o json")).json();
+        let name =
+            |holder: &Value| holder["resource"].as_str().unwrap().rsplit('/').next().unwrap().to_owned();
+        report["holders"].as_array().unwrap().iter().map(name).collect()
+    };
+    assert_eq!(holders(&format!("{IP}:80")), ["vip", "web"]);
+    assert_eq!(holders(&format!("{IP}:53/udp")), ["vip", "dns"]);
+    assert_eq!(holders(&format!("{IP}:81")), ["vip", "dns", "web"]);
+    assert_eq!(holders("[fd20::1]:80"), [""; 0]);
+    project.0.lbaddr(&format!("who {IP}:http")).fails(2, &["port"]);
+
+    let status = project.0.lbaddr(&format!("ilb status {IP}:53/udp -o json")).json();
+    assert_eq!(
+        json!([status["name"], status["paths"][0]["ports"], status["others"]]),
+        json!(["dns", ["53"], []])
+    );
+    project.0.lbaddr(&format!("ilb status {IP}:80 --port 81")).fails(2, &["--port"]);
 }

@@ -33,7 +33,7 @@ impl Checker<'_> {
             findings.extend(owned.all().filter_map(|retained| self.retained(owned, retained)));
             return findings;
         }
-        let (kind, detail) = match (self.expected, missing(self.owners, owned)) {
+        let (kind, detail) = match (self.expected, missing(self.owners, owned, &self.survey.unclosed)) {
             (Some(expected), _) if self.verdict(owned) == Verdict::Unwanted => {
                 (FindingKind::Orphaned, format!("load balancer {name} has no {} any more", expected.item()))
             }
@@ -102,11 +102,11 @@ impl Checker<'_> {
     }
 
     fn overriding(&self, owned: &Owned<'_>, rule: &Firewall) -> Option<Finding> {
-        let denial = self.overrides.get(&rule.link)?;
+        let denial = self.survey.overrides.get(&rule.link)?;
         let detail =
             format!("{} admits everyone, ahead of the deny in {}", rule.link.describe(), denial.describe());
         let priority =
-            "or set `firewallPriority`: 65535 lets every deny win, and 1000 keeps things as they are";
+            "or set `firewallPriority`: 65534 lets every deny win, and 1000 keeps things as they are";
         let remedy = self.at_source(
             owned,
             &format!("list its clients in `sourceRanges`, {priority}; then apply the file"),

@@ -1,5 +1,7 @@
 //! What a load balancer lacks, as far as its other parts tell. No spec is at hand.
 
+use std::collections::HashSet;
+
 use crate::{
     audit::owners::OwnerIndex,
     compute::{Address, BackendService, EndpointGroup, Firewall, ForwardingRule, IpFamily, Link},
@@ -10,7 +12,7 @@ use crate::{
 };
 
 /// Each missing part, worded to follow "it has no".
-pub(super) fn missing(owners: &OwnerIndex<'_>, owned: &Owned<'_>) -> Vec<String> {
+pub(super) fn missing(owners: &OwnerIndex<'_>, owned: &Owned<'_>, unclosed: &HashSet<Link>) -> Vec<String> {
     let mut missing = Vec::new();
     let rules: Vec<&ForwardingRule> = owned.all().collect();
     let is_spare = |link: &Link| owners.outsiders(link, owned).count() == owners.users(link).len();
@@ -33,7 +35,7 @@ pub(super) fn missing(owners: &OwnerIndex<'_>, owned: &Owned<'_>) -> Vec<String>
     }
     match owned.record {
         None => missing.push("health check".into()),
-        Some(record) if !record.no_firewall => missing.extend(missing_firewalls(owned, &rules)),
+        Some(record) if !record.no_firewall => missing.extend(missing_firewalls(owned, &rules, unclosed)),
         Some(_) => {}
     }
     missing
@@ -54,7 +56,7 @@ fn has_firewall(owned: &Owned<'_>, family: IpFamily, admits: Admits) -> bool {
         .any(|found| found.link == owned.names.firewall(found.link.project(), family, admits))
 }
 
-fn missing_firewalls(owned: &Owned<'_>, rules: &[&ForwardingRule]) -> Vec<String> {
+fn missing_firewalls(owned: &Owned<'_>, rules: &[&ForwardingRule], unclosed: &HashSet<Link>) -> Vec<String> {
     let unlisted = &owned.snapshot.unlisted_firewalls;
     if rules.is_empty() || owned.firewall_projects().iter().any(|project| unlisted.contains_key(project)) {
         return Vec::new();
@@ -64,7 +66,7 @@ fn missing_firewalls(owned: &Owned<'_>, rules: &[&ForwardingRule]) -> Vec<String
     // A family that `sourceRanges` leaves out has none for traffic, so one in either family is enough.
     let is_closed = FAMILIES.into_iter().all(|family| !has_firewall(owned, family, Admits::Traffic));
     let mut missing = if is_closed { vec!["firewall rule for traffic".into()] } else { Vec::new() };
-    if !is_closed && owned.unclosed_rules().next().is_some() {
+    if !is_closed && rules.iter().any(|rule| unclosed.contains(&rule.link)) {
         missing.push("firewall rule that closes the ports that are not listed".into());
     }
     missing.extend(unprobed.map(|family| format!("firewall rule for {family} probes")));

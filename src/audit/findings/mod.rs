@@ -4,11 +4,12 @@ mod balancers;
 mod completeness;
 mod unprotected;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
 use super::{
     Commands, Expected, Finding, FindingKind, Origin, Remedy,
     owners::{Hold, OwnerIndex},
+    survey::RegionSurvey,
 };
 use crate::{
     address::{Owner, ServiceName, check_only_rules_use},
@@ -21,8 +22,7 @@ const IF_UNNEEDED: &str = "if nothing needs the IP any more, give it up";
 pub(super) struct Checker<'a> {
     pub owners: &'a OwnerIndex<'a>,
     pub expected: Option<&'a Expected>,
-    /// Our firewall rules for everyone, each with a deny rule that it overrides.
-    pub overrides: &'a HashMap<Link, Link>,
+    pub survey: &'a RegionSurvey,
     pub commands: Commands<'a>,
 }
 

@@ -201,6 +201,12 @@ impl<'a> Selector<'a> {
                 format!("the {transfer} of {subject} is unfinished; `lbaddr audit` says how to go on");
             return Some(Outcome::spared(Reason::InUse, detail));
         }
+        if let Some(taker) = unit.owned.and_then(|owned| owned.record?.moved_to.as_ref()) {
+            return Some(Outcome::spared(
+                Reason::InUse,
+                format!("{subject} is offered to {taker}, who has yet to take it"),
+            ));
+        }
         if let Some(youth) = self.youth(unit) {
             return Some(Outcome::spared(Reason::TooYoung, format!("{subject} {youth}")));
         }

@@ -18,6 +18,7 @@ pub(super) const NEVER_SET: &[&str] = &[
     "ports",
     "ipFamilies",
     "adopt",
+    "adoptFirewallRules",
     "movedFrom",
     "movedTo",
     "ipFrom",

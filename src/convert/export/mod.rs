@@ -3,18 +3,18 @@
 mod hcl;
 mod module;
 mod provider;
+mod removed;
 
 use std::{collections::BTreeMap, fmt};
 
-use futures::future::try_join_all;
-
 use self::module::{Members, Module};
+pub use self::removed::{TerraformState, removed_blocks};
 use crate::{
-    compute::{ComputeService, EndpointGroup, Filter, Instance, Kind, Link, Region, Resource, Typed},
+    compute::{ComputeService, EndpointGroup, Instance, Kind, Link, Region, Resource, Typed},
     ilb::{
         Error, Id, Provisioner,
         model::{HeldBy, Intent},
-        observe::{Survey, check_firewalls_listed},
+        observe::{Need, Reader, Snapshot, Survey, check_firewalls_listed},
     },
 };
 
@@ -78,11 +78,13 @@ impl Terraform {
         parts.sort_by_key(|part| {
             (ORDER.iter().position(|kind| kind == part.link().kind()), part.link().clone())
         });
-        let groups = parts.iter().filter_map(EndpointGroup::of);
-        let members = groups.map(|group| async move {
-            Ok::<_, Error>((group.link.clone(), members(cloud, region, group).await?))
-        });
-        let members: BTreeMap<Link, Members> = try_join_all(members).await?.into_iter().collect();
+        let (reader, mut snapshot) = (Reader::new(cloud, region), Snapshot::new(region.clone()));
+        let groups = || parts.iter().filter_map(EndpointGroup::of);
+        reader.require(&mut snapshot, groups().map(|group| Need::GroupVms(group.link.clone()))).await?;
+        let vms: Vec<Link> = snapshot.group_vms.values().flatten().cloned().collect();
+        reader.require(&mut snapshot, vms.into_iter().map(Need::Vm)).await?;
+        let members = groups().map(|group| Ok((group.link.clone(), members(&snapshot, group)?)));
+        let members = members.collect::<Result<BTreeMap<_, _>, Error>>()?;
 
         let Module { blocks, notes, .. } = Module::new(&parts, &members);
         Ok(Self { hcl: blocks.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n"), notes })
@@ -101,36 +103,16 @@ impl fmt::Display for Terraform {
 }
 
 /// The provider wants each endpoint's IP, which is that of the VM in the group's subnet.
-async fn members(
-    cloud: &dyn ComputeService,
-    region: &Region,
-    group: &EndpointGroup,
-) -> Result<Members, Error> {
-    let failed = |cause| Error::cloud("list the VMs of", &group.link, cause);
-    let mut names: Vec<_> = cloud
-        .list_endpoints(&group.link)
-        .await
-        .map_err(failed)?
-        .into_iter()
-        .map(|one| one.instance)
-        .collect();
-    if names.is_empty() {
-        return Ok(Vec::new());
+fn members(snapshot: &Snapshot, group: &EndpointGroup) -> Result<Members, Error> {
+    let mut members = Members::new();
+    for vm in snapshot.group_vms.get(&group.link).into_iter().flatten() {
+        let interfaces = snapshot.get::<Instance>(vm).into_iter().flat_map(|vm| &vm.network_interfaces);
+        let ip = interfaces.filter(|nic| nic.subnetwork == group.subnetwork).find_map(|nic| nic.ip);
+        let no_ip = || {
+            Error::unusable(&group.link, format!("its VM {} has no IPv4 address in its subnet", vm.name()))
+        };
+        members.push((vm.name().clone(), ip.ok_or_else(no_ip)?));
     }
-    names.sort_unstable();
-    let vms: Vec<Resource> =
-        cloud.list(&Kind::Instance, region, &Filter::all().names(names.clone())).await.map_err(failed)?;
-    let member = |name| {
-        let is_it = |vm: &&Instance| *vm.link.name() == name && vm.link.scope() == group.link.scope();
-        let interfaces =
-            vms.iter().filter_map(Instance::of).filter(is_it).flat_map(|vm| &vm.network_interfaces);
-        let ip = interfaces
-            .filter(|interface| interface.subnetwork == group.subnetwork)
-            .find_map(|interface| interface.ip);
-        let ip = ip.ok_or_else(|| {
-            Error::unusable(&group.link, format!("its VM {name} has no IPv4 address in its subnet"))
-        })?;
-        Ok((name, ip))
-    };
-    names.into_iter().map(member).collect()
+    members.sort_unstable();
+    Ok(members)
 }

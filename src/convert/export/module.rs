@@ -11,6 +11,7 @@ use super::{
 use crate::{
     address::Marker,
     compute::{Link, Resource, ResourceName, Scope},
+    ilb::observe::is_unset,
     text::listed,
 };
 
@@ -61,7 +62,8 @@ impl<'a> Module<'a> {
             Resource::ForwardingRule(rule) => rule.ip.filter(IpAddr::is_ipv6).map(|_| "ip_address"),
             _ => None,
         };
-        let ignored: Vec<&str> = is_marked.then_some("description").into_iter().chain(ipv6).collect();
+        let mut ignored = if is_marked { vec!["description"] } else { Vec::new() };
+        ignored.extend(ipv6);
         if !ignored.is_empty() {
             let mut lifecycle = Block::new("lifecycle");
             lifecycle.set("ignore_changes", Expression::list(ignored.into_iter().map(Expression::bare)));
@@ -189,10 +191,6 @@ fn fields_of(part: &Resource) -> Map<String, Value> {
     fields
 }
 
-fn is_unset(value: &Value) -> bool {
-    [json!(null), json!(false), json!(0), json!(""), json!([]), json!({})].contains(value)
-}
-
 fn set_place(block: &mut Block, link: &Link) {
     block.set("project", Expression::text(link.project().as_str()));
     match link.scope() {
@@ -203,7 +201,7 @@ fn set_place(block: &mut Block, link: &Link) {
 }
 
 /// Endpoint groups have one name in every zone.
-fn local_name(link: &Link) -> String {
+pub(super) fn local_name(link: &Link) -> String {
     let zone = if let Scope::Zone(zone) = link.scope() { format!("_{zone}") } else { String::new() };
     format!("{}{zone}", link.name()).replace('-', "_")
 }

@@ -1,30 +1,28 @@
-//! Works out whom the firewall admits to a live load balancer, so that its entry admits nobody more. No I/O.
+//! Reads the firewall rules that were made for a live load balancer, so that its entry admits whom they admit.
+//! A rule that serves others too is never copied: its owner could then no longer take anything back. No I/O.
 
-use std::{collections::BTreeSet, net::IpAddr};
+use std::collections::{BTreeMap, BTreeSet};
 
 use ipnet::IpNet;
 
-use super::{grouping::Balancer, live::Frontend, surroundings::Surroundings};
 use crate::{
     compute::{
-        Allowed, Firewall, Instance, IpFamily, Link, PortRange,
-        ingress::{
-            covers_destination, covers_protocol, covers_vm, has_targets, is_probe_range, source_ranges,
-        },
+        Allowed, Firewall, IpFamily, Kind, Link, PortRange,
+        ingress::{self, covers_protocol, is_probe_range, source_ranges},
     },
-    ilb::{OtherProtocol, Protocol, observe::kubernetes_service},
-    text::listed,
+    ilb::{
+        OtherProtocol, Protocol,
+        observe::{Adoptable, Catalog, Lookup, Need, Snapshot, Source, check_firewall},
+    },
+    text::first_few,
 };
 
 /// The ports of one protocol that are in use behind one rule.
 pub(super) struct Served<'a> {
-    pub frontend: &'a Frontend<'a>,
+    pub frontend: &'a Adoptable<'a>,
     pub protocol: Protocol,
     pub ports: Vec<PortRange>,
 }
-
-/// That of the rules that lbaddr makes.
-const OUR_PRIORITY: u16 = 1000;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(super) struct Sources {
@@ -36,45 +34,59 @@ pub(super) struct Sources {
 /// What one entry's firewall keys can say.
 pub(super) struct Admission<'a> {
     pub sources: Sources,
-    /// The rule whose targets the entry takes.
-    pub targets_of: &'a Firewall,
-    /// The rules that it follows from, and that were not made for this balancer.
-    pub wider: Vec<&'a Firewall>,
+    /// One of the rules for clients, which agree in targets and priority.
+    pub model: &'a Firewall,
+    /// The rules whose place the entry's take.
+    pub replaced: Vec<&'a Firewall>,
 }
 
-/// The firewall rules that bear on one load balancer.
+/// The firewall rules that apply to one load balancer.
 pub(super) struct Firewalls<'a> {
-    balancer: &'a Balancer<'a>,
-    network: &'a Link,
-    /// The rules that are switched on.
-    rules: Vec<&'a Firewall>,
-    /// `None` if they could not all be read.
-    vms: Option<Vec<&'a Instance>>,
+    /// Those that it could adopt.
+    own: Vec<&'a Firewall>,
+    others: Vec<&'a Firewall>,
+}
+
+pub(super) fn listing(network: &Link) -> Need {
+    Need::Catalog(Source::Here(Kind::Firewall, network.project().clone()))
 }
 
 impl<'a> Firewalls<'a> {
     /// Fails with the reason why they are not known.
-    pub(super) fn of(balancer: &'a Balancer<'a>, surroundings: &'a Surroundings) -> Result<Self, String> {
-        let network = balancer.first().network().ok_or("its network is not known")?;
-        let all = match surroundings.firewalls.get(network.project()) {
-            Some(Err(cause)) => return Err(format!("the firewall rules cannot be listed: {cause}")),
-            listed => listed.into_iter().flatten().flatten(),
-        };
-        let groups: Option<Vec<_>> =
-            balancer.first().groups().map(|group| surroundings.members.get(group)).collect();
-        let vms = groups.map(|groups| groups.into_iter().flatten().collect());
-        Ok(Self { balancer, network, rules: all.filter(|rule| !rule.disabled).collect(), vms })
+    pub(super) fn of(
+        snapshot: &'a Snapshot,
+        around: &Catalog,
+        frontends: &[Adoptable<'_>],
+    ) -> Result<Self, String> {
+        let network = frontends[0].rule.network.as_ref().ok_or("its network is not known")?;
+        if let Some(cause) = snapshot.failure(&listing(network)) {
+            return Err(format!("the firewall rules cannot be listed: {cause}"));
+        }
+        let lookup = Lookup::new(snapshot);
+        let applying =
+            frontends.iter().filter_map(|frontend| lookup.firewalls(network, frontend.ip)).flatten();
+        let applying: BTreeMap<&Link, &Firewall> = applying.map(|rule| (&rule.link, rule)).collect();
+        let (own, others) =
+            applying.into_values().partition(|rule| check_firewall(rule, frontends, around).is_ok());
+        Ok(Self { own, others })
     }
 
-    /// What the rules that were made for this balancer admit to the IP.
-    fn own_entries(&self, frontend: &Frontend<'_>) -> Vec<&'a Allowed> {
-        let own = self.admitting(frontend).filter(|rule| self.is_made_for(rule, frontend));
-        own.flat_map(|rule| &rule.allowed).collect()
+    /// Its own rules that let some client reach the frontend's IP.
+    fn for_clients(&self, frontend: &Adoptable<'_>) -> impl Iterator<Item = &'a Firewall> {
+        self.own.iter().copied().filter(move |rule| {
+            let network = frontend.rule.network.as_ref();
+            ingress::admits_clients(rule)
+                && network.is_some_and(|network| ingress::covers_destination(rule, network, frontend.ip))
+        })
     }
 
-    /// The ports that are in use behind a rule for all ports, if firewall rules made for it list them.
-    pub(super) fn listed_ports(&self, frontend: &Frontend<'_>, protocol: Protocol) -> Option<Vec<PortRange>> {
-        let own = self.own_entries(frontend);
+    /// The ports that are in use behind a rule for all ports, if its own firewall rules list them.
+    pub(super) fn listed_ports(
+        &self,
+        frontend: &Adoptable<'_>,
+        protocol: Protocol,
+    ) -> Option<Vec<PortRange>> {
+        let own: Vec<&Allowed> = self.for_clients(frontend).flat_map(|rule| &rule.allowed).collect();
         let entries: Vec<_> = own.iter().filter(|entry| covers_protocol(entry, protocol.as_str())).collect();
         let is_listed = if entries.is_empty() {
             frontend.has_all_protocols() && !own.is_empty()
@@ -84,140 +96,104 @@ impl<'a> Firewalls<'a> {
         is_listed.then(|| entries.iter().flat_map(|entry| entry.ports.clone()).collect())
     }
 
-    /// The protocols besides TCP and UDP that firewall rules made for it admit.
-    pub(super) fn other_protocols(&self, frontend: &Frontend<'_>) -> Vec<OtherProtocol> {
+    /// The protocols besides TCP and UDP that it forwards, and its own firewall rules admit.
+    pub(super) fn other_protocols(&self, frontend: &Adoptable<'_>) -> Vec<OtherProtocol> {
         use OtherProtocol::*;
-        let (own, family) = (self.own_entries(frontend), IpFamily::of(frontend.ip));
+        if !frontend.has_all_protocols() {
+            return Vec::new();
+        }
+        let family = IpFamily::of(frontend.ip);
         let is_admitted = |protocol: &OtherProtocol| {
-            own.iter().any(|entry| covers_protocol(entry, protocol.in_firewall(family)))
+            self.for_clients(frontend).any(|rule| admits_all_of(rule, protocol.in_firewall(family), None))
         };
         [Icmp, Sctp, Esp, Ah, Gre].into_iter().filter(is_admitted).collect()
     }
 
     /// Fails with the reason why no one set of keys says it.
     pub(super) fn admission(&self, served: &[Served<'_>]) -> Result<Admission<'a>, String> {
-        let (mut rules, mut by_family): (Vec<&Firewall>, [Option<Sources>; 2]) = Default::default();
-        for served @ Served { frontend, ports, .. } in served {
-            for range in ports {
-                let admitting = self.admitting_all_of(served, *range);
-                self.check_denials(served, *range, &admitting)?;
+        let (mut replaced, mut by_family) = (BTreeMap::new(), BTreeMap::new());
+        for Served { frontend, protocol, ports } in served {
+            let family = IpFamily::of(frontend.ip);
+            let others =
+                self.other_protocols(frontend).into_iter().map(|other| (other.in_firewall(family), None));
+            for (protocol, ports) in ports.iter().map(|ports| (protocol.as_str(), Some(*ports))).chain(others)
+            {
                 let mut sources = Sources::default();
-                admitting.iter().for_each(|rule| sources.add(rule, frontend.ip));
-                if *by_family[usize::from(frontend.ip.is_ipv6())].get_or_insert_with(|| sources.clone())
-                    != sources
-                {
+                for rule in self.for_clients(frontend).filter(|rule| admits_all_of(rule, protocol, ports)) {
+                    sources.add(rule);
+                    replaced.insert(&rule.link, rule);
+                }
+                if *by_family.entry(family).or_insert_with(|| sources.clone()) != sources {
                     return Err("its ports do not all admit the same clients".into());
                 }
-                rules.extend(admitting);
             }
         }
-        rules.sort_unstable_by_key(|rule| &rule.link);
-        rules.dedup_by_key(|rule| &rule.link);
+        let Some(&model) = replaced.values().next() else { return Err(self.why_none(served)) };
+        let has_its_targets = |rule: &Firewall| {
+            (&rule.target_tags, &rule.target_service_accounts)
+                == (&model.target_tags, &model.target_service_accounts)
+        };
+        let differs = |rule: &&&Firewall| {
+            !has_its_targets(rule) || rule.effective_priority() != model.effective_priority()
+        };
+        if let Some(other) = replaced.values().find(differs) {
+            return Err(format!(
+                "{} and {} differ in targets or priority",
+                model.link.describe(),
+                other.link.describe()
+            ));
+        }
         let mut sources = Sources::default();
-        by_family.into_iter().flatten().for_each(|family| sources.merge(family));
-        let targets_of = self.narrowest_targets(&rules)?;
-        let has_tags = !sources.tags.is_empty() || !targets_of.target_tags.is_empty();
-        if has_tags && !(sources.accounts.is_empty() && targets_of.target_service_accounts.is_empty()) {
+        replaced.values().for_each(|rule| sources.add(rule));
+        let has_tags = !sources.tags.is_empty() || !model.target_tags.is_empty();
+        if has_tags && !(sources.accounts.is_empty() && model.target_service_accounts.is_empty()) {
             return Err("it admits by tag and by service account".into());
         }
-        rules.retain(|rule| !self.is_made_for(rule, self.balancer.first()));
-        Ok(Admission { sources, targets_of, wider: rules })
-    }
 
-    /// The rules that let some client reach the IP, on whichever port.
-    fn admitting(&self, frontend: &Frontend<'_>) -> impl Iterator<Item = &'a Firewall> {
-        self.rules.iter().copied().filter(move |rule| {
-            let mut sources = Sources::default();
-            sources.add(rule, frontend.ip);
-            sources != Sources::default()
-                && covers_destination(rule, self.network, frontend.ip)
-                && (self.is_made_for(rule, frontend) || self.targets_every_vm(rule))
-        })
-    }
-
-    /// Rules that were made for this balancer say what is meant, whatever wider ones the network has.
-    fn admitting_all_of(
-        &self,
-        Served { frontend, protocol, .. }: &Served<'_>,
-        ports: PortRange,
-    ) -> Vec<&'a Firewall> {
-        let covers = |listed: &PortRange| listed.contains(ports.first()) && listed.contains(ports.last());
-        let admitting = self.admitting(frontend).filter(|rule| names_port(&rule.allowed, *protocol, covers));
-        let (own, general): (Vec<_>, Vec<_>) = admitting.partition(|rule| self.is_made_for(rule, frontend));
-        if own.is_empty() { general } else { own }
-    }
-
-    fn is_made_for(&self, rule: &Firewall, frontend: &Frontend<'_>) -> bool {
-        let is_ours = |range: &IpNet| {
-            let is_one_ip = range.prefix_len() >= range.max_prefix_len().min(96);
-            is_one_ip && self.balancer.frontends.iter().any(|frontend| range.contains(&frontend.ip))
-        };
-        let service = frontend.kubernetes_service();
-        (!rule.destination_ranges.is_empty() && rule.destination_ranges.iter().all(is_ours))
-            || (service.is_some() && service == kubernetes_service(&rule.description))
-    }
-
-    fn targets_every_vm(&self, rule: &Firewall) -> bool {
-        let has_all = |vms: &Vec<&Instance>| !vms.is_empty() && vms.iter().all(|vm| covers_vm(rule, vm));
-        !has_targets(rule) || self.vms.as_ref().is_some_and(has_all)
-    }
-
-    /// Beside a denial, a rule of another priority may not admit the same clients.
-    fn check_denials(
-        &self,
-        served: &Served<'_>,
-        ports: PortRange,
-        admitting: &[&Firewall],
-    ) -> Result<(), String> {
-        if admitting.iter().all(|rule| rule.effective_priority() == OUR_PRIORITY) {
-            return Ok(());
+        let probed = served.first().and_then(|served| served.frontend.check.effective_port());
+        for rule in &self.own {
+            let is_for_probes = !ingress::admits_clients(rule)
+                && probed.is_some_and(|port| ingress::covers_port(rule, "tcp", port))
+                && has_its_targets(rule);
+            // Only lbaddr's own deny rules can be adopted.
+            if is_for_probes || ingress::denies(rule) {
+                replaced.insert(&rule.link, rule);
+            }
         }
-        let denial = self.rules.iter().find(|rule| {
-            names_port(&rule.denied, served.protocol, |listed| listed.overlaps(ports))
-                && covers_destination(rule, self.network, served.frontend.ip)
-                && self
-                    .vms
-                    .as_ref()
-                    .is_none_or(|vms| !has_targets(rule) || vms.iter().any(|vm| covers_vm(rule, vm)))
-        });
-        denial.map_or(Ok(()), |rule| {
-            Err(format!("whom it admits depends on the priority of {}", rule.link.describe()))
-        })
+        Ok(Admission { sources, model, replaced: replaced.into_values().collect() })
     }
 
-    fn narrowest_targets(&self, rules: &[&'a Firewall]) -> Result<&'a Firewall, String> {
-        let chosen = *rules
+    fn why_none(&self, served: &[Served<'_>]) -> String {
+        let has_a_port = |rule: &&&Firewall| {
+            let mut ports =
+                served.iter().flat_map(|one| one.ports.iter().map(|ports| (one.protocol, ports.first())));
+            ports.any(|(protocol, port)| ingress::covers_port(rule, protocol.as_str(), port))
+        };
+        let wider = self
+            .others
             .iter()
-            .max_by_key(|rule| has_targets(rule))
-            .ok_or("no firewall rule admits its clients")?;
-        let is_like = |rule: &&Firewall| {
-            rule.target_tags == chosen.target_tags
-                && rule.target_service_accounts == chosen.target_service_accounts
-        };
-        if rules.iter().all(is_like) || rules.iter().all(|rule| self.targets_every_vm(rule)) {
-            return Ok(chosen);
+            .filter(|rule| !rule.disabled && ingress::admits_clients(rule))
+            .filter(has_a_port);
+        let names: Vec<String> = wider.map(|rule| rule.link.describe()).collect();
+        if names.is_empty() {
+            return "no firewall rule admits its clients".into();
         }
-        Err(format!("{} apply to different VMs", listed(rules.iter().map(|rule| Link::describe(&rule.link)))))
+        format!("its clients get in only by rules that serve others too ({})", first_few(names.iter()))
     }
 }
 
 impl Sources {
-    /// Adds the clients that a rule admits.
-    fn add(&mut self, rule: &Firewall, ip: IpAddr) {
-        let is_client = |range: &IpNet| range.addr().is_ipv4() == ip.is_ipv4() && !is_probe_range(*range);
-        self.ranges.extend(source_ranges(rule).filter(is_client));
+    fn add(&mut self, rule: &Firewall) {
+        self.ranges.extend(source_ranges(rule).filter(|range| !is_probe_range(*range)));
         self.tags.extend(rule.source_tags.iter().cloned());
         self.accounts.extend(rule.source_service_accounts.iter().cloned());
     }
-
-    fn merge(&mut self, other: Self) {
-        self.ranges.extend(other.ranges);
-        self.tags.extend(other.tags);
-        self.accounts.extend(other.accounts);
-    }
 }
 
-fn names_port(entries: &[Allowed], protocol: Protocol, fits: impl Fn(&PortRange) -> bool) -> bool {
-    let mut entries = entries.iter().filter(|entry| covers_protocol(entry, protocol.as_str()));
-    entries.any(|entry| entry.ports.is_empty() || entry.ports.iter().any(&fits))
+fn admits_all_of(rule: &Firewall, protocol: &str, ports: Option<PortRange>) -> bool {
+    let covers = |listed: &PortRange| {
+        ports.is_some_and(|ports| listed.contains(ports.first()) && listed.contains(ports.last()))
+    };
+    let mut entries = rule.allowed.iter().filter(|entry| covers_protocol(entry, protocol));
+    entries.any(|entry| entry.ports.is_empty() || entry.ports.iter().any(covers))
 }

@@ -5,34 +5,36 @@ use std::{collections::BTreeSet, str::FromStr};
 use super::{
     Imported,
     admission::{Admission, Firewalls, Served},
-    grouping::Balancer,
-    live::{Frontend, Live},
     notes, settings,
-    surroundings::Surroundings,
 };
 use crate::{
-    compute::{ForwardingRule, ParseError, PortRange},
-    ilb::{Backends, Error, Forwarding, Port, Protocol, Spec, SpecBuilder, Vm},
+    compute::{ForwardingRule, Link, ParseError, PortRange, ingress},
+    ilb::{
+        Backends, Error, Forwarding, Port, Protocol, Spec, SpecBuilder, Vm,
+        model::protocol_of,
+        observe::{Adoptable, Catalog, Snapshot},
+        spec::LAST_PRIORITY,
+    },
 };
 
+/// Also returns the firewall rules that the entry adopts. There is at least one of `frontends`.
 pub(super) fn describe(
-    live: &Live,
-    surroundings: &Surroundings,
-    balancer: &Balancer<'_>,
-) -> Result<Imported, Error> {
-    let (first, region) = (balancer.first(), &live.snapshot.region);
-    let firewalls = Firewalls::of(balancer, surroundings);
+    snapshot: &Snapshot,
+    around: &Catalog,
+    frontends: &[Adoptable<'_>],
+) -> Result<(Imported, Vec<Link>), Error> {
+    let (first, region) = (&frontends[0], &snapshot.region);
+    let firewalls = Firewalls::of(snapshot, around, frontends);
     let served: Vec<Served<'_>> =
-        balancer.frontends.iter().flat_map(|frontend| served(frontend, firewalls.as_ref().ok())).collect();
+        frontends.iter().flat_map(|frontend| served(frontend, firewalls.as_ref().ok())).collect();
     let mut notes = Vec::new();
 
-    let [primary, failover] = [false, true].map(|failover| backends(live, surroundings, first, failover));
+    let [primary, failover] = [false, true].map(|failover| backends(snapshot, first, failover));
     let mut builder = Spec::builder(first.rule.link.name().clone(), ports(&served, &mut notes), primary)
         .project(region.project().clone())
         .region(region.name().clone())
-        .forwarding(forwarding(balancer, &served));
-    builder = balancer
-        .frontends
+        .forwarding(forwarding(frontends, &served));
+    builder = frontends
         .iter()
         .fold(builder, |builder, frontend| builder.ip(frontend.ip).adopt(frontend.rule.link.name().clone()));
     if let Some(subnet) = &first.rule.subnetwork {
@@ -42,22 +44,18 @@ pub(super) fn describe(
             &if is_local { subnet.name().to_string() } else { subnet.to_string() },
         )?);
     }
-    builder = with_rule_settings(builder, balancer, &mut notes);
-    builder = with_service_settings(builder, balancer, &mut notes);
+    builder = with_rule_settings(builder, frontends, &mut notes);
+    builder = with_service_settings(builder, frontends, &mut notes);
     builder.spec.balancing.failover = Some(failover).filter(|failover| !failover.is_empty());
     if first.has_all_protocols() {
         let others = firewalls.iter().flat_map(|firewalls| firewalls.other_protocols(first));
         builder = others.fold(builder.all_protocols(true), SpecBuilder::other_protocol);
     }
+    let mut replaced = Vec::new();
     builder = match firewalls.and_then(|firewalls| firewalls.admission(&served)) {
         Ok(admission) => {
-            notes.extend(admission.wider.iter().map(|rule| {
-                format!(
-                    "{} admits its clients and others' too, and no edit of the entry changes that",
-                    rule.link.describe()
-                )
-            }));
-            with_admission(builder, balancer, &admission)?
+            replaced.clone_from(&admission.replaced);
+            with_admission(builder, &admission)?
         }
         Err(reason) => {
             notes.push(format!(
@@ -66,24 +64,18 @@ pub(super) fn describe(
             builder.manage_firewall(false)
         }
     };
-    notes.extend(notes::unsaid_fields(balancer));
-    notes.extend(notes::other_parties(live, balancer));
-    Ok(Imported { spec: builder.build()?, notes })
+    notes.extend(notes::unsaid_fields(frontends, &replaced));
+    notes.extend(notes::other_parties(first));
+    Ok((Imported { spec: builder.build()?, notes }, replaced.iter().map(|rule| rule.link.clone()).collect()))
 }
 
 fn every_port() -> PortRange {
     PortRange::new(1, u16::MAX).unwrap_or(1.into())
 }
 
-fn served<'a>(frontend: &'a Frontend<'a>, firewalls: Option<&Firewalls<'_>>) -> Vec<Served<'a>> {
-    let is_carried = |protocol: &Protocol| {
-        frontend.has_all_protocols()
-            || frontend
-                .rule
-                .protocol
-                .as_ref()
-                .map_or(*protocol == Protocol::Tcp, |its| *its == protocol.in_api())
-    };
+fn served<'a>(frontend: &'a Adoptable<'a>, firewalls: Option<&Firewalls<'_>>) -> Vec<Served<'a>> {
+    let is_carried =
+        |protocol: &Protocol| frontend.has_all_protocols() || protocol_of(frontend.rule) == protocol.in_api();
     let served = |protocol| {
         let of_rule = Some(frontend.rule.ports.clone()).filter(|ports| !ports.is_empty());
         let ports =
@@ -114,19 +106,25 @@ fn ports(served: &[Served<'_>], notes: &mut Vec<String>) -> BTreeSet<Port> {
 }
 
 /// `additive` is what lets a later edit keep every rule that is there.
-fn forwarding(balancer: &Balancer<'_>, served: &[Served<'_>]) -> Forwarding {
-    let forwards_all = balancer.frontends.iter().all(|frontend| frontend.rule.ports.is_empty());
+fn forwarding(frontends: &[Adoptable<'_>], served: &[Served<'_>]) -> Forwarding {
+    let forwards_all = frontends.iter().all(|frontend| frontend.rule.ports.is_empty());
     let lists_some = served.iter().flat_map(|served| &served.ports).any(|range| *range != every_port());
     if forwards_all && lists_some { Forwarding::All } else { Forwarding::Additive }
 }
 
 /// Groups stay their makers'. Only those that lbaddr made, and abandoned, are said by their VMs.
-fn backends(live: &Live, surroundings: &Surroundings, frontend: &Frontend<'_>, failover: bool) -> Backends {
+fn backends(snapshot: &Snapshot, frontend: &Adoptable<'_>, failover: bool) -> Backends {
     let backends = frontend.service.backends.iter().filter(|backend| backend.failover == failover);
     let vms = backends.flat_map(|backend| &backend.group).map(|group| {
-        let is_ours = live.snapshot.resource(group).is_some_and(|group| live.snapshot.is_marked(group));
-        let vms = surroundings.members.get(group).filter(|_| is_ours)?;
-        vms.iter().map(|vm| vm.link.to_string().parse().ok()).collect::<Option<Vec<Vm>>>()
+        if !snapshot.resource(group).is_some_and(|group| snapshot.is_marked(group)) {
+            return None;
+        }
+        snapshot
+            .group_vms
+            .get(group)?
+            .iter()
+            .map(|vm| vm.to_string().parse().ok())
+            .collect::<Option<Vec<Vm>>>()
     });
     match vms.collect::<Option<Vec<_>>>() {
         Some(vms) => Backends::instances(vms.into_iter().flatten()),
@@ -136,10 +134,10 @@ fn backends(live: &Live, surroundings: &Surroundings, frontend: &Frontend<'_>, f
 
 fn with_rule_settings(
     mut builder: SpecBuilder,
-    balancer: &Balancer<'_>,
+    frontends: &[Adoptable<'_>],
     notes: &mut Vec<String>,
 ) -> SpecBuilder {
-    let rules = || balancer.frontends.iter().map(|frontend| frontend.rule);
+    let rules = || frontends.iter().map(|frontend| frontend.rule);
     let is_global = rules().any(|rule| rule.allow_global_access);
     if is_global && !rules().all(|rule| rule.allow_global_access) {
         notes.push("only some of its rules have global access, and the entry gives it to all".into());
@@ -149,18 +147,16 @@ fn with_rule_settings(
         labels.retain(|key, _| !key.starts_with("goog-") && !key.starts_with("lbaddr-"));
         labels
     };
-    if rules().any(|rule| labels(rule) != labels(balancer.first().rule)) {
+    if rules().any(|rule| labels(rule) != labels(frontends[0].rule)) {
         notes.push("its rules have different labels, and the entry gives each rule all of them".into());
     }
     builder = rules().rev().flat_map(labels).fold(builder, |builder, (key, value)| builder.label(key, value));
     let mut dns_labels = rules().filter_map(|rule| rule.service_label.as_ref()?.parse().ok());
     if let Some(label) = dns_labels.next() {
-        if rules().count() > 1
-            && !rules().all(|rule| rule.service_label == balancer.first().rule.service_label)
-        {
+        if rules().count() > 1 && !rules().all(|rule| rule.service_label == frontends[0].rule.service_label) {
             notes.push("its rules have different DNS labels, and an entry has only one".into());
         }
-        let shares_ip = rules().filter(|rule| rule.ip == balancer.first().rule.ip).count() > 1;
+        let shares_ip = rules().filter(|rule| rule.ip == frontends[0].rule.ip).count() > 1;
         builder = if shares_ip { builder.shared_address(true) } else { builder }.service_label(label);
     }
     builder.global_access(is_global)
@@ -168,55 +164,50 @@ fn with_rule_settings(
 
 fn with_service_settings(
     mut builder: SpecBuilder,
-    balancer: &Balancer<'_>,
+    frontends: &[Adoptable<'_>],
     notes: &mut Vec<String>,
 ) -> SpecBuilder {
-    let first = balancer.first();
+    let first = &frontends[0];
     builder.spec.probe_port = first.check.effective_port();
     builder.spec.probe = settings::probe(first.check);
     builder.spec.balancing = settings::balancing(first);
-    let draining = |frontend: &Frontend<'_>| frontend.service.connection_draining.draining_timeout_sec;
-    if balancer.frontends.iter().any(|frontend| draining(frontend) != draining(first)) {
-        notes.push("its backend services drain for different times, which stay as they are".into());
-    } else if draining(first) > 0 {
-        builder = builder.draining_timeout(settings::seconds(draining(first)));
+    let draining = |frontend: &Adoptable<'_>| frontend.service.connection_draining.draining_timeout_sec;
+    if frontends.iter().all(|frontend| draining(frontend) == draining(first)) {
+        return builder.draining_timeout(settings::seconds(draining(first)));
     }
+    notes.push("its backend services drain for different times, which stay as they are".into());
     builder
 }
 
-fn with_admission(
-    mut builder: SpecBuilder,
-    balancer: &Balancer<'_>,
-    admission: &Admission<'_>,
-) -> Result<SpecBuilder, Error> {
-    let Admission { sources, targets_of, .. } = admission;
-    let is_open = |frontend: &Frontend<'_>| {
-        sources.ranges.iter().any(|range| range.prefix_len() == 0 && range.contains(&frontend.ip))
-    };
-    if balancer.frontends.iter().all(is_open) {
-        let everyone = sources.ranges.iter().copied().filter(|range| range.prefix_len() == 0);
-        builder = everyone.fold(builder, SpecBuilder::source_range);
-    } else {
-        builder = sources.ranges.iter().copied().fold(builder, SpecBuilder::source_range);
-        builder =
-            each_parsed("sourceTags", &sources.tags)?.into_iter().fold(builder, SpecBuilder::source_tag);
-        let accounts = each_parsed("sourceServiceAccounts", &sources.accounts)?;
-        builder = accounts.into_iter().fold(builder, SpecBuilder::source_service_account);
+fn with_admission(mut builder: SpecBuilder, admission: &Admission<'_>) -> Result<SpecBuilder, Error> {
+    let Admission { sources, model, replaced } = admission;
+    let spec = &mut builder.spec;
+    spec.adopt_firewalls.extend(replaced.iter().map(|rule| rule.link.name().clone()));
+    spec.source_ranges.extend(&sources.ranges);
+    spec.firewall.source_tags = each_parsed("sourceTags", &sources.tags)?;
+    spec.firewall.source_accounts = each_parsed("sourceServiceAccounts", &sources.accounts)?;
+    spec.target_tags = each_parsed("targetTags", &model.target_tags)?;
+    if !model.target_service_accounts.is_empty() {
+        spec.firewall.target_accounts =
+            Some(each_parsed("targetServiceAccounts", &model.target_service_accounts)?);
     }
-    builder = each_parsed("targetTags", &targets_of.target_tags)?
-        .into_iter()
-        .fold(builder, SpecBuilder::target_tag);
-    let accounts = each_parsed("targetServiceAccounts", &targets_of.target_service_accounts)?;
-    Ok(accounts.into_iter().fold(builder, SpecBuilder::target_service_account))
+    // The key is for probes too. Without it, each new rule gets the priority of the one that it replaces.
+    let priority = model.effective_priority();
+    if priority <= LAST_PRIORITY
+        && replaced.iter().all(|rule| ingress::denies(rule) || rule.effective_priority() == priority)
+    {
+        builder = builder.firewall_priority(priority);
+    }
+    Ok(if model.log_config.enable { builder.firewall_logging(true) } else { builder })
 }
 
 fn parsed<T: FromStr<Err = ParseError>>(key: &'static str, text: &str) -> Result<T, Error> {
     text.parse().map_err(|error| Error::invalid(key, error))
 }
 
-fn each_parsed<'t, T: FromStr<Err = ParseError>>(
+fn each_parsed<'t, T: FromStr<Err = ParseError> + Ord>(
     key: &'static str,
     texts: impl IntoIterator<Item = &'t String>,
-) -> Result<Vec<T>, Error> {
+) -> Result<BTreeSet<T>, Error> {
     texts.into_iter().map(|text| parsed(key, text)).collect()
 }

@@ -2,18 +2,22 @@
 
 mod admission;
 mod entry;
-mod grouping;
-mod live;
 mod notes;
 mod settings;
-mod surroundings;
 
 use std::collections::BTreeSet;
 
-use self::{live::Live, surroundings::Surroundings};
 use crate::{
-    compute::{ComputeService, Kind, Region, ResourceName},
-    ilb::{Error, Spec},
+    compute::{
+        BackendService, ComputeService, ForwardingRule, Kind, Link, Region, ResourceName, Scheme, Typed,
+    },
+    ilb::{
+        Error, Spec,
+        model::HeldBy,
+        observe::{
+            Adoptable, Catalog, Need, Needs, Reader, Snapshot, Source, check_one_balancer, group_rules,
+        },
+    },
 };
 
 /// Live load balancers as specs. Applying one takes its balancer over in place.
@@ -35,8 +39,10 @@ use crate::{
 pub struct Import {
     /// One for each load balancer, by name.
     pub entries: Vec<Imported>,
-    /// The forwarding rules that are in no entry, by name.
+    /// The forwarding rules that are in no entry.
     pub skipped: Vec<Skipped>,
+    /// What applying all entries changes or deletes, and another tool must let go of first.
+    pub taken: BTreeSet<Link>,
 }
 
 /// One live load balancer.
@@ -80,9 +86,9 @@ impl Import {
         let mut named: BTreeSet<ResourceName> = rules.into_iter().collect();
         let mut import = Self::read(cloud, region, |rule| named.contains(rule)).await?;
         let adopted = import.entries.iter().flat_map(|entry| &entry.spec.adopt);
-        adopted
-            .chain(import.skipped.iter().map(|skipped| &skipped.rule))
-            .for_each(|rule| _ = named.remove(rule));
+        for rule in adopted.chain(import.skipped.iter().map(|skipped| &skipped.rule)) {
+            named.remove(rule);
+        }
         import.skip(named, &format!("{region} has no {} of that name", Kind::ForwardingRule.noun()));
         Ok(import)
     }
@@ -92,36 +98,96 @@ impl Import {
         region: &Region,
         is_asked_for: impl Fn(&ResourceName) -> bool,
     ) -> Result<Self, Error> {
-        let live = Live::read(cloud, region).await?;
-        let (mut import, mut frontends) = (Self::default(), Vec::new());
-        for rule in live.rules() {
-            match live.frontend(rule) {
-                Ok(frontend) => frontends.push(frontend),
-                Err(reason) if is_asked_for(rule.link.name()) => {
-                    import.skip([rule.link.name().clone()], &reason)
+        let (reader, mut snapshot) = (Reader::new(cloud, region), Snapshot::new(region.clone()));
+        reader.list_balancers(&mut snapshot).await?;
+        let all_rules = Source::Here(Kind::ForwardingRule, region.project().clone());
+        let listings = [Need::all(Kind::EndpointGroup, region.project()), Need::Catalog(all_rules.clone())];
+        reader.require(&mut snapshot, listings).await?;
+        // A read that fails here costs only what it would have told.
+        let needs = surroundings(&snapshot);
+        reader.fill(&mut snapshot, needs).await;
+        Ok(snapshot
+            .catalog(&all_rules)
+            .map(|around| Self::of(&snapshot, around, is_asked_for))
+            .unwrap_or_default())
+    }
+
+    fn of(snapshot: &Snapshot, around: &Catalog, is_asked_for: impl Fn(&ResourceName) -> bool) -> Self {
+        let (mut import, mut free) = (Self::default(), Vec::new());
+        for rule in snapshot.resources().filter_map(ForwardingRule::of) {
+            match Adoptable::new(snapshot, &rule.link, None) {
+                Ok(_) => free.push(rule),
+                Err(error) if is_asked_for(rule.link.name()) => {
+                    import.skip([rule.link.name().clone()], &reason(&error))
                 }
                 Err(_) => {}
             }
         }
-        let mut balancers = grouping::balancers(frontends);
-        balancers.retain(|balancer| balancer.rule_names().any(&is_asked_for));
-        let surroundings = Surroundings::read(cloud, region, &balancers).await;
-        for balancer in &balancers {
-            match entry::describe(&live, &surroundings, balancer) {
-                Ok(entry) => import.entries.push(entry),
-                Err(error) => {
-                    import.skip(balancer.rule_names().cloned(), &format!("no entry can say it: {error}"))
+        for group in group_rules(snapshot, free) {
+            let names: Vec<ResourceName> = group.iter().map(|rule| rule.link.name().clone()).collect();
+            if !names.iter().any(&is_asked_for) {
+                continue;
+            }
+            let rules: Vec<_> =
+                group.iter().flat_map(|rule| Adoptable::new(snapshot, &rule.link, None)).collect();
+            match check_one_balancer(&rules, around).and_then(|()| entry::describe(snapshot, around, &rules))
+            {
+                Ok((entry, firewalls)) => {
+                    let parts = rules.iter().flat_map(|adopted| [&adopted.rule.link, &adopted.service.link]);
+                    import.taken.extend(parts.cloned().chain(firewalls));
+                    import.entries.push(entry);
                 }
+                Err(error) => import.skip(names, &reason(&error)),
             }
         }
+        import.take_unshared_checks(snapshot);
         import.entries.sort_by(|one, other| one.spec.id().cmp(other.spec.id()));
-        Ok(import)
+        import.skipped.sort_by(|one, other| one.rule.cmp(&other.rule));
+        import
+    }
+
+    /// An adoption deletes the health check that it leaves unused.
+    fn take_unshared_checks(&mut self, snapshot: &Snapshot) {
+        let services = snapshot.resources().filter_map(BackendService::of);
+        let (taken, left): (Vec<_>, Vec<_>) =
+            services.partition(|service| self.taken.contains(&service.link));
+        let [used, shared] = [taken, left].map(|services| {
+            services.iter().flat_map(|service| service.health_checks.clone()).collect::<BTreeSet<Link>>()
+        });
+        self.taken.extend(&used - &shared);
     }
 
     fn skip(&mut self, rules: impl IntoIterator<Item = ResourceName>, reason: &str) {
-        for rule in rules {
-            let position = self.skipped.partition_point(|skipped| skipped.rule < rule);
-            self.skipped.insert(position, Skipped { rule, reason: reason.into() });
+        self.skipped.extend(rules.into_iter().map(|rule| Skipped { rule, reason: reason.into() }));
+    }
+}
+
+/// Global health checks, which no listing of a region has; the networks' firewall rules; and the VMs of the groups
+/// that lbaddr has abandoned.
+fn surroundings(snapshot: &Snapshot) -> Needs {
+    let mut needs = Needs::new();
+    let passthrough = snapshot.resources().filter_map(ForwardingRule::of);
+    for rule in passthrough.filter(|rule| rule.load_balancing_scheme == Some(Scheme::Internal)) {
+        let Some(service) =
+            rule.backend_service.as_ref().and_then(|link| snapshot.get::<BackendService>(link))
+        else {
+            continue;
+        };
+        needs.extend(service.health_checks.iter().cloned().map(Need::Get));
+        needs.extend(rule.network.iter().map(admission::listing));
+        if HeldBy::in_description(&service.description) == Some(HeldBy::nobody()) {
+            needs.extend(
+                service.backends.iter().filter_map(|backend| backend.group.clone()).map(Need::GroupVms),
+            );
         }
+    }
+    needs
+}
+
+fn reason(error: &Error) -> String {
+    match error {
+        Error::NotOurs { holder, .. } => format!("lbaddr manages it already: it is {holder}"),
+        Error::Invalid { .. } => format!("no entry can say it: {error}"),
+        _ => error.to_string(),
     }
 }

@@ -1,103 +1,83 @@
 //! Says what a live load balancer has that no key of its entry does. No I/O.
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use super::{grouping::Balancer, live::Live};
 use crate::{
     address::Marker,
-    compute::{ForwardingRule, Kind, Link, OtherFields},
+    compute::{Firewall, Kind, Link, OtherFields},
+    ilb::observe::{Adoptable, is_unset, kubernetes_service},
     text::listed,
 };
 
-pub(super) fn unsaid_fields(balancer: &Balancer<'_>) -> Vec<String> {
+pub(super) fn unsaid_fields(frontends: &[Adoptable<'_>], firewalls: &[&Firewall]) -> Vec<String> {
     let mut notes = Vec::new();
-    for frontend in &balancer.frontends {
-        let (rule, service, check) = (frontend.rule, frontend.service, frontend.check);
-        let of_backends = service.backends.iter().map(|backend| &backend.other);
-        let of_policies = [
+    for Adoptable { rule, service, check, .. } in frontends {
+        let of_service = service.backends.iter().map(|backend| &backend.other).chain([
             &service.log_config.other,
             &service.connection_tracking_policy.other,
             &service.failover_policy.other,
             &service.traffic_policy.other,
             &service.subsetting.other,
-        ];
-        let found = [
-            unsaid(&rule.link, &rule.description, [&rule.other]),
-            unsaid(
-                &service.link,
-                &service.description,
-                of_backends.chain(of_policies).chain([&service.other]),
-            ),
-            unsaid(
-                &check.link,
-                &check.description,
-                check.probe().map(|probe| &probe.other).into_iter().chain([&check.other]),
-            ),
-        ];
-        for note in found.into_iter().flatten() {
-            if !notes.contains(&note) {
-                notes.push(note);
-            }
-        }
+            &service.other,
+        ]);
+        let of_check = check.probe().map(|probe| &probe.other).into_iter().chain([&check.other]);
+        note(&mut notes, &rule.link, &rule.description, [&rule.other]);
+        note(&mut notes, &service.link, &service.description, of_service);
+        note(&mut notes, &check.link, &check.description, of_check);
     }
+    firewalls.iter().for_each(|rule| note(&mut notes, &rule.link, &rule.description, []));
     notes
 }
 
-fn unsaid<'a>(
+fn note<'a>(
+    notes: &mut Vec<String>,
     part: &Link,
     description: &str,
     others: impl IntoIterator<Item = &'a OtherFields>,
-) -> Option<String> {
-    let is_prose = !description.is_empty() && Marker::parse(description).is_none();
-    let description = is_prose.then(|| ("description".to_owned(), json!(description)));
-    let fields = description.into_iter().chain(others.into_iter().flat_map(OtherFields::to_map));
-    let mut fields: Vec<String> = fields
-        .filter(|(name, value)| !is_default(name, value))
-        .map(|(name, value)| format!("{name} {value}"))
-        .collect();
+) {
+    let mut add = |note: String| {
+        if !notes.contains(&note) {
+            notes.push(note);
+        }
+    };
+    if !description.is_empty() && Marker::parse(description).is_none() {
+        add(format!("lbaddr's marker will replace this of {}: description {description:?}", part.describe()));
+    }
+    let fields =
+        others.into_iter().flat_map(OtherFields::to_map).filter(|(name, value)| !is_default(name, value));
+    let mut fields: Vec<String> = fields.map(|(name, value)| format!("{name} {value}")).collect();
     fields.dedup();
-    (!fields.is_empty()).then(|| format!("no key says this of {}: {}", part.describe(), fields.join(", ")))
+    if !fields.is_empty() {
+        add(format!("no key says this of {}, and it stays: {}", part.describe(), listed(fields)));
+    }
 }
 
 /// The API and its clients fill these in unasked, and a passthrough load balancer ignores the last four.
 fn is_default(name: &str, value: &Value) -> bool {
-    [json!(null), json!(false), json!(0), json!(0.0), json!(""), json!([]), json!({})].contains(value)
+    is_unset(value)
         || (name == "portSpecification" && value == "USE_FIXED_PORT")
         || (name == "iap" && value["enabled"] != true)
         || ["timeoutSec", "port", "portName", "capacityScaler"].contains(&name)
 }
 
 /// Who else has a hand in it.
-pub(super) fn other_parties(live: &Live, balancer: &Balancer<'_>) -> Vec<String> {
-    let (first, mut notes) = (balancer.first(), Vec::new());
-    if let Some(service) = first.kubernetes_service() {
-        notes.push(format!(
-            "a Kubernetes controller made it for Service {service:?}, and must let go of it before this is applied; to keep the Service, use `lbaddr migrate` instead"
-        ));
-        if first.groups().next().is_some() {
-            let groups = if first.groups().any(|group| *group.kind() == Kind::EndpointGroup) {
-                "its endpoint groups will then no longer follow the nodes; list the VMs under `backends.instances` instead"
-            } else {
-                "its instance groups belong to the cluster, and last only as long as that needs them"
-            };
-            notes.push(groups.into());
-        }
+pub(super) fn other_parties(Adoptable { rule, service, .. }: &Adoptable<'_>) -> Vec<String> {
+    if rule.labels.contains_key("goog-terraform-provisioned") {
+        return vec![
+            "Terraform made it, and must let go of it first; `--removed-blocks` prints what that takes"
+                .into(),
+        ];
     }
-    let is_ours =
-        |rule: &ForwardingRule| balancer.frontends.iter().any(|frontend| frontend.rule.link == rule.link);
-    let services = balancer.frontends.iter().map(|frontend| &frontend.service.link);
-    let mut sharing: Vec<String> = services
-        .flat_map(|service| live.rules_of(service))
-        .filter(|rule| !is_ours(rule))
-        .map(|rule| rule.link.describe())
-        .collect();
-    sharing.sort_unstable();
-    sharing.dedup();
-    if !sharing.is_empty() {
-        notes.push(format!(
-            "its backend service also serves {}, which this entry cannot include",
-            listed(sharing)
-        ));
+    let Some(made_for) = kubernetes_service(&rule.description) else { return Vec::new() };
+    let mut notes = vec![format!(
+        "a Kubernetes controller made it for Service {made_for:?}, and must let go of it before this is applied; to \
+         keep the Service, use `lbaddr migrate` instead"
+    )];
+    if let Some(group) = service.backends.iter().find_map(|backend| backend.group.as_ref()) {
+        notes.push(match group.kind() {
+            Kind::EndpointGroup => "its endpoint groups will then no longer follow the nodes; list the VMs under `backends.instances` instead",
+            _ => "its instance groups belong to the cluster, and last only as long as that needs them",
+        }.into());
     }
     notes
 }

@@ -1,21 +1,22 @@
-//! Reads a backend service and a health check back into settings. What has its default is left unsaid.
+//! Reads a backend service and a health check back into settings. What has the API's default is left
+//! unsaid, and so stays as it is found.
 
 use std::time::Duration;
 
-use super::live::Frontend;
 use crate::{
     compute::{
-        HealthCheck, HealthCheckType, Link, LocalityPolicy, OptionalLogFields, ProxyHeader, Ratio,
-        SessionAffinity, SubsettingPolicy,
+        HealthCheck, Link, LocalityPolicy, OptionalLogFields, ProxyHeader, Ratio, SessionAffinity,
+        SubsettingPolicy,
     },
     ilb::{
-        Backends, Group, LogFields,
+        Group, LogFields,
+        observe::Adoptable,
         spec::{Balancing, DEFAULT_PROBE_SECONDS, Payload, ProbeKind, ProbeSettings},
     },
 };
 
 /// The primary groups, or those to fail over to.
-pub(super) fn groups(frontend: &Frontend<'_>, failover: bool) -> Vec<Group> {
+pub(super) fn groups(frontend: &Adoptable<'_>, failover: bool) -> Vec<Group> {
     let backends = frontend.service.backends.iter().filter(|backend| backend.failover == failover);
     // A short name could stand for two kinds of group.
     let group = |link: &Link| link.to_string().parse().ok();
@@ -24,8 +25,8 @@ pub(super) fn groups(frontend: &Frontend<'_>, failover: bool) -> Vec<Group> {
     groups
 }
 
-/// All but draining, in which one balancer's services for TCP and UDP may differ.
-pub(super) fn balancing(frontend: &Frontend<'_>) -> Balancing {
+/// All but the failover backends, and draining, in which one balancer's services for TCP and UDP may differ.
+pub(super) fn balancing(frontend: &Adoptable<'_>) -> Balancing {
     let service = frontend.service;
     let (log, tracking) = (&service.log_config, &service.connection_tracking_policy);
     let (zonal, policy) = (&service.traffic_policy.zonal_affinity, &service.failover_policy);
@@ -34,13 +35,18 @@ pub(super) fn balancing(frontend: &Frontend<'_>) -> Balancing {
         OptionalLogFields::Custom => Some(LogFields::Listed(log.optional_fields.iter().cloned().collect())),
         _ => None,
     };
-    let failover = Some(groups(frontend, true)).filter(|groups| !groups.is_empty());
-    let fails_over = failover.is_some();
+    let mut balancing = Balancing::default();
+    if service.backends.iter().any(|backend| backend.failover) {
+        balancing.failover_ratio = unless_default(&policy.failover_ratio);
+        balancing.drop_traffic_if_unhealthy = policy.drop_traffic_if_unhealthy.then_some(true);
+        balancing.drain_on_failover = policy.disable_connection_drain_on_failover.then_some(false);
+    }
+    if log.enable {
+        (balancing.logging, balancing.log_fields) = (Some(true), log_fields);
+        balancing.log_sample_rate = log.sample_rate.filter(|rate| *rate != Ratio::ONE);
+    }
     Balancing {
         affinity: service.session_affinity.clone().filter(|affinity| *affinity != SessionAffinity::None),
-        logging: log.enable.then_some(true),
-        log_sample_rate: log.sample_rate.filter(|rate| log.enable && *rate != Ratio::ONE),
-        log_fields: log_fields.filter(|_| log.enable),
         tracking_mode: unless_default(&tracking.tracking_mode),
         persistence: unless_default(&tracking.persistence),
         idle_timeout: unless(tracking.idle_timeout_sec, 600).map(seconds),
@@ -48,11 +54,7 @@ pub(super) fn balancing(frontend: &Frontend<'_>) -> Balancing {
         spillover_ratio: unless_default(&zonal.spillover_ratio),
         weighted: (service.locality_lb_policy == Some(LocalityPolicy::WeightedRendezvous)).then_some(true),
         subsetting: (service.subsetting.policy == SubsettingPolicy::ConsistentHash).then_some(true),
-        failover: failover.map(Backends::groups),
-        failover_ratio: unless_default(&policy.failover_ratio).filter(|_| fails_over),
-        drop_traffic_if_unhealthy: policy.drop_traffic_if_unhealthy.then_some(true),
-        drain_on_failover: (fails_over && policy.disable_connection_drain_on_failover).then_some(false),
-        ..Balancing::default()
+        ..balancing
     }
 }
 
@@ -61,9 +63,7 @@ pub(super) fn probe(check: &HealthCheck) -> ProbeSettings {
     let is_http = protocol.as_ref().is_some_and(|protocol| ProbeKind::of(protocol) == ProbeKind::Http);
     let text = |text: Option<String>| text.filter(|text| !text.is_empty());
     ProbeSettings {
-        // A path implies HTTP, and its absence TCP.
-        protocol: protocol
-            .filter(|protocol| ![HealthCheckType::Tcp, HealthCheckType::Http].contains(protocol)),
+        protocol,
         path: is_http.then(|| text(probe.request_path).unwrap_or("/".into())),
         host: text(probe.host),
         request: text(probe.request).map(Payload),

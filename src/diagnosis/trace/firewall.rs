@@ -8,7 +8,7 @@ use super::{Connection, Tracer, Vip, backends::Member, named};
 use crate::{
     compute::{
         Firewall, HealthCheck, Instance, IpFamily, Link, PortRange, Subnetwork,
-        ingress::{self, Packet, Sender, Source, admits_clients, stand_ins},
+        ingress::{self, Packet, Sender, Source, Verdict, admits_clients, stand_ins},
     },
     diagnosis::{
         Check, Hop, State,
@@ -70,28 +70,19 @@ impl<'a> Traffic<'a> {
         Packet { network, source, destination: self.vip.ip, protocol, port: self.ports.first() }
     }
 
-    /// The rule that decides for each sender.
-    pub(super) fn decisions(&self, vm: &Instance) -> impl Iterator<Item = Option<&'a Firewall>> {
-        let rules = || self.rules.iter().copied();
-        self.senders
-            .iter()
-            .map(move |sender| ingress::deciding_rule(rules(), &self.packet(sender.source), vm))
+    /// One for each sender.
+    pub(super) fn verdicts(&self, vm: &Instance) -> impl Iterator<Item = Verdict<'a>> {
+        self.senders.iter().map(move |sender| ingress::verdict(self.rules, &self.packet(sender.source), vm))
     }
 
     /// Every probe must get in, and of the stand-ins for clients any one.
     fn gets_into(&self, vm: &Instance) -> bool {
-        let gets_in = |sender: &Sender<'a>| {
-            ingress::admits(self.rules.iter().copied(), &self.packet(sender.source), vm)
-        };
-        if self.hop == Hop::Probes {
-            self.senders.iter().all(gets_in)
-        } else {
-            self.senders.iter().any(gets_in)
-        }
+        let needed = if self.hop == Hop::Probes { self.senders.len() } else { 1 };
+        self.admitting(vm).take(needed).count() == needed
     }
 
     fn admitting(&self, vm: &Instance) -> impl Iterator<Item = &'a Firewall> {
-        self.decisions(vm).flatten().filter(|rule| !ingress::denies(rule))
+        self.verdicts(vm).filter_map(Verdict::admitting)
     }
 
     /// The ranges of the senders whom some rule is meant to admit to these VMs; or else that of the first sender.
@@ -101,9 +92,11 @@ impl<'a> Traffic<'a> {
             let mut allowing = self.for_port().filter(|rule| admits_clients(rule));
             allowing.any(|rule| vms.iter().any(|vm| ingress::matches(rule, &packet, vm)))
         };
-        let meant: Vec<_> = self.senders.iter().filter(is_meant).collect();
-        let first = self.senders.first().filter(|_| meant.is_empty());
-        meant.into_iter().chain(first).filter_map(|sender| sender.range)
+        let mut meant: Vec<_> = self.senders.iter().filter(is_meant).collect();
+        if meant.is_empty() {
+            meant.extend(self.senders.first());
+        }
+        meant.into_iter().filter_map(|sender| sender.range)
     }
 
     fn for_port(&self) -> impl Iterator<Item = &'a Firewall> {
@@ -113,7 +106,6 @@ impl<'a> Traffic<'a> {
             .filter(|rule| ingress::covers_port(rule, self.protocol, self.ports.first()))
     }
 
-    /// A denial counts only if it overrides a rule that admits; a network may end in one that denies the rest.
     fn obstacle(&self, vm: &Instance, is_own: impl Fn(&Firewall) -> bool) -> Obstacle<'a> {
         let is_for_it = |rule: &&Firewall| match self.hop {
             Hop::Probes => !ingress::denies(rule),
@@ -122,15 +114,12 @@ impl<'a> Traffic<'a> {
         let mut allowing: Vec<&Firewall> = self.for_port().filter(is_for_it).collect();
         allowing
             .sort_by_key(|rule| (!is_own(rule), rule.destination_ranges.is_empty(), admits_clients(rule)));
-        let shut_out = self.senders.iter().zip(self.decisions(vm));
-        let shut_out: Vec<_> = shut_out.filter(|(_, rule)| rule.is_none_or(ingress::denies)).collect();
-        for (sender, denial) in &shut_out {
-            let packet = self.packet(sender.source);
-            if let Some(denial) =
-                denial.filter(|_| allowing.iter().any(|rule| ingress::matches(rule, &packet, vm)))
-            {
-                return Obstacle::Denied(denial);
-            }
+        let shut_out = self.senders.iter().zip(self.verdicts(vm));
+        let shut_out: Vec<_> = shut_out.filter(|(_, verdict)| verdict.admitting().is_none()).collect();
+        if let Some((_, Verdict::Overridden(denial))) =
+            shut_out.iter().find(|(_, verdict)| matches!(verdict, Verdict::Overridden(_)))
+        {
+            return Obstacle::Denied(denial);
         }
         let nearly = |rule: &&'a Firewall| {
             let has_source = shut_out.iter().any(|(sender, _)| ingress::covers_source(rule, sender.source));
@@ -141,7 +130,7 @@ impl<'a> Traffic<'a> {
                 _ => None,
             }
         };
-        let denial = || shut_out.iter().find_map(|(_, denial)| *denial).map(Obstacle::Denied);
+        let denial = || shut_out.iter().find_map(|(_, verdict)| verdict.denial()).map(Obstacle::Denied);
         allowing.iter().find_map(nearly).or_else(denial).unwrap_or(Obstacle::NoRule)
     }
 
@@ -258,8 +247,8 @@ impl<'a> Tracer<'a> {
     /// Only a client that is a VM of the network is subject to its egress rules.
     pub(super) fn egress(&self, connection: &Connection<'_>) -> Option<Check> {
         let Connection { vip, protocol, ports, .. } = connection;
-        let (vm, source) =
-            (self.client_vm(vip).filter(|_| vip.firewalls.is_some())?, self.question.client?.into());
+        vip.firewalls.as_ref()?;
+        let (vm, source) = (self.client_vm(vip)?, self.question.client?.into());
         let (protocol, port) = (protocol.as_str(), ports.first());
         let packet = Packet { network: vip.network?, source, destination: vip.ip, protocol, port };
         let name = vm.link.describe();
@@ -301,11 +290,11 @@ impl<'a> Tracer<'a> {
 
     /// With no client named, a denial of some of those who would be admitted may or may not be meant.
     fn partly_denied(&self, traffic: &Traffic<'_>, vms: &[(&Link, Instance)]) -> Option<Check> {
-        let (_, vm) = vms.first().filter(|_| self.question.client.is_none())?;
+        let (None, Some((_, vm))) = (self.question.client, vms.first()) else { return None };
         let ranges = traffic.admitting(vm).flat_map(ingress::source_ranges);
-        let denial = ranges.flat_map(|range| stand_ins(traffic.rules, range)).find_map(|sender| {
-            let rule = ingress::deciding_rule(traffic.for_port(), &traffic.packet(sender.source), vm);
-            rule.filter(|rule| ingress::denies(rule))
+        let mut senders = ranges.flat_map(|range| stand_ins(traffic.rules, range));
+        let denial = senders.find_map(|sender| {
+            ingress::verdict(traffic.rules, &traffic.packet(sender.source), vm).denial()
         })?;
         let sources = listed(ingress::source_ranges(denial));
         let detail = format!("some clients are admitted, but {} denies {sources}", denial.link.describe());

@@ -2,13 +2,14 @@
 
 use std::net::IpAddr;
 
-use super::{Connection, Tracer, Vip, ports::protocol_of};
+use super::{Connection, Tracer, Vip};
 use crate::{
     compute::{Address, ForwardingRule, Scope, Subnetwork},
     diagnosis::{
         Check, Hop, State,
         reading::{everywhere, subnet_has},
     },
+    ilb::model::protocol_of,
     text::listed,
 };
 

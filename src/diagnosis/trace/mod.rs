@@ -78,7 +78,9 @@ impl<'a> Tracer<'a> {
         let vips = self.vips();
         let mut paths: Vec<Path> = vips.iter().flat_map(|vip| self.paths(vip)).collect();
         if vips.is_empty() {
-            if let Some(client) = self.question.client.filter(|_| !self.summary.ips().is_empty()) {
+            if let Some(client) = self.question.client
+                && !self.summary.ips().is_empty()
+            {
                 let balancer = self.summary.balancer.name.clone();
                 return Err(Error::OtherFamily { balancer, client: IpFamily::of(client) });
             }
@@ -220,8 +222,11 @@ fn merged(paths: Vec<Path>) -> Vec<Path> {
     for path in &mut merged {
         path.ports.sort_unstable();
         path.ports.dedup_by(|next, run| {
-            let joined = PortRange::new(run.first(), next.last()).filter(|_| run.last() + 1 == next.first());
-            joined.map(|joined| *run = joined).is_some()
+            let follows = run.last().checked_add(1) == Some(next.first());
+            if follows && let Some(joined) = PortRange::new(run.first(), next.last()) {
+                *run = joined;
+            }
+            follows
         });
     }
     merged

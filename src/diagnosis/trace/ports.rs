@@ -6,6 +6,7 @@ use super::{Connection, Tracer, Vip};
 use crate::{
     compute::{Firewall, ForwardingRule, IpProtocol, PortRange, ingress},
     diagnosis::Path,
+    ilb::model::protocol_of,
     text::listed,
 };
 
@@ -23,10 +24,6 @@ impl<'a> Connection<'a> {
         };
         with(&self.protocol).or_else(|| with(&IpProtocol::L3Default))
     }
-}
-
-pub(super) fn protocol_of(rule: &ForwardingRule) -> IpProtocol {
-    rule.protocol.clone().unwrap_or(IpProtocol::Tcp)
 }
 
 impl Tracer<'_> {
@@ -73,8 +70,9 @@ impl Tracer<'_> {
             let (named, mut rest): (Vec<_>, Vec<_>) = runs.partition(|run| run.is_wanted);
             // Others on a shared IP may take some ports of a rule for all protocols.
             let is_own = |run: &Connection<'_>| run.rule().is_none_or(|rule| self.owns(&rule.link));
-            rest.truncate(if wanted.contains(&None) { usize::MAX } else { 0 });
-            if rest.iter().any(is_own) {
+            if !wanted.contains(&None) {
+                rest.clear();
+            } else if rest.iter().any(is_own) {
                 rest.retain(is_own);
             }
             connections.extend(named.into_iter().chain(rest));
@@ -92,7 +90,11 @@ impl Tracer<'_> {
             || vip.firewalls.iter().flatten().copied().filter(|rule| ingress::admits_clients(rule));
         let own: Vec<&Firewall> = for_clients().filter(|rule| self.owns(&rule.link)).collect();
         for entry in own.iter().flat_map(|rule| &rule.allowed) {
-            let ports = entry.ports.iter().copied().map(Some).chain(entry.ports.is_empty().then_some(None));
+            let ports: Vec<_> = if entry.ports.is_empty() {
+                vec![None]
+            } else {
+                entry.ports.iter().copied().map(Some).collect()
+            };
             for protocol in protocols(&entry.protocol) {
                 wanted.entry(protocol).or_default().extend(ports.clone());
             }

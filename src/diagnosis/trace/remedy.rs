@@ -7,7 +7,6 @@ use ipnet::IpNet;
 use super::{
     Connection, Tracer, Vip,
     firewall::{Obstacle, Traffic},
-    ports::protocol_of,
 };
 use crate::{
     address::Owner,
@@ -17,6 +16,7 @@ use crate::{
         ResourceName, Scope, ingress,
     },
     diagnosis::{Check, Hop},
+    ilb::model::protocol_of,
     naming::{derived_name, short_hash},
     text::listed,
 };
@@ -82,13 +82,17 @@ impl Tracer<'_> {
                 );
             }
             let is_shared = self.reservation_of(vip.ip).is_some_and(|address| address.is_shared());
+            if !is_shared {
+                return Remedy::advice(
+                    "an IP that is not shared has one rule, and making that again cuts its traffic",
+                );
+            }
             let fits =
                 connection.is_wanted && ports.first() == ports.last() && protocol_of(beside) == *protocol;
-            let Some(service) = beside.backend_service.as_ref().filter(|_| is_shared && fits) else {
-                return Remedy::advice(match is_shared {
-                    true => "add a forwarding rule on the same IP, with a backend service of that protocol",
-                    false => "an IP that is not shared has one rule, and making that again cuts its traffic",
-                });
+            let (true, Some(service)) = (fits, &beside.backend_service) else {
+                return Remedy::advice(
+                    "add a forwarding rule on the same IP, with a backend service of that protocol",
+                );
             };
             let rule = self
                 .commands
@@ -126,7 +130,7 @@ impl Tracer<'_> {
         let group = service.backends.iter().find_map(|backend| backend.group.as_ref());
         let in_file = "if its file has no VM in `backends`, add one; then apply the file";
         let is_users_group = group.is_some_and(|group| !self.owns(group)) && !self.is_for_cluster();
-        if let Some(remedy) = self.at_source(in_file, NEEDS_A_NODE).filter(|_| !is_users_group) {
+        if !is_users_group && let Some(remedy) = self.at_source(in_file, NEEDS_A_NODE) {
             return remedy;
         }
         let (verb, link, flags): (_, _, &[_]) = match group {
@@ -187,16 +191,16 @@ impl Tracer<'_> {
             _ if has_own_rules && traffic.hop == Hop::Clients && self.question.port.is_some() => {
                 self.add_port_at_source()
             }
-            _ => self.as_specified().filter(|_| has_own_rules),
+            _ if has_own_rules => self.as_specified(),
+            _ => None,
         };
         at_source.unwrap_or_else(|| self.admit_only_this(traffic, obstacle, vms))
     }
 
     fn admit_only_this(&self, traffic: &Traffic<'_>, obstacle: Obstacle<'_>, vms: &[&Instance]) -> Remedy {
         let Traffic { vip, protocol, ports, is_wanted, .. } = *traffic;
-        let decisions = vms.iter().flat_map(|vm| traffic.decisions(vm)).flatten();
-        let denial =
-            decisions.filter(|rule| ingress::denies(rule)).min_by_key(|rule| rule.effective_priority());
+        let denials = vms.iter().flat_map(|vm| traffic.verdicts(vm)).filter_map(ingress::Verdict::denial);
+        let denial = denials.min_by_key(|rule| rule.effective_priority());
         let sources = match traffic.hop {
             Hop::Probes => [ingress::probe_range(IpFamily::of(vip.ip))].into(),
             _ => traffic.meant_for(vms).collect(),

@@ -1,6 +1,7 @@
 //! Reads the cloud into a snapshot, and says which of its resources are one load balancer's.
 
 mod adopt;
+mod adoptable;
 mod catalog;
 mod link_pool;
 mod lookup;
@@ -12,20 +13,23 @@ mod referrers;
 mod region;
 mod snapshot;
 mod status;
+mod strangers;
 mod survey;
 mod transfer;
 mod wanted_reads;
 
 pub use self::status::{Balancer, Frontend, VmHealth};
 pub(crate) use self::{
-    adopt::kubernetes_service,
+    adoptable::{Adoptable, check_firewall, check_one_balancer, is_unset},
+    catalog::Catalog,
     link_pool::LinkPool,
     lookup::Lookup,
-    needs::{Answer, Need, Needs, Selection, Source},
+    needs::{Answer, Need, Needs, Source},
     owned::{Current, Owned, check_firewalls_listed, is_retained},
     reader::{Reader, each, vm_beside, vms_of},
     referrers::referrer_needs,
     snapshot::{Members, Snapshot, check_all_zones_seen},
     status::{describe, read_health},
+    strangers::{group_rules, kubernetes_service},
     survey::Survey,
 };

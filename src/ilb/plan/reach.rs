@@ -6,7 +6,7 @@ use super::{change::Changes, desired::Desired, health_gate::may_have_vms};
 use crate::{
     compute::{
         Firewall, ForwardingRule, Instance, Link, PortRange, Subnetwork,
-        ingress::{self, Packet},
+        ingress::{self, Packet, Verdict},
     },
     ilb::{
         Cut, Warning,
@@ -136,17 +136,10 @@ impl Exposure {
         let mut denial = None;
         for packet in self.packets(rules) {
             for vm in vms {
-                match ingress::deciding_rule(rules.iter().copied(), &packet, vm) {
-                    Some(rule) if !ingress::denies(rule) => return None,
-                    // A network may end in a rule that denies the rest, which is then not the cause.
-                    Some(rule)
-                        if rules
-                            .iter()
-                            .any(|other| !ingress::denies(other) && ingress::matches(other, &packet, vm)) =>
-                    {
-                        denial = Some(rule);
-                    }
-                    _ => {}
+                match ingress::verdict(rules, &packet, vm) {
+                    Verdict::Admitted(_) => return None,
+                    Verdict::Overridden(rule) => denial = Some(rule),
+                    Verdict::NotAdmitted(_) => {}
                 }
             }
         }

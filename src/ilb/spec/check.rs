@@ -60,6 +60,7 @@ impl SpecBuilder {
         settings::check(&spec, &mut mistakes);
         mistakes.limit("sourceRanges", spec.source_ranges.len(), MAX_SOURCE_RANGES);
         mistakes.limit("adopt", spec.adopt.len(), MAX_ADOPTED_RULES);
+        mistakes.limit("adoptFirewallRules", spec.adopt_firewalls.len(), MAX_ADOPTED_RULES);
         mistakes.limit("ipFrom", spec.pools.iter().map(Pool::blocks).sum(), Pool::MAX_BLOCKS);
         mistakes.limit("targetTags", spec.target_tags.len(), MAX_TARGET_TAGS);
         mistakes.limit("shareWith", spec.share_with.len(), MAX_SHARES);

@@ -94,6 +94,7 @@ pub struct Spec {
     pub(crate) forwarding: Forwarding,
     pub(crate) allow_interruption: bool,
     pub(crate) adopt: BTreeSet<ResourceName>,
+    pub(crate) adopt_firewalls: BTreeSet<ResourceName>,
     pub(crate) moved_from: Option<ResourceName>,
     pub(crate) moved_to: Option<Owner>,
     pub(crate) share_with: BTreeSet<Owner>,
@@ -135,6 +136,7 @@ impl Spec {
             forwarding: Forwarding::default(),
             allow_interruption: false,
             adopt: BTreeSet::new(),
+            adopt_firewalls: BTreeSet::new(),
             moved_from: None,
             moved_to: None,
             share_with: BTreeSet::new(),
@@ -310,6 +312,12 @@ impl SpecBuilder {
     /// service and IP. It has no effect once the load balancer exists.
     pub fn adopt(mut self, rule: ResourceName) -> Self {
         self.spec.adopt.insert(rule);
+        self
+    }
+
+    /// Adds a firewall rule of the adopted load balancer, which one of lbaddr's then replaces. All others stay.
+    pub fn adopt_firewall_rule(mut self, rule: ResourceName) -> Self {
+        self.spec.adopt_firewalls.insert(rule);
         self
     }
 

@@ -36,7 +36,7 @@ async fn costs(count: usize) -> [(usize, usize); 3] {
     let audit = spent();
 
     let wanted = specs[..count / 10].iter().map(|spec| (region.clone(), spec.clone()));
-    let pruner = Pruner::new(client.clone(), parse(OWNER), wanted).unwrap();
+    let pruner = Pruner::new(client.clone(), parse(OWNER), wanted).unwrap().max_deletes(count);
     let plan = pruner.plan().await.unwrap();
     assert_eq!(pruner.run(&plan).await.unwrap().balancers.len(), count / 10 * 9);
     let prune = spent();

@@ -1,5 +1,7 @@
 //! What holds, deletes, prunes and sweeps spare when no flag is passed.
 
+mod adoption;
+mod fields;
 mod findings;
 mod growth;
 mod holds;

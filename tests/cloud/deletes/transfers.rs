@@ -2,7 +2,8 @@
 
 use lbaddr::{
     audit::FindingKind,
-    compute::{ForwardingRule, HealthCheck, Kind},
+    compute::{ForwardingRule, HealthCheck, Kind, ResourceName},
+    ilb::{Backends, Port, Spec},
 };
 use lbaddr_fakes::{Connection, FakeCloud, Fault, sample};
 
@@ -10,7 +11,7 @@ use super::{OWNER, assert_all_in_use, entry, prune, sweep};
 use crate::{audit_support::*, diagnosis_support::*, support::*, wish::provisioner};
 
 const ADOPTING: &str = "name: orders, adopt: [legacy], ports: [80], sourceRanges: [10.0.0.0/8], \
-                        backends: {groups: [us-central1-c/legacy]}";
+                        adoptFirewallRules: [legacy-clients, legacy-probes], backends: {groups: [us-central1-c/legacy]}";
 
 /// Applies an entry, and refuses every write after the first `writes`. Returns whether it finished all the same.
 async fn apply_only(cloud: &FakeCloud, keys: &str, writes: usize) -> bool {
@@ -86,4 +87,24 @@ async fn wherever_a_rename_stops_audit_names_it_and_nothing_of_it_is_pruned() {
         apply_keys(&cloud, OWNER, RENAMED).await;
         assert!(serves(&cloud, "10.128.0.50") && kinds_found(&cloud).await.is_empty(), "{writes}");
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_prune_spares_what_is_offered_to_another_owner() {
+    let cloud = FakeCloud::new();
+    apply_keys(&cloud, OWNER, "name: orders, ports: [80]").await;
+    apply_keys(&cloud, OWNER, "name: orders, ports: [80], movedTo: heir").await;
+    let pruned = without_writes(&cloud, prune(&cloud)).await.unwrap();
+    assert_all_in_use(&pruned.balancers[0].resources, "heir");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_prune_takes_only_what_a_file_made() {
+    let cloud = FakeCloud::new();
+    let spec = Spec::builder(parse::<ResourceName>("by-program"), [Port::tcp(80)], Backends::instances([]));
+    provisioner(&cloud).owner(parse(OWNER)).build().ensure(&spec.build().unwrap()).await.unwrap();
+    let kept = links(&cloud);
+    apply_keys(&cloud, OWNER, "name: by-file, ports: [80]").await;
+    assert_eq!(prune(&cloud).await.unwrap().balancers.len(), 1);
+    assert_eq!(links(&cloud), kept);
 }

@@ -14,7 +14,7 @@ use crate::{
     ilb::{
         Error,
         model::{SetKeys, family_of, protocol_of},
-        observe::Owned,
+        observe::{Owned, is_unset},
         spec::{Forwarding, PortSet, Protocol, Spec},
     },
 };
@@ -54,7 +54,26 @@ pub(super) fn rules(
         check_room(owned, frontend, &rules[first..])?;
     }
     set_service_label(owned, spec, &mut rules);
+    carry_over_other_fields(owned, &mut rules);
     Ok(rules)
+}
+
+/// What no key manages passes from each live rule to one rule: that of its name, or else its nearest successor.
+fn carry_over_other_fields(owned: &Owned<'_>, rules: &mut [ForwardingRule]) {
+    let has_none = |rule: &ForwardingRule| rule.other.to_map().values().all(is_unset);
+    let mut live: Vec<&ForwardingRule> = owned.all().filter(|rule| !has_none(rule)).collect();
+    live.sort_by_key(|old| rules.iter().all(|rule| rule.link != old.link));
+    for old in live {
+        let heirs = rules
+            .iter_mut()
+            .filter(|rule| rule.link == old.link || !owned.owns(&rule.link) && has_none(rule));
+        let distance = |rule: &&mut ForwardingRule| {
+            (rule.link != old.link, family_of(rule) != family_of(old), protocol_of(rule) != protocol_of(old))
+        };
+        if let Some(heir) = heirs.min_by_key(distance) {
+            heir.other = old.other.clone();
+        }
+    }
 }
 
 /// One rule has the label: the one that has a label now, or else an IPv4 one, and if possible one that is new anyway.

@@ -9,8 +9,8 @@ use crate::{
     compute::{
         Allowed, Firewall, ForwardingRule, HealthCheck, Instance, IpFamily,
         ingress::{
-            self, admits_clients, can_receive, covers_vm, denies, has_targets, is_probe_range, probe_ranges,
-            protocol_name, source_ranges,
+            self, admit_all_of, admits_clients, can_receive, covers_vm, denies, has_targets, is_probe_range,
+            probe_ranges, protocol_name, source_ranges,
         },
     },
     ilb::{
@@ -81,25 +81,8 @@ impl<'a> Assessor<'a> {
 
     /// Whether other people's rules are known to admit all that `ours` does.
     fn others_admit(&self, frontend: &DesiredAddress<'_>, ours: &Firewall) -> bool {
-        let (Some(others), backends) = (self.others(frontend), self.backends()) else { return false };
-        let has_backends = |other: &Firewall| {
-            let covers =
-                |vms: &[&Instance]| vms.iter().all(|vm| covers_vm(other, vm) || !covers_vm(ours, vm));
-            keeps_targets(ours, other) || backends.as_deref().is_some_and(covers)
-        };
-        protocols(ours).into_iter().all(|protocol| {
-            let admitted = others.iter().filter(|other| {
-                !denies(other) && lost_sources(ours, other).is_empty() && has_backends(other)
-            });
-            let admitted = admitted.map(|other| {
-                let stronger = others
-                    .iter()
-                    .filter(|deny| denies(deny) && deny.effective_priority() <= other.effective_priority());
-                PortSet::of_firewall(other, protocol)
-                    .without(&PortSet::union(stronger.map(|deny| PortSet::of_firewall(deny, protocol))))
-            });
-            PortSet::of_firewall(ours, protocol).without(&PortSet::union(admitted)).is_empty()
-        })
+        let (Some(others), Some(ip)) = (self.others(frontend), frontend.address.ip) else { return false };
+        admit_all_of(&others, ours, (self.desired.network, ip), self.backends().as_deref())
     }
 
     fn frontend(&self, family: IpFamily) -> Option<&'a DesiredAddress<'a>> {

@@ -36,6 +36,7 @@ pub(super) static KEYS: &[Key] = keys! {
     "project" => spec.project, "The project that it is in. The default is the command's.";
     "region" => spec.region, "The region that it is in. The default is the command's.";
     "adopt" => spec.adopt, "The forwarding rules of a live load balancer to take over in place. It may stay once that is done.";
+    "adoptFirewallRules" => spec.adopt_firewalls, "The firewall rules of the adopted load balancer that lbaddr replaces with its own. All others stay.";
     "movedFrom" => spec.moved_from, "The name under which lbaddr has this load balancer now. It may stay once it has moved.";
     "movedTo" => spec.moved_to, "The owner that may take this load balancer over. Once it has gone, the entry makes no new one.";
     "subnet" => spec.subnet, "The subnet of its IPs: a name, or for Shared VPC projects/HOST/regions/REGION/subnetworks/NAME.";
@@ -135,7 +136,7 @@ pub(super) fn is_within(path: &str, outer: &str) -> bool {
 
 /// A spec, and beside it the keys that a spec holds in another form.
 pub(super) struct Draft {
-    spec: Spec,
+    pub spec: Spec,
     name: Option<ResourceName>,
     pub primary: BackendKeys,
     pub failover: BackendKeys,

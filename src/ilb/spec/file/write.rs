@@ -37,7 +37,9 @@ fn section(path: &str, draft: &mut Draft, defaults: &mut Draft) -> Vec<(&'static
     let written = |key: &Key| match key.field {
         Some(field) => {
             let value = field(draft).write();
-            (value != field(defaults).write()).then_some((key.name(), Written::Value(value)))
+            // A later default must not make the rules of a live load balancer again.
+            let is_pinned = key.path == "forwarding" && !draft.spec.adopt.is_empty();
+            (is_pinned || value != field(defaults).write()).then_some((key.name(), Written::Value(value)))
         }
         None => {
             let keys = section(key.path, draft, defaults);
