@@ -30,7 +30,7 @@ spec:
           for: 2m
           labels: {severity: critical}
           annotations:
-            summary: A Service has no forwarding rule, or none of its Nodes is attached. See its lbaddr/Ready condition.
+            summary: A Service has no forwarding rule, or no ready backend. See its lbaddr/Ready condition.
         - alert: LbaddrServicesWithoutBackends
           expr: max(lbaddr_services_without_backends) > 0
           for: 10m

@@ -13,6 +13,10 @@ rules:
     resources: [leases]
     resourceNames: [lbaddr-controller]
     verbs: [list]
+  # To tell such an installation's Lease from a tenant's.
+  - apiGroups: [authorization.k8s.io]
+    resources: [subjectaccessreviews]
+    verbs: [create]
   # patch is for the finalizer.
   - apiGroups: [""]
     resources: [services]

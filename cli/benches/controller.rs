@@ -13,6 +13,8 @@ mod loopback;
 mod measure;
 #[path = "../tests/cli/controller/rig.rs"]
 mod rig;
+#[path = "../tests/cli/controller/servers.rs"]
+mod servers;
 #[allow(dead_code, reason = "the tests use the rest")]
 #[path = "../tests/cli/support.rs"]
 mod support;
@@ -24,7 +26,7 @@ use lbaddr::compute::ForwardingRule;
 
 use crate::{
     figures::{LargeCluster, create_services, wait_until_served},
-    rig::{Rig, Shown},
+    rig::{Replica, Rig, Shown},
 };
 
 const OPERATION: Duration = Duration::from_secs(1);
@@ -66,19 +68,24 @@ fn churn(nodes: usize) {
 }
 
 fn create() {
-    println!("Operations take {OPERATION:?}, there is no rate limit, and the cluster has 3 Nodes.");
+    println!("Operations take {OPERATION:?}, the rate limits are production's, and the cluster has 3 Nodes.");
     println!(
         "services  workers  seconds  per second  x baseline  peak MB | restart: seconds  peak MB  reads  writes  status writes"
     );
     let baseline = measure(BASELINE_SERVICES, Some("--workers=1"), None);
-    for services in [100, 300, 1000] {
+    for services in [50, 300, 1000] {
         measure(services, None, Some(baseline));
     }
 }
 
+/// Left to itself, a client of an emulator has no limit.
+fn limited_replica(rig: &Rig, workers: Option<&str>) -> Replica {
+    rig.replica(&[&["--rate-limit=default"], workers.as_slice()].concat())
+}
+
 /// Prints a row, and returns the Services that were served in a second.
 fn measure(count: usize, workers: Option<&str>, baseline: Option<f64>) -> f64 {
-    let rig = Rig::start(&["--service-cluster-ip-range=10.0.0.0/20"]);
+    let rig = Rig::start(&[]);
     rig.cloud.set_operation_delay(OPERATION);
     create_services(&rig, count);
     let shown = || {
@@ -86,7 +93,7 @@ fn measure(count: usize, workers: Option<&str>, baseline: Option<f64>) -> f64 {
         Vec::from_iter(services.into_iter().map(Shown::of))
     };
 
-    let (started, replica) = (Instant::now(), rig.replica(workers.as_slice()));
+    let (started, replica) = (Instant::now(), limited_replica(&rig, workers));
     wait_until_served(&replica, count);
     let (seconds, memory) = (started.elapsed().as_secs_f64(), measure::peak_megabytes(replica.id()).unwrap());
     replica.stop();
@@ -98,7 +105,7 @@ fn measure(count: usize, workers: Option<&str>, baseline: Option<f64>) -> f64 {
     assert_eq!(rig.cloud.all::<ForwardingRule>().len(), count);
 
     rig.cloud.clear_calls();
-    let (restarted, replica) = (Instant::now(), rig.replica(workers.as_slice()));
+    let (restarted, replica) = (Instant::now(), limited_replica(&rig, workers));
     replica.wait_for_metric("resyncs_total", 1.0);
     rig::eventually(|| rig.cloud.calls().len(), |reads| *reads >= 3 * count);
     let (restart_seconds, restart_memory) =

@@ -31,9 +31,9 @@ pub(crate) struct CloudOptions {
     #[arg(long, global = true, value_name = "ID")]
     pub owner: Option<Owner>,
 
-    /// Requests per second to Compute Engine; 0 is no limit [default: 20, and 0 for an emulator]
-    #[arg(long, global = true, value_name = "N")]
-    rate_limit: Option<u32>,
+    /// Requests per second to Compute Engine. 0 is no limit; `default` is 20 each for reads, writes and waits [default: 0 for an emulator]
+    #[arg(long, global = true, value_name = "N", value_parser = rate_limit)]
+    rate_limit: Option<RateLimit>,
 }
 
 impl CloudOptions {
@@ -80,9 +80,8 @@ impl CloudOptions {
             setting(&self.endpoint, &["CLOUDSDK_API_ENDPOINT_OVERRIDES_COMPUTE"])?;
         let is_emulator = endpoint.as_ref().is_some_and(|url| url.is_loopback() && !url.is_https());
         let mut client = Client::builder();
-        if let Some(limit) = self.rate_limit.or(is_emulator.then_some(0)) {
-            client = client
-                .rate_limit(NonZeroU32::new(limit).map_or_else(RateLimit::unlimited, RateLimit::per_second));
+        if let Some(limit) = self.rate_limit.clone().or_else(|| is_emulator.then(RateLimit::unlimited)) {
+            client = client.rate_limit(limit);
         }
         if let Some(endpoint) = endpoint {
             client = client.endpoint(endpoint);
@@ -124,6 +123,14 @@ fn or_configured<T: FromStr<Err: std::fmt::Display>>(
 fn not_set(section: &str, key: &str) -> Failure {
     Failure::usage(format!("no {key} is set"))
         .hint(format!("pass --{key}, or run `gcloud config set {section}/{key} …`"))
+}
+
+fn rate_limit(text: &str) -> Result<RateLimit, &'static str> {
+    match text.parse() {
+        Ok(limit) => Ok(NonZeroU32::new(limit).map_or_else(RateLimit::unlimited, RateLimit::per_second)),
+        Err(_) if text == "default" => Ok(RateLimit::default()),
+        Err(_) => Err("write a whole number of requests a second, or `default`"),
+    }
 }
 
 /// `ways` says how this command can be given one.

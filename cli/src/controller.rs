@@ -6,7 +6,7 @@ use clap::Args;
 use lbaddr::{
     compute::{ResourceName, SubnetRef},
     controller::{Controller, ControllerBuilder},
-    ilb::Settings,
+    ilb::{ClusterId, Settings},
 };
 
 use crate::{
@@ -31,6 +31,14 @@ pub(crate) struct ControllerArgs {
     #[arg(long)]
     subnet: Option<SubnetRef>,
 
+    /// A subnet that Services may name; may be repeated [default: any]
+    #[arg(long, value_name = "SUBNET", value_delimiter = ',')]
+    allow_subnet: Vec<SubnetRef>,
+
+    /// Take over the load balancers of the cluster whose kube-system has this UID; may be repeated
+    #[arg(long, value_name = "UID")]
+    inherit_from: Vec<ClusterId>,
+
     /// Also serve Services with GKE's internal annotation and no class; the stock controller must be off
     #[arg(long)]
     serve_annotated: bool,
@@ -50,6 +58,10 @@ pub(crate) struct ControllerArgs {
     /// The pause between checks of the cloud for drift
     #[arg(long, default_value = "10m", value_name = "DURATION", value_parser = humantime::parse_duration)]
     resync_period: Duration,
+
+    /// How long an IP that a Service gives up stays reserved for it; 0 releases it at once
+    #[arg(long, default_value = "5m", value_name = "DURATION", value_parser = humantime::parse_duration)]
+    release_after: Duration,
 
     /// How long replicas wait for a silent leader
     #[arg(long, default_value = "15s", value_name = "DURATION", value_parser = humantime::parse_duration)]
@@ -75,6 +87,7 @@ pub(crate) async fn run(args: ControllerArgs, options: &Options) -> Outcome {
         .workers(args.workers)
         .sync_timeout(options.timeout)
         .resync_period(args.resync_period)
+        .release_after(args.release_after)
         .lease_duration(args.lease_duration)
         .lease_namespace(args.lease_namespace)
         .listen(args.listen);
@@ -88,6 +101,8 @@ pub(crate) async fn run(args: ControllerArgs, options: &Options) -> Outcome {
         controller = controller.default_subnet(subnet);
     }
     controller = args.node_tag.into_iter().fold(controller, ControllerBuilder::node_tag);
+    controller = args.inherit_from.into_iter().fold(controller, ControllerBuilder::inherit_from);
+    controller = args.allow_subnet.into_iter().fold(controller, ControllerBuilder::allow_subnet);
     controller.build()?.run(async { _ = signals.next().await }).await?;
     Ok(ExitCode::SUCCESS)
 }

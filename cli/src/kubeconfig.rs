@@ -82,6 +82,9 @@ impl From<controller::Error> for Failure {
             }
             OwnerChanged { .. } => failure
                 .hint("leave out --owner and LBADDR_OWNER; docs/controller.md says how to change the owner"),
+            OwnerUnknown { .. } => {
+                failure.hint("`lbaddr ilb list` shows the owners; name the right one with --owner")
+            }
             OtherInstallation { .. } => failure.hint(
                 "give every replica that --lease-namespace; docs/controller.md says how to move the Lease",
             ),

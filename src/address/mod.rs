@@ -16,6 +16,7 @@ mod reader;
 mod release;
 mod reserve;
 mod sharing;
+mod unused;
 mod users;
 mod wanted;
 
@@ -32,5 +33,6 @@ pub(crate) use marker::{HOLDER_LABEL, NO_HOLDER, holder_name};
 pub(crate) use pool::{Occupants, Picker};
 pub(crate) use reserve::{delete, delete_if_unused, reserve};
 pub(crate) use sharing::{MAX_SHARES, is_share_label, is_shared_with, share_labels};
+pub(crate) use unused::{CLUSTER_LABEL, UNUSED_LABEL, unused_since};
 pub(crate) use users::{check_only_rules_use, other_balancers};
 pub(crate) use wanted::{Target, Wanted};

@@ -67,6 +67,16 @@ impl Filter {
         }
     }
 
+    /// Whether a listing with this filter may have `resource`. It errs towards yes, as a service may.
+    #[cfg(feature = "controller")]
+    pub(crate) fn accepts(&self, resource: &super::Resource) -> bool {
+        if self.described.is_empty() {
+            let is_by_name = !self.names.is_empty() && self.prefixes.is_empty() && self.ips.is_empty();
+            return !is_by_name || self.names.contains(resource.link().name());
+        }
+        resource.description().split('"').any(|value| self.described.contains(&quoted(value)))
+    }
+
     /// The `filter` parameter for a listing of `kind`, or `None` to list everything.
     pub fn expression(&self, kind: &Kind) -> Option<String> {
         let ip_field = if *kind == Kind::ForwardingRule { "IPAddress" } else { "address" };

@@ -14,9 +14,10 @@ use super::{
 use crate::{
     address::Owner,
     compute::{ComputeService, Region, ResourceName, SubnetRef},
-    ilb::Settings,
+    ilb::{ClusterId, Settings},
 };
 
+const LONGEST_GRACE: Duration = Duration::from_hours(30 * 24);
 const LEASE_SECONDS: RangeInclusive<u64> = 1..=3600;
 
 /// The settings of a [`Controller`].
@@ -32,12 +33,14 @@ impl Controller {
             cloud,
             translator: Translator::new(region, Owner::default()),
             owner: None,
+            inherit_from: Vec::new(),
             options: Options {
                 workers: 64,
                 resync_period: Duration::from_secs(10 * 60),
                 serve_annotated: false,
             },
             sync_timeout: Duration::from_secs(10 * 60),
+            release_after: Duration::from_secs(5 * 60),
             lease_duration: Duration::from_secs(15),
             lease_namespace: SYSTEM_NAMESPACE.into(),
             listen: None,
@@ -53,9 +56,21 @@ impl ControllerBuilder {
         self
     }
 
+    /// Adds a cluster of the same owner, whose load balancers Services of the same names may take over.
+    pub fn inherit_from(mut self, cluster: ClusterId) -> Self {
+        self.0.inherit_from.push(cluster);
+        self
+    }
+
     /// The subnet of a new load balancer whose Service names none. The default is the Nodes'.
     pub fn default_subnet(mut self, subnet: SubnetRef) -> Self {
         self.0.translator = self.0.translator.default_subnet(subnet);
+        self
+    }
+
+    /// Adds a subnet that Services may name. With none, they may name any.
+    pub fn allow_subnet(mut self, subnet: SubnetRef) -> Self {
+        self.0.translator.allowed_subnets.push(subnet);
         self
     }
 
@@ -94,6 +109,12 @@ impl ControllerBuilder {
     /// How long a sync may wait for the cloud. The default is 10 minutes.
     pub fn sync_timeout(mut self, timeout: Duration) -> Self {
         self.0.sync_timeout = timeout;
+        self
+    }
+
+    /// For how long an address that a Service gives up stays reserved for it, up to 30 days. The default is 5 minutes.
+    pub fn release_after(mut self, period: Duration) -> Self {
+        self.0.release_after = period;
         self
     }
 
@@ -142,6 +163,7 @@ impl ControllerBuilder {
             "lease duration",
             "it must be from 1s to 1h",
         )?;
+        require(self.0.release_after <= LONGEST_GRACE, "release-after", "it must be at most 30 days")?;
         translator.check()?;
         Ok(self.0)
     }

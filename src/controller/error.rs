@@ -19,6 +19,11 @@ pub enum Error {
     #[non_exhaustive]
     OwnerChanged { recorded: Owner, named: Owner },
 
+    /// The Lease records no owner, and the cloud does not say which one the cluster's load balancers have.
+    #[error("cannot tell which owner this cluster's load balancers have: {reason}")]
+    #[non_exhaustive]
+    OwnerUnknown { reason: String },
+
     /// An installation whose Lease is in another namespace came first. A cluster can have only one.
     #[error("this cluster already has a controller, whose Lease is in namespace {namespace}")]
     #[non_exhaustive]

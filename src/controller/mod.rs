@@ -8,6 +8,7 @@ mod builder;
 mod election;
 mod error;
 mod kube;
+mod latest;
 mod migrate;
 mod reads;
 mod run;

@@ -1,8 +1,9 @@
 //! Typed reads of the cloud, whose errors name the step.
 
 use crate::{
-    compute::{ComputeService, Filter, Link, Region, Typed, if_found},
-    ilb,
+    address::Identity,
+    compute::{ComputeService, Filter, Link, Region, Resource, Typed, if_found},
+    ilb::{self, observe::Snapshot},
 };
 
 pub(crate) async fn read<T: Typed>(cloud: &dyn ComputeService, link: &Link) -> Result<Option<T>, ilb::Error> {
@@ -19,4 +20,11 @@ pub(crate) async fn list<T: Typed>(
     let listed = listed
         .map_err(|cause| ilb::Error::Cloud { step: format!("list the {} of {region}", T::KIND), cause })?;
     Ok(listed.into_iter().flat_map(T::try_from).collect())
+}
+
+/// The load balancer that has a part, unless another's record says that the part has changed hands.
+pub(crate) fn balancer_of(part: &Resource, region: &Region) -> Option<Identity> {
+    let mut snapshot = Snapshot::new(region.clone());
+    snapshot.add(part.clone());
+    snapshot.holder(part)
 }

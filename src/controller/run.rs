@@ -9,7 +9,7 @@ use tracing::{info, warn};
 
 use super::{
     backends::{Cloud, ClusterGuard},
-    election::{Elector, LeaderSettings, Leases, system_uid},
+    election::{Elector, LeaderSettings, Leases, choose_owner, owners_in_cloud},
     error::Error,
     kube::{Events, ServiceApi},
     schedule::{Leader, Options},
@@ -39,8 +39,10 @@ pub struct Controller {
     pub(super) cloud: Arc<dyn ComputeService>,
     pub(super) translator: Translator,
     pub(super) owner: Option<Owner>,
+    pub(super) inherit_from: Vec<ClusterId>,
     pub(super) options: Options,
     pub(super) sync_timeout: Duration,
+    pub(super) release_after: Duration,
     pub(super) lease_duration: Duration,
     pub(super) lease_namespace: String,
     pub(super) listen: Option<SocketAddr>,
@@ -52,8 +54,8 @@ impl Controller {
     /// Dropping the future stops all work at once, and the Lease then runs out by itself.
     ///
     /// # Errors
-    /// If it cannot listen or read the Lease at the start, the Lease records another owner, or the cluster has
-    /// another installation. Later failures of the cluster or the cloud are logged and tried again.
+    /// If it cannot listen or read the Lease at the start, the cluster's load balancers have another owner, or the
+    /// cluster has another installation. Later failures of the cluster or the cloud are logged and tried again.
     pub async fn run(self, shutdown: impl Future<Output = ()>) -> Result<(), Error> {
         let (metrics, readiness) = (Arc::new(Metrics::new()), Arc::new(Readiness::default()));
         let mut server = JoinSet::new();
@@ -61,16 +63,13 @@ impl Controller {
             probes::serve(address, readiness.clone(), metrics.clone(), &mut server).await?;
         }
         let shutdown = shutdown.shared();
-        let leases = Leases::new(&self.client, &self.lease_namespace);
-        let identify = async {
-            Ok::<_, Error>((leases.owner(self.owner.as_ref()).await?, system_uid(&self.client).await?))
+        let (leases, owner) = tokio::select! {
+        found = self.identify() => found?,
+        () = shutdown.clone() => return Ok(()),
         };
-        let (owner, cluster) = tokio::select! {
-            found = identify => found?,
-            () = shutdown.clone() => return Ok(()),
-        };
+        let cluster = leases.cluster.clone();
         let replica = replica_name();
-        info!(%owner, region = %self.translator.region, replica, "started");
+        info!(%owner, %cluster, region = %self.translator.region, replica, "started");
         let duration = self.lease_duration;
         let translator = Arc::new(Translator { owner: owner.clone(), ..self.translator.clone() });
         let settings = LeaderSettings::annotation(&replica, &translator);
@@ -107,6 +106,26 @@ impl Controller {
         Ok(())
     }
 
+    /// The owner is the one that is named, or recorded, or found in the cloud, or else the cluster's UID.
+    async fn identify(&self) -> Result<(Leases, Owner), Error> {
+        let leases = Leases::open(&self.client, &self.lease_namespace).await?;
+        let found = match leases.recorded_owner(&leases.read().await?.unwrap_or_default())? {
+            Some(recorded) => [recorded].into(),
+            None => {
+                owners_in_cloud(
+                    &self.client,
+                    &*self.cloud,
+                    &self.translator.region,
+                    &leases.cluster,
+                    &self.inherit_from,
+                )
+                .await?
+            }
+        };
+        let owner = choose_owner(self.owner.as_ref(), &found)?.map_or_else(|| leases.default_owner(), Ok)?;
+        Ok((leases, owner))
+    }
+
     /// Each term has its own, since what one has learned of the cloud is stale by the next.
     fn syncer(
         &self,
@@ -120,10 +139,13 @@ impl Controller {
             cloud: self.cloud.clone(),
             translator: translator.clone(),
             cache: Default::default(),
+            shared: Default::default(),
             metrics,
         });
+        let mut balancers = Balancers::new(cloud.clone(), &translator, cluster.clone());
+        (balancers.inherit_from, balancers.release_after) = (self.inherit_from.clone(), self.release_after);
         Syncer {
-            balancers: Balancers::new(cloud.clone(), &translator, cluster.clone()),
+            balancers,
             guard: ClusterGuard::new(cluster.clone()),
             services: ServiceApi { client: client.clone(), serve_annotated: self.options.serve_annotated },
             cloud,
@@ -131,6 +153,7 @@ impl Controller {
             events: Events { client, replica: replica.into() },
             timeout: self.sync_timeout,
             nodes_subnet: Default::default(),
+            pools: Default::default(),
             locks: Default::default(),
         }
     }

@@ -2,21 +2,18 @@
 
 use std::{collections::BTreeSet, fmt::Debug};
 
-use k8s_openapi::api::core::v1::Service;
-use kube::{Api, Client, api::ListParams};
+use kube::Client;
 
 use super::{
-    election::{Leases, system_uid},
+    election::{Leases, SYSTEM_NAMESPACE},
     error::Error,
-    kube::call,
+    kube::each_service,
     service::{Key, may_be_ours},
 };
 use crate::{
     address::Owner,
     ilb::{ClusterId, Id},
 };
-
-const PAGE_SIZE: u32 = 500;
 
 /// A cluster's owner, and the load balancers that must stay.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -32,19 +29,18 @@ pub struct WantedBalancers {
 
 /// Reads a cluster's owner and all of its Services, and writes nothing. A partial listing is never returned.
 pub async fn wanted_balancers(client: &Client) -> Result<WantedBalancers, Error> {
-    let owner = Leases::owner_of_cluster(client).await?;
-    let cluster = system_uid(client).await?;
-    let services = Api::<Service>::all(client.clone());
-    let (mut balancers, mut params) = (BTreeSet::new(), ListParams::default().limit(PAGE_SIZE));
-    loop {
-        let page = call("list the cluster's Services", services.list(&params)).await?;
-        for service in page.items.iter().filter(|service| may_be_ours(service)) {
-            let id = Key::of(service).balancer(&owner);
-            balancers.insert(id.map_err(|error| Error::invalid("a Service's name", error))?);
+    let leases = Leases::open(client, SYSTEM_NAMESPACE).await?;
+    let recorded = leases.recorded_owner(&leases.oldest().await?.unwrap_or_default())?;
+    let (owner, mut ids) = (recorded.map_or_else(|| leases.default_owner(), Ok)?, Vec::new());
+    each_service(client, |service| {
+        if may_be_ours(service) {
+            ids.push(Key::of(service).balancer(&owner));
         }
-        params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
-        if params.continue_token.is_none() {
-            return Ok(WantedBalancers { owner, balancers, cluster });
-        }
-    }
+    })
+    .await?;
+    let balancers = ids
+        .into_iter()
+        .collect::<Result<_, _>>()
+        .map_err(|error| Error::invalid("a Service's name", error))?;
+    Ok(WantedBalancers { owner, balancers, cluster: leases.cluster })
 }

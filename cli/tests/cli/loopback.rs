@@ -283,6 +283,12 @@ impl ApiServer {
         self.process.wait_until(|| probes.iter_mut().all(|probe| capture(probe).is_ok()));
     }
 
+    /// The ids of its two processes, and their folders.
+    pub(crate) fn traces(&self) -> (Vec<u32>, [&Path; 2]) {
+        let children = [&self.process, &self.etcd.members[0]].into_iter().flat_map(|process| &process.child);
+        (children.map(Child::id).collect(), [self.folder.path(), self.etcd.folder.path()])
+    }
+
     /// The administrator's kubeconfig.
     pub(crate) fn kubeconfig(&self) -> PathBuf {
         self.folder.path().join("admin.kubeconfig")

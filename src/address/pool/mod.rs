@@ -54,6 +54,20 @@ impl Pool {
         Self::of(ips.iter().map(|ip| Span { first: slot(*ip), last: slot(*ip) }).collect())
     }
 
+    /// The IPs of `subnet` that are not its own, in each family in which the subnet can give any. `None` if there
+    /// is no such family.
+    #[cfg(feature = "controller")]
+    pub(crate) fn rest_of(&self, subnet: &Subnetwork) -> Option<Self> {
+        let ranges =
+            [IpFamily::V4, IpFamily::V6].into_iter().filter_map(|family| subnet.internal_range(family));
+        Self::of(Spans::from_iter(ranges.map(Span::usable_in_subnet)).without(&self.0))
+    }
+
+    #[cfg(feature = "controller")]
+    pub(crate) fn overlaps(&self, subnet: &Subnetwork) -> bool {
+        [IpFamily::V4, IpFamily::V6].into_iter().any(|family| self.usable(subnet, family).len() > 0)
+    }
+
     fn of(spans: Spans) -> Option<Self> {
         (spans.len() > 0).then_some(Self(spans))
     }

@@ -2,7 +2,7 @@
 
 use super::{Checker, Remedy, completeness::missing, spelled};
 use crate::{
-    address::{Identity, Owner},
+    address::{Identity, Owner, unused_since},
     audit::{
         CONTROLLER_MENDS, Finding, FindingKind, NEEDS_A_NODE, Origin, expected::Verdict, owners::link_of,
         transfers::Unfinished,
@@ -26,8 +26,12 @@ impl Checker<'_> {
             owned.all().filter_map(|own| self.left_by_change(owned, own)).collect();
         findings.extend(owned.all().filter_map(|rule| self.overriding(owned, rule)));
         // All that a delete or a sweep leaves on purpose.
-        let stays =
-            |own: &Address| is_retained(own) || self.is_asked_for(own) || !owned.dependents(own).is_empty();
+        let stays = |own: &Address| {
+            is_retained(own)
+                || unused_since(own).is_some()
+                || self.is_asked_for(own)
+                || !owned.dependents(own).is_empty()
+        };
         let is_remnant = owned.parts.iter().all(|part| Address::of(part).is_some_and(stays));
         if is_remnant && !self.verdict(owned).is_wanted() {
             findings.extend(owned.all().filter_map(|retained| self.retained(owned, retained)));
@@ -190,6 +194,9 @@ impl Checker<'_> {
     /// An own address beside the one that the balancer is on. One that others rely on was left to them.
     fn left_by_change(&self, owned: &Owned<'_>, own: &Address) -> Option<Finding> {
         let current = owned.current(own.family())?;
+        if unused_since(own).is_some() && !owned.is_current(own) {
+            return self.retained(owned, own);
+        }
         let is_borrowed = || {
             let mut outsiders = self.owners.outsiders(&own.link, owned);
             !owned.dependents(own).is_empty() || outsiders.any(|user| !own.users.contains(user))
@@ -216,7 +223,13 @@ impl Checker<'_> {
         } else {
             self.commands.delete_address(&address.link)
         };
-        let why = format!("it was retained for load balancer {}", owned.identity.name);
+        let Identity { name, service, .. } = owned.identity;
+        let why = match unused_since(address) {
+            Some(since) => format!(
+                "Service {service} gave it up at {since:.0}, and its controller releases it after --release-after"
+            ),
+            None => format!("it was retained for load balancer {name}"),
+        };
         self.idle(FindingKind::IdleRetained, Origin::of(owned.identity), address, &why, command)
     }
 }

@@ -16,10 +16,19 @@ const DEFAULT_INTERVAL: Duration = Duration::from_millis(50);
 
 /// A limit on requests per second, retries and waits included. Clones share it.
 ///
-/// The default is 20 a second. After a quiet spell, two seconds' worth may go at once. Requests that must
+/// The default is 20 a second each for reads, writes and Operations, since Google has a quota for each. After a
+/// quiet spell, two seconds' worth may go at once. Requests that must
 /// wait go in order of arrival, but the repair of an outage and a controller's urgent work go first.
 #[derive(Clone, Debug)]
-pub struct RateLimit(Option<Arc<Mutex<Limiter>>>);
+pub struct RateLimit(Option<[Arc<Mutex<Limiter>>; 3]>);
+
+/// Which of Google's rate quotas a request counts against.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum QuotaGroup {
+    Reads,
+    Writes,
+    Operations,
+}
 
 #[derive(Debug)]
 struct Limiter {
@@ -37,9 +46,10 @@ enum Admission {
 }
 
 impl RateLimit {
-    /// At most this many requests a second.
+    /// At most this many requests a second, of all kinds together.
     pub fn per_second(requests: NonZeroU32) -> Self {
-        Self::every(Duration::from_secs(1) / requests.get())
+        let limiter = Limiter::every(Duration::from_secs(1) / requests.get());
+        Self(Some([limiter.clone(), limiter.clone(), limiter]))
     }
 
     /// No limit.
@@ -47,14 +57,10 @@ impl RateLimit {
         Self(None)
     }
 
-    fn every(interval: Duration) -> Self {
-        let limiter = Limiter { interval, busy_until: Instant::now(), waiting: PriorityQueue::default() };
-        Self(Some(Arc::new(Mutex::new(limiter))))
-    }
-
     /// A caller that gives up while it waits costs the others nothing.
-    pub(super) async fn admit(&self) {
-        let Some(limiter) = &self.0 else { return };
+    pub(super) async fn admit(&self, group: QuotaGroup) {
+        let Some(limiters) = &self.0 else { return };
+        let limiter = &limiters[group as usize];
         let mut priority = SharedPriority::watch_current();
         loop {
             let waiter = Waiter::join(limiter, *priority.borrow_and_update());
@@ -69,7 +75,7 @@ impl RateLimit {
 
 impl Default for RateLimit {
     fn default() -> Self {
-        Self::every(DEFAULT_INTERVAL)
+        Self(Some([DEFAULT_INTERVAL; 3].map(Limiter::every)))
     }
 }
 
@@ -130,6 +136,10 @@ impl Drop for Waiter<'_> {
 }
 
 impl Limiter {
+    fn every(interval: Duration) -> Arc<Mutex<Self>> {
+        Arc::new(Mutex::new(Self { interval, busy_until: Instant::now(), waiting: PriorityQueue::default() }))
+    }
+
     fn wake_first(&self) {
         if let Some(first) = self.waiting.peek() {
             first.notify_one();
@@ -150,10 +160,20 @@ mod tests {
     /// When each of `count` requests that arrive together is admitted.
     async fn admit_many(limit: &RateLimit, count: usize, start: Instant) -> Vec<Duration> {
         join_all((0..count).map(async |_| {
-            limit.clone().admit().await;
+            limit.clone().admit(QuotaGroup::Reads).await;
             start.elapsed()
         }))
         .await
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn by_default_reads_hold_up_no_write_but_a_given_limit_is_for_all_requests() {
+        for (limit, waits) in [(RateLimit::default(), false), (ten_a_second(), true)] {
+            admit_many(&limit, 50, Instant::now()).await;
+            let start = Instant::now();
+            limit.admit(QuotaGroup::Writes).await;
+            assert_eq!(!start.elapsed().is_zero(), waits);
+        }
     }
 
     #[tokio::test(start_paused = true)]

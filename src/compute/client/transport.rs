@@ -5,7 +5,7 @@ use std::{fmt::Display, sync::Arc, time::Duration};
 use reqwest::{Method, Response};
 use serde::{Serialize, de::DeserializeOwned};
 
-use super::{BaseUrl, RateLimit, TokenSource, reply, retry::Retry};
+use super::{BaseUrl, RateLimit, TokenSource, rate_limit::QuotaGroup, reply, retry::Retry};
 use crate::compute::{Error, ErrorKind, Result};
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
@@ -46,6 +46,18 @@ impl Request {
         let body =
             serde_json::to_vec(body).map_err(|error| Error::new(ErrorKind::Invalid, error.to_string()))?;
         Ok(Self { body: Some(body), ..self })
+    }
+
+    fn quota_group(&self) -> QuotaGroup {
+        let is_read_by_post =
+            |verb: &String| ["listNetworkEndpoints", "listInstances", "getHealth"].contains(&verb.as_str());
+        if self.segments.iter().any(|segment| segment == "operations") {
+            QuotaGroup::Operations
+        } else if self.method == Method::GET || self.segments.last().is_some_and(is_read_by_post) {
+            QuotaGroup::Reads
+        } else {
+            QuotaGroup::Writes
+        }
     }
 
     pub(super) fn blocking_for(self, limit: Duration) -> Self {
@@ -97,7 +109,7 @@ impl Transport {
 
     pub(super) async fn send<T: DeserializeOwned>(&self, request: &Request) -> Outcome<T> {
         // Time in the queue of our own rate limit is not the server's, so the deadline starts after it.
-        self.rate_limit.admit().await;
+        self.rate_limit.admit(request.quota_group()).await;
         let mut retry = Retry::within(self.retry_deadline);
         let mut in_doubt = false;
         let mut looks_wrong = true;
@@ -119,7 +131,7 @@ impl Transport {
             let error = failure.error.to_string();
             tracing::warn!(method = %request.method, path = request.segments.join("/"), error, "retrying in {delay:.1?}");
             tokio::time::sleep(delay).await;
-            self.rate_limit.admit().await;
+            self.rate_limit.admit(request.quota_group()).await;
         }
     }
 

@@ -5,11 +5,14 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use super::group_cache::{MemberWrite, Revision, SharedCache};
+use super::{
+    burst::{SharedListing, SharedReads, stop_sharing},
+    group_cache::{MemberWrite, Revision, SharedCache},
+};
 use crate::{
     compute::{
-        self, BackendHealth, ComputeService, Endpoint, Filter, GroupMember, Kind, Link, Listing, ProjectId,
-        Quota, Region, Resource, ResourceId, Result, RunningOperations, Update,
+        self, BackendHealth, ComputeService, Endpoint, ErrorKind, Filter, GroupMember, Kind, Link, Listing,
+        ProjectId, Quota, Region, Resource, ResourceId, Result, RunningOperations, Scope, Update,
     },
     controller::{service::Translator, telemetry::Metrics},
 };
@@ -18,6 +21,7 @@ pub(crate) struct Cloud {
     pub cloud: Arc<dyn ComputeService>,
     pub translator: Arc<Translator>,
     pub cache: SharedCache,
+    pub shared: SharedReads,
     pub metrics: Arc<Metrics>,
 }
 
@@ -32,6 +36,23 @@ impl Cloud {
         let names = members.iter().map(|member| member.instance.clone()).collect();
         self.cache.lock().see_members(group, names, asked);
         Ok(members)
+    }
+
+    async fn get_now(&self, link: &Link) -> Result<Resource> {
+        let asked = self.cache.lock().revision();
+        self.forget_if_missing(link, self.count("get", link.kind(), self.cloud.get(link).await))
+            .inspect(|found| self.see(found, asked))
+    }
+
+    async fn list_now(&self, kind: &Kind, region: &Region, filter: &Filter) -> Result<Listing> {
+        let asked = self.cache.lock().revision();
+        let listing = self.count("list", kind, self.cloud.list_reachable(kind, region, filter).await)?;
+        self.see_listing(kind, filter, &listing, asked);
+        Ok(listing)
+    }
+
+    async fn shared_listing(&self, kind: &Kind, region: &Region) -> Option<Arc<SharedListing>> {
+        self.shared.listing(kind, region, self.list_now(kind, region, &Filter::all())).await
     }
 
     fn count<T>(&self, verb: &str, kind: &Kind, result: Result<T>) -> Result<T> {
@@ -88,12 +109,32 @@ impl Drop for RunningWrite<'_> {
 #[async_trait]
 impl ComputeService for Cloud {
     async fn get(&self, link: &Link) -> Result<Resource> {
-        let asked = self.cache.lock().revision();
-        self.forget_if_missing(link, self.count("get", link.kind(), self.cloud.get(link).await))
-            .inspect(|found| self.see(found, asked))
+        let region = Region::new(link.project().clone(), self.translator.region.name().clone());
+        if *link.kind() == Kind::Subnetwork
+            && let Some(subnet) = self.shared.subnet(link, self.get_now(link)).await
+        {
+            return Ok(subnet);
+        }
+        // A listing of a region has none of a regional kind's global resources.
+        let is_listed = match link.scope() {
+            Scope::Global => *link.kind() == Kind::Firewall,
+            scope => region.covers(scope),
+        };
+        if is_listed
+            && self.shared_listing(link.kind(), &region).await.is_some_and(|listing| listing.lacks(link))
+        {
+            return Err(compute::Error::new(
+                ErrorKind::NotFound,
+                format!("{} is not listed", link.describe()),
+            ));
+        }
+        self.get_now(link).await
     }
 
     async fn list(&self, kind: &Kind, region: &Region, filter: &Filter) -> Result<Vec<Resource>> {
+        if let Some(shared) = self.shared_listing(kind, region).await {
+            return Ok(shared.narrowed(filter));
+        }
         let asked = self.cache.lock().revision();
         let resources = self.count("list", kind, self.cloud.list(kind, region, filter).await)?;
         let listing = Listing { resources, ..Listing::default() };
@@ -102,13 +143,14 @@ impl ComputeService for Cloud {
     }
 
     async fn list_reachable(&self, kind: &Kind, region: &Region, filter: &Filter) -> Result<Listing> {
-        let asked = self.cache.lock().revision();
-        let listing = self.count("list", kind, self.cloud.list_reachable(kind, region, filter).await)?;
-        self.see_listing(kind, filter, &listing, asked);
-        Ok(listing)
+        match self.shared_listing(kind, region).await {
+            Some(shared) => Ok(Listing { resources: shared.narrowed(filter), ..Listing::default() }),
+            None => self.list_now(kind, region, filter).await,
+        }
     }
 
     async fn insert(&self, resource: &Resource) -> Result<Option<ResourceId>> {
+        stop_sharing();
         let id = self.count("insert", resource.link().kind(), self.cloud.insert(resource).await)?;
         self.cache.lock().remove(resource.link());
         let now = self.cache.lock().revision();
@@ -117,6 +159,7 @@ impl ComputeService for Cloud {
     }
 
     async fn update(&self, link: &Link, update: &Update) -> Result<()> {
+        stop_sharing();
         let Some((endpoints, is_attach)) = update.membership() else {
             self.count("update", link.kind(), self.cloud.update(link, update).await)?;
             self.cache.lock().see_backends(&update.backends());
@@ -133,18 +176,21 @@ impl ComputeService for Cloud {
     }
 
     async fn delete(&self, link: &Link) -> Result<()> {
+        stop_sharing();
         self.forget_if_missing(link, self.count("delete", link.kind(), self.cloud.delete(link).await))?;
         self.cache.lock().remove(link);
         Ok(())
     }
 
     async fn update_by_id(&self, link: &Link, id: ResourceId, update: &Update) -> Result<()> {
+        stop_sharing();
         self.count("update", link.kind(), self.cloud.update_by_id(link, id, update).await)?;
         self.cache.lock().see_backends(&update.backends());
         Ok(())
     }
 
     async fn delete_by_id(&self, link: &Link, id: ResourceId) -> Result<()> {
+        stop_sharing();
         // A 404 by id says nothing of what has the name.
         self.count("delete", link.kind(), self.cloud.delete_by_id(link, id).await)?;
         self.cache.lock().remove(link);

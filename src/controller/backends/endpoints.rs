@@ -12,8 +12,8 @@ pub(crate) const SERVICE_LABEL: &str = "kubernetes.io/service-name";
 #[derive(Default)]
 pub(crate) struct Endpoints {
     service_of_slice: HashMap<Key, Key>,
-    /// By Service, then by slice.
-    nodes: HashMap<Key, HashMap<String, BTreeSet<String>>>,
+    /// By Service, then by slice: the Node of each endpoint, and whether that serves now.
+    nodes: HashMap<Key, HashMap<String, BTreeSet<(String, bool)>>>,
 }
 
 impl Endpoints {
@@ -27,7 +27,7 @@ impl Endpoints {
             .endpoints
             .into_iter()
             .filter(may_take_traffic)
-            .filter_map(|endpoint| endpoint.node_name)
+            .filter_map(|endpoint| Some((endpoint.node_name.clone()?, is_serving(&endpoint))))
             .collect();
         self.nodes.entry(service.clone()).or_default().insert(key.name.clone(), nodes);
         self.service_of_slice.insert(key, service.clone());
@@ -54,7 +54,15 @@ impl Endpoints {
     }
 
     pub(crate) fn nodes(&self, service: &Key) -> BTreeSet<&str> {
-        self.nodes.get(service).into_iter().flat_map(HashMap::values).flatten().map(String::as_str).collect()
+        self.of(service).map(|(node, _)| node.as_str()).collect()
+    }
+
+    pub(crate) fn serving_nodes(&self, service: &Key) -> BTreeSet<&str> {
+        self.of(service).filter(|(_, is_serving)| *is_serving).map(|(node, _)| node.as_str()).collect()
+    }
+
+    fn of(&self, service: &Key) -> impl Iterator<Item = &(String, bool)> + use<'_> {
+        self.nodes.get(service).into_iter().flat_map(HashMap::values).flatten()
     }
 }
 
@@ -62,4 +70,8 @@ impl Endpoints {
 fn may_take_traffic(endpoint: &Endpoint) -> bool {
     // Kubernetes asks that an unknown state be read as serving.
     endpoint.conditions.as_ref().is_none_or(|is| is.terminating != Some(true) || is.serving.unwrap_or(true))
+}
+
+fn is_serving(endpoint: &Endpoint) -> bool {
+    endpoint.conditions.as_ref().is_none_or(|is| is.serving.or(is.ready).unwrap_or(true))
 }

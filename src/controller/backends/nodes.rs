@@ -3,11 +3,14 @@
 use std::{
     collections::{BTreeSet, HashMap, HashSet},
     fmt::Debug,
+    mem,
     sync::Arc,
+    time::Duration,
 };
 
 use k8s_openapi::{api::core::v1::Node, apimachinery::pkg::apis::meta::v1::Time};
 use kube::ResourceExt;
+use tokio::time::Instant;
 use tracing::warn;
 
 use super::subset::{Candidates, Machine};
@@ -21,7 +24,16 @@ const AUTOSCALER_TAINT: &str = "ToBeDeletedByClusterAutoscaler";
 /// It has the value `drain` while GKE upgrades the Node.
 const GKE_OPERATION_LABEL: &str = "operation.gke.io/type";
 
-/// All that matters of a Node. Its readiness is no part of it: the health check judges that.
+/// Those of a Node that does not answer, whatever its conditions say.
+const LOST_TAINTS: [&str; 3] = [
+    "node.kubernetes.io/unreachable",
+    "node.kubernetes.io/out-of-service",
+    "node.cloudprovider.kubernetes.io/shutdown",
+];
+/// A Node that is not ready for this long is lost. Shorter spells are left to the health check, and cost no write.
+const LOST_AFTER: Duration = Duration::from_secs(30);
+
+/// All that matters of a Node, but for its readiness.
 #[derive(Clone, Debug, PartialEq, Eq)]
 struct Facts {
     /// Or why it has none that we can use.
@@ -49,7 +61,13 @@ pub(crate) enum Change {
 }
 
 #[derive(Default)]
-pub(crate) struct Nodes(HashMap<String, Facts>);
+pub(crate) struct Nodes {
+    facts: HashMap<String, Facts>,
+    /// Since when each has been seen not to be ready.
+    unready: HashMap<String, Instant>,
+    /// The VMs of those that are lost.
+    lost: HashSet<Link>,
+}
 
 impl Nodes {
     pub(crate) fn put(&mut self, node: &Node, region: &Region) -> Change {
@@ -60,7 +78,12 @@ impl Nodes {
             created: node.creation_timestamp(),
             incarnation: (node.uid(), boot.filter(|boot| !boot.is_empty())),
         };
-        let old = self.0.insert(node.name_any(), facts.clone());
+        if is_ready(node) {
+            self.unready.remove(&node.name_any());
+        } else {
+            self.unready.entry(node.name_any()).or_insert_with(Instant::now);
+        }
+        let old = self.facts.insert(node.name_any(), facts.clone());
         match (old, facts) {
             (Some(old), new) if old == new => Change::None,
             (Some(old), new) if (&old.machine, &old.incarnation) == (&new.machine, &new.incarnation) => {
@@ -77,32 +100,47 @@ impl Nodes {
     }
 
     pub(crate) fn remove(&mut self, node: &Key) {
-        self.0.remove(&node.name);
+        self.facts.remove(&node.name);
     }
 
     pub(crate) fn retain(&mut self, listed: &HashSet<Key>) {
-        self.0.retain(|name, _| listed.contains(&Key { namespace: String::new(), name: name.clone() }));
+        self.facts.retain(|name, _| listed.contains(&Key { namespace: String::new(), name: name.clone() }));
+    }
+
+    /// Returns whether any Node has been lost, or has come back, since the last call.
+    pub(crate) fn update_lost(&mut self) -> bool {
+        self.unready.retain(|name, _| self.facts.contains_key(name));
+        let overdue = self.unready.iter().filter(|(_, since)| since.elapsed() >= LOST_AFTER);
+        let lost = overdue
+            .filter_map(|(name, _)| Some(self.facts.get(name)?.machine.as_ref().ok()?.link.clone()))
+            .collect();
+        mem::replace(&mut self.lost, lost) != self.lost
+    }
+
+    pub(crate) fn is_lost(&self, machine: &Machine) -> bool {
+        self.lost.contains(&machine.link)
     }
 
     /// Those for policy Cluster. Retiring Nodes stay if there is no other to give way to.
     pub(crate) fn for_cluster(&self) -> Candidates {
         let eligible: Candidates =
-            self.0.values().filter_map(|node| node.at_least(Eligibility::Eligible)).collect();
+            self.facts.values().filter_map(|node| node.at_least(Eligibility::Eligible)).collect();
         if eligible.len() > 0 { eligible } else { self.with_retiring() }
     }
 
     pub(crate) fn with_retiring(&self) -> Candidates {
-        self.0.values().filter_map(|node| node.at_least(Eligibility::Retiring)).collect()
+        self.facts.values().filter_map(|node| node.at_least(Eligibility::Retiring)).collect()
     }
 
     /// Those for policy Local. A retiring Node stays, since only it can reach its pods.
     pub(crate) fn for_local(&self, names: &BTreeSet<&str>) -> Candidates {
-        names.iter().filter_map(|name| self.0.get(*name)?.at_least(Eligibility::Retiring)).collect()
+        names.iter().filter_map(|name| self.facts.get(*name)?.at_least(Eligibility::Retiring)).collect()
     }
 
     /// The VMs of the oldest Nodes.
     pub(crate) fn oldest(&self, count: usize) -> Vec<Link> {
-        let vms = self.0.values().filter_map(|node| Some((&node.created, &node.machine.as_ref().ok()?.link)));
+        let vms =
+            self.facts.values().filter_map(|node| Some((&node.created, &node.machine.as_ref().ok()?.link)));
         BTreeSet::from_iter(vms).into_iter().take(count).map(|(_, vm)| vm.clone()).collect()
     }
 }
@@ -111,6 +149,13 @@ impl Facts {
     fn at_least(&self, lowest: Eligibility) -> Option<&Arc<Machine>> {
         self.machine.as_ref().ok().filter(|_| [Eligibility::Eligible, lowest].contains(&self.eligibility))
     }
+}
+
+fn is_ready(node: &Node) -> bool {
+    let mut conditions = node.status.iter().flat_map(|status| &status.conditions).flatten();
+    let mut taints = node.spec.iter().flat_map(|spec| &spec.taints).flatten();
+    conditions.all(|condition| condition.type_ != "Ready" || condition.status == "True")
+        && taints.all(|taint| !LOST_TAINTS.contains(&taint.key.as_str()))
 }
 
 fn eligibility(node: &Node) -> Eligibility {

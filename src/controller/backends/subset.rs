@@ -74,6 +74,10 @@ impl Candidates {
         self.0.values().map(BTreeMap::len).sum()
     }
 
+    pub(crate) fn contains(&self, machine: &Machine) -> bool {
+        self.0.get(machine.link.scope()).is_some_and(|zone| zone.contains_key(machine.link.name()))
+    }
+
     /// Takes one machine from each zone, then the incumbents, then newcomers from the zones that have fewest.
     ///
     /// Newcomers are ranked by a hash of machine and Service, so Services spread over all the Nodes.

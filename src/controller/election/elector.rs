@@ -12,11 +12,7 @@ use kube::ResourceExt;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tracing::{info, warn};
 
-use super::{
-    fence::Fence,
-    leader_settings,
-    lease::{Leases, OWNER_ANNOTATION, check_owner},
-};
+use super::{fence::Fence, leader_settings, lease::Leases, owner::choose_owner};
 use crate::{
     address::Owner,
     controller::{error::Error, telemetry::Readiness},
@@ -130,7 +126,7 @@ impl Elector<'_> {
             return Ok(());
         };
         lease.spec.get_or_insert_default().holder_identity = None;
-        self.leases.write(lease).await.map(drop)
+        self.leases.write(lease, &self.owner).await.map(drop)
     }
 
     fn pause(&self) -> Duration {
@@ -160,7 +156,7 @@ impl Elector<'_> {
         let found = self.leases.read().await?;
         self.observe(found.as_ref());
         let mut lease = found.unwrap_or_default();
-        check_owner(&lease, &self.owner)?;
+        choose_owner(Some(&self.owner), &self.leases.recorded_owner(&lease)?.into_iter().collect())?;
         if self
             .observation
             .as_ref()
@@ -171,7 +167,7 @@ impl Elector<'_> {
 
         let (sent, now) = (Instant::now(), MicroTime(Timestamp::now()));
         let is_new_holder = holder(&lease) != Some(&self.replica);
-        lease.annotations_mut().insert(OWNER_ANNOTATION.into(), self.owner.to_string());
+
         lease.annotations_mut().insert(leader_settings::ANNOTATION.into(), self.settings.clone());
         let spec = lease.spec.get_or_insert_default();
         if is_new_holder {
@@ -181,7 +177,7 @@ impl Elector<'_> {
         }
         spec.renew_time = Some(now);
         spec.lease_duration_seconds = Some(self.duration.as_secs_f64().ceil() as i32);
-        let written = self.leases.write(lease).await?;
+        let written = self.leases.write(lease, &self.owner).await?;
         self.observe(Some(&written));
         Ok(Attempt::Held(sent + self.duration * 2 / 3))
     }

@@ -22,6 +22,8 @@ pub(crate) struct LeaderSettings {
     project: ProjectId,
     region: ResourceName,
     subnet: Option<Link>,
+    #[serde(default)]
+    allowed_subnets: Vec<String>,
     node_tags: Vec<ResourceName>,
     manage_firewall: bool,
     /// Keys of a load balancer file.
@@ -30,13 +32,15 @@ pub(crate) struct LeaderSettings {
 
 impl LeaderSettings {
     pub(crate) fn annotation(replica: &str, translator: &Translator) -> String {
-        let Translator { region, owner, subnet, node_tags, manage_firewall, defaults } = translator;
+        let Translator { region, owner, subnet, allowed_subnets, node_tags, manage_firewall, defaults } =
+            translator;
         let settings = Self {
             replica: replica.into(),
             owner: owner.clone(),
             project: region.project().clone(),
             region: region.name().clone(),
             subnet: subnet.as_ref().and_then(|subnet| subnet.resolve(region).ok()),
+            allowed_subnets: allowed_subnets.iter().map(ToString::to_string).collect(),
             node_tags: node_tags.clone(),
             manage_firewall: *manage_firewall,
             defaults: defaults.to_json(),
@@ -54,6 +58,11 @@ impl LeaderSettings {
             region: Region::new(self.project, self.region),
             owner: self.owner,
             subnet: self.subnet.map(|subnet| subnet.to_string().parse()).transpose().ok()?,
+            allowed_subnets: self
+                .allowed_subnets
+                .iter()
+                .map(|subnet| subnet.parse().ok())
+                .collect::<Option<_>>()?,
             node_tags: self.node_tags,
             manage_firewall: self.manage_firewall,
             defaults: Settings::parse(self.defaults.to_string().as_bytes()).ok()?,

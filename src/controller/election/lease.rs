@@ -1,8 +1,10 @@
 //! The cluster's one Lease, in whichever namespace, and the owner that it records.
 
-use std::{fmt::Display, str::FromStr};
-
-use k8s_openapi::api::{coordination::v1::Lease, core::v1::Namespace};
+use k8s_openapi::api::{
+    authorization::v1::{ResourceAttributes, SubjectAccessReview, SubjectAccessReviewSpec},
+    coordination::v1::Lease,
+    core::v1::Namespace,
+};
 use kube::{
     Api, Client, ResourceExt,
     api::{ListParams, PostParams},
@@ -11,30 +13,68 @@ use kube::{
 use crate::{
     address::Owner,
     controller::{error::Error, kube::call, service::Key},
+    ilb::ClusterId,
 };
 
-/// The Lease's default namespace, whose UID is the default owner.
+/// The Lease's default namespace, whose UID tells the cluster from others.
 pub(crate) const SYSTEM_NAMESPACE: &str = "kube-system";
-/// Not a setting: every installation, and every audit, finds the Lease by it.
+/// Of the Lease and of the service account. Not a setting: every installation, and every audit, finds the Lease by it.
 const NAME: &str = "lbaddr-controller";
-pub(crate) const OWNER_ANNOTATION: &str = "lbaddr/owner";
+const OWNER_ANNOTATION: &str = "lbaddr/owner";
+const CLUSTER_ANNOTATION: &str = "lbaddr/cluster";
 
 pub(crate) struct Leases {
     client: Client,
     namespace: String,
+    pub cluster: ClusterId,
 }
 
 impl Leases {
-    pub(crate) fn new(client: &Client, namespace: &str) -> Self {
-        Self { client: client.clone(), namespace: namespace.into() }
+    /// For an installation whose Lease is in `namespace`.
+    pub(crate) async fn open(client: &Client, namespace: &str) -> Result<Self, Error> {
+        let namespaces = Api::<Namespace>::all(client.clone());
+        let system =
+            call(format!("read namespace {SYSTEM_NAMESPACE}"), namespaces.get(SYSTEM_NAMESPACE)).await?;
+        let uid = system.uid().unwrap_or_default().parse();
+        let cluster = uid.map_err(|error| Error::invalid(format!("the UID of {SYSTEM_NAMESPACE}"), error))?;
+        Ok(Self { client: client.clone(), namespace: namespace.into(), cluster })
     }
 
-    /// The oldest Lease of our name, in any namespace.
-    async fn oldest(&self) -> Result<Option<Lease>, Error> {
+    /// The Lease of the cluster's installation: the oldest that is ours or another installation's.
+    pub(crate) async fn oldest(&self) -> Result<Option<Lease>, Error> {
         let (all, named) = (Api::<Lease>::all(self.client.clone()), format!("metadata.name={NAME}"));
         let step = format!("read Lease {}/{NAME}", self.namespace);
-        let found = call(step, all.list(&ListParams::default().fields(&named))).await?;
-        Ok(found.into_iter().min_by_key(|lease| (lease.creation_timestamp(), Key::of(lease))))
+        let mut leases = call(step, all.list(&ListParams::default().fields(&named))).await?.items;
+        leases.sort_by_key(|lease| (lease.creation_timestamp(), Key::of(lease)));
+        for lease in leases {
+            let namespace = Key::of(&lease).namespace;
+            if namespace == self.namespace
+                || self.owner_text(&lease).is_some() && self.is_installed_in(&namespace).await?
+            {
+                return Ok(Some(lease));
+            }
+        }
+        Ok(None)
+    }
+
+    /// A tenant can write any Lease in its namespace, but cannot give an account there the controller's rights.
+    async fn is_installed_in(&self, namespace: &str) -> Result<bool, Error> {
+        if namespace == SYSTEM_NAMESPACE {
+            return Ok(true);
+        }
+        let right = ResourceAttributes {
+            verb: Some("patch".into()),
+            resource: Some("services".into()),
+            subresource: Some("status".into()),
+            ..Default::default()
+        };
+        let user = Some(format!("system:serviceaccount:{namespace}:{NAME}"));
+        let spec = SubjectAccessReviewSpec { user, resource_attributes: Some(right), ..Default::default() };
+        let (reviews, review) =
+            (Api::all(self.client.clone()), SubjectAccessReview { spec, ..Default::default() });
+        let step = format!("ask whether a controller is installed in namespace {namespace}");
+        let review = call(step, reviews.create(&PostParams::default(), &review)).await?;
+        Ok(review.status.is_some_and(|status| status.allowed))
     }
 
     /// Our Lease. Fails if an installation in another namespace came first.
@@ -47,63 +87,32 @@ impl Leases {
     }
 
     /// Creates it, or replaces it on condition of its version.
-    pub(crate) async fn write(&self, mut lease: Lease) -> Result<Lease, Error> {
+    pub(crate) async fn write(&self, mut lease: Lease, owner: &Owner) -> Result<Lease, Error> {
         lease.metadata.name = Some(NAME.into());
-        let (api, params) = (self.api(), PostParams::default());
+        lease.annotations_mut().insert(OWNER_ANNOTATION.into(), owner.to_string());
+        lease.annotations_mut().insert(CLUSTER_ANNOTATION.into(), self.cluster.to_string());
+        let (api, params) = (Api::namespaced(self.client.clone(), &self.namespace), PostParams::default());
         match lease.resource_version() {
             Some(_) => call("update the Lease", api.replace(NAME, &params, &lease)).await,
             None => call("create the Lease", api.create(&params, &lease)).await,
         }
     }
 
-    /// The owner that is named; else the one that our Lease records; else the UID of `kube-system`.
-    pub(crate) async fn owner(&self, named: Option<&Owner>) -> Result<Owner, Error> {
-        let lease = self.read().await?.unwrap_or_default();
-        match named {
-            Some(named) => check_owner(&lease, named).map(|()| named.clone()),
-            None => self.recorded_or_default(&lease).await,
+    /// A Lease that was written in another cluster came with a backup, and gives no owner.
+    fn owner_text<'a>(&self, lease: &'a Lease) -> Option<&'a String> {
+        match lease.annotations().get(CLUSTER_ANNOTATION) {
+            Some(cluster) if cluster != self.cluster.as_str() => None,
+            _ => lease.annotations().get(OWNER_ANNOTATION),
         }
     }
 
-    /// The owner of the cluster's installation, whatever its namespace.
-    pub(crate) async fn owner_of_cluster(client: &Client) -> Result<Owner, Error> {
-        let leases = Self::new(client, SYSTEM_NAMESPACE);
-        leases.recorded_or_default(&leases.oldest().await?.unwrap_or_default()).await
+    pub(crate) fn recorded_owner(&self, lease: &Lease) -> Result<Option<Owner>, Error> {
+        let recorded = self.owner_text(lease).map(|owner| owner.parse()).transpose();
+        recorded
+            .map_err(|error| Error::invalid(format!("{OWNER_ANNOTATION} on Lease {}", Key::of(lease)), error))
     }
 
-    /// The Lease of the cluster's installation, whatever its namespace.
-    pub(crate) async fn of_cluster(client: &Client) -> Result<Option<Lease>, Error> {
-        Self::new(client, SYSTEM_NAMESPACE).oldest().await
-    }
-
-    async fn recorded_or_default(&self, lease: &Lease) -> Result<Owner, Error> {
-        if let Some(recorded) = recorded_owner(lease)? {
-            return Ok(recorded);
-        }
-        system_uid(&self.client).await
-    }
-
-    fn api(&self) -> Api<Lease> {
-        Api::namespaced(self.client.clone(), &self.namespace)
-    }
-}
-
-pub(crate) async fn system_uid<T: FromStr<Err: Display>>(client: &Client) -> Result<T, Error> {
-    let namespaces = Api::<Namespace>::all(client.clone());
-    let system = call(format!("read namespace {SYSTEM_NAMESPACE}"), namespaces.get(SYSTEM_NAMESPACE)).await?;
-    let uid = system.uid().unwrap_or_default().parse();
-    uid.map_err(|error| Error::invalid(format!("the UID of {SYSTEM_NAMESPACE}"), error))
-}
-
-fn recorded_owner(lease: &Lease) -> Result<Option<Owner>, Error> {
-    let recorded = lease.annotations().get(OWNER_ANNOTATION).map(|owner| owner.parse()).transpose();
-    recorded.map_err(|error| Error::invalid(format!("{OWNER_ANNOTATION} on Lease {}", Key::of(lease)), error))
-}
-
-/// Fails if the Lease records another owner.
-pub(crate) fn check_owner(lease: &Lease, named: &Owner) -> Result<(), Error> {
-    match recorded_owner(lease)? {
-        Some(recorded) if recorded != *named => Err(Error::OwnerChanged { recorded, named: named.clone() }),
-        _ => Ok(()),
+    pub(crate) fn default_owner(&self) -> Result<Owner, Error> {
+        self.cluster.as_str().parse().map_err(|error| Error::invalid("the default owner", error))
     }
 }

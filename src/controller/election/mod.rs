@@ -4,10 +4,12 @@ mod elector;
 mod fence;
 mod leader_settings;
 mod lease;
+mod owner;
 
 pub(super) use self::{
     elector::{Elector, holder},
     fence::Fence,
     leader_settings::LeaderSettings,
-    lease::{Leases, SYSTEM_NAMESPACE, system_uid},
+    lease::{Leases, SYSTEM_NAMESPACE},
+    owner::{choose_owner, owners_in_cloud},
 };

@@ -7,4 +7,10 @@ pub(super) mod namespaces;
 mod services;
 pub(super) mod watch;
 
-pub(super) use self::{call::call, events::Events, namespaces::read_pool, services::ServiceApi, watch::Seen};
+pub(super) use self::{
+    call::call,
+    events::Events,
+    namespaces::{NamespacePools, namespace_pools},
+    services::{ServiceApi, each_service},
+    watch::Seen,
+};

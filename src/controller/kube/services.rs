@@ -3,7 +3,7 @@
 use k8s_openapi::api::core::v1::Service;
 use kube::{
     Api, Client, ResourceExt,
-    api::{Patch, PatchParams},
+    api::{ListParams, Patch, PatchParams},
 };
 use serde_json::Value;
 
@@ -80,5 +80,20 @@ impl ServiceApi {
 
     fn api(&self, key: &Key) -> Api<Service> {
         Api::namespaced(self.client.clone(), &key.namespace)
+    }
+}
+
+/// Shows `see` every Service of the cluster, a page at a time.
+pub(crate) async fn each_service(client: &Client, mut see: impl FnMut(&Service)) -> Result<(), Error> {
+    const PAGE_SIZE: u32 = 500;
+    let (services, mut params) =
+        (Api::<Service>::all(client.clone()), ListParams::default().limit(PAGE_SIZE));
+    loop {
+        let page = call("list the cluster's Services", services.list(&params)).await?;
+        page.items.iter().for_each(&mut see);
+        params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+        if params.continue_token.is_none() {
+            return Ok(());
+        }
     }
 }

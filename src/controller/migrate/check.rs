@@ -21,7 +21,7 @@ use crate::{
         backends::{
             Endpoints, Incumbents, MAX_VMS, Machines, NODES_FOR_CLUSTER, Nodes, SERVICE_LABEL, as_backends,
         },
-        election::{LeaderSettings, Leases, holder, system_uid},
+        election::{LeaderSettings, Leases, SYSTEM_NAMESPACE, holder},
         error::Error,
         kube::{ServiceApi, call, logging_config},
         service::{
@@ -61,12 +61,13 @@ impl Migration {
             )
         };
         let key = Key::checked(namespace, name).ok_or_else(misspelt)?;
-        let lease = Leases::of_cluster(&client).await?.unwrap_or_default();
+        let leases = Leases::open(&client, SYSTEM_NAMESPACE).await?;
+        let lease = leases.oldest().await?.unwrap_or_default();
         let settings = LeaderSettings::of(&lease);
         let is_led = settings.as_ref().is_some_and(|settings| is_led_by(&lease, &settings.replica));
         let translator = settings.and_then(LeaderSettings::translator).ok_or_else(no_controller)?;
         let id = translator.id(&key).map_err(MigrationError::invalid)?;
-        let balancers = Balancers::new(cloud.clone(), &translator, system_uid(&client).await?);
+        let balancers = Balancers::new(cloud.clone(), &translator, leases.cluster);
         let services = ServiceApi { client, serve_annotated: false };
         let subject = Subject { key, id, balancers, services, cloud, translator };
 
@@ -164,7 +165,7 @@ fn check_is_googles(service: &Service) -> Result<(), MigrationError> {
     }
     if Moves::of(service) != Moves::default() {
         return Err(MigrationError::refused(
-            "it says movedFrom or movedTo",
+            "it says movedFrom, movedTo or inheritFrom",
             "take that out until it is lbaddr's",
         ));
     }

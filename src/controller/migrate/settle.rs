@@ -10,7 +10,7 @@ use crate::{
     compute::{BackendService, Kind, Link, Resource},
     controller::{
         reads::read,
-        service::{Handover, our_condition, shown_pause},
+        service::{Handover, is_in_place, our_condition, shown_pause},
     },
     ilb::{self, model::references},
 };
@@ -32,7 +32,7 @@ impl Migration {
             let is_due =
                 next_look <= Instant::now() || adopted_since.is_some_and(|since| since.elapsed() >= watch);
             match our_condition(&service).filter(|_| shown_pause(&service).is_none()) {
-                Some(ready) if ready.status == "True" && is_due => {
+                Some(ready) if is_in_place(ready) && is_due => {
                     next_look = Instant::now() + CLOUD_PERIOD;
                     match self.adopted_services().await? {
                         Some(services)
@@ -53,7 +53,7 @@ impl Migration {
                         }
                     }
                 }
-                Some(ready) if ready.status != "True" && ready.message != last_problem => {
+                Some(ready) if !is_in_place(ready) && ready.message != last_problem => {
                     warn!(
                         reason = ready.reason,
                         error = ready.message,

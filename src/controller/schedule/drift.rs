@@ -7,8 +7,13 @@ use k8s_openapi::api::core::v1::{Service, ServicePort};
 use tracing::warn;
 
 use crate::{
+    address::{HOLDER_LABEL, Marker},
     compute::{self, ComputeService, Filter, ForwardingRule, IpProtocol, Kind, Priority},
-    controller::{backends::Cloud, reads::list, service::published_ips},
+    controller::{
+        backends::Cloud,
+        reads::list,
+        service::{Key, published_ips},
+    },
     ilb::{Action, Plan, Step},
 };
 
@@ -59,6 +64,23 @@ impl Rules {
         published_ips(service)
             .iter()
             .all(|ip| ports().all(|port| self.0.get(ip).into_iter().flatten().any(|rule| takes(rule, port))))
+    }
+
+    /// The Service's IPs on which a rule that is not lbaddr's serves beside one that is.
+    pub(crate) fn strangers_on(&self, service: &Service) -> Vec<IpAddr> {
+        let own = Key::of(service).to_string();
+        // One that Google's controller made for the Service is about to be adopted.
+        let is_known = |rule: &&ForwardingRule| {
+            let marker = Marker::parse(&rule.description);
+            rule.labels.contains_key(HOLDER_LABEL)
+                || marker.is_some_and(|marker| marker.owner().is_some() || marker.service() == Some(&own))
+        };
+        let has_a_stranger = |ip: &IpAddr| {
+            let (known, strangers): (Vec<_>, Vec<_>) =
+                self.0.get(ip).into_iter().flatten().partition(is_known);
+            strangers.iter().any(|stranger| known.iter().any(|rule| rule.subnetwork == stranger.subnetwork))
+        };
+        published_ips(service).into_iter().filter(has_a_stranger).collect()
     }
 
     pub(crate) fn serve_each_ip(&self, service: &Service) -> bool {

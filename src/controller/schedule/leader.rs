@@ -22,10 +22,9 @@ use crate::{
         election::Fence,
         kube::{Seen, watch},
         service::{Key, Problem, Reason},
-        sync::{Outcome, SyncJob, Syncer, ZonalJob, ZonalTask},
+        sync::{Checked, Outcome, Releases, SHORTEST_RETRY, SyncJob, Syncer, ZonalJob, ZonalTask},
         telemetry::{Metrics, Readiness},
     },
-    ilb::Plan,
     text::listed,
 };
 
@@ -40,12 +39,18 @@ const LATE_WRITES: Duration = Duration::from_secs(10 * 60);
 /// The pause between quick checks, while such a write may land, a zone cannot be reached or syncs fail.
 const CHECK_PERIOD: Duration = Duration::from_secs(15);
 
+/// The pause between looks for load balancers that another cluster has inherited.
+const LOSS_PERIOD: Duration = Duration::from_secs(30);
+
 enum Finished {
     Sync(Key, Outcome),
     Zonal(ZonalTask, Result<(), Problem>),
     Check(Epoch, Option<Rules>),
+    /// The Services whose load balancer another cluster holds.
+    Lost(Vec<Key>),
+    Releases(Releases),
     /// The first half of a resync. Its findings do not wait for the second, which reads groups.
-    Plans(Epoch, Vec<(Key, Result<Plan, Problem>)>),
+    Plans(Epoch, Vec<(Key, Result<Checked, Problem>)>),
     Resync {
         is_ok: bool,
     },
@@ -69,6 +74,9 @@ struct Timers {
     check_until: Instant,
     check: Option<Instant>,
     resync: Option<Instant>,
+    losses: Option<Instant>,
+    /// `None` while no address is known to wait for its release.
+    releases: Option<Instant>,
 }
 
 impl Leader<'_> {
@@ -117,6 +125,9 @@ impl Leader<'_> {
                     scheduler.apply_node_changes();
                     scheduler.follow_backends(Instant::now());
                     self.metrics.set_gauges(scheduler.gauges());
+                    if !scheduler.is_in_burst() {
+                        cloud.shared.clear();
+                    }
                     None
                 }
             };
@@ -148,7 +159,20 @@ impl Leader<'_> {
         now: Instant,
     ) {
         match finished {
-            Finished::Sync(key, outcome) => scheduler.finish_sync(&key, outcome, now),
+            Finished::Sync(key, outcome) => {
+                let release_after = self.syncer.balancers.release_after;
+                // It may have given up an address.
+                if !release_after.is_zero() {
+                    timers.look_for_releases_by(now + release_after);
+                }
+                scheduler.finish_sync(&key, outcome, now);
+            }
+            Finished::Releases(Releases { to_sync, next }) => {
+                to_sync.iter().for_each(|key| scheduler.see_due_release(key, now));
+                if let Some(next) = next {
+                    timers.look_for_releases_by(now + next);
+                }
+            }
             Finished::Zonal(task, result) => scheduler.finish_zonal(&task, result, now),
             Finished::Check(epoch, rules) => {
                 if let Some(rules) = rules {
@@ -156,9 +180,14 @@ impl Leader<'_> {
                 }
                 (timers.check, timers.has_checked) = (Some(now + CHECK_PERIOD), true);
             }
+            Finished::Lost(services) => {
+                services.iter().for_each(|key| scheduler.see_loss(key, now));
+                timers.losses = Some(now + LOSS_PERIOD);
+            }
             Finished::Plans(epoch, plans) => {
-                let drifted =
-                    plans.iter().filter(|(_, plan)| plan.as_ref().is_ok_and(|plan| !plan.is_empty()));
+                let drifted = plans
+                    .iter()
+                    .filter(|(_, plan)| plan.as_ref().is_ok_and(|checked| !checked.plan.is_empty()));
                 let errors = plans.iter().filter_map(|(_, plan)| plan.as_ref().err());
                 let errors = Vec::from_iter(errors.filter(|problem| problem.reason != Reason::OtherCluster));
                 let (failed, error) = (errors.len(), errors.first().map(|problem| problem.message.clone()));
@@ -186,11 +215,28 @@ impl Leader<'_> {
         tasks: &mut JoinSet<Finished>,
         now: Instant,
     ) {
-        let calls_for_check = !timers.has_checked || now < timers.check_until || scheduler.lacks_a_listing();
+        let is_resync_due = timers.resync.is_some_and(|due| due <= now);
+        let calls_for_check =
+            !timers.has_checked || is_resync_due || now < timers.check_until || scheduler.lacks_a_listing();
         if timers.check.take_if(|due| *due <= now && calls_for_check).is_some() {
             let epoch = scheduler.epoch();
             self.spawn(tasks, Priority::Urgent, move |syncer| async move {
                 Finished::Check(epoch, drift::quick_check(&syncer.cloud).await)
+            });
+        }
+        if timers.losses.take_if(|due| *due <= now && scheduler.has_served_services()).is_some() {
+            self.spawn(tasks, Priority::Urgent, move |syncer| async move {
+                let lost = syncer.guard.lost(&syncer.cloud, now).await;
+                let lost = lost.inspect_err(|error| warn!(%error, "cannot look for other clusters"));
+                Finished::Lost(lost.iter().flat_map(|lost| lost.keys().cloned()).collect())
+            });
+        }
+        if timers.releases.take_if(|due| *due <= now).is_some() {
+            self.spawn(tasks, Priority::Background, |syncer| async move {
+                Finished::Releases(syncer.release_due().await.unwrap_or_else(|problem| {
+                    warn!(error = problem.message, "cannot look for addresses to release");
+                    Releases { to_sync: Vec::new(), next: Some(SHORTEST_RETRY) }
+                }))
             });
         }
         if timers.resync.take_if(|due| *due <= now && !timers.is_repairing_first).is_some() {
@@ -248,6 +294,10 @@ impl Leader<'_> {
 }
 
 impl Timers {
+    fn look_for_releases_by(&mut self, due: Instant) {
+        self.releases = Some(self.releases.map_or(due, |earlier| earlier.min(due)));
+    }
+
     fn new(has_predecessor: bool) -> Self {
         let now = Instant::now();
         Self {
@@ -258,6 +308,8 @@ impl Timers {
             check_until: if has_predecessor { now + LATE_WRITES } else { now },
             check: Some(now),
             resync: Some(now),
+            losses: Some(now + LOSS_PERIOD),
+            releases: Some(now + REPAIRS_FIRST),
         }
     }
 }

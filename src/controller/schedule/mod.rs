@@ -5,5 +5,6 @@ mod leader;
 mod queue;
 mod scheduler;
 mod state;
+mod turns;
 
 pub(super) use self::{leader::Leader, scheduler::Options};

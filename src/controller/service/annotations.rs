@@ -2,6 +2,7 @@
 
 use k8s_openapi::api::core::v1::Service;
 use kube::ResourceExt;
+use strsim::damerau_levenshtein;
 
 /// A setting's keys. If several are present, the first wins.
 pub(crate) type Keys = &'static [&'static str];
@@ -34,9 +35,45 @@ pub(crate) fn says_internal(value: &str) -> bool {
 
 /// Whether whoever wrote this key expects a load balancer's controller to act on it.
 pub(crate) fn is_addressed_to_us(key: &str) -> bool {
-    is_honoured(key) || key.starts_with("lbaddr/") || key.starts_with("networking.gke.io/")
+    is_honoured(key) || key.starts_with("networking.gke.io/") || likely_meant(key).is_some()
 }
 
 pub(crate) fn is_honoured(key: &str) -> bool {
     HONOURED.iter().any(|keys| keys.contains(&key))
+}
+
+/// How many letters a typo may get wrong.
+const MAX_TYPOS: usize = 2;
+
+pub(crate) fn is_near(written: &str, meant: &str) -> bool {
+    written.len().abs_diff(meant.len()) <= MAX_TYPOS
+        && damerau_levenshtein(&written.to_lowercase(), meant) <= MAX_TYPOS
+}
+
+/// Whether a key or a class starts as one of ours does, give or take a letter.
+pub(crate) fn looks_like_ours(key: &str) -> bool {
+    let first_word = key.split(['/', '.', '-']).next().unwrap_or_default().to_lowercase();
+    damerau_levenshtein(&first_word, "lbaddr") <= 1
+}
+
+/// What an unknown key was meant to be, if it looks like ours or like one that restricts access or names an IP.
+fn likely_meant(key: &str) -> Option<&'static str> {
+    if looks_like_ours(key) {
+        let ours = [SETTINGS[0], RETAIN[0]];
+        return ours.into_iter().min_by_key(|ours| damerau_levenshtein(&key.to_lowercase(), ours));
+    }
+    let (domain, name) = key.split_once('/').unwrap_or(("", key));
+    let is_related =
+        domain.is_empty() || ["kubernetes", "k8s", "google", "gke"].iter().any(|word| domain.contains(word));
+    [SOURCE_RANGES, SUBNET, ADDRESSES].into_iter().flatten().copied().find(|guarded| {
+        is_near(key, guarded)
+            || is_related && guarded.split_once('/').is_some_and(|(_, meant)| is_near(name, meant))
+    })
+}
+
+/// Each misspelt key, with the one that was meant. To ignore it could admit everyone, or lose the IP.
+pub(crate) fn misspelt(service: &Service) -> impl Iterator<Item = (&String, &'static str)> {
+    let unknown = service.annotations().keys().filter(|key| !is_honoured(key));
+    let misspelt = unknown.filter_map(|key| Some((key, likely_meant(key)?)));
+    misspelt.filter(|(key, meant)| looks_like_ours(key) || !service.annotations().contains_key(*meant))
 }

@@ -12,17 +12,19 @@ mod status;
 pub(super) mod translate;
 
 pub(super) use self::{
-    annotations::{CONFIG, HANDOVER, SETTINGS, SOURCE_RANGES, TYPE, find, is_addressed_to_us},
+    annotations::{
+        CONFIG, HANDOVER, SETTINGS, SOURCE_RANGES, TYPE, find, is_addressed_to_us, looks_like_ours,
+    },
     fields::{is_load_balancer, is_local, published_ips, requested_ip},
     handover::{Handover, SetAside, verify_rules},
     key::{Key, is_dns_label},
-    problem::{Problem, within},
+    problem::{Problem, not_shared, within},
     reason::{EventReason, Reason},
     role::{
         CLASS, FINALIZER, Role, class, has_finalizer, is_annotated, is_between_controllers,
         is_stock_finalizer, may_be_ours, rival_finalizer,
     },
     settings::Moves,
-    status::{BackendStatus, Report, our_condition, set_finalizer, shown_pause},
+    status::{Findings, Report, is_in_place, our_condition, set_finalizer, shown_pause},
     translate::Translator,
 };

@@ -30,7 +30,7 @@ impl Problem {
                 if last_known.contains(ip) =>
             {
                 let advice = "the Service was published on it, so free it, or name another in loadBalancerIP";
-                Self::new(Reason::AddressUnavailable, format!("{error}; {advice}"))
+                Self::new(Reason::AddressUnavailable, format!("{}; {advice}", for_a_tenant(&error)))
             }
             ilb::Error::Address(OutsidePool { .. } | PoolFull { .. }) => {
                 unread_pool.unwrap_or_else(|| error.into())
@@ -73,8 +73,11 @@ impl Reason {
                 Self::InvalidService
             }
             ilb::Error::Missing { .. } | ilb::Error::NotFound { .. } => Self::ResourceMissing,
-            ilb::Error::Address(_) | ilb::Error::PortConflict { .. } => Self::AddressUnavailable,
+            ilb::Error::Address(_) | ilb::Error::PortConflict { .. } | ilb::Error::NotShared { .. } => {
+                Self::AddressUnavailable
+            }
             ilb::Error::OtherCluster { .. } => Self::OtherCluster,
+            ilb::Error::WouldInterrupt { .. } | ilb::Error::Retained { .. } => Self::ConsentNeeded,
             ilb::Error::Stopped { .. } => Self::Stopped,
             ilb::Error::FirewallDenied { .. } => Self::FirewallDenied,
             _ => match error.cloud_error().map(|cause| cause.kind()) {
@@ -91,15 +94,50 @@ impl Reason {
 
 impl From<ilb::Error> for Problem {
     fn from(error: ilb::Error) -> Self {
-        match error {
-            ilb::Error::Invalid { field, reason } => Self::invalid(in_a_service(field), reason),
-            ilb::Error::OtherCluster { .. } => {
-                let advice = "this cluster changes none of it, even if this Service is deleted";
-                Self::new(Reason::OtherCluster, format!("{error}; {advice}"))
+        let advice = match &error {
+            ilb::Error::Invalid { field, reason } => return Self::invalid(in_a_service(field), reason),
+            ilb::Error::OtherCluster { cluster, .. } => format!(
+                "; this cluster changes none of it, even if this Service is deleted. To take it over, put \
+                 `inheritFrom: {cluster}` in lbaddr/settings; that works once for a Service"
+            ),
+            ilb::Error::WouldInterrupt { .. } => {
+                "; it serves on as it was. To accept that, put `allowInterruption: true` in lbaddr/settings"
+                    .into()
             }
-            error => Self::new(Reason::of(&error), error),
-        }
+            ilb::Error::Retained { .. } => {
+                "; to let it go, first set lbaddr/retain-address to \"false\"".into()
+            }
+            _ => String::new(),
+        };
+        Self::new(Reason::of(&error), for_a_tenant(&error) + &advice)
     }
+}
+
+/// An error's text without the names of other load balancers, which would show one tenant another's Services.
+fn for_a_tenant(error: &ilb::Error) -> String {
+    use address::Error::{IpInUse, PoolFull, Taken};
+    match error {
+        ilb::Error::Address(Taken { ip, .. }) => not_shared(*ip),
+        ilb::Error::Address(IpInUse { ip, users }) if users.iter().any(|user| user.as_rule().is_some()) => {
+            format!("{ip} is in use by another load balancer")
+        }
+        ilb::Error::NotShared { .. } => {
+            "its address is another owner's, whose `shareWith` does not name this cluster's".into()
+        }
+        ilb::Error::Address(PoolFull { pool, .. }) => format!("the pool {pool} is full"),
+        ilb::Error::PortConflict { ip, .. } => format!(
+            "another load balancer forwards some of these ports on {ip}. One that has dropped a port lets go of it with \
+             `forwarding: exact`, which for a Service goes in lbaddr/settings"
+        ),
+        error => error.to_string(),
+    }
+}
+
+pub(crate) fn not_shared(ip: IpAddr) -> String {
+    format!(
+        "{ip} is taken. To share it, a Service of this namespace must name it in loadBalancerIP too, and any other \
+         holder must name this namespace, or this cluster's owner, in `shareWith`"
+    )
 }
 
 impl From<Error> for Problem {

@@ -25,6 +25,8 @@ reasons! {
         Serving = "Serving",
         ServingWithWarnings = "ServingWithWarnings",
         InvalidService = "InvalidService",
+        ConsentNeeded = "ConsentNeeded",
+        NoBackends = "NoBackends",
         ResourceMissing = "ResourceMissing",
         ResourceUnusable = "ResourceUnusable",
         AddressUnavailable = "AddressUnavailable",

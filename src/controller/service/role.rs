@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::Service;
 use kube::ResourceExt;
 
 use super::{
-    annotations::{self, HANDOVER, TYPE, says_internal},
+    annotations::{self, HANDOVER, TYPE, looks_like_ours, says_internal},
     fields::is_load_balancer,
 };
 
@@ -20,7 +20,7 @@ pub(crate) enum Role {
     /// It has our finalizer, and is being deleted or no longer asks for us.
     Leave,
     /// It names our class or has our finalizer, but it has a stock controller's finalizer too. Or
-    /// `lbaddr migrate` has yet to give it our class.
+    /// `lbaddr migrate` has yet to give it our class, or that class is misspelt.
     Contested,
     /// It has GKE's annotation and no class, and a stock controller has it or may take it.
     Stock,
@@ -33,6 +33,7 @@ impl Role {
         match (asks_for_us(service), has_finalizer(service)) {
             _ if is_between_controllers(service) => Self::Contested,
             (false, true) => Self::Leave,
+            (false, false) if misspelt_class(service).is_some() => Self::Contested,
             (false, false) => Self::Unrelated,
             (true, _) if rival_finalizer(service).is_some() => Self::Contested,
             (true, _) if stock_finalizer(service).is_some() => Self::Stock,
@@ -93,6 +94,11 @@ pub(crate) fn is_stock_finalizer(finalizer: &str) -> bool {
 
 pub(crate) fn class(service: &Service) -> Option<&str> {
     service.spec.as_ref()?.load_balancer_class.as_deref()
+}
+
+pub(crate) fn misspelt_class(service: &Service) -> Option<&str> {
+    let class = class(service).filter(|class| *class != CLASS && looks_like_ours(class))?;
+    service.metadata.deletion_timestamp.is_none().then_some(class)
 }
 
 pub(crate) fn is_annotated(service: &Service) -> bool {

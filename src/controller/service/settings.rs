@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::Service;
 use kube::ResourceExt;
 
 use super::{annotations::SETTINGS, key::Key, problem::Problem};
-use crate::ilb::Settings;
+use crate::ilb::{ClusterId, Settings};
 
 /// The file's keys that come from the Service and the cluster alone, or that would reach another's balancer.
 /// A Service's own `movedFrom` is read apart from these, and needs the other Service's consent.
@@ -28,7 +28,7 @@ const FOR_OPERATORS: &[&str] = &["targetTags", "targetServiceAccounts", "manageF
 /// Those that no two Services can share. A default subnet has its own setting, which moves no IP.
 pub(super) const FOR_ONE_SERVICE: &[&str] = &["ip", "address", "subnet"];
 /// Where a file names a load balancer, a Service names a Service.
-const MOVE_KEYS: [&str; 2] = ["movedFrom", "movedTo"];
+const MOVE_KEYS: [&str; 3] = ["movedFrom", "movedTo", "inheritFrom"];
 
 pub(crate) fn parse_settings(service: &Service) -> Result<(Settings, Moves), Problem> {
     let Some(text) = service.annotations().get(SETTINGS[0]) else { return Ok(Default::default()) };
@@ -46,6 +46,7 @@ pub(super) fn own_settings(service: &Service) -> Result<Settings, Problem> {
 pub(crate) struct Moves {
     pub from: Option<Key>,
     pub to: Option<Key>,
+    pub inherit_from: Option<ClusterId>,
 }
 
 impl Moves {
@@ -55,7 +56,7 @@ impl Moves {
     }
 
     /// Reads the values of [`MOVE_KEYS`] on the Service `own`.
-    fn parse(own: &Key, [from, to]: [Option<String>; 2]) -> Result<Self, Problem> {
+    fn parse(own: &Key, [from, to, cluster]: [Option<String>; 3]) -> Result<Self, Problem> {
         let refuse = |key: &str, cause: &str| Problem::invalid(SETTINGS[0], format!("{key}: {cause}"));
         let other = |key, text: String| {
             let (namespace, name) = text.split_once('/').unwrap_or((&own.namespace, &text));
@@ -70,7 +71,10 @@ impl Moves {
         if from.is_some() && from == to {
             return Err(refuse(MOVE_KEYS[1], "movedFrom names the same Service; take one of them out"));
         }
-        Ok(Self { from, to })
+        let inherit_from = cluster.map(|text| text.parse()).transpose();
+        let inherit_from = inherit_from
+            .map_err(|_| refuse(MOVE_KEYS[2], "write the UID of the other cluster's kube-system"))?;
+        Ok(Self { from, to, inherit_from })
     }
 }
 
@@ -89,7 +93,10 @@ mod tests {
     fn a_bare_name_is_in_the_same_namespace() {
         let (settings, moves) =
             parse_settings(&saying("{movedFrom: old, movedTo: a/b, logging: true}")).unwrap();
-        assert_eq!(moves, Moves { from: Key::checked("shop", "old"), to: Key::checked("a", "b") });
+        assert_eq!(
+            moves,
+            Moves { from: Key::checked("shop", "old"), to: Key::checked("a", "b"), inherit_from: None }
+        );
         assert!(settings.sets("logging") && !settings.sets("movedFrom"));
     }
 

@@ -15,34 +15,34 @@ use super::{
     handover,
     problem::Problem,
     reason::{EventReason, Reason},
-    role::{FINALIZER, has_another_controller, has_finalizer, is_between_controllers, rival_finalizer},
+    role::{
+        CLASS, FINALIZER, has_another_controller, has_finalizer, is_between_controllers, misspelt_class,
+        rival_finalizer,
+    },
 };
 use crate::{compute::Scope, text::listed};
 
 const CONDITION: &str = "lbaddr/Ready";
 const LONGEST_MESSAGE: usize = 32 * 1024;
 
-/// What is wrong with a Service's backends, if anything.
+/// What is wrong around a load balancer that matches its Service, if anything.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct BackendStatus {
-    /// Whether no Node can be one.
-    pub is_empty: bool,
+pub(crate) struct Findings {
+    pub has_no_ready_backend: bool,
     /// The zones that cannot be reached, in which Nodes wait to join.
     pub stalled_zones: BTreeSet<Scope>,
     /// A call that keeps failing.
     pub problem: Option<Problem>,
+    /// Its IPs that a stranger's forwarding rule serves on too.
+    pub shared_ips: Vec<IpAddr>,
 }
 
-impl BackendStatus {
+impl Findings {
     pub(crate) fn events(&self, service: &Service) -> Vec<(EventReason, String)> {
-        let no_backends = match is_local(service) {
-            true => "no backends: no Node that can be one has an endpoint of this Service",
-            false => "no backends: no Node can be one; each needs a providerID in the project and region",
-        };
         let stalled = format!("cannot reach {}, so Nodes there wait to join", listed(&self.stalled_zones));
         let mut events = Vec::new();
-        if self.is_empty {
-            events.push((EventReason::NoBackends, no_backends.into()));
+        if self.has_no_ready_backend {
+            events.push((EventReason::NoBackends, no_backends(service).into()));
         }
         if !self.stalled_zones.is_empty() {
             events.push((EventReason::ZoneUnreachable, stalled));
@@ -51,6 +51,15 @@ impl BackendStatus {
             events.push((EventReason::SyncLoadBalancerFailed, problem.message.clone()));
         }
         events
+    }
+}
+
+fn no_backends(service: &Service) -> &'static str {
+    match is_local(service) {
+        true => "no ready Node that can be a backend has a ready pod of this Service",
+        false => {
+            "no Node can be a backend; one must be ready, and have a providerID in the project and region"
+        }
     }
 }
 
@@ -63,17 +72,28 @@ pub(crate) struct Report {
 }
 
 impl Report {
-    /// For a load balancer that matches its Service, apart from what `backends` says.
+    /// For a load balancer that matches its Service, apart from what `findings` says.
     pub(crate) fn served(
         service: &Service,
         ips: &[IpAddr],
         mut warnings: Vec<String>,
-        backends: &BackendStatus,
+        findings: &Findings,
     ) -> Self {
-        if let Some(problem) = &backends.problem {
+        if let Some(problem) = &findings.problem {
             return Self::failing(service, problem, ips);
         }
-        warnings.extend(backends.events(service).into_iter().map(|(_, note)| note));
+        if findings.has_no_ready_backend {
+            return Self {
+                ips: Some(ips.to_vec()),
+                condition: Some((Reason::NoBackends, no_backends(service).into())),
+            };
+        }
+        warnings.extend(findings.events(service).into_iter().map(|(_, note)| note));
+        for ip in &findings.shared_ips {
+            warnings.push(format!(
+                "a forwarding rule that lbaddr did not make serves on {ip} too; `lbaddr who {ip}` names it"
+            ));
+        }
         Self::serving(ips, &warnings)
     }
 
@@ -104,6 +124,12 @@ impl Report {
     pub(crate) fn blocked(service: &Service) -> Self {
         if is_between_controllers(service) {
             return Self::failing(service, &handover::pending(service), &[]);
+        }
+        if let Some(class) = misspelt_class(service) {
+            let advice = format!(
+                "there is no class {class}; did you mean {CLASS}? To change it, create the Service again"
+            );
+            return Self::failing(service, &Problem::invalid("loadBalancerClass", advice), &[]);
         }
         let message = match rival_finalizer(service) {
             Some(finalizer) => format!(
@@ -164,6 +190,11 @@ impl Report {
 
 pub(crate) fn our_condition(service: &Service) -> Option<&Condition> {
     service.status.as_ref()?.conditions.iter().flatten().find(|condition| condition.type_ == CONDITION)
+}
+
+/// Whether it says that the load balancer matches its Service, whether or not any backend is ready.
+pub(crate) fn is_in_place(condition: &Condition) -> bool {
+    condition.status == "True" || condition.reason == Reason::NoBackends.as_str()
 }
 
 /// Why an earlier leader paused it, if one did.

@@ -2,21 +2,25 @@
 
 use std::{collections::BTreeSet, net::IpAddr};
 
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Service;
+use kube::ResourceExt;
 use tracing::{info, warn};
 
 use super::{
     Syncer,
-    decide::{Decision, sharing::IpHolder, transfer::Transfer},
+    decide::{Decision, transfer::Transfer},
     job::Outcome,
 };
 use crate::{
-    compute::{Kind, Link},
     controller::service::{
-        EventReason, HANDOVER, Handover, Key, Moves, Problem, Reason, Report, Role, find, published_ips,
+        EventReason, HANDOVER, Handover, Key, Moves, Problem, Reason, Report, find, published_ips,
         requested_ip, within,
     },
-    ilb::{self, Id, Retention, Spec, model::Intent},
+    ilb::{
+        self, Id, Retention, Spec,
+        model::{Intent, Request},
+    },
     text::listed,
 };
 
@@ -94,14 +98,22 @@ impl Syncer {
             self.events.publish(service, EventReason::SettingIgnored, &note).await;
         }
         let locks = self.locks.acquire(vec![key.clone()], &ips).await;
-        let note = self.delete_balancer(id, retention).await?;
+        let note = self
+            .delete_balancer(id, retention, service.creation_timestamp().map(|created| created.0))
+            .await?;
         drop(locks);
         self.release_leftovers(&key, &ips).await.map(|()| note)
     }
 
-    async fn delete_balancer(&self, id: &Id, retention: Retention) -> Result<String, ilb::Error> {
+    pub(super) async fn delete_balancer(
+        &self,
+        id: &Id,
+        retention: Retention,
+        service_created: Option<Timestamp>,
+    ) -> Result<String, ilb::Error> {
         let name = id.name();
-        let note = match self.balancers.run(&self.balancers.request(id, Intent::Delete(retention))).await {
+        let request = Request { service_created, ..self.balancers.request(id, Intent::Delete(retention)) };
+        let note = match self.balancers.run(&request).await {
             Ok(deleted) if !deleted.ips.is_empty() => {
                 format!("Deleted load balancer {name}, and kept {}", listed(deleted.ips))
             }
@@ -116,35 +128,5 @@ impl Syncer {
         };
         info!(service = %id.service(), "{note}");
         Ok(note)
-    }
-
-    /// Deletes the addresses of `ips` whose own Service has gone, unless they are retained or still in use.
-    pub(super) async fn release_leftovers(&self, leaving: &Key, ips: &[IpAddr]) -> Result<(), Problem> {
-        for ip in ips {
-            for IpHolder { key, service, address } in self.holders(*ip).await? {
-                let is_served = service.is_some_and(|lender| self.services.role(&lender) == Role::Serve);
-                if address.is_some() && key != *leaving && !is_served {
-                    self.release_addresses(&key, &[*ip]).await?;
-                }
-            }
-        }
-        Ok(())
-    }
-
-    /// Deletes the load balancer of a Service that has gone, if only its addresses are left.
-    async fn release_addresses(&self, key: &Key, ips: &[IpAddr]) -> Result<(), Problem> {
-        let (id, _locks) = (self.translator.id(key)?, self.locks.acquire(vec![key.clone()], ips).await);
-        let left = match self.balancers.get(&id).await {
-            Err(ilb::Error::OtherCluster { .. }) => None,
-            left => left?,
-        };
-        // An address that came with a move stays with the check whose record names it.
-        let is_leftover = |part: &Link| matches!(part.kind(), Kind::Address | Kind::HealthCheck);
-        let is_back =
-            self.services.read(key).await?.is_some_and(|service| self.services.role(&service) == Role::Serve);
-        if !is_back && left.is_some_and(|left| left.parts.iter().all(is_leftover)) {
-            self.delete_balancer(&id, Retention::ByLabel).await?;
-        }
-        Ok(())
     }
 }

@@ -1,13 +1,18 @@
 //! The reads that a sync's decisions rest on.
 
-use std::net::IpAddr;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+    sync::Arc,
+};
 
 use k8s_openapi::api::core::v1::Service;
+use tokio::time::Instant;
 
 use super::{
     Syncer,
     decide::{
-        sharing::IpHolder,
+        sharing::{IpHolder, IpUsers, Terms},
         subnets::most_common_subnet,
         transfer::{Transfer, awaits, lack_of_consent},
     },
@@ -15,15 +20,16 @@ use super::{
 use crate::{
     address::Pool,
     compute::{
-        ComputeService, ErrorKind, Filter, HealthCheck, Instance, Kind, Link, Region, ResourceName,
-        Subnetwork, Typed,
+        Address, ComputeService, ErrorKind, Filter, ForwardingRule, HealthCheck, Instance, Kind, Link,
+        Region, ResourceName, Subnetwork, Typed,
     },
     controller::{
-        kube::logging_config,
+        kube::{NamespacePools, logging_config, namespace_pools},
+        latest::recently,
         reads::{list, read},
         service::{
-            EventReason, Handover, Key, Moves, Problem, Role, handover, our_condition, published_ips,
-            verify_rules,
+            EventReason, Handover, Key, Moves, Problem, Role, Translator, handover, is_in_place,
+            our_condition, published_ips, requested_ip, verify_rules,
         },
     },
     ilb::{
@@ -91,7 +97,7 @@ impl Syncer {
 
     /// The load balancer that the Service's has let go for, if that has recorded nothing and waits no longer.
     async fn stalled_taker(&self, service: &Service, id: &Id) -> Result<Option<ResourceName>, Problem> {
-        let is_failing = our_condition(service).is_some_and(|ready| ready.status != "True");
+        let is_failing = our_condition(service).is_some_and(|ready| !is_in_place(ready));
         if !is_failing && Moves::of(service).to.is_none() {
             return Ok(None);
         }
@@ -119,30 +125,60 @@ impl Syncer {
         }
     }
 
-    /// The Services that have `ip`.
-    pub(super) async fn holders(&self, ip: IpAddr) -> Result<Vec<IpHolder>, Problem> {
-        let (reader, mut snapshot) = (
-            Reader::new(&*self.cloud, &self.translator.region),
-            Snapshot::new(self.translator.region.clone()),
-        );
-        reader.require(&mut snapshot, [Need::HoldersOf(ip)]).await?;
-        let (links, mut holders) = (snapshot.links_with_ip(ip).to_vec(), Vec::new());
-        reader
-            .require(
-                &mut snapshot,
-                Vec::from_iter(links.iter().map(|link| Need::ClaimantsOf(link.name().clone()))),
-            )
-            .await?;
-        for link in links {
-            let identity = snapshot.resource(&link).and_then(|part| snapshot.holder(part));
-            if let Some(key) =
-                identity.and_then(|identity| Key::of_balancer(&identity, &self.translator.owner))
-            {
-                let address = (*link.kind() == Kind::Address).then(|| link.name().clone());
-                holders.push(IpHolder { service: self.services.read(&key).await?, key, address });
-            }
+    /// The Namespaces' pools, from a listing that began after `since`. A watch could show a new Service before its
+    /// Namespace's annotation.
+    pub(super) async fn pools(&self, since: Instant) -> Result<Arc<NamespacePools>, Problem> {
+        Ok(self.pools.get(recently(since), namespace_pools(&self.services.client)).await?)
+    }
+
+    /// The IPs that the spec asks for, each with the address by whose name it does so.
+    pub(super) async fn named_ips(
+        &self,
+        spec: &Spec,
+    ) -> Result<BTreeMap<IpAddr, Option<ResourceName>>, ilb::Error> {
+        let mut named = BTreeMap::from_iter(spec.ips.iter().map(|ip| (*ip, None)));
+        for name in &spec.addresses {
+            let link = self.translator.region.link(Kind::Address, name);
+            let address: Address =
+                read(&*self.cloud, &link).await?.ok_or(ilb::Error::Missing { resource: link })?;
+            named.extend(address.ip.map(|ip| (ip, Some(name.clone()))));
         }
-        Ok(holders)
+        Ok(named)
+    }
+
+    /// Who has `ip`. Several networks may have it, so the address that `fits` best is the one that counts.
+    pub(super) async fn ip_users(
+        &self,
+        ip: IpAddr,
+        fits: impl Fn(&Address) -> bool,
+    ) -> Result<IpUsers, Problem> {
+        let Translator { region, owner, .. } = &*self.translator;
+        let (reader, mut snapshot) = (Reader::new(&*self.cloud, region), Snapshot::new(region.clone()));
+        reader.require(&mut snapshot, [Need::HoldersOf(ip)]).await?;
+        let Some(address) = snapshot.with_ip::<Address>(ip).max_by_key(|address| fits(address)).cloned()
+        else {
+            return Ok(IpUsers::default());
+        };
+        let claimants = Vec::from_iter(
+            snapshot.links_with_ip(ip).iter().map(|link| Need::ClaimantsOf(link.name().clone())),
+        );
+        reader.require(&mut snapshot, claimants).await?;
+
+        let link = address.link.clone();
+        let service_of = |link: &Link| Key::of_balancer(&snapshot.holder(snapshot.resource(link)?)?, owner);
+        let rules =
+            snapshot.with_ip::<ForwardingRule>(ip).filter(|rule| rule.subnetwork == address.subnetwork);
+        let parts = rules.map(|rule| &rule.link).chain(snapshot.borrowers(link.name())).chain([&link]);
+        let (keys, mut services) = (BTreeSet::from_iter(parts.filter_map(service_of)), BTreeMap::new());
+        for key in keys {
+            let terms = self.services.read(&key).await?.map(|service| Terms {
+                names_the_ip: requested_ip(&service).is_some_and(|named| named.parse() == Ok(ip)),
+                share_with: Translator::share_with(&service),
+            });
+            services.insert(key, terms.unwrap_or_default());
+        }
+        let holder = IpHolder::of(&address, snapshot.holder(&address.clone().into()), owner);
+        Ok(IpUsers { address: Some(address), holder, services })
     }
 
     /// The subnet that the operator names, or else that of most of `nodes`.

@@ -3,11 +3,12 @@
 use std::{fmt::Debug, net::IpAddr};
 
 use k8s_openapi::api::core::v1::Service;
+use tokio::time::Instant;
 
 use crate::{
     compute::Link,
-    controller::service::{BackendStatus, Key, Reason},
-    ilb::{Backends, model::Removal},
+    controller::service::{Findings, Key, Reason},
+    ilb::{Backends, Plan, model::Removal},
 };
 
 /// How much a sync does for a Service that it serves. The greater takes the place of the lesser.
@@ -39,13 +40,17 @@ pub(crate) enum Duty {
 
 pub(crate) struct Serve {
     pub key: Key,
+    /// When it was asked for. A shared read that began earlier may miss the cause.
+    pub due: Instant,
+    /// In a burst of new Services, how new a read must be for it to share that.
+    pub shares_reads_since: Option<Instant>,
     pub work: Work,
     /// VMs that may need a new group. A sync detaches none, so it never waits for a drain.
     pub vms: Backends,
     /// All that it should have, for a move to another network.
     pub wanted_vms: Backends,
     pub removal: Removal,
-    pub status: BackendStatus,
+    pub status: Findings,
     pub confirmed_ips: Vec<IpAddr>,
     pub oldest_nodes: Vec<Link>,
 }
@@ -73,4 +78,10 @@ impl Outcome {
             Self::Failed => "failed",
         }
     }
+}
+
+/// What a resync finds for one Service.
+pub(crate) struct Checked {
+    pub plan: Plan,
+    pub warnings: Vec<String>,
 }

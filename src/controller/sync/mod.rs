@@ -6,13 +6,15 @@ mod delete;
 mod gather;
 mod job;
 mod locks;
+mod release;
 mod serve;
 mod zonal;
 
 pub(super) use self::{
     balancers::Balancers,
     decide::{Decision, transfer::Transfer},
-    job::{Duty, Outcome, Serve, SyncJob, Work},
+    job::{Checked, Duty, Outcome, Serve, SyncJob, Work},
+    release::{Releases, SHORTEST_RETRY},
     zonal::{Verb, ZonalJob, ZonalTask},
 };
 
@@ -26,10 +28,11 @@ use tokio::{
 };
 use tracing::warn;
 
-use self::locks::Locks;
+use self::{decide::pools::Pools, locks::Locks};
 use super::{
     backends::{Cloud, ClusterGuard},
-    kube::{Events, ServiceApi},
+    kube::{Events, NamespacePools, ServiceApi},
+    latest::Latest,
     service::{
         EventReason, HANDOVER, Key, Problem, Reason, Report, Role, Translator, find, published_ips, within,
     },
@@ -51,6 +54,7 @@ pub(crate) struct Syncer {
     pub timeout: Duration,
     /// The subnet that most Nodes are in, once it is known.
     pub nodes_subnet: OnceCell<Link>,
+    pub pools: Latest<NamespacePools>,
     pub locks: Locks,
 }
 
@@ -136,20 +140,35 @@ impl Syncer {
         Ok(false)
     }
 
+    /// What the condition of a Service that is served on `ips` warns of.
+    fn warnings(
+        &self,
+        service: &Service,
+        ips: &[IpAddr],
+        pools: Result<&NamespacePools, &Problem>,
+    ) -> Vec<String> {
+        [self.translator.warnings(service), Pools::new(&Key::of(service).namespace, pools).warnings(ips)]
+            .concat()
+    }
+
     /// Plans all but the backends of each Service, from one listing of each kind.
-    pub(crate) async fn resync(&self, services: Vec<Service>) -> Vec<(Key, Result<Plan, Problem>)> {
-        let (mut results, mut keys, mut decisions) = (Vec::new(), Vec::new(), Vec::new());
+    pub(crate) async fn resync(&self, services: Vec<Service>) -> Vec<(Key, Result<Checked, Problem>)> {
+        let (mut results, mut planned, mut decisions) = (Vec::new(), Vec::new(), Vec::new());
         for service in services {
             match self.spec(&service).await {
                 Ok((spec, _)) => {
-                    keys.push(Key::of(&service));
                     decisions.push(Decision::new(&service, spec));
+                    planned.push(service);
                 }
                 Err(problem) => results.push((Key::of(&service), Err(problem))),
             }
         }
-        let plans = self.balancers.plan(&decisions).await;
-        results.extend(keys.into_iter().zip(plans).map(|(key, plan)| (key, plan.map_err(Problem::from))));
+        let (plans, pools) = (self.balancers.plan(&decisions).await, self.pools(Instant::now()).await);
+        for (service, plan) in planned.iter().zip(plans) {
+            let checked =
+                |plan: Plan| Checked { warnings: self.warnings(service, &plan.ips, pools.as_deref()), plan };
+            results.push((Key::of(service), plan.map(checked).map_err(Problem::from)));
+        }
         results
     }
 }

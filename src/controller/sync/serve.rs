@@ -8,22 +8,28 @@ use tracing::{info, warn};
 use super::{
     Syncer,
     decide::{
-        Decision, pool_for,
-        sharing::lent_address,
+        Decision,
+        pools::Pools,
+        sharing::{Access, IpHolder},
+        sources::narrowed,
         subnets::{changes_network, has_ip, last_known},
         transfer::Transfer,
     },
     job::{Outcome, Serve, Work},
 };
 use crate::{
+    compute::{Address, Incarnation, Link, ResourceName, Update},
     controller::{
-        kube::read_pool,
+        backends::sharing_reads,
         reads::read,
-        service::{EventReason, Key, Problem, Reason, Report, has_finalizer, published_ips, within},
+        service::{
+            EventReason, Key, Problem, Reason, Report, Translator, has_finalizer, not_shared, published_ips,
+            within,
+        },
     },
     ilb::{
-        Backends, Id,
-        model::{Intent, Request},
+        self, Backends, Balancer, Id,
+        model::{Admits, FAMILIES, Intent, Names, Request},
     },
     text::listed,
 };
@@ -55,7 +61,7 @@ impl Syncer {
                 return match within(self.timeout, self.ensure(&service, id, job, has_finalizer(found))).await
                 {
                     Err(problem) if problem.reason.leaves_cloud_usable() => {
-                        self.fail(&service, problem, &self.keep_following(id, job).await).await
+                        self.fail(&service, problem, &self.keep_following(&service, id, job).await).await
                     }
                     Err(problem) => self.fail(&service, problem, &[]).await,
                     outcome => outcome,
@@ -74,36 +80,45 @@ impl Syncer {
         was_ours: bool,
     ) -> Result<Outcome, Problem> {
         let (key, published) = (Key::of(service), published_ips(service));
-        let found_pool = read_pool(&self.services.client, &key.namespace).await;
-        let pool = pool_for(&found_pool, &published)?;
+        let pools = Pools::new(&key.namespace, self.pools(job.due).await.as_deref());
+        let pool = pools.for_service(&published)?;
         let (transfer, giver) = self.transfer(service, id, pool.as_ref()).await?;
         if let Transfer::Given { to } = transfer {
             return self.pause_as_moved(service, &to).await;
         }
         let (spec, ignored) = self.spec(service).await?;
-        for note in ignored.iter().chain(found_pool.as_ref().err().map(|problem| &problem.message)) {
+        for note in ignored.iter().chain(pools.own.as_ref().err().map(|problem| &problem.message)) {
             self.events.publish(service, EventReason::SettingIgnored, note).await;
         }
-        let ips = Vec::from_iter(published.iter().chain(&spec.ips).copied());
+        let named = self.named_ips(&spec).await?;
+        let ips = Vec::from_iter(published.iter().chain(named.keys()).copied());
         let locks = self.locks.acquire([key.clone()].into_iter().chain(giver.clone()).collect(), &ips).await;
 
         let mut decision = Decision::new(service, spec);
         decision.take(transfer);
         decision.spec.pools.extend(pool);
         self.place(&mut decision, service, job, was_ours).await?;
-        for ip in decision.spec.ips.clone() {
-            let mut holders = self.holders(ip).await?;
-            holders.retain(|holder| {
-                holder.address.is_none() || holder.key != key && Some(&holder.key) != giver.as_ref()
-            });
-            if let Some(address) = lent_address(ip, &holders) {
-                decision.spec.ips.remove(&ip);
-                decision.spec.addresses.insert(address.clone());
-            }
+        let mut borrowed = Vec::new();
+        for (ip, name) in &named {
+            borrowed.extend(
+                self.claim_ip(&mut decision, service, (*ip, name.as_ref()), giver.as_ref(), &pools).await?,
+            );
+        }
+        if named.len() < decision.spec.families.len().max(1) && giver.is_none() {
+            self.avoid_pools(&mut decision, &published, &pools).await?;
         }
         let last_known = &decision.spec.last_known_ips;
-        let ensured = self.balancers.ensure(&decision).await;
-        let ips = ensured.map_err(|error| Problem::of_ensure(error, last_known, found_pool.err()))?.ips;
+        // The choice of an IP, and a transfer, must rest on what is there now.
+        let is_plain = !was_ours
+            && ips.is_empty()
+            && decision.spec.pools.is_empty()
+            && decision.spec.moved_from.is_none();
+        let since = if is_plain { job.shares_reads_since } else { None };
+        let ensured = sharing_reads(since, self.balancers.ensure(&decision)).await;
+        let ips = ensured.map_err(|error| Problem::of_ensure(error, last_known, pools.own.err()))?.ips;
+        for address in &borrowed {
+            self.keep_for_guest(address).await?;
+        }
         drop(locks);
 
         let left = Vec::from_iter(published.into_iter().filter(|ip| !ips.contains(ip)));
@@ -140,7 +155,15 @@ impl Syncer {
             }
             return Ok(());
         }
-        let Some(mut subnet) = self.default_subnet(&job.oldest_nodes).await? else { return Ok(()) };
+        let Some(mut subnet) = self.default_subnet(&job.oldest_nodes).await? else {
+            let message =
+                "there is no Node yet whose subnet it could take; name a subnet, or wait for a Node";
+            return if published.is_empty() {
+                Err(Problem::new(Reason::ResourceMissing, message))
+            } else {
+                Ok(())
+            };
+        };
         if !published.is_empty()
             && job.confirmed_ips.is_empty()
             && let Some(default) = read(&*self.cloud, &subnet).await?
@@ -151,6 +174,64 @@ impl Syncer {
             (subnet, spec.last_known_ips) = last_known(&published, &default, others.as_deref());
         }
         decision.default_subnet = subnet.to_string().parse().ok();
+        Ok(())
+    }
+
+    /// Fails unless the Service may have an IP that it names, by value or by its address. Returns the address that it
+    /// borrows, if it does.
+    async fn claim_ip(
+        &self,
+        decision: &mut Decision,
+        service: &Service,
+        (ip, name): (IpAddr, Option<&ResourceName>),
+        giver: Option<&Key>,
+        pools: &Pools,
+    ) -> Result<Option<Address>, Problem> {
+        let subnet = decision.subnet(&self.translator.region);
+        let fits =
+            |address: &Address| name.map_or(address.subnetwork == subnet, |name| address.link.name() == name);
+        let (key, users) = (Key::of(service), self.ip_users(ip, fits).await?);
+        if giver.is_some_and(|giver| users.holder == Some(IpHolder::Service(giver.clone()))) {
+            return Ok(None);
+        }
+        // A Service that is given a load balancer takes its giver's place.
+        let guest = giver.filter(|giver| users.services.contains_key(giver)).unwrap_or(&key);
+        let refusal = match users.access(guest, &self.translator.owner, name.is_some()) {
+            Access::Borrowed(address) => {
+                decision.spec.ips.remove(&ip);
+                decision.spec.addresses.insert(address);
+                return Ok(users.address);
+            }
+            Access::Direct if !users.services.is_empty() || published_ips(service).contains(&ip) => {
+                return Ok(None);
+            }
+            Access::Direct if !pools.to_avoid().is_some_and(|others| others.contains(ip)) => return Ok(None),
+            Access::Direct => format!("{ip} is in the pool of another Namespace"),
+            Access::Refused => not_shared(ip),
+        };
+        Err(Problem::new(Reason::AddressUnavailable, refusal))
+    }
+
+    /// Keeps an IP that is yet to be picked out of other Namespaces' pools.
+    async fn avoid_pools(
+        &self,
+        decision: &mut Decision,
+        published: &[IpAddr],
+        pools: &Pools,
+    ) -> Result<(), Problem> {
+        if pools.to_avoid().is_some()
+            && let Some(subnet) = decision.subnet(&self.translator.region)
+            && let Some(subnet) = read(&*self.cloud, &subnet).await?
+        {
+            let stays = published.iter().all(|ip| has_ip(&subnet, *ip));
+            let needs_an_ip = match stays {
+                true => published.len() < decision.spec.families.len().max(1),
+                false => decision.spec.subnet.is_some(),
+            };
+            if needs_an_ip {
+                decision.spec.pools.extend(pools.rest_of(&subnet)?);
+            }
+        }
         Ok(())
     }
 
@@ -175,7 +256,8 @@ impl Syncer {
     }
 
     async fn report_served(&self, service: &Service, ips: &[IpAddr], job: &Serve) -> Result<(), Problem> {
-        let report = Report::served(service, ips, self.translator.warnings(service), &job.status);
+        let warnings = self.warnings(service, ips, self.pools(job.due).await.as_deref());
+        let report = Report::served(service, ips, warnings, &job.status);
         if report.patch(service).is_some() {
             for (reason, note) in job.status.events(service) {
                 self.events.publish(service, reason, &note).await;
@@ -192,19 +274,45 @@ impl Syncer {
         within(self.timeout, self.balancers.run(&Request { removal: job.removal, ..request })).await.map(drop)
     }
 
-    /// A load balancer whose Service has a bad edit goes on serving, so it must go on following the Nodes.
-    /// Returns the IPs that it serves on.
-    async fn keep_following(&self, id: &Id, job: &Serve) -> Vec<IpAddr> {
+    /// A load balancer whose Service has a bad edit goes on serving, so it must go on following the Nodes, and must
+    /// not go on admitting those whom the Service has shut out. Returns the IPs that it serves on.
+    async fn keep_following(&self, service: &Service, id: &Id, job: &Serve) -> Vec<IpAddr> {
         let Ok(Some(mut balancer)) = within(self.timeout, self.balancers.get(id)).await else {
             return Vec::new();
         };
+        if let Err(problem) = within(self.timeout, self.narrow_sources(service, &balancer)).await {
+            warn!(service = %job.key, error = problem.message, "cannot narrow the sources either");
+        }
         balancer.ips.retain(|ip| balancer.frontends.iter().any(|frontend| frontend.ip == *ip));
         if !balancer.ips.is_empty()
             && job.vms != Backends::instances([])
             && let Err(problem) = self.add_backends(id, job).await
         {
-            warn!(service = %id.service(), error = problem.message, "cannot update the backends either");
+            warn!(service = %job.key, error = problem.message, "cannot update the backends either");
         }
         balancer.ips
+    }
+
+    async fn narrow_sources(&self, service: &Service, balancer: &Balancer) -> Result<(), ilb::Error> {
+        let wanted = Translator::own_sources(service);
+        if wanted.is_empty() {
+            return Ok(());
+        }
+        let names = Names { region: &self.translator.region, balancer: &balancer.name };
+        let admits_traffic = |part: &&Link| {
+            FAMILIES
+                .into_iter()
+                .any(|family| names.firewall(part.project(), family, Admits::Traffic) == **part)
+        };
+        for link in balancer.parts.iter().filter(admits_traffic) {
+            if let Some(found) = read(&*self.cloud, link).await?
+                && let Some(rule) = narrowed(&found, &wanted)
+            {
+                let update = Update::replace_firewall(&found, &rule);
+                let written = Incarnation::new(link, rule.id).update(&*self.cloud, &update).await;
+                written.map_err(|cause| ilb::Error::cloud("narrow", link, cause))?;
+            }
+        }
+        Ok(())
     }
 }

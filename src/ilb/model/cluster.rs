@@ -1,4 +1,4 @@
-//! Which Kubernetes cluster holds a balancer, when several have one owner. The newest Service wins. No I/O.
+//! Which Kubernetes cluster holds a balancer, when several have one owner. No I/O.
 
 use jiff::Timestamp;
 
@@ -18,7 +18,7 @@ fn check_cluster_id(text: &str) -> Result<(), ParseError> {
     }
 }
 
-/// A cluster's claim to a balancer. The later wins, so two clusters agree without knowing of each other.
+/// A cluster's claim to a balancer.
 #[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[serde(from = "(ClusterId, Timestamp)", into = "(ClusterId, Timestamp)")]
 pub(crate) struct ClusterClaim {
@@ -36,4 +36,12 @@ impl From<ClusterClaim> for (ClusterId, Timestamp) {
     fn from(claim: ClusterClaim) -> Self {
         (claim.cluster, claim.service_created)
     }
+}
+
+/// A user's word that a Service may take its balancer from another cluster.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Inheritance {
+    pub from: ClusterId,
+    /// It is recorded when it is used, and works only once. Two clusters that name each other would never stop.
+    pub token: String,
 }

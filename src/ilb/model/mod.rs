@@ -7,15 +7,16 @@ mod parts;
 mod record;
 mod request;
 
-pub(crate) use self::{
-    cluster::ClusterClaim,
-    confirmed::{Confirmed, Version},
-    holder::HeldBy,
-    parts::{Admits, FAMILIES, KINDS, Names, family_of, protocol_of, references},
-    record::{Record, SetKeys},
-};
 pub use self::{
     cluster::ClusterId,
     holder::AdoptedPart,
     request::{Intent, Removal, Request, Retention},
+};
+pub(crate) use self::{
+    cluster::{ClusterClaim, Inheritance},
+    confirmed::{Confirmed, Version},
+    holder::HeldBy,
+    parts::{Admits, FAMILIES, KINDS, Names, family_of, protocol_of, references},
+    record::{Record, SetKeys},
+    request::Grace,
 };

@@ -51,6 +51,9 @@ pub(crate) struct Record {
     /// The health checks of an adopted balancer that others may be using, until that can be seen.
     #[serde(rename = "lbaddr/left", skip_serializing_if = "BTreeSet::is_empty")]
     pub left_checks: BTreeSet<AdoptedPart>,
+    /// The tokens of the latest inheritances, oldest first.
+    #[serde(rename = "lbaddr/inherited", skip_serializing_if = "Vec::is_empty")]
+    pub inherited: Vec<String>,
 }
 
 impl Record {

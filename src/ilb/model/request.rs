@@ -1,11 +1,11 @@
 //! What is asked of one load balancer.
 
-use std::net::IpAddr;
+use std::{net::IpAddr, time::Duration};
 
 use jiff::Timestamp;
 
 use super::{
-    cluster::{ClusterClaim, ClusterId},
+    cluster::{ClusterClaim, ClusterId, Inheritance},
     confirmed::Confirmed,
 };
 use crate::{
@@ -25,14 +25,34 @@ pub struct Request<'a> {
     pub cluster: Option<ClusterId>,
     /// When the cluster's Service was created.
     pub service_created: Option<Timestamp>,
+    /// The clusters that it may take the load balancer from.
+    pub(crate) inheritances: Vec<Inheritance>,
+    /// Without one, an address that is given up is released at once.
+    pub(crate) grace: Option<Grace>,
     /// Why `movedFrom` may not start a move. One that is under way is finished all the same.
     pub move_refusal: Option<String>,
     /// With no timeout given, a backend service that is found with none gets that of a new one.
     pub raises_zero_draining: bool,
+    /// With no interval or timeout given, a new health check probes as fast as GKE's does under policy Local.
+    pub probes_fast: bool,
     /// Makes the reservations that the spec needs, and nothing else.
     pub only_reserves: bool,
     /// What a sweep has shown, and may delete.
     pub(crate) confirmed: Option<&'a Confirmed>,
+}
+
+/// For how long an address that is given up stays reserved.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Grace {
+    pub now: Timestamp,
+    pub period: Duration,
+}
+
+impl Grace {
+    /// How much of it is left for an address that has been unused since then.
+    pub(crate) fn left(self, since: Timestamp) -> Duration {
+        self.period.saturating_sub(self.now.duration_since(since).try_into().unwrap_or_default())
+    }
 }
 
 /// What is to become of a load balancer.
@@ -87,8 +107,11 @@ impl<'a> Request<'a> {
             removal: Removal::All,
             cluster: None,
             service_created: None,
+            inheritances: Vec::new(),
+            grace: None,
             move_refusal: None,
             raises_zero_draining: false,
+            probes_fast: false,
             only_reserves: false,
             confirmed: None,
         }

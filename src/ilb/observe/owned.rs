@@ -1,6 +1,6 @@
 //! A snapshot, as one balancer sees it. No I/O.
 
-use std::{collections::BTreeSet, net::IpAddr, sync::LazyLock};
+use std::{cmp::Reverse, collections::BTreeSet, net::IpAddr, sync::LazyLock};
 
 use ipnet::IpNet;
 
@@ -11,7 +11,7 @@ use super::{
     transfer::{Transfer, find_transfer},
 };
 use crate::{
-    address::{Holder, Identity, Marker, Standing, other_balancers},
+    address::{Holder, Identity, Marker, Standing, other_balancers, unused_since},
     compute::{
         Address, AddressType, BackendService, EndpointGroup, ErrorKind, Firewall, ForwardingRule,
         HealthCheck, IpFamily, IpProtocol, Kind, Labels, Link, ProjectId, Resource, ResourceName, Scope,
@@ -350,7 +350,10 @@ impl<'a> Owned<'a> {
                 let own = self.all::<Address>().filter(|own| own.family() == family && is_internal(own));
                 // One that the record leaves out, and that stays only for others, has been left.
                 let own = own.filter(|own| self.record.is_none() || self.dependents(own).is_empty());
-                let address = recorded.or(own.min_by_key(|own| (!is_retained(own), own.created)))?;
+                let address =
+                    recorded.or(own.min_by_key(|own| {
+                        (!is_retained(own), unused_since(own).map(Reverse), own.created)
+                    }))?;
                 Some(Current { ip: address.ip?, subnet: address.subnetwork.as_ref(), address: Some(address) })
             },
         )

@@ -10,6 +10,7 @@ mod desired;
 mod diff;
 mod firewall;
 mod frontend;
+mod grace;
 mod harms;
 mod health_check;
 mod health_gate;
@@ -75,7 +76,7 @@ pub(crate) fn plan(request: &Request<'_>, snapshot: &Snapshot) -> Result<Answer<
         }
         Intent::SetBackends { backends, .. } => set_backends(&lookup, owned, request, backends)?,
         Intent::Abandon => transfer::abandon(&snapshot.owned_before_letting_go(&request.identity))?,
-        Intent::Delete(retention) => teardown::delete_balancer(&lookup, owned, retention, request.confirmed)?,
+        Intent::Delete(retention) => teardown::delete_balancer(&lookup, owned, retention, request)?,
         Intent::Release(retention) => teardown::release_hold(&lookup, owned, retention, request.confirmed)?,
     };
     if request.only_reserves {
@@ -173,6 +174,7 @@ fn ensure(
     let desired = desired::balancer(owned, request, spec, subnet)?;
     let mut changes = Changes::default();
     frontend::addresses(&mut changes, owned, &desired);
+    grace::postpone_releases(&mut changes, request);
     frontend::rules(&mut changes, owned, &desired);
     backends::backends(&mut changes, lookup, owned, request, &desired.backends);
     health_check::health_check(&mut changes, owned, &desired.check);

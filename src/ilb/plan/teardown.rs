@@ -3,6 +3,7 @@
 use super::{
     change::{Changes, Purpose},
     frontend::{delete_rule, release},
+    grace::postpone_releases,
     impact, order,
     step::Plan,
     transfer::{check_not_anothers, check_not_moving, retire_adopted_checks},
@@ -12,7 +13,7 @@ use crate::{
     compute::{Address, ErrorKind, ForwardingRule, Kind, Link, Resource, Typed, User},
     ilb::{
         Error, Warning,
-        model::{Confirmed, Retention, Version},
+        model::{Confirmed, Request, Retention, Version},
         observe::{
             Lookup, Need, Owned, check_all_zones_seen, check_firewalls_listed, is_retained, referrer_needs,
         },
@@ -40,9 +41,9 @@ pub(super) fn delete_balancer<'a>(
     lookup: &'a Lookup<'a>,
     owned: &'a Owned<'a>,
     retention: Retention,
-    confirmed: Option<&'a Confirmed>,
+    request: &Request<'a>,
 ) -> Result<Plan, Error> {
-    let mut teardown = Teardown::new(lookup, owned, retention, confirmed);
+    let mut teardown = Teardown::new(lookup, owned, retention, request.confirmed);
     teardown.check_as_shown(&owned.parts)?;
     check_not_moving(owned)?;
     check_not_anothers(owned)?;
@@ -64,6 +65,7 @@ pub(super) fn delete_balancer<'a>(
             _ => _ = changes.delete(Purpose::RetireGroup, *part),
         }
     }
+    postpone_releases(&mut teardown.changes, request);
     teardown.delete_checks();
     if let Err(error) = check_all_zones_seen(owned.snapshot) {
         teardown.plan.incomplete = Some(error);

@@ -29,6 +29,8 @@ pub(crate) struct Store {
     pub id: String,
     /// The plurals for which the controller's account has lost its rights.
     pub forbidden: BTreeSet<&'static str>,
+    /// The namespaces besides `kube-system` whose account `lbaddr-controller` has the controller's rights.
+    pub installed_in: BTreeSet<&'static str>,
     objects: BTreeMap<[String; 3], Value>,
     /// Each change's plural and watch event. Its position is its resource version.
     history: Vec<(String, String)>,
@@ -195,6 +197,10 @@ async fn answer(
         ("watch", _) => return store.watch(plural, query["resourceVersion"].parse().unwrap()),
         ("list", _) => {
             json!({"metadata": {"resourceVersion": store.history.len().to_string()}, "items": store.all(plural)})
+        }
+        ("create", _) if plural == "subjectaccessreviews" => {
+            let namespace = body["spec"]["user"].as_str().unwrap().split(':').nth(2).unwrap();
+            json!({"metadata": {}, "spec": {}, "status": {"allowed": store.installed_in.contains(namespace)}})
         }
         ("create", None) => store.create(path, body),
         ("create", Some(_)) => return refusal(StatusCode::CONFLICT),

@@ -1,8 +1,15 @@
 //! The controller, in process, between a fake API server and the fake cloud.
 
 mod api_server;
+mod backends;
 mod cluster;
+mod clusters;
+mod consent;
+mod grace;
 mod moves;
+mod simulation;
+mod speed;
+mod tenants;
 
 use std::net::IpAddr;
 

@@ -22,7 +22,7 @@ fn backends_follow_nodes_and_endpoints() {
     replica.wait_for_metric("resyncs_total", 1.0);
     rig.create("local", json!({"spec": {"externalTrafficPolicy": "Local", "healthCheckNodePort": 30999}}));
     rig.create("web", json!({}));
-    no_backends_is_a_warning_until_a_pod_starts(&rig, &replica);
+    it_is_not_ready_until_a_pod_starts(&rig, &replica);
     rig.wait_for_members("web", &["vm-1", "vm-2", "vm-3"]);
     let probed = |name| rig.parts_of::<HealthCheck>(name).remove(0).http_health_check.unwrap().port;
     assert_eq!([probed("web"), probed("local")], [Some(10256), Some(30999)]);
@@ -73,10 +73,11 @@ fn a_subnet_that_the_nodes_are_not_in_is_refused(rig: &Rig) {
     assert_eq!(rig.served("web"), ip);
 }
 
-fn no_backends_is_a_warning_until_a_pod_starts(rig: &Rig, replica: &Replica) {
-    let shown = rig.wait("local", |shown| shown.reason == "ServingWithWarnings");
-    assert!(shown.message.starts_with("no backends") && rig.events("local").contains("Warning NoBackends"));
+fn it_is_not_ready_until_a_pod_starts(rig: &Rig, replica: &Replica) {
+    let shown = rig.wait("local", |shown| shown.reason == "NoBackends");
+    assert!(shown.ips.len() == 1 && rig.events("local").contains("Warning NoBackends"));
     replica.wait_for_metric("services_without_backends", 1.0);
+    replica.wait_for_metric("services_down", 1.0);
     rig.set_pods("local", &[("vm-1", Ready), ("vm-2", Unready)]);
     rig.wait_for_members("local", &["vm-1", "vm-2"]);
     rig.wait("local", |shown| shown.reason == "Serving");
@@ -97,7 +98,9 @@ fn heartbeats_and_readiness_cause_no_call_and_a_pod_that_returns_causes_no_listi
         rig.wait_for_members("local", &Vec::from_iter(pods.iter().map(|(node, _)| *node)));
         replica.wait_until_idle();
     }
-    let verbs = Vec::from_iter(rig.cloud.calls().iter().map(|call| call.verb));
+    // The look for other clusters goes by the clock.
+    let calls = rig.cloud.calls().into_iter().filter(|call| !call.is(Verb::List, Kind::HealthCheck));
+    let verbs = Vec::from_iter(calls.map(|call| call.verb));
     assert_eq!(verbs, [Verb::Detach, Verb::Wait, Verb::Attach, Verb::Wait]);
 }
 

@@ -8,7 +8,7 @@ use rustix::process::Signal;
 use serde_json::json;
 
 use super::{
-    on_port,
+    annotated, on_port,
     rig::{Replica, Rig, eventually},
 };
 
@@ -36,7 +36,9 @@ fn a_kill_in_the_middle_of_create_edit_or_delete_loses_and_leaks_nothing() {
         (Kind::ForwardingRule, Verb::Insert, Kind::Address),
     ] {
         rig.cloud.clear_changes();
-        replica = kill_at(&rig, replica, Verb::Insert, created, || rig.create("cart", json!({})));
+        replica = kill_at(&rig, replica, Verb::Insert, created, || {
+            rig.create("cart", annotated("lbaddr/settings", "forwarding: exact"))
+        });
         let first = rig.served("cart");
 
         replica = kill_at(&rig, replica, edited, Kind::ForwardingRule, || rig.patch("cart", on_port(81)));
@@ -57,7 +59,7 @@ fn a_kill_in_the_middle_of_create_edit_or_delete_loses_and_leaks_nothing() {
 fn once_the_grace_of_a_sigterm_is_over_only_deleted_rules_are_put_back() {
     let rig = Rig::start(&[]);
     let replica = rig.replica(&[]);
-    rig.create("cart", json!({}));
+    rig.create("cart", annotated("lbaddr/settings", "forwarding: exact"));
     let ip = rig.served("cart");
 
     // These end in the middle of the 10 s that follow the grace.

@@ -45,7 +45,7 @@ pub(crate) fn wait_until_served(replica: &Replica, count: usize) {
 impl LargeCluster {
     /// Returns it with the leader that has served it, which has no rate limit.
     pub(crate) fn start(services: usize, nodes: usize) -> (Self, Replica) {
-        let rig = Rig::start(&["--service-cluster-ip-range=10.0.0.0/20"]);
+        let rig = Rig::start(&[]);
         for number in 3..nodes {
             rig.add_machine(&format!("us-central1-{}/node-{number}", ["a", "b", "c"][number % 3]));
         }
@@ -144,7 +144,8 @@ impl LargeCluster {
         leader.wait_until_idle();
         rig.cloud.clear_calls();
         rig.cloud.set_operation_delay_of(Kind::ForwardingRule, Verb::Delete, Duration::from_secs(3600));
-        rig.patch("web-0000", json!({"spec": {"ports": [{"port": 81}]}}));
+        let exact = json!({"annotations": {"lbaddr/settings": "forwarding: exact"}});
+        rig.patch("web-0000", json!({"metadata": exact, "spec": {"ports": [{"port": 81}]}}));
         let is_accepted = || {
             let mut since_the_delete =
                 rig.cloud.calls().into_iter().skip_while(|call| !call.is(Verb::Delete, Kind::ForwardingRule));

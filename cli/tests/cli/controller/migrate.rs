@@ -136,7 +136,7 @@ fn bad_arguments_are_refused_before_any_request() {
 #[test]
 #[ignore = "needs kube-apiserver; run scripts/interop"]
 fn the_services_of_both_of_googles_controllers_are_handed_over() {
-    let mut rig = Rig::start(&["--service-cluster-ip-range=10.0.0.0/24,fd00::/112"]);
+    let mut rig = Rig::start(&[]);
     for capture in Capture::all() {
         rig.replace_cloud();
         let names = rig.replay(&capture);
@@ -223,11 +223,12 @@ fn nothing_changes_without_a_yes(rig: &Rig) {
 fn what_cannot_be_adopted_in_place_is_refused(rig: &Rig) {
     let another = json!({"description": r#"{"kubernetes.io/service-name":"other/web"}"#});
     let external = json!({"metadata": {"finalizers": ["gke.networking.io/l4-netlb-v2"]}});
+    let exact = annotated("lbaddr/settings", "forwarding: exact");
     let moving = annotated("lbaddr/settings", "ip: 10.128.7.7");
     rig.cloud.add(sample::internal_address("a-syncing", Some("10.128.7.1"))).unwrap();
     for (name, changes, differences, words) in [
         ("shared", json!({}), [Value::Null, json!({"description": ""})], "load-balancer-backend-share"),
-        ("stale-ports", json!({}), [json!({"ports": ["79", "80"]}), Value::Null], "forwarding: additive"),
+        ("stale-ports", exact, [json!({"ports": ["79", "80"]}), Value::Null], "forwarding: additive"),
         ("anothers", json!({}), [another, Value::Null], "no forwarding rule"),
         ("syncing", json!({}), [json!({"IPAddress": "10.128.7.1"}), Value::Null], "is syncing it"),
         ("external", external, AS_USUAL, "external load balancer"),

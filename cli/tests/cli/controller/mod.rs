@@ -1,4 +1,5 @@
-//! `lbaddr controller`. An API server takes seconds to start, so one test may tell several stories on one.
+//! `lbaddr controller` on a real API server, under the rights that `deploy/` grants. More stories are told in process,
+//! in the library's `tests/cloud/controller`.
 
 mod backends;
 mod cluster;
@@ -15,6 +16,7 @@ mod relay;
 mod resync;
 mod rig;
 mod rollout;
+mod servers;
 mod services;
 mod truth;
 mod upgrade;

@@ -26,8 +26,9 @@ use serde_json::{Value, json};
 use tempfile::NamedTempFile;
 use tokio::runtime::Runtime;
 
+use super::servers::{Lent, clear};
 use crate::{
-    loopback::{ApiServer, capture, free_ports},
+    loopback::{capture, free_ports},
     support::lbaddr,
 };
 
@@ -67,7 +68,7 @@ pub(crate) fn manifest(name: &str, changes: Value) -> Service {
 }
 
 pub(crate) struct Rig {
-    pub server: ApiServer,
+    pub server: Lent,
     pub cloud: FakeCloud,
     pub services: Api<Service>,
     pub client: kube::Client,
@@ -86,13 +87,14 @@ impl Rig {
 
     /// A cluster whose Nodes are these VMs of `cloud`.
     pub(crate) fn start_in(cloud: FakeCloud, vms: &[&str], server_flags: &[&str]) -> Self {
-        let (server, runtime) = (ApiServer::start(server_flags), Runtime::new().unwrap());
+        let (server, runtime) = (Lent::with_flags(server_flags), Runtime::new().unwrap());
         let kubectl = |arguments: &[&str]| capture(server.kubectl().args(arguments)).unwrap();
         kubectl(&["apply", "-k", &repository("deploy")]);
         let token = kubectl(&["create", "token", "lbaddr-controller", "--namespace=kube-system"]);
         let account = server.kubeconfig_for("controller", token.trim());
         let (client, emulator) =
             runtime.block_on(async { (server.client().await, cloud.serve_on_free_port().await) });
+        runtime.block_on(clear(&client)).unwrap();
         let services = Api::namespaced(client.clone(), "default");
         let rig = Self { server, cloud, services, client, emulator: emulator.unwrap(), account, runtime };
         vms.iter().for_each(|vm| rig.add_node(vm));
@@ -121,8 +123,13 @@ impl Rig {
         command
     }
 
+    /// Its deletes leave no address behind, unless the flags say otherwise.
     pub(crate) fn replica(&self, flags: &[&str]) -> Replica {
-        Replica::start(self.command(flags))
+        let mut command = self.command(flags);
+        if !flags.iter().any(|flag| flag.starts_with("--release-after")) {
+            command.arg("--release-after=0");
+        }
+        Replica::start(command)
     }
 
     #[track_caller]
@@ -167,10 +174,10 @@ impl Rig {
         eventually(|| self.get(name).expect("the Service exists"), is_right)
     }
 
-    /// Waits until it is served, and returns its first IP.
+    /// Waits until its load balancer is as it asks, and returns its first IP.
     #[track_caller]
     pub(crate) fn served(&self, name: &str) -> IpAddr {
-        self.wait(name, |shown| shown.reason.starts_with("Serving")).ips[0]
+        self.wait(name, |shown| shown.reason.starts_with("Serving") || shown.reason == "NoBackends").ips[0]
     }
 
     #[track_caller]

@@ -2,11 +2,12 @@
 
 use lbaddr::compute::{Address, BackendService, Firewall, ForwardingRule, Kind, SessionAffinity};
 use lbaddr_fakes::{Verb, sample};
+use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use super::{
     annotated, ip, on_port,
-    rig::{FINALIZER, Rig, eventually, repository},
+    rig::{FINALIZER, Rig, eventually, manifest, repository},
 };
 
 const ADDRESSES: &str = "networking.gke.io/load-balancer-ip-addresses";
@@ -16,7 +17,7 @@ const TYPE: &str = "networking.gke.io/load-balancer-type";
 #[test]
 #[ignore = "needs kube-apiserver; run scripts/interop"]
 fn a_service_gets_an_ip_keeps_it_through_edits_and_leaves_nothing() {
-    let rig = Rig::start(&["--service-cluster-ip-range=10.0.0.0/24,fd00::/112"]);
+    let rig = Rig::start(&[]);
     let replica = rig.replica(&["--log-format=json", "--node-tag=workers"]);
     let untouched = rig.cloud.all::<lbaddr::compute::Resource>();
 
@@ -106,9 +107,9 @@ fn a_service_is_pending_until_its_address_exists(rig: &Rig) {
 }
 
 fn a_bad_value_is_named_and_changes_nothing(rig: &Rig) {
-    rig.create("typo", annotated("lbaddr/retain-adress", "true"));
+    rig.create("typo", annotated("networking.gke.io/tier", "Premium"));
     let first = rig.served("typo");
-    assert!(rig.events("typo").contains("Warning SettingIgnored lbaddr/retain-adress"));
+    assert!(rig.events("typo").contains("Warning SettingIgnored networking.gke.io/tier"));
 
     rig.cloud.clear_calls();
     rig.patch("typo", json!({"spec": {"loadBalancerIP": "10.128.0.999", "ports": [{"port": 81}]}}));
@@ -147,6 +148,33 @@ fn a_denied_firewall_is_reported_beside_the_ip(rig: &Rig) {
     assert!(shown.message.contains("gcloud compute firewall-rules create"), "{shown:?}");
     rig.cloud.allow_all();
     assert_eq!(shown.ips, [rig.served("hosted")]);
+}
+
+#[test]
+#[ignore = "needs kube-apiserver; run scripts/interop"]
+fn an_ip_outlives_a_forced_replace_is_kept_from_other_namespaces_and_is_then_released() {
+    let rig = Rig::start(&[]);
+    let replica = rig.replica(&["--release-after=5m"]);
+    rig.kubectl(&["apply", "-f", &repository("examples/service.yaml")]);
+    let first = rig.served("cart");
+    rig.kubectl(&["replace", "--force", "-f", &repository("examples/service.yaml")]);
+    assert_eq!(rig.served("cart"), first);
+    rig.patch("cart", json!({"spec": {"type": "ClusterIP"}}));
+    rig.wait("cart", |shown| !shown.is_claimed);
+
+    let guest = manifest("guest", json!({"spec": {"loadBalancerIP": first}}));
+    let elsewhere = kube::Api::namespaced(rig.client.clone(), "kube-public");
+    rig.runtime.block_on(elsewhere.create(&Default::default(), &guest)).unwrap();
+    let status =
+        || rig.kubectl(&["get", "service", "--namespace=kube-public", "guest", "-o=jsonpath={.status}"]);
+    eventually(status, |status| status.contains("shareWith"));
+    rig.kubectl(&["delete", "service", "--namespace=kube-public", "guest"]);
+
+    replica.signal(Signal::HUP);
+    replica.wait_for_log("stopped");
+    assert_eq!(rig.cloud.holders(first).len(), 1);
+    let _replica = rig.replica(&["--release-after=1s"]);
+    eventually(|| rig.cloud.holders(first), Vec::is_empty);
 }
 
 fn classless(finalizers: &[&str]) -> Value {

@@ -36,7 +36,7 @@ fn a_setting_that_cannot_work_is_refused_before_any_call() {
 #[test]
 fn default_settings_that_cannot_work_are_refused_by_key() {
     let shipped = super::rig::repository("deploy/settings.yaml");
-    controller(KUBECONFIG, &["--settings", &shipped]).fails(1, &["cannot read Lease"]);
+    controller(KUBECONFIG, &["--settings", &shipped]).fails(1, &["cannot read namespace"]);
     for (settings, words) in
         [("globalAcess: true", ":1: "), ("ip: 10.128.0.5", "ip"), ("subnet: lab", "subnet")]
     {
@@ -51,7 +51,7 @@ fn a_cluster_that_cannot_be_reached_at_the_start_is_an_error() {
     let windows = format!("\u{feff}{}", KUBECONFIG.replace('\n', "\r\n"));
     let utf16: Vec<u8> = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
     for file in [KUBECONFIG.as_bytes(), windows.as_bytes(), &utf16] {
-        controller(file, &[]).fails(1, &["cannot read Lease kube-system/lbaddr-controller", "hint:"]);
+        controller(file, &[]).fails(1, &["cannot read namespace kube-system", "hint:"]);
     }
 }
 

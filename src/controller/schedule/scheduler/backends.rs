@@ -10,8 +10,8 @@ use crate::{
     compute::{Link, Priority},
     controller::{
         backends::{
-            Candidates, Change, Group, GroupCache, GroupWork, Incumbents, Location, MAX_VMS, Machines,
-            Members, NODES_FOR_CLUSTER, is_usable,
+            Candidates, Change, Group, GroupCache, GroupWork, Incumbents, Location, MAX_VMS, Machine,
+            Machines, Members, NODES_FOR_CLUSTER, is_usable,
         },
         kube::Seen,
         schedule::queue::Started,
@@ -49,7 +49,8 @@ impl Scheduler {
 
     /// Takes in the changes to Nodes since the last call. They concern every Service, so they are batched.
     pub(crate) fn apply_node_changes(&mut self) {
-        if !mem::take(&mut self.nodes_changed) {
+        let has_lost_changed = self.nodes.update_lost();
+        if !mem::take(&mut self.nodes_changed) && !has_lost_changed {
             return;
         }
         self.cluster_candidates = self.nodes.for_cluster();
@@ -82,6 +83,9 @@ impl Scheduler {
             return;
         }
         let wanted = self.choose(key, entry, cache);
+        let has_no_ready_backend = wanted.as_ref().map_or(entry.backends.has_no_ready_backend, |wanted| {
+            !self.has_ready_backend(key, entry, wanted)
+        });
         let in_sync = entry.running.as_ref().map(|sync| sync.vms.clone()).unwrap_or_default();
         let mut needs = GroupWork::of(wanted.as_ref().unwrap_or(&Machines::new()), &in_sync, groups, cache);
         needs.is_down &= is_published;
@@ -97,6 +101,7 @@ impl Scheduler {
         let is_new_choice = wanted.is_some() && state.wanted.is_some() && wanted != state.wanted;
         state.is_changing = (state.is_changing || is_new_choice) && !needs.read.is_empty();
         state.wanted = wanted.or(state.wanted.take());
+        state.has_no_ready_backend = has_no_ready_backend;
         if entry.paused.is_some() {
             // The sync that ends the pause needs the VMs that have no group.
             state.needs =
@@ -144,6 +149,10 @@ impl Scheduler {
                 queue.expedite(&task, now);
             }
         }
+        // A new Service may be waiting for a Node to take its subnet from.
+        if is_new_choice && !is_published {
+            self.syncs.expedite(key, now);
+        }
         if waits_for_the_sync {
             self.syncs.push(key, priority, now);
         }
@@ -172,12 +181,34 @@ impl Scheduler {
         });
         let chosen_earlier = entry.backends.wanted.as_ref().unwrap_or(&none);
         let incumbents = Incumbents { attached: attached.collect(), chosen_earlier };
-        let choose =
-            |among: &Candidates| among.choose(key, limit, &incumbents, |vm| is_usable(vm, groups, cache));
-        let chosen = choose(candidates);
-        // Retiring Nodes do not give way to those whose VMs are missing.
-        let falls_back = chosen.is_empty() && local.is_none() && candidates.len() > 0;
-        Some(if falls_back { choose(&self.nodes.with_retiring()) } else { chosen })
+        let choose = |among: &Candidates, takes_lost: bool| {
+            let may_join =
+                |vm: &Machine| is_usable(vm, groups, cache) && (takes_lost || !self.nodes.is_lost(vm));
+            among.choose(key, limit, &incumbents, may_join)
+        };
+        if local.is_some() {
+            return Some(choose(candidates, true));
+        }
+        let mut chosen = choose(candidates, false);
+        // Retiring Nodes do not give way to those that are lost, or whose VMs are missing.
+        if chosen.is_empty() && candidates.len() > 0 {
+            chosen = choose(&self.nodes.with_retiring(), false);
+        }
+        // A lost Node keeps a place that no other can take, since it may come back.
+        if chosen.len() < limit {
+            let lost = choose(candidates, true).into_iter().filter(|vm| self.nodes.is_lost(vm));
+            chosen.extend(lost.take(limit - chosen.len()));
+        }
+        Some(chosen)
+    }
+
+    /// Whether any of the VMs that a Service has been given could answer a client now.
+    fn has_ready_backend(&self, key: &Key, entry: &Entry, wanted: &Machines) -> bool {
+        let serving =
+            is_local(&entry.service).then(|| self.nodes.for_local(&self.endpoints.serving_nodes(key)));
+        wanted
+            .iter()
+            .any(|vm| !self.nodes.is_lost(vm) && serving.as_ref().is_none_or(|serving| serving.contains(vm)))
     }
 
     fn local_candidates(&self, key: &Key, entry: &Entry) -> Option<Candidates> {
@@ -243,11 +274,7 @@ impl Scheduler {
 
     pub(crate) fn finish_zonal(&mut self, task: &ZonalTask, result: Result<(), Problem>, now: Instant) {
         if let (Err(Problem { reason: Reason::OtherCluster, .. }), Some(key)) = (&result, &task.service) {
-            // Only a sync can tell which cluster is to yield.
-            if let Some(entry) = self.entries.get_mut(key).filter(|entry| entry.is_kept()) {
-                entry.pause(Reason::OtherCluster);
-                self.request(key, Work::Full, Priority::Urgent, now);
-            }
+            self.see_loss(key, now);
             return self.finish_zonal(task, Ok(()), now);
         }
         let Some(queue) = self.zonal.get_mut(&(task.target.scope().clone(), task.verb)) else { return };

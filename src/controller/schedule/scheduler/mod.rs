@@ -14,12 +14,12 @@ use std::{
 use k8s_openapi::api::core::v1::Service;
 use tokio::time::Instant;
 
-use super::{queue::Queue, state::State};
+use super::{queue::Queue, state::State, turns::Turns};
 use crate::{
     compute::{Link, Priority, Scope},
     controller::{
         backends::{Candidates, Endpoints, GroupWork, Machines, Nodes, SharedCache},
-        service::{BackendStatus, Key, Problem, Reason, Translator, published_ips},
+        service::{Findings, Key, Problem, Reason, Translator, published_ips},
         sync::{Verb, Work, ZonalTask},
         telemetry::Gauges,
     },
@@ -80,12 +80,15 @@ struct BackendState {
     /// `None` until a choice has been made.
     wanted: Option<Machines>,
     needs: GroupWork,
+    has_no_ready_backend: bool,
     /// Whether the cluster has changed in a way that the groups may not show yet.
     is_changing: bool,
     /// The calls that keep failing.
     problems: BTreeMap<ZonalTask, Problem>,
+    /// As the last listing of the rules had them.
+    shared_ips: Vec<IpAddr>,
     /// What the Service's status says, if that is known.
-    reported: Option<BackendStatus>,
+    reported: Option<Findings>,
 }
 
 pub(crate) struct Scheduler {
@@ -97,6 +100,7 @@ pub(crate) struct Scheduler {
     endpoints: Endpoints,
     entries: HashMap<Key, Entry>,
     syncs: Queue<Key>,
+    turns: Turns,
     /// One for each zone and verb, so that neither a zone that does not answer nor a drain holds up the rest.
     zonal: BTreeMap<(Scope, Verb), Queue<ZonalTask>>,
     /// The Services whose backends must be looked at again.
@@ -110,6 +114,8 @@ pub(crate) struct Scheduler {
     has_listed_services: bool,
     /// Whether a sync has failed, perhaps after it deleted a rule, since the rules were listed.
     has_unchecked_failure: bool,
+    /// When a delete last ended. An older listing does not show what it has left for a Service of the same name.
+    last_delete: Instant,
     epoch: Epoch,
 }
 
@@ -124,6 +130,7 @@ impl Scheduler {
             endpoints: Endpoints::default(),
             entries: HashMap::new(),
             syncs: options.queue(),
+            turns: Turns::default(),
             zonal: BTreeMap::new(),
             stale: HashSet::new(),
             awaiting_vm: HashMap::new(),
@@ -132,6 +139,7 @@ impl Scheduler {
             unreachable: BTreeSet::new(),
             has_listed_services: false,
             has_unchecked_failure: false,
+            last_delete: Instant::now(),
             epoch: Epoch::default(),
         }
     }
@@ -145,6 +153,11 @@ impl Scheduler {
     /// Whether an earlier leader may have made anything.
     pub(crate) fn has_served_services(&self) -> bool {
         self.entries.values().any(|entry| entry.state == State::Served)
+    }
+
+    /// Whether several new Services wait or are being synced.
+    pub(crate) fn is_in_burst(&self) -> bool {
+        self.turns.new_services() > 1
     }
 
     /// Whether a first attempt to end an outage waits or runs.
@@ -176,7 +189,10 @@ impl Scheduler {
             ("syncs_running", count(|entry| entry.running.is_some())),
             ("services_failing", self.syncs.failing() + count(Entry::has_only_backend_problems)),
             ("services_down", served().filter(|entry| entry.is_down()).count()),
-            ("services_without_backends", served().filter(|entry| entry.backends.status().is_empty).count()),
+            (
+                "services_without_backends",
+                served().filter(|entry| entry.backends.has_no_ready_backend).count(),
+            ),
             ("services_blocked", count(Entry::is_blocked)),
             ("backend_tasks", self.zonal.values().map(Queue::len).sum()),
             ("zones_unreachable", self.unreachable.len()),
@@ -190,7 +206,7 @@ impl Entry {
     }
 
     fn is_down(&self) -> bool {
-        self.lacks_rule || self.backends.needs.is_down
+        self.lacks_rule || self.backends.needs.is_down || self.backends.has_no_ready_backend
     }
 
     fn is_blocked(&self) -> bool {
@@ -223,11 +239,12 @@ impl Entry {
 }
 
 impl BackendState {
-    fn status(&self) -> BackendStatus {
-        BackendStatus {
-            is_empty: self.wanted.as_ref().is_some_and(Machines::is_empty),
+    fn status(&self) -> Findings {
+        Findings {
+            has_no_ready_backend: self.has_no_ready_backend,
             stalled_zones: self.needs.stalled_zones.clone(),
             problem: self.problems.values().next().cloned(),
+            shared_ips: self.shared_ips.clone(),
         }
     }
 }

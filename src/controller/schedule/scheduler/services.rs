@@ -1,5 +1,7 @@
 //! When a Service is synced: after an edit, a failure, or a finding of drift.
 
+use std::mem;
+
 use k8s_openapi::api::core::v1::Service;
 use kube::ResourceExt;
 use tokio::time::Instant;
@@ -19,9 +21,9 @@ use crate::{
             CONFIG, HANDOVER, Key, Moves, Problem, Reason, Report, Role, find, has_finalizer,
             is_addressed_to_us, published_ips, shown_pause,
         },
-        sync::{Duty, Outcome, Serve, SyncJob, Work},
+        sync::{Checked, Duty, Outcome, Serve, SyncJob, Work},
     },
-    ilb::{Backends, Plan, Spec, model::Removal},
+    ilb::{Backends, Spec, model::Removal},
 };
 
 /// How many Nodes are asked which subnet the cluster is in.
@@ -89,8 +91,18 @@ impl Scheduler {
 
     /// Asks for a sync that someone waits for, whatever has failed before.
     fn request_edit(&mut self, key: &Key, now: Instant) {
+        let Some(entry) = self.entries.get(key) else { return };
+        let is_first = self.turns.join(key, !entry.is_published());
         self.syncs.reset(key, now);
-        self.request(key, Work::Full, Priority::Urgent, now);
+        self.request(key, Work::Full, if is_first { Priority::Urgent } else { Priority::Normal }, now);
+    }
+
+    /// Ends a sync, and makes the next of its namespace urgent.
+    fn end_turn(&mut self, key: &Key, has_failed: bool, now: Instant) {
+        self.syncs.finish(key, has_failed, now);
+        if let Some(next) = self.turns.leave(key) {
+            self.syncs.push(&next, Priority::Urgent, now);
+        }
     }
 
     fn moves(&self, key: &Key) -> Moves {
@@ -144,17 +156,18 @@ impl Scheduler {
     pub(crate) fn next_sync(&mut self, lowest: Priority, now: Instant) -> Option<Started<SyncJob>> {
         loop {
             let Started { task: key, is_retry, priority, due } = self.syncs.start(lowest, now)?;
-            match self.start_sync(&key) {
+            match self.start_sync(&key, due) {
                 Some(duty) => {
                     return Some(Started { task: SyncJob { key, is_retry, duty }, is_retry, priority, due });
                 }
-                None => self.syncs.finish(&key, false, now),
+                None => self.end_turn(&key, false, now),
             }
         }
     }
 
-    fn start_sync(&mut self, key: &Key) -> Option<Duty> {
+    fn start_sync(&mut self, key: &Key, due: Instant) -> Option<Duty> {
         let removal = if self.has_expired_groups(key) { Removal::EmptyGroups } else { Removal::Nothing };
+        let shares_reads_since = self.is_in_burst().then_some(self.last_delete);
         let entry = self.entries.get_mut(key)?;
         let (asked, _) = entry.pending.take()?;
         let work = if entry.confirmed_ips.is_some() { asked } else { Work::Full };
@@ -169,6 +182,8 @@ impl Scheduler {
                 }
                 Duty::Serve(Box::new(Serve {
                     key: key.clone(),
+                    due,
+                    shares_reads_since,
                     work,
                     vms: as_backends(&vms),
                     wanted_vms: as_backends(entry.backends.wanted.as_ref().unwrap_or(&vms)),
@@ -194,7 +209,10 @@ impl Scheduler {
     }
 
     pub(crate) fn finish_sync(&mut self, key: &Key, outcome: Outcome, now: Instant) {
-        self.syncs.finish(key, outcome == Outcome::Failed, now);
+        self.end_turn(key, outcome == Outcome::Failed, now);
+        if outcome == Outcome::Deleted {
+            self.last_delete = now;
+        }
         let epoch = self.epoch();
         let Some(entry) = self.entries.get_mut(key) else { return };
         let Some(RunningSync { work, vms, .. }) = entry.running.take() else { return };
@@ -221,7 +239,9 @@ impl Scheduler {
             }
             Outcome::Paused(reason) if entry.state.is_ours_to_serve() => entry.pause(reason),
             Outcome::Failed => {
-                (entry.confirmed_ips, entry.paused) = (None, None);
+                entry.confirmed_ips = None;
+                // A sync can fail before it learns whose the load balancer is.
+                entry.paused.take_if(|reason| *reason != Reason::OtherCluster);
                 // VMs that newly lack a group hurry a retry, so these must not look new.
                 entry.backends.needs.ungrouped.extend(vms);
                 self.has_unchecked_failure |= work == Work::Full && entry.is_published();
@@ -236,6 +256,21 @@ impl Scheduler {
         self.stale.insert(key.clone());
     }
 
+    pub(crate) fn see_due_release(&mut self, key: &Key, now: Instant) {
+        if self.entries.get(key).is_some_and(Entry::is_kept) {
+            self.request(key, Work::Full, Priority::Background, now);
+        }
+    }
+
+    /// Another cluster seems to hold its load balancer. Only a sync can tell whether this one may inherit it.
+    pub(crate) fn see_loss(&mut self, key: &Key, now: Instant) {
+        if let Some(entry) = self.entries.get_mut(key).filter(|entry| entry.is_kept()) {
+            entry.pause(Reason::OtherCluster);
+            self.stale.insert(key.clone());
+            self.request_edit(key, now);
+        }
+    }
+
     /// Asks at once for whatever has a published port with no rule.
     pub(crate) fn see_rules(&mut self, rules: &Rules, started: Epoch, now: Instant) {
         let mut down = Vec::new();
@@ -243,6 +278,10 @@ impl Scheduler {
         for (key, entry) in
             self.entries.iter_mut().filter(|(_, entry)| entry.state == State::Served && entry.is_kept())
         {
+            let shared_ips = rules.strangers_on(&entry.service);
+            if mem::replace(&mut entry.backends.shared_ips, shared_ips) != entry.backends.shared_ips {
+                self.stale.insert(key.clone());
+            }
             // A sync that waits for a worker has written nothing yet, so it can only be hurried.
             if entry.running.is_some() || entry.synced >= started {
                 self.has_unchecked_failure |= self.syncs.failures(key) > 0;
@@ -275,7 +314,13 @@ impl Scheduler {
         (epoch, services)
     }
 
-    pub(crate) fn see_plan(&mut self, key: &Key, plan: Result<Plan, Problem>, started: Epoch, now: Instant) {
+    pub(crate) fn see_plan(
+        &mut self,
+        key: &Key,
+        plan: Result<Checked, Problem>,
+        started: Epoch,
+        now: Instant,
+    ) {
         let has_expired_groups = self.has_expired_groups(key);
         let Some(entry) = self.entries.get_mut(key).filter(|entry| entry.is_settled_since(started)) else {
             return;
@@ -289,14 +334,9 @@ impl Scheduler {
                 }
             }
             _ if entry.paused.is_some() => self.request(key, Work::Full, Priority::Normal, now),
-            Ok(plan) if plan.is_empty() => {
+            Ok(Checked { plan, warnings }) if plan.is_empty() => {
                 let status = entry.backends.status();
-                let report = Report::served(
-                    &entry.service,
-                    &plan.ips,
-                    self.translator.warnings(&entry.service),
-                    &status,
-                );
+                let report = Report::served(&entry.service, &plan.ips, warnings, &status);
                 entry.backends.reported = report.patch(&entry.service).is_none().then_some(status);
                 entry.confirmed_ips = Some(plan.ips);
                 self.stale.insert(key.clone());
@@ -304,7 +344,7 @@ impl Scheduler {
                     self.request(key, Work::Groups, Priority::Background, now);
                 }
             }
-            Ok(plan) => {
+            Ok(Checked { plan, .. }) => {
                 entry.lacks_rule |= restores(&plan, &[Kind::ForwardingRule]);
                 self.request(key, Work::Full, urgency(&plan), now);
             }

@@ -5,14 +5,14 @@ use std::{
     str::FromStr,
 };
 
-use ipnet::IpNet;
+use ipnet::{IpNet, Ipv4Net, Ipv6Net};
 use k8s_openapi::api::core::v1::{Service, ServicePort, ServiceSpec};
 use kube::ResourceExt;
 
 use super::{
     annotations::{
         self, ADDRESSES, CONFIG, GLOBAL_ACCESS, Keys, RETAIN, SETTINGS, SOURCE_RANGES, SUBNET, TYPE,
-        WEIGHTED, find,
+        WEIGHTED, find, misspelt,
     },
     fields::{is_local, published_ips, requested_ip},
     key::Key,
@@ -21,13 +21,13 @@ use super::{
 };
 use crate::{
     address::Owner,
-    compute::{IpFamily, Kind, Ratio, Region, Resource, ResourceName, Spillover, SubnetRef},
-    controller::error::Error,
+    compute::{IpFamily, Kind, ParseError, Ratio, Region, Resource, ResourceName, Spillover, SubnetRef},
+    controller::{error::Error, reads::balancer_of},
     ilb::{
         Backends, Id, Port, Retention, Settings, Spec, SpecBuilder,
-        observe::Snapshot,
         spec::{Maker, Origin},
     },
+    text::listed,
 };
 
 const KUBE_PROXY_PORT: u16 = 10256;
@@ -69,6 +69,8 @@ pub struct Translator {
     pub(crate) region: Region,
     pub(crate) owner: Owner,
     pub(crate) subnet: Option<SubnetRef>,
+    /// Empty allows all.
+    pub(crate) allowed_subnets: Vec<SubnetRef>,
     pub(crate) node_tags: Vec<ResourceName>,
     pub(crate) manage_firewall: bool,
     pub(crate) defaults: Settings,
@@ -77,8 +79,8 @@ pub struct Translator {
 impl Translator {
     /// For the Services of `owner`'s cluster, whose Nodes are in `region`.
     pub fn new(region: Region, owner: Owner) -> Self {
-        let (node_tags, defaults) = Default::default();
-        Self { region, owner, subnet: None, node_tags, manage_firewall: true, defaults }
+        let (allowed_subnets, node_tags, defaults) = Default::default();
+        Self { region, owner, subnet: None, allowed_subnets, node_tags, manage_firewall: true, defaults }
     }
 
     /// The provisioner's default subnet. A subnet that GKE's annotation names is in the same project.
@@ -170,7 +172,7 @@ impl Translator {
         if let Some(key) = NEVER_SET.iter().chain(FOR_ONE_SERVICE).find(|key| self.defaults.sets(key)) {
             return Err(Error::invalid("settings", format!("{key} cannot be a default of the cluster")));
         }
-        if let Some(subnet) = &self.subnet {
+        for subnet in self.subnet.iter().chain(&self.allowed_subnets) {
             subnet.resolve(&self.region).map_err(|error| Error::invalid("subnet", error))?;
         }
         let tagged = self.node_tags.iter().cloned().fold(trial(), SpecBuilder::target_tag);
@@ -178,11 +180,8 @@ impl Translator {
         self.with_defaults(trial(), &[]).build().map(drop).map_err(|error| Error::invalid("settings", error))
     }
 
-    /// The Service that has a part, unless another's record says that the part has changed hands.
     pub(crate) fn service_of(&self, part: &Resource) -> Option<Key> {
-        let mut snapshot = Snapshot::new(self.region.clone());
-        snapshot.add(part.clone());
-        Key::of_balancer(&snapshot.holder(part)?, &self.owner)
+        Key::of_balancer(&balancer_of(part, &self.region)?, &self.owner)
     }
 
     pub(crate) fn id(&self, key: &Key) -> Result<Id, Problem> {
@@ -196,6 +195,9 @@ impl Translator {
             find(service, TYPE).filter(|(_, value)| !annotations::says_internal(value))
         {
             return Err(refuse(key, value, "only Internal can be served"));
+        }
+        if let Some((key, meant)) = misspelt(service).next() {
+            return Err(Problem::invalid(key, format!("there is no such annotation; did you mean {meant}?")));
         }
         let ports = fields.ports.iter().flatten().map(port).collect::<Result<Vec<_>, _>>()?;
         let overridden: Vec<&str> = overridden_keys(service).into_iter().map(|(key, _)| key).collect();
@@ -227,13 +229,45 @@ impl Translator {
             spec = spec.subnet(subnet);
         }
         spec = families(fields)?.into_iter().fold(spec, SpecBuilder::family);
-        spec = source_ranges(service, fields)?.into_iter().fold(spec, SpecBuilder::source_range);
+        spec = source_ranges(service)?.into_iter().fold(spec, SpecBuilder::source_range);
+        // To Kubernetes, no sources mean everyone.
+        if spec.spec.source_ranges.is_empty() && !spec.spec.firewall.has_sources() {
+            spec = spec.source_range(Ipv4Net::default().into()).source_range(Ipv6Net::default().into());
+        }
+        self.check_subnet_allowed(spec.spec.subnet.as_ref())?;
 
         let addresses: Vec<ResourceName> = list(service, ADDRESSES, "the name of an address")?;
         if let Some(ip) = requested_ip(service).filter(|_| addresses.is_empty()) {
             spec = spec.ip(parse("loadBalancerIP", ip, "an IP")?);
         }
         Ok(addresses.into_iter().fold(spec, SpecBuilder::address))
+    }
+
+    /// A bare name is in the project of the controller's subnet, which in a Shared VPC is the host.
+    fn in_host_project(&self, subnet: &str) -> Result<SubnetRef, ParseError> {
+        let default = self.subnet.as_ref().and_then(|subnet| subnet.resolve(&self.region).ok());
+        let subnet: SubnetRef = match (subnet.parse::<ResourceName>(), default) {
+            (Ok(name), Some(default)) => {
+                let host = Region::new(default.project().clone(), self.region.name().clone());
+                host.link(Kind::Subnetwork, &name).to_string().parse()?
+            }
+            _ => subnet.parse()?,
+        };
+        subnet.resolve(&self.region).map(|_| subnet)
+    }
+
+    fn check_subnet_allowed(&self, named: Option<&SubnetRef>) -> Result<(), Problem> {
+        let Some(named) = named else { return Ok(()) };
+        let link = |subnet: &SubnetRef| subnet.resolve(&self.region).ok();
+        let mut allowed =
+            self.allowed_subnets.iter().flat_map(|subnet| self.in_host_project(&subnet.to_string()));
+        if self.allowed_subnets.is_empty() || allowed.any(|allowed| link(&allowed) == link(named)) {
+            return Ok(());
+        }
+        Err(Problem::invalid(
+            "subnet",
+            format!("{named} is not allowed in this cluster; name one of {}", listed(&self.allowed_subnets)),
+        ))
     }
 
     /// Sets what is the same for every Service, but for the keys in `overridden`.
@@ -247,13 +281,35 @@ impl Translator {
         if self.manage_firewall { spec } else { spec.manage_firewall(false) }
     }
 
+    /// The namespaces and owners that the Service lets onto its IP.
+    pub(crate) fn share_with(service: &Service) -> Vec<String> {
+        let settings = own_settings(service).unwrap_or_default().only("shareWith");
+        trial().settings(&settings).spec.share_with.iter().map(ToString::to_string).collect()
+    }
+
+    /// The sources that the Service names itself, whatever is wrong with the rest of it.
+    pub(crate) fn own_sources(service: &Service) -> Vec<IpNet> {
+        match source_ranges(service) {
+            Ok(ranges) if ranges.is_empty() => {
+                let settings = own_settings(service).unwrap_or_default().only("sourceRanges");
+                Vec::from_iter(trial().settings(&settings).spec.source_ranges)
+            }
+            ranges => ranges.unwrap_or_default(),
+        }
+    }
+
     /// What a delete does with the IP. A value that cannot be read keeps it, and is a problem to report.
     pub(crate) fn retention(&self, service: &Service) -> (Retention, Option<Problem>) {
         let retains = |settings: &Settings| {
             let spec = trial().settings(&settings.only("retainAddress")).build();
             settings.sets("retainAddress").then(|| spec.is_ok_and(|spec| spec.retains_address()))
         };
-        // Settings that cannot be read leave it to the label, which is that of the last ones that could.
+        if find(service, RETAIN).is_none()
+            && let Some(problem) = unreadable_retention(service)
+        {
+            return (Retention::Keep, Some(problem));
+        }
+        // Other settings that cannot be read leave it to the label, which is that of the last ones that could.
         let own = own_settings(service).ok();
         let default = own.as_ref().and_then(|_| retains(&self.defaults)).filter(|retains| *retains);
         match switch(service, RETAIN)
@@ -265,6 +321,16 @@ impl Translator {
             Err(problem) => (Retention::Keep, Some(problem)),
         }
     }
+}
+
+/// A mistake that may hide a wish to retain the address.
+fn unreadable_retention(service: &Service) -> Option<Problem> {
+    let mentions_it =
+        |key: &str| service.annotations().get(key).is_some_and(|text| text.to_lowercase().contains("retain"));
+    if let Some((key, _)) = misspelt(service).find(|(key, meant)| *meant == RETAIN[0] || mentions_it(key)) {
+        return Some(Problem::invalid(key, "there is no such annotation"));
+    }
+    own_settings(service).err().filter(|_| mentions_it(SETTINGS[0]))
 }
 
 /// A spec on which to try settings.
@@ -356,32 +422,22 @@ fn named_subnets(service: &Service) -> impl Iterator<Item = (&'static str, &str)
     SUBNET.chunks(1).filter_map(|key| find(service, key)).filter(|(_, value)| !value.is_empty())
 }
 
-/// A bare name is in the project of the controller's subnet, which in a Shared VPC is the host.
 fn subnet(service: &Service, translator: &Translator) -> Result<Option<SubnetRef>, Problem> {
-    let Some((key, value)) = named_subnets(service).next() else {
-        return Ok(None);
-    };
-    let default = translator.subnet.as_ref().and_then(|subnet| subnet.resolve(&translator.region).ok());
-    let value = match (value.parse::<ResourceName>(), default) {
-        (Ok(name), Some(default)) => {
-            let host = Region::new(default.project().clone(), translator.region.name().clone());
-            host.link(Kind::Subnetwork, &name).to_string()
-        }
-        _ => value.to_owned(),
-    };
-    let subnet: SubnetRef = value.parse().map_err(|error| Problem::invalid(key, error))?;
-    subnet.resolve(&translator.region).map_err(|error| Problem::invalid(key, error))?;
-    Ok(Some(subnet))
+    let Some((key, value)) = named_subnets(service).next() else { return Ok(None) };
+    translator.in_host_project(value).map(Some).map_err(|error| Problem::invalid(key, error))
 }
 
-fn source_ranges(service: &Service, fields: &ServiceSpec) -> Result<Vec<IpNet>, Problem> {
+/// Kubernetes ignores a range's host bits.
+fn source_ranges(service: &Service) -> Result<Vec<IpNet>, Problem> {
     const RANGE: &str = "a range like 10.0.0.0/8";
-    match fields.load_balancer_source_ranges.as_deref() {
-        None | Some([]) => list(service, SOURCE_RANGES, RANGE),
-        Some(ranges) => {
-            ranges.iter().map(|range| parse("loadBalancerSourceRanges", range.trim(), RANGE)).collect()
-        }
-    }
+    let ranges: Result<Vec<IpNet>, _> =
+        match service.spec.as_ref().and_then(|fields| fields.load_balancer_source_ranges.as_deref()) {
+            None | Some([]) => list(service, SOURCE_RANGES, RANGE),
+            Some(ranges) => {
+                ranges.iter().map(|range| parse("loadBalancerSourceRanges", range.trim(), RANGE)).collect()
+            }
+        };
+    Ok(ranges?.iter().map(IpNet::trunc).collect())
 }
 
 fn switch(service: &Service, keys: Keys) -> Result<Option<bool>, Problem> {

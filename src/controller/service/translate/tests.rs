@@ -20,6 +20,15 @@ fn on(ports: &[Port]) -> SpecBuilder {
     spec.skip_missing_instances(true).health_check_port(10256).health_check_path("/healthz")
 }
 
+/// With everyone admitted, unless it has sources.
+fn built(spec: SpecBuilder) -> Spec {
+    let mut spec = spec.build().unwrap();
+    if spec.source_ranges.is_empty() {
+        spec.source_ranges = [parsed("0.0.0.0/0"), parsed("::/0")].into();
+    }
+    spec
+}
+
 fn plain() -> SpecBuilder {
     on(&[Port::tcp(80)])
 }
@@ -76,7 +85,7 @@ fn each_field_and_annotation_is_honoured() {
         (annotated("lbaddr/retain-address", "true"), plain().retain_address(true)),
         (annotated("lbaddr/retain-address", "false"), plain()),
     ] {
-        assert_eq!(translated(changes.clone()), Ok(expected.build().unwrap()), "{changes}");
+        assert_eq!(translated(changes.clone()), Ok(built(expected)), "{changes}");
         assert_eq!(translator().warnings(&service(changes)), [""; 0]);
     }
 }
@@ -90,7 +99,7 @@ fn of_two_ways_to_say_a_thing_the_documented_one_wins() {
         "spec": {"loadBalancerIP": "10.128.0.50", "loadBalancerSourceRanges": ["10.0.0.0/8"]},
     });
     let expected = plain().subnet(parsed("new")).address(parsed("vip")).source_range(parsed("10.0.0.0/8"));
-    assert_eq!(translated(changes.clone()), Ok(expected.build().unwrap()));
+    assert_eq!(translated(changes.clone()), Ok(built(expected)));
     assert!(translator().warnings(&service(changes))[0].contains(r#""10.128.0.50" is ignored"#));
 }
 
@@ -103,10 +112,7 @@ fn the_controllers_settings_and_the_last_known_ip_are_passed_on() {
     let expected = plain().subnet(hosted("lab")).target_tag(parsed("workers")).manage_firewall(false);
     let mut changes = annotated(SUBNET[0], "lab");
     changes["status"] = json!({"loadBalancer": {"ingress": [{"ip": ip}]}});
-    assert_eq!(
-        translator.spec(&service(changes), backends()).unwrap(),
-        expected.last_known_ip(ip).build().unwrap()
-    );
+    assert_eq!(translator.spec(&service(changes), backends()).unwrap(), built(expected.last_known_ip(ip)));
 }
 
 #[test]
@@ -142,7 +148,7 @@ fn a_value_that_cannot_be_honoured_is_refused_by_name() {
 fn what_is_asked_in_vain_is_warned_of() {
     let timeout = with("sessionAffinityConfig", json!({"clientIP": {"timeoutSeconds": 60}}));
     for (changes, named) in [
-        (annotated("lbaddr/retain-adress", "true"), "lbaddr/retain-adress"),
+        (annotated("networking.gke.io/tier", "Premium"), "networking.gke.io/tier"),
         (annotated("networking.gke.io/weighted-load-balancing", "pods-per-node"), "policy Local"),
         (timeout, "60 s"),
         (json!({"metadata": {"annotations": {SUBNET[0]: "new", SUBNET[1]: "old"}}}), "\"old\" is ignored"),
@@ -163,7 +169,7 @@ fn an_unreadable_retain_annotation_keeps_the_ip() {
 #[test]
 fn an_empty_subnet_annotation_does_not_hide_the_older_one() {
     let found = translated(json!({"metadata": {"annotations": {SUBNET[0]: "", SUBNET[1]: "backend"}}}));
-    assert_eq!(found, Ok(plain().subnet(parsed("backend")).build().unwrap()));
+    assert_eq!(found, Ok(built(plain().subnet(parsed("backend")))));
 }
 
 fn with_defaults(text: &str) -> Translator {
@@ -188,7 +194,7 @@ fn a_field_wins_over_the_settings_annotation_which_wins_over_the_defaults() {
         (own(fields), probed().source_range(parsed("10.2.0.0/16")).ip(parsed("10.128.0.8")), 2),
     ] {
         let service = service(changes);
-        assert_eq!(translator.spec(&service, backends()).unwrap(), expected.build().unwrap());
+        assert_eq!(translator.spec(&service, backends()).unwrap(), built(expected));
         assert_eq!(translator.warnings(&service).len(), warnings);
     }
 }
@@ -219,7 +225,9 @@ fn settings_can_retain_the_address_but_only_a_services_own_can_release_it() {
         ("retainAddress: false", service(json!({})), Retention::ByLabel),
         ("retainAddress: true", own("retainAddress: false"), Retention::Delete),
         ("", own("retainAddress: true"), Retention::Keep),
-        ("", own("retainAddress: [maybe"), Retention::ByLabel),
+        ("", own("retainAddress: [maybe"), Retention::Keep),
+        ("", own("logging: [maybe"), Retention::ByLabel),
+        ("", service(annotated("lbaddr/retain-adress", "true")), Retention::Keep),
     ] {
         assert_eq!(with_defaults(defaults).retention(&service).0, expected, "{defaults} {service:?}");
     }

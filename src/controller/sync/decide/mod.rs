@@ -1,10 +1,10 @@
 //! What a sync decides before it writes. No I/O.
 
+pub(crate) mod pools;
 pub(crate) mod sharing;
+pub(crate) mod sources;
 pub(crate) mod subnets;
 pub(crate) mod transfer;
-
-use std::net::IpAddr;
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Service;
@@ -12,10 +12,9 @@ use kube::ResourceExt;
 
 use self::transfer::Transfer;
 use crate::{
-    address::Pool,
-    compute::SubnetRef,
-    controller::service::Problem,
-    ilb::{Spec, model::Removal},
+    compute::{Link, Region, SubnetRef},
+    controller::service::{Moves, is_local},
+    ilb::{ClusterId, Spec, model::Removal},
 };
 
 /// All that the provisioner is told about a Service.
@@ -24,13 +23,29 @@ pub(crate) struct Decision {
     pub default_subnet: Option<SubnetRef>,
     pub move_refusal: Option<String>,
     pub service_created: Option<Timestamp>,
+    pub service_uid: String,
+    pub inherit_from: Option<ClusterId>,
+    pub is_local: bool,
     pub removal: Removal,
 }
 
 impl Decision {
     pub(crate) fn new(service: &Service, spec: Spec) -> Self {
-        let service_created = service.creation_timestamp().map(|created| created.0);
-        Self { spec, default_subnet: None, move_refusal: None, service_created, removal: Removal::Nothing }
+        Self {
+            spec,
+            default_subnet: None,
+            move_refusal: None,
+            service_created: service.creation_timestamp().map(|created| created.0),
+            service_uid: service.uid().unwrap_or_default(),
+            inherit_from: Moves::of(service).inherit_from,
+            is_local: is_local(service),
+            removal: Removal::Nothing,
+        }
+    }
+
+    /// The subnet that a new load balancer would go in.
+    pub(crate) fn subnet(&self, region: &Region) -> Option<Link> {
+        self.spec.subnet.as_ref().or(self.default_subnet.as_ref())?.resolve(region).ok()
     }
 
     pub(crate) fn take(&mut self, transfer: Transfer) {
@@ -45,25 +60,5 @@ impl Decision {
             }
             Transfer::None | Transfer::Given { .. } => {}
         }
-    }
-}
-
-/// While its Namespace's pool cannot be read, a Service keeps the IPs that it has and gets no other.
-pub(crate) fn pool_for(
-    found: &Result<Option<Pool>, Problem>,
-    ips: &[IpAddr],
-) -> Result<Option<Pool>, Problem> {
-    found.clone().or_else(|problem| Pool::of_ips(ips).map(Some).ok_or(problem))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_pool_that_cannot_be_read_leaves_a_service_only_the_ips_that_it_has() {
-        let unread = Err(Problem::invalid("pool", "mistyped"));
-        assert_eq!(pool_for(&unread, &["10.0.0.9".parse().unwrap()]), Ok("10.0.0.9".parse().ok()));
-        assert_eq!(pool_for(&unread, &[]), unread);
     }
 }

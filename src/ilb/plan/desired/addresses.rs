@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, net::IpAddr};
 use crate::{
     address::{
         self, Candidates, Choice, Holder, Marker, Owner, Pool, Requester, Target, Wanted, choose,
-        is_shared_with, share_labels,
+        is_shared_with, share_labels, unused_since,
     },
     compute::{Address, AddressType, ForwardingRule, IpFamily, Kind, Labels, Link, Subnetwork, ingress},
     ilb::{
@@ -179,7 +179,7 @@ fn explain_rename(owned: &Owned<'_>, spec: &Spec, error: address::Error) -> Erro
 fn free_name(owned: &Owned<'_>, target: &Target, current: Option<Current<'_>>) -> Result<Link, Error> {
     for link in owned.names.addresses(target.family) {
         let Some(taken) = owned.snapshot.get::<Address>(&link) else { return Ok(link) };
-        if owned.owns(&link) && is_abandoned(owned, taken) {
+        if owned.owns(&link) && is_abandoned(owned, taken) && unused_since(taken).is_none() {
             return Ok(link);
         }
         // Only a change of IP may step around a name. A new balancer would hide a mistake by doing so.
@@ -190,6 +190,13 @@ fn free_name(owned: &Owned<'_>, target: &Target, current: Option<Current<'_>>) -
             let holder = Holder::of(Marker::parse(&taken.description).as_ref());
             return Err(Error::NotOurs { resource: link, holder });
         }
+    }
+    // With no other name left, the address that has waited longest for its release goes now.
+    let waiting =
+        owned.all::<Address>().filter(|own| own.family() == target.family && is_abandoned(owned, own));
+    let named = waiting.filter(|own| owned.names.addresses(target.family).any(|link| link == own.link));
+    if let Some(oldest) = named.min_by_key(|own| unused_since(own)) {
+        return Ok(oldest.link.clone());
     }
     let reason =
         "unfinished changes of IP have taken all its names; apply once with the current IP to free them";

@@ -7,7 +7,7 @@ use crate::{
         Error,
         model::{AdoptedPart, FAMILIES, Record, Request, SetKeys},
         observe::Owned,
-        plan::cluster::claim_to_record,
+        plan::cluster::{claim_to_record, tokens_to_record},
         spec::{DEFAULT_PROBE_SECONDS, ProbeKind, ProbeSettings, Protocol, Spec, seconds},
     },
 };
@@ -31,6 +31,11 @@ pub(super) fn check(
     let found = owned.claim(&link)?.or(owned.probing_check());
     let mut check =
         HealthCheck { link: link.clone(), ..found.cloned().unwrap_or_else(|| HealthCheck::new(link)) };
+    if request.probes_fast && found.is_none() && spec.probe.interval.is_none() && spec.probe.timeout.is_none()
+    {
+        (check.check_interval_sec, check.timeout_sec) = (Some(3), Some(1));
+        (check.healthy_threshold, check.unhealthy_threshold) = (Some(1), Some(2));
+    }
     let mut keys = SetKeys::of(&check.description);
     set_probe(&mut keys, &mut check, spec, probe_port(owned, spec));
     set_schedule(&mut keys, &mut check, &spec.probe)?;
@@ -44,6 +49,7 @@ pub(super) fn check(
     record.adopted.extend(owned.adopted.iter().map(|part| AdoptedPart::of(part)));
     record.taken_from = transfer.from.clone().or_else(|| before?.taken_from.clone());
     record.cluster = claim_to_record(owned, request, spec);
+    record.inherited = tokens_to_record(owned, request);
     record.maker = match before.and_then(|before| before.maker) {
         Some(maker) if transfer.taker.is_none() => Some(maker),
         _ => Some(request.maker()),

@@ -1,0 +1,50 @@
+//! What a firewall rule admits while the rest of its Service's edit is held up.
+
+use std::collections::BTreeSet;
+
+use ipnet::IpNet;
+
+use crate::compute::Firewall;
+
+/// The rule with only those of its sources that are still wanted, or `None` if that is all of them.
+pub(crate) fn narrowed(rule: &Firewall, wanted: &[IpNet]) -> Option<Firewall> {
+    let is_wanted = |range: &IpNet| wanted.iter().any(|wanted| wanted.contains(range));
+    if rule.disabled || rule.source_ranges.iter().all(is_wanted) {
+        return None;
+    }
+    let is_admitted = |range: &&IpNet| rule.source_ranges.iter().any(|admitted| admitted.contains(*range));
+    let kept = rule.source_ranges.iter().filter(|range| is_wanted(range));
+    let mut ranges = BTreeSet::from_iter(kept.chain(wanted.iter().filter(is_admitted)).copied());
+    if ranges.is_empty() {
+        // The Service has swapped its sources. To admit neither would cut everyone off.
+        let is_ipv4 = rule.source_ranges[0].addr().is_ipv4();
+        ranges.extend(wanted.iter().filter(|range| range.addr().is_ipv4() == is_ipv4));
+    }
+    // To the API no sources mean all.
+    Some(match ranges.is_empty() {
+        true => Firewall { disabled: true, ..rule.clone() },
+        false => Firewall { source_ranges: Vec::from_iter(ranges), ..rule.clone() },
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_rule_loses_what_is_not_wanted_and_gains_nothing_while_any_source_stays() {
+        let ranges = |text: &str| Vec::from_iter(text.split_whitespace().map(|range| range.parse().unwrap()));
+        for (admitted, wanted, expected) in [
+            ("0.0.0.0/0", "10.1.0.0/16 fd20::/20", Some(("10.1.0.0/16", false))),
+            ("10.1.0.0/16 10.2.0.0/16", "10.0.0.0/15 10.3.0.0/16", Some(("10.1.0.0/16", false))),
+            ("10.1.0.0/16", "10.2.0.0/16", Some(("10.2.0.0/16", false))),
+            ("::/0", "10.2.0.0/16", Some(("::/0", true))),
+            ("10.1.0.0/16", "10.0.0.0/8", None),
+        ] {
+            let mut rule = Firewall::new("projects/demo/global/firewalls/web".parse().unwrap());
+            rule.source_ranges = ranges(admitted);
+            let found = narrowed(&rule, &ranges(wanted)).map(|rule| (rule.source_ranges, rule.disabled));
+            assert_eq!(found, expected.map(|(text, is_disabled)| (ranges(text), is_disabled)), "{admitted}");
+        }
+    }
+}
