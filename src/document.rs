@@ -40,7 +40,7 @@ impl FileError {
 /// Parses every document of text that [`decode`] gave, leaving out the empty ones.
 #[cfg(feature = "cluster")]
 pub(crate) fn parse_text<T: DeserializeOwned>(text: &str) -> Result<Vec<T>, FileError> {
-    serde_saphyr::from_multiple_with_options(text, options()).map_err(|error| explain(&error))
+    serde_saphyr::from_multiple_with_options(text, options()).map_err(|error| explain(&error, text))
 }
 
 fn options() -> serde_saphyr::Options {
@@ -70,11 +70,11 @@ pub(crate) fn parse_with_source<T: DeserializeOwned>(bytes: &[u8]) -> Result<(St
     // `123e4567` is too large for a float, but makes a good label.
     options.non_finite_float_policy = serde_saphyr::NonFiniteFloatPolicy::PassThrough;
     let documents =
-        serde_saphyr::from_multiple_with_options(&text, options).map_err(|error| explain(&error))?;
+        serde_saphyr::from_multiple_with_options(&text, options).map_err(|error| explain(&error, &text))?;
     Ok((text, documents))
 }
 
-fn explain(error: &serde_saphyr::Error) -> FileError {
+fn explain(error: &serde_saphyr::Error, text: &str) -> FileError {
     let location = error.location();
     if let Some(limit) = passed_limit(error) {
         return FileError::new(
@@ -82,10 +82,24 @@ fn explain(error: &serde_saphyr::Error) -> FileError {
             format!("the file is past the limit of {limit}"),
         );
     }
+    if let Some(line) = location.and_then(|at| no_break_space_near(at.line(), text)) {
+        return FileError::new(
+            Some(line),
+            "it has a no-break space (U+00A0), which YAML takes for a letter; type a plain space",
+        );
+    }
     let message = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
     let suffix = location.map(|at| format!(" at line {}, column {}", at.line(), at.column()));
     let cause = suffix.map_or(message.clone(), |suffix| message.replace(&suffix, ""));
     FileError::new(location.map(|at| at.line()), cause)
+}
+
+/// Text that is copied from a web page has them. The parser may notice one only on the next line.
+fn no_break_space_near(line: u64, text: &str) -> Option<u64> {
+    let mut near = (1..=line).zip(text.lines()).skip_while(|(number, _)| number + 1 < line);
+    let is_for_a_blank =
+        |text: &str| text.contains(":\u{a0}") || text.trim_start_matches([' ', '-']).starts_with('\u{a0}');
+    near.find(|(_, text)| is_for_a_blank(text)).map(|(number, _)| number)
 }
 
 fn passed_limit(error: &serde_saphyr::Error) -> Option<String> {

@@ -84,12 +84,16 @@ impl Sweep {
         if count == 0 || self.dry_run || !(self.yes || can_ask()) {
             output::result(options, &plan, listing)?;
             if count == 0 || self.dry_run {
+                if let Err(refusal) = self.check_bulk(&plans, &coverage, true) {
+                    output::note(format_args!("warning: --yes would be refused: {}", refusal.message()));
+                }
                 return Ok(ExitCode::SUCCESS);
             }
             let failure = Failure::failed("nothing was deleted, because there is no terminal to ask on");
             return Err(failure.hint("pass --yes to delete what is listed, or --dry-run only to list it"));
         }
-        self.check_bulk(&plans, &coverage)?;
+        self.check_bulk(&plans, &coverage, self.yes)
+            .map_err(|refusal| refusal.about("nothing was deleted"))?;
         if !self.yes {
             listing().for_each(output::note);
             let places = Vec::from_iter(regions.iter().map(Region::to_string)).join(", ");
@@ -135,16 +139,20 @@ impl Sweep {
     }
 
     /// Whoever answers the question has seen the list. With --yes, a wrong path would delete all that it misses.
-    fn check_bulk(&self, plans: &[audit::Sweep], coverage: &Coverage) -> Result<(), Failure> {
+    fn check_bulk(
+        &self,
+        plans: &[audit::Sweep],
+        coverage: &Coverage,
+        is_unasked: bool,
+    ) -> Result<(), Failure> {
         let kept = match &coverage.fleet {
-            Some(fleet) if self.yes => fleet.regions.values().map(Vec::len).sum(),
+            Some(fleet) if is_unasked => fleet.regions.values().map(Vec::len).sum(),
             _ => usize::MAX,
         };
         let services =
             |plan: &audit::Sweep| BTreeSet::from_iter(plan.planned().map(|item| &item.service)).len();
         let deleted = plans.iter().map(services).sum();
-        approve_deletes(deleted, kept, self.max_deletes)
-            .map_err(|error| Failure::from(error).about("nothing was deleted"))
+        Ok(approve_deletes(deleted, kept, self.max_deletes)?)
     }
 }
 

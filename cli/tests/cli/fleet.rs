@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::{
     repository::{Repository, entry},
-    support::{lbaddr, run},
+    support::{lbaddr, run, run_with_input},
 };
 
 #[test]
@@ -89,6 +89,13 @@ fn validate_reports_every_mistake_of_every_file_and_needs_no_settings() {
     let document: Value = serde_json::from_str(&validate("-f a.yaml -f b.yaml -o json").stdout).unwrap();
     assert_eq!(json!([document["balancers"], document["mistakes"][1]["line"]]), json!([1, 5]));
     assert_eq!(validate("-f b.yaml").ok(), "1 load balancer in 1 file, and no mistake");
+}
+
+#[test]
+fn a_no_break_space_is_named_as_the_cause() {
+    let file = entry("orders", "").replacen(' ', "\u{a0}", 1);
+    run_with_input(lbaddr().args(["ilb", "validate", "-f", "-"]), file.as_bytes())
+        .fails(2, &["<stdin>:1: it has a no-break space"]);
 }
 
 #[test]

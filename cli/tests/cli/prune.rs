@@ -162,6 +162,9 @@ fn deleting_more_than_three_and_more_than_stay_needs_max_deletes() {
             .lbaddr(&format!("{command} {one_file}"))
             .fails(1, &["delete 8 load balancers", "--max-deletes 8"]);
     }
+    repository
+        .lbaddr(&format!("sweep --min-age 0s --dry-run {one_file}"))
+        .fails(0, &["--yes would be refused"]);
     let planned = repository.lbaddr(&format!("ilb plan --prune {one_file} -o markdown"));
     assert!(planned.ok().contains("so apply needs --max-deletes 8"), "{planned:#?}");
     repository

@@ -90,8 +90,9 @@ fn it_carries_on_past_a_failure_and_then_exits_1() {
     project.cloud.deny(project.cloud.region().project(), Kind::HealthCheck, &[Verb::Delete]);
     let ran = project.run(&format!("{SWEEP} --all --yes"));
     ran.fails(1, &["3 of 21 deletes failed", "health check", "hint:"]);
-    assert!(ran.stdout.ends_with("18 deleted, 1 spared, 3 failed\n"), "{ran:#?}");
-    assert_eq!(addresses(&project), "kept theirs");
+    assert!(ran.stdout.ends_with("16 deleted, 3 spared, 3 failed\n"), "{ran:#?}");
+    // An address goes after the record that names it.
+    assert_eq!(addresses(&project), "dropped kept orders theirs");
 }
 
 #[test]
