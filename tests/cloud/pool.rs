@@ -32,7 +32,7 @@ fn hide_vms(cloud: &FakeCloud) {
 #[test]
 fn a_pool_is_read_as_people_write_it() {
     for (text, meaning) in [
-        (" 10.0.0.9/30 ,", "10.0.0.8/30"),
+        (" 10.0.0.8/30 ,", "10.0.0.8/30"),
         ("10.0.0.4 - 10.0.0.7,10.0.0.0/30, 10.0.0.2", "10.0.0.0/29"),
         ("fd20::/95, 10.0.0.1-10.0.0.2", "10.0.0.1-10.0.0.2, fd20::/95"),
         ("fd20::1:0:0-fd20::2:ffff:ffff", "fd20::1:0:0-fd20::2:0:0"),
@@ -44,6 +44,7 @@ fn a_pool_is_read_as_people_write_it() {
         ("", "write it like"),
         ("10.0.0.0/30,,10.0.1.0/30", "write it like"),
         ("10.0.0.1-9", "write it like"),
+        ("10.0.0.9/30", "10.0.0.9/32 for that one IP, or 10.0.0.8/30"),
         ("10.0.0.9-10.0.0.1", "ends before"),
         ("10.0.0.1-fd20::", "two families"),
         ("fd20::/112", "/96 or wider"),
