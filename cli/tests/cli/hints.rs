@@ -36,7 +36,7 @@ fn each_refusal_leads_with_the_gentle_way() {
     for (entry, gentle) in [
         ("orders, ip: 10.128.0.60", "ask for what it has now"),
         ("other, ip: 10.128.0.2", "lbaddr who 10.128.0.2"),
-        ("other, ip: 10.128.0.50", "lbaddr who 10.128.0.50"),
+        ("other, ip: 10.128.0.50", "movedFrom: orders"),
         ("other, address: orders", "lbaddr who 10.128.0.50"),
     ] {
         project.write("lb.yaml", &[entry]);

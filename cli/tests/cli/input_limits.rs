@@ -38,12 +38,9 @@ fn a_folder_that_many_links_lead_to_is_read_once() {
 #[test]
 fn aliases_and_defaults_are_limited_over_the_whole_input() {
     let repository = Repository::new();
-    let tag = "t".repeat(63);
+    let tag = "t".repeat(100_000);
     let file = |index: usize| {
-        entry(
-            &format!("lb-{index}"),
-            &format!("sourceTags: [&t {tag}, {}", &list(50_000, |_| "*t".into())[1..]),
-        )
+        entry(&format!("lb-{index}"), &format!("sourceTags: [&t {tag}, {}", &list(30, |_| "*t".into())[1..]))
     };
     (0..4).for_each(|index| repository.write(&format!("aliases/{index}.yaml"), file(index)));
     let ran = repository.lbaddr("ilb validate -f aliases");

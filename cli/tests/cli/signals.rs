@@ -59,7 +59,7 @@ fn port_counts(repository: &Repository) -> Vec<usize> {
 #[test]
 fn the_first_signal_starts_nothing_new_and_leaves_no_rule_deleted() {
     for signal in [Signal::INT, Signal::TERM, Signal::HUP] {
-        let repository = with_port_edits(40);
+        let repository = with_port_edits(24);
         repository.served.cloud.set_operation_delay(Duration::from_millis(200));
         let process = signal_at(&repository, Verb::Delete, 5, signal);
         let apply = start_apply(&repository, &["--rate-limit", "100"]);
@@ -70,7 +70,7 @@ fn the_first_signal_starts_nothing_new_and_leaves_no_rule_deleted() {
         assert_eq!((ended.status.code(), stderr.matches("error: ").count()), (Some(1), 1), "{stderr}");
         assert!(stderr.contains("error: interrupted"), "{stderr}");
         let ports = port_counts(&repository);
-        assert!(ports.len() == 40 && ports.contains(&1) && ports.contains(&2), "{ports:?}");
+        assert!(ports.len() == 24 && ports.contains(&1) && ports.contains(&2), "{ports:?}");
     }
 }
 

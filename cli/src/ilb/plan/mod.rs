@@ -104,7 +104,7 @@ impl PlanArgs {
                     plan.warnings
                         .iter()
                         .for_each(|warning| output::note(format_args!("warning: {subject}: {warning}")));
-                    Proposal::Change(plan)
+                    Proposal::Change(Box::new(plan))
                 }
                 Err(error) => {
                     failures.report_error(&subject, &error);

@@ -30,7 +30,7 @@ impl Style {
 }
 
 pub(super) enum Proposal {
-    Change(Plan),
+    Change(Box<Plan>),
     Prune(Pruned),
     Failed(Error),
 }

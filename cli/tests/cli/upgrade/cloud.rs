@@ -32,13 +32,24 @@ fn hold_and_apply(binary: Binary, release: Release, served: &ServedCloud) -> Vec
     printed
 }
 
-fn statuses(binary: Binary, release: Release, served: &ServedCloud) -> Vec<Value> {
-    let status = |entry: &str| {
-        let name = entry.trim_start_matches("- {name: ").split(',').next().unwrap();
-        let status = binary.on_cloud(served, &format!("ilb status {name} -o json"), "").json();
-        json!([name, status["ips"], status["addresses"], status["retained"]])
-    };
-    release.read("balancers.yaml").lines().map(status).collect()
+fn status_fields(status: &Value) -> Value {
+    json!([status["name"], status["ips"], status["addresses"], status["retained"]])
+}
+
+fn names(file: &str) -> impl Iterator<Item = &str> {
+    file.lines().map(|entry| entry.trim_start_matches("- {name: ").split(',').next().unwrap())
+}
+
+fn released_statuses(file: &str, served: &ServedCloud) -> Vec<Value> {
+    let status = |name| Released.on_cloud(served, &format!("ilb status {name} -o json"), "").json();
+    names(file).map(|name| status_fields(&status(name))).collect()
+}
+
+/// From one reading of the region, which takes far less time.
+fn current_statuses(file: &str, served: &ServedCloud) -> Vec<Value> {
+    let all = Current.on_cloud(served, "ilb status -f - -o json", file).json();
+    let status = |name| all.as_array().unwrap().iter().find(|status| status["name"] == name).unwrap();
+    names(file).map(|name| status_fields(status(name))).collect()
 }
 
 fn delete_and_release(binary: Binary, release: Release, served: &ServedCloud) {
@@ -68,7 +79,10 @@ fn record_release() {
         let (arguments, input) = line.split_once("<<<").unwrap_or((line, ""));
         Released.on_cloud(&served, arguments, input).ok();
     }
-    let answers = [hold_and_apply(Released, release, &served), statuses(Released, release, &served)];
+    let answers = [
+        hold_and_apply(Released, release, &served),
+        released_statuses(&release.read("balancers.yaml"), &served),
+    ];
     release.save("cloud-answers.jsonl", answers.concat());
 
     let mut saved = resources::save(cloud);
@@ -90,7 +104,7 @@ fn what_a_release_made_is_read_left_alone_and_deleted_cleanly() {
         let ((served, others), file) = (left_by(release), release.read("balancers.yaml"));
         let current = |arguments: &str, input: &str| Current.on_cloud(&served, arguments, input);
 
-        let answers = [hold_and_apply(Current, release, &served), statuses(Current, release, &served)];
+        let answers = [hold_and_apply(Current, release, &served), current_statuses(&file, &served)];
         assert_eq!(answers.concat(), release.load::<Value>("cloud-answers.jsonl"));
         assert_eq!(resources::writes_that_close_no_port(&served.cloud), [], "{release:?}");
         for closing in served.cloud.writes() {

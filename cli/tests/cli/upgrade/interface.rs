@@ -116,6 +116,8 @@ fn session(binary: Binary) -> Vec<(&'static str, Ran)> {
     served.cloud.add_rule("strangers", None).unwrap();
     let orders = "{name: orders, ports: [80], forwarding: exact, retainAddress: true, backends: {instances: [us-central1-a/vm-1]}}";
     let edited = orders.replace("[80]", "[81], ip: 10.128.1.1, globalAccess: true");
+    // The changelog's step for giving up a retained IP.
+    let edited = edited.replace("retainAddress: true, ", "");
     let (other, web) = (orders.replace("orders", "other"), node_port_manifest("web"));
     let both = web.clone() + &node_port_manifest("db");
     let steps = [

@@ -62,6 +62,8 @@ fn record_release() {
 fn an_adoption_or_a_rename_that_a_release_left_unfinished_is_finished_on_the_same_ip() {
     for release in &RELEASES[1..] {
         for (entry, saved) in &release.load::<(String, Vec<Saved>)>("interrupted.jsonl") {
+            // The changelog's step for an adoption that names no source.
+            let entry = &entry.replace("adopt:", "sourceRanges: 0.0.0.0/0, adopt:");
             let served = ServedCloud::start();
             let others = resources::restore(saved, &served.cloud);
             let ips = rule_ips(&served.cloud);
