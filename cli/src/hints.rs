@@ -81,6 +81,7 @@ impl From<ilb::Error> for Failure {
             NotShared { guest, .. } => failure.hint(format!(
                 "have them apply `shareWith: [{guest}]`, or for a hold pass --share-with; or use an address of your own"
             )),
+            Protected { .. } => failure.hint("if it may go, apply its entry without `protect` and with no other change, then run this again"),
             Retained { .. } => failure
                 .hint("ask for what it has now; or, if the IP may go, take out `retainAddress` and pass --replace"),
             WouldAdmitEveryone { .. } => failure

@@ -88,6 +88,11 @@ pub enum Error {
     #[non_exhaustive]
     ReplaceNeeded { ips: Vec<IpAddr> },
 
+    /// The load balancer would be deleted or lose an IP, and its record says `protect`.
+    #[error("load balancer {name} is protected; to delete it or change its IP, first take `protect` off")]
+    #[non_exhaustive]
+    Protected { name: ResourceName },
+
     /// The spec would take the load balancer off `ips`, and still retains them.
     #[error("it would give up {}, which `retainAddress` keeps", listed(ips))]
     #[non_exhaustive]

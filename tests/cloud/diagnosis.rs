@@ -53,7 +53,7 @@ async fn whole_balancers_of_every_shape_have_nothing_wrong() {
     ] {
         let cloud = FakeCloud::new();
         add_vm_in(&cloud, "guest", &add_shared_vpc(&cloud));
-        cloud.add(denial("the-rest", "0.0.0.0/0", 65534)).unwrap();
+        cloud.add(denial("the-rest", "0.0.0.0/0", 65535)).unwrap();
         apply(&cloud, "prod", wish).await;
         let diagnosis = without_writes(&cloud, diagnose(&cloud, &about("orders"))).await;
         let mut checks = diagnosis.paths.iter().flat_map(|path| &path.hops);

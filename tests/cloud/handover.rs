@@ -15,6 +15,7 @@ use serde_json::json;
 
 use crate::{
     audit_support::{links, sweeper},
+    each_fault::Scene,
     support::*,
     wish::{ORDERS, provisioner},
     wish_traffic::Flow,
@@ -55,6 +56,12 @@ pub(crate) struct Handover {
     reported: Arc<OnceLock<IpAddr>>,
 }
 
+impl Scene for Handover {
+    fn cloud(&self) -> &FakeCloud {
+        &self.cloud
+    }
+}
+
 impl Handover {
     pub(crate) async fn new(start: Start) -> Self {
         let mut handover = Self { cloud: FakeCloud::new(), claimants: Vec::new(), reported: Arc::default() };
@@ -66,16 +73,21 @@ impl Handover {
                 add_strangers_balancer(&handover.cloud);
             }
         }
-        let reported = handover.reported.clone();
-        handover.cloud.after_change(move |cloud, change| {
-            let trace = Flow::to(ip(IP), "80").trace(cloud);
-            assert!(trace.is_served(), "after {change:?}, traffic {trace}");
-            assert!(reported.get().is_none_or(|ip| is_reserved(cloud, *ip)), "{change:?} lost the IP");
-        });
         handover.cloud.set_operation_delay(SECOND);
         tokio::time::sleep(10 * SECOND).await;
-        handover.cloud.clear_calls();
-        handover
+        handover.fork()
+    }
+
+    /// The same balancer in a cloud of its own, which is watched.
+    pub(crate) fn fork(&self) -> Self {
+        let (cloud, reported) = (self.cloud.fork(), Arc::new(OnceLock::clone(&self.reported)));
+        let watched = reported.clone();
+        cloud.after_change(move |cloud, change| {
+            let trace = Flow::to(ip(IP), "80").trace(cloud);
+            assert!(trace.is_served(), "after {change:?}, traffic {trace}");
+            assert!(watched.get().is_none_or(|ip| is_reserved(cloud, *ip)), "{change:?} lost the IP");
+        });
+        Self { cloud, claimants: self.claimants.clone(), reported }
     }
 
     fn provisioner(&self, holder: Holder) -> ProvisionerBuilder {

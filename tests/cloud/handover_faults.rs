@@ -1,36 +1,27 @@
 //! Each fault at each write of an adoption, a move and an abandon.
 
-use lbaddr_fakes::Fault;
+use lbaddr_fakes::Call;
 
 use crate::{
+    each_fault::each_fault_at,
     handover::{Command, Handover, Holder, Start},
-    support::*,
     wish::ORDERS,
 };
 
 const OLD: Holder = Holder { owner: "us", name: "old" };
 
 async fn with_each_fault(start: Start, command: Command) {
-    let mut undisturbed = Handover::new(start).await;
-    undisturbed.agree_to(command).await;
-    undisturbed.run(command, ORDERS.instances).await.unwrap();
-    let calls = undisturbed.cloud.calls();
-    assert!(calls.iter().any(|call| call.is_write()));
-    for (index, call) in calls.iter().enumerate().filter(|(_, call)| call.is_write()) {
-        for fault in Fault::ALL {
-            println!("{fault:?} at {call}");
-            let mut handover = Handover::new(start).await;
-            handover.agree_to(command).await;
-            handover.cloud.fail_call(index, fault.clone());
-            unless_it_hangs(handover.run(command, ORDERS.instances)).await;
-            assert!(handover.cloud.calls()[index].fault.is_some());
-            handover.cloud.settle();
-            handover.assert_one_deleter_at_most().await;
-            if let Some(holder) = handover.finish(command, ORDERS.instances).await {
-                handover.delete(holder).await;
-            }
+    let mut start = Handover::new(start).await;
+    start.agree_to(command).await;
+    let finish = async |mut handover: Handover, _| {
+        handover.cloud.settle();
+        handover.assert_one_deleter_at_most().await;
+        if let Some(holder) = handover.finish(command, ORDERS.instances).await {
+            handover.delete(holder).await;
         }
-    }
+    };
+    let run = async |handover: &mut Handover| handover.run(command, ORDERS.instances).await;
+    each_fault_at(Call::is_write, async || start.fork(), run, finish).await;
 }
 
 #[tokio::test(start_paused = true)]

@@ -6,9 +6,13 @@ use lbaddr::{
     address::{AddressManagerBuilder, Error},
     compute::{Address, AddressType},
 };
-use lbaddr_fakes::{FakeCloud, Fault, Quirk};
+use lbaddr_fakes::{FakeCloud, Quirk};
 
-use crate::{promises::Promises, support::*};
+use crate::{
+    each_fault::{Scene, each_fault_at_each_call},
+    promises::Promises,
+    support::*,
+};
 
 const OLD: &str = "10.128.0.20";
 
@@ -104,28 +108,32 @@ async fn recover(
     promises.assert_kept(context);
 }
 
-fn faults_at(calls: usize) -> impl Iterator<Item = (usize, Fault)> {
-    assert!(calls > 0);
-    (0..calls).flat_map(|call| Fault::ALL.iter().map(move |fault| (call, fault.clone())))
+type Begun = (FakeCloud, Promises, AddressManager);
+
+impl Scene for Begun {
+    fn cloud(&self) -> &FakeCloud {
+        &self.0
+    }
+}
+
+async fn hold((_, _, manager): &mut Begun) -> Result<lbaddr::address::Held, Error> {
+    manager.hold().await
 }
 
 #[tokio::test(start_paused = true)]
 async fn each_fault_at_each_call_of_a_hold_or_a_replace() {
-    for story in STORIES {
-        let (cloud, _, manager) = begin(story).await;
-        manager.hold().await.unwrap();
-        for (call, fault) in faults_at(cloud.calls().len()) {
-            for rerun in [true, false] {
-                let (cloud, promises, manager) = begin(story).await;
-                cloud.fail_call(call, fault.clone());
-                if let Some(Ok(held)) = unless_it_hangs(manager.hold()).await {
+    for (story, rerun) in STORIES.into_iter().flat_map(|story| [(story, true), (story, false)]) {
+        each_fault_at_each_call(
+            async || begin(story).await,
+            hold,
+            async |(cloud, promises, manager), held| {
+                if let Some(Ok(held)) = held {
                     promises.reported("a", held.ip);
                 }
-                assert!(cloud.calls()[call].fault.is_some());
-                recover(&cloud, &promises, &manager, rerun, &format!("{}: {fault:?} at {call}", story.name))
-                    .await;
-            }
-        }
+                recover(&cloud, &promises, &manager, rerun, story.name).await;
+            },
+        )
+        .await;
     }
 }
 
@@ -137,20 +145,17 @@ async fn each_fault_at_each_call_of_a_hold_that_must_be_undone() {
         ask: |hold| hold.ip(ip("10.128.0.2")),
         fits: |_| false,
     };
-    let (cloud, _, manager) = begin(story).await;
-    manager.hold().await.unwrap_err();
-    for (call, fault) in faults_at(cloud.calls().len()) {
-        let (cloud, promises, manager) = begin(story).await;
-        cloud.fail_call(call, fault.clone());
-        assert!(!matches!(unless_it_hangs(manager.hold()).await, Some(Ok(_))));
-        refused(manager.hold().await, &["vm-1"]);
-        assert_eq!(
-            addresses(&cloud),
-            [format!("a={OLD}").as_str(), "vip=10.128.0.60"],
-            "{fault:?} at {call}"
-        );
-        promises.assert_kept(format!("{fault:?} at {call}"));
-    }
+    each_fault_at_each_call(
+        async || begin(story).await,
+        hold,
+        async |(cloud, promises, manager), held| {
+            assert!(!matches!(held, Some(Ok(_))));
+            refused(manager.hold().await, &["vm-1"]);
+            assert_eq!(addresses(&cloud), [format!("a={OLD}").as_str(), "vip=10.128.0.60"]);
+            promises.assert_kept(story.name);
+        },
+    )
+    .await;
 }
 
 #[tokio::test(start_paused = true)]
@@ -161,16 +166,14 @@ async fn each_fault_at_each_call_of_a_release() {
         promises.releases("a");
         (cloud, promises, manager)
     };
-    let (cloud, _, manager) = in_use().await;
-    manager.release().await.unwrap();
-    for (call, fault) in faults_at(cloud.calls().len()) {
-        let (cloud, promises, manager) = in_use().await;
-        cloud.fail_call(call, fault.clone());
-        if let Some(Ok(_)) = unless_it_hangs(manager.release()).await {
-            assert_eq!(address(&cloud, "a"), None, "success was reported: {fault:?} at {call}");
+    let release = async |(_, _, manager): &mut Begun| manager.release().await;
+    each_fault_at_each_call(in_use, release, async |(cloud, promises, manager), released| {
+        if let Some(Ok(_)) = released {
+            assert_eq!(address(&cloud, "a"), None, "success was reported");
         }
-        recover(&cloud, &promises, &manager, false, &format!("{fault:?} at {call}")).await;
-    }
+        recover(&cloud, &promises, &manager, false, "a release").await;
+    })
+    .await;
 }
 
 #[tokio::test(start_paused = true)]

@@ -235,7 +235,7 @@ async fn a_batch_shares_out_the_ten_rules_of_an_address_before_any_balancer_leav
     let own_ip = ORDERS.apply(&cloud).await;
     let batch = [wide, on_vip("web", &["443"]), on_vip("orders", &["80", "53/udp"])];
     let mut results = provisioner(&cloud).build().ensure_all(&batch.map(|wish| wish.spec())).await;
-    refused(results.pop().unwrap(), &["vip", "others of the batch take the last"]);
+    refused(results.pop().unwrap(), &["vip", "others of the batch take its last"]);
     assert!(results.iter().all(Result::is_ok), "{results:?}");
     ORDERS.assert_served(&cloud, &[own_ip]);
 

@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use lbaddr::ilb::{Provisioner, Spec};
-use lbaddr_fakes::{FakeCloud, Fault, sample};
+use lbaddr_fakes::{FakeCloud, sample};
 use tokio::time::Instant;
 
 use crate::{
+    each_fault::each_fault_at_each_call,
     promises::Promises,
     support::*,
     wish::{ORDERS, Wish, provisioner},
@@ -55,26 +56,20 @@ async fn no_fault_at_any_call_of_a_port_or_protocol_edit_loses_the_ip() {
     {
         for ports in [&["80", "443"][..], &["80/udp"]] {
             let edited = Wish { ports, ..probed };
-            let serving = async || {
-                let cloud = FakeCloud::new();
-                add_users_address(&cloud, "unshared", "10.128.0.60");
-                let promises = Promises::watch(&cloud);
-                promises.reported("orders", first.try_apply(&cloud).await.unwrap().ips[0]);
-                cloud.clear_calls();
-                (cloud, promises)
+            let cloud = FakeCloud::new();
+            add_users_address(&cloud, "unshared", "10.128.0.60");
+            let start = Promises::watch(&cloud);
+            start.reported("orders", first.try_apply(&cloud).await.unwrap().ips[0]);
+            let finish = async |(cloud, promises): (FakeCloud, Promises), _| {
+                promises.reported("orders", edited.apply(&cloud).await);
+                promises.assert_kept(format!("{ports:?}"));
             };
-            let (cloud, _) = serving().await;
-            edited.try_apply(&cloud).await.unwrap();
-            for call in 0..cloud.calls().len() {
-                for fault in Fault::ALL {
-                    let (cloud, promises) = serving().await;
-                    cloud.fail_call(call, fault.clone());
-                    unless_it_hangs(edited.try_apply(&cloud)).await;
-                    assert!(cloud.calls()[call].fault.is_some());
-                    promises.reported("orders", edited.apply(&cloud).await);
-                    promises.assert_kept(format!("{ports:?}: {fault:?} at {call}"));
-                }
-            }
+            each_fault_at_each_call(
+                async || start.fork(),
+                async |(cloud, _)| edited.try_apply(cloud).await,
+                finish,
+            )
+            .await;
         }
     }
 }

@@ -13,6 +13,7 @@ mod deletes;
 mod diagnosis;
 mod diagnosis_support;
 mod diagnosis_trace;
+mod each_fault;
 #[path = "../../fakes/tests/fakes/gke/mod.rs"]
 mod gke;
 mod golden_plans;
@@ -36,6 +37,7 @@ mod pool;
 mod pool_balancers;
 mod preflight;
 mod promises;
+mod promises_access;
 mod promises_fail;
 mod promises_traffic;
 mod prune;

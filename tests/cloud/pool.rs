@@ -10,7 +10,7 @@ use lbaddr::{
 };
 use lbaddr_fakes::{ApiError, FakeCloud, Fault, Quirk, Verb, sample};
 
-use crate::{promises::Promises, support::*};
+use crate::{each_fault::each_fault_at_each_call, promises::Promises, support::*};
 
 /// Six IPs.
 const SMALL: &str = "10.128.4.1-10.128.4.6";
@@ -118,23 +118,21 @@ async fn a_policy_that_refuses_every_ipv6_range_is_not_called_a_full_pool() {
 
 #[tokio::test(start_paused = true)]
 async fn no_fault_at_any_call_makes_a_hold_report_an_unseen_vms_ip() {
-    for fault in Fault::ALL {
-        for call in 0.. {
-            let cloud = FakeCloud::new();
-            hide_vms(&cloud);
-            cloud.fail_call(call, fault.clone());
-            let vms_only = from(&cloud, "a", "10.128.0.2-10.128.0.3");
-            assert!(!matches!(unless_it_hangs(vms_only.hold()).await, Some(Ok(_))), "{fault:?} at {call}");
-            if cloud.calls().len() <= call {
-                break;
-            }
-            // After a crash between the insert and its undoing, the rerun names the way out.
-            if let Error::HasUsers { .. } = vms_only.hold().await.unwrap_err() {
-                manager(&cloud, "a").force(true).build().unwrap().release().await.unwrap();
-            }
-            assert_eq!(addresses(&cloud), [""; 0], "{fault:?} at {call}");
+    let hold = async |cloud: &mut FakeCloud| from(cloud, "a", "10.128.0.2-10.128.0.3").hold().await;
+    let start = async || {
+        let cloud = FakeCloud::new();
+        hide_vms(&cloud);
+        cloud
+    };
+    each_fault_at_each_call(start, hold, async |mut cloud, held| {
+        assert!(!matches!(held, Some(Ok(_))));
+        // After a crash between the insert and its undoing, the rerun names the way out.
+        if let Error::HasUsers { .. } = hold(&mut cloud).await.unwrap_err() {
+            manager(&cloud, "a").force(true).build().unwrap().release().await.unwrap();
         }
-    }
+        assert_eq!(addresses(&cloud), [""; 0]);
+    })
+    .await;
 }
 
 #[tokio::test(start_paused = true)]

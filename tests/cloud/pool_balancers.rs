@@ -12,7 +12,7 @@ use lbaddr::{
 use lbaddr_fakes::{FakeCloud, Fault, Verb, sample};
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 
-use crate::{promises::Promises, support::*, wish::provisioner};
+use crate::{each_fault::each_fault_at_each_call, promises::Promises, support::*, wish::provisioner};
 
 fn spec(name: &str, keys: &str) -> Spec {
     let file =
@@ -94,24 +94,19 @@ async fn no_other_key_gets_a_new_ip_outside_the_pool() {
 #[tokio::test(start_paused = true)]
 async fn each_fault_at_each_call_of_a_create_ends_on_the_pools_last_ip() {
     let last = spec("a", "ipFrom: 10.128.0.4-10.128.0.5");
-    for fault in Fault::ALL {
-        for call in 0.. {
-            let cloud = FakeCloud::new();
-            let (promises, provisioner) = (Promises::watch(&cloud), provisioner(&cloud).build());
-            cloud.fail_call(call, fault.clone());
-            unless_it_hangs(provisioner.ensure(&last)).await;
-            if cloud.calls().len() <= call {
-                break;
-            }
-            assert_eq!(
-                provisioner.ensure(&last).await.unwrap().ips,
-                [ip("10.128.0.5")],
-                "{fault:?} at {call}"
-            );
-            assert_eq!(addresses(&cloud), ["a=10.128.0.5"]);
-            promises.assert_kept(format!("{fault:?} at {call}"));
-        }
-    }
+    let start = Promises::watch(&FakeCloud::new());
+    let create =
+        async |(cloud, _): &mut (FakeCloud, Promises)| provisioner(cloud).build().ensure(&last).await;
+    each_fault_at_each_call(
+        async || start.fork(),
+        create,
+        async |mut scene, _| {
+            assert_eq!(create(&mut scene).await.unwrap().ips, [ip("10.128.0.5")]);
+            assert_eq!(addresses(&scene.0), ["a=10.128.0.5"]);
+            scene.1.assert_kept("");
+        },
+    )
+    .await;
 }
 
 #[tokio::test(start_paused = true)]

@@ -1,4 +1,4 @@
-//! Checks the six promises from the fake's own record, after every change.
+//! Checks the promises from the fake's own record, after every change.
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap, HashSet},
@@ -7,14 +7,15 @@ use std::{
 };
 
 use lbaddr::{
-    compute::{Address, Kind, Link, ResourceId},
+    compute::{Address, Kind, Link, NextHop, Resource, ResourceId, Route},
     ilb::{Event, ProvisionerBuilder},
 };
 use lbaddr_fakes::{Change, FakeCloud, Origin, Verb};
 
 use crate::{
+    promises_access::Access,
     promises_traffic::{Cut, Run, Traffic},
-    wish::{Wish, provisioner},
+    wish::{Wish, provisioner, provisioner_with_defaults},
     wish_traffic::Flow,
 };
 
@@ -36,11 +37,19 @@ pub(crate) enum Broken {
     UnderstatedCut(Cut),
     /// It is still wanted, and there was a way to keep it.
     AvoidableCut(Cut),
+    /// No wish has named this client.
+    AdmittedUnasked(Flow),
+    UnlistedPortAnswers(Flow),
+    /// An apply succeeded, and this connection that it wants does not arrive.
+    ReportedButNotSo(Flow),
+    /// A forwarding rule was deleted under this route.
+    CutRoute(Link),
 }
 
-type Fits = Box<dyn Fn(&Address) -> bool + Send>;
+type Fits = Arc<dyn Fn(&Address) -> bool + Send + Sync>;
 
 /// What one holder has been told.
+#[derive(Clone)]
 struct Guard {
     reported: IpAddr,
     /// IPs that it asked for since, and that proved obtainable.
@@ -50,7 +59,7 @@ struct Guard {
     may_gap: bool,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Record {
     guards: BTreeMap<String, Guard>,
     ours: HashSet<ResourceId>,
@@ -58,6 +67,7 @@ struct Record {
     /// The names of the addresses that several may be told they have.
     shared: BTreeSet<String>,
     traffic: Traffic,
+    access: Access,
     broken: Vec<Broken>,
 }
 
@@ -70,7 +80,18 @@ pub(crate) struct Promises {
 impl Promises {
     /// From now on, whatever comes through the API is the work of the code under test.
     pub(crate) fn watch(cloud: &FakeCloud) -> Self {
-        let record = Arc::<Mutex<Record>>::default();
+        Self::resume(cloud, Record::default())
+    }
+
+    /// A copy of the cloud, under a checker that knows what this one does.
+    pub(crate) fn fork(&self) -> (FakeCloud, Self) {
+        let cloud = self.cloud.fork();
+        let promises = Self::resume(&cloud, self.record().clone());
+        (cloud, promises)
+    }
+
+    fn resume(cloud: &FakeCloud, record: Record) -> Self {
+        let record = Arc::new(Mutex::new(record));
         let hooked = record.clone();
         cloud.after_change(move |cloud, change| hooked.lock().unwrap().see(cloud, change));
         Self { cloud: cloud.clone(), record }
@@ -102,9 +123,9 @@ impl Promises {
     }
 
     /// The caller now asks for an address that `fits`, instead of whatever it asked for before.
-    pub(crate) fn asks_for(&self, holder: &str, fits: impl Fn(&Address) -> bool + Send + 'static) {
+    pub(crate) fn asks_for(&self, holder: &str, fits: impl Fn(&Address) -> bool + Send + Sync + 'static) {
         if let Some(guard) = self.record().guards.get_mut(holder) {
-            guard.asked = Some(Box::new(fits));
+            guard.asked = Some(Arc::new(fits));
         }
     }
 
@@ -141,7 +162,13 @@ impl Promises {
         provisioner(&self.cloud).allow_interruption(false).on_progress(self.listener(wishes, false))
     }
 
+    /// As the command line makes one when it is given no flag.
+    pub(crate) fn provisioner_with_no_flags(&self, wishes: &[Wish]) -> ProvisionerBuilder {
+        provisioner_with_defaults(&self.cloud).replace(false).on_progress(self.listener(wishes, false))
+    }
+
     pub(crate) fn listener(&self, wishes: &[Wish], may_interrupt: bool) -> impl Fn(Event<'_>) + use<> {
+        wishes.iter().for_each(|wish| self.record().access.ask(*wish));
         let run = Run { wishes: wishes.to_vec(), may_interrupt };
         let (promises, run) = (self.clone(), self.record().traffic.start_run(run));
         move |event| promises.record().traffic.hear(&promises.cloud, run, event)
@@ -151,6 +178,25 @@ impl Promises {
     pub(crate) fn delivers(&self, wish: Wish, ips: &[IpAddr]) {
         wish.assert_delivered(&self.cloud, ips);
         self.record().traffic.watch(&self.cloud, wish.name, Some(wish), ips);
+        self.succeeded(wish, ips);
+    }
+
+    /// An apply of `wish` has succeeded, so it must be so: what it wants arrives, and nothing else does.
+    pub(crate) fn succeeded(&self, wish: Wish, ips: &[IpAddr]) {
+        let record = &mut *self.record();
+        record.broken.extend(wish.undelivered(&self.cloud, ips).map(Broken::ReportedButNotSo));
+        record.broken.extend(record.access.shut(&self.cloud, wish, ips));
+    }
+
+    /// The balancer is to be deleted. Its unlisted ports stay closed to the end.
+    pub(crate) fn deletes(&self, balancer: &str) {
+        self.record().access.forget_clients(balancer);
+    }
+
+    /// The balancer is to be pruned or swept, which no listener hears of.
+    pub(crate) fn gives_up(&self, balancer: &str) {
+        self.deletes(balancer);
+        self.record().traffic.watch_nothing_of(balancer);
     }
 
     /// Every run has ended. Ends their operations too, after which their flags excuse nothing.
@@ -221,12 +267,27 @@ impl Record {
             (_, Verb::Delete) => drop(self.alive.remove(&change.id())),
             _ => {}
         }
+        if change.verb() == Verb::SetLabels {
+            return;
+        }
+        if let (Origin::Api, Verb::Delete, Resource::ForwardingRule(rule)) =
+            (change.origin(), change.verb(), change.resource())
+        {
+            let routes = cloud
+                .all::<Route>()
+                .into_iter()
+                .filter(|route| route.next_hop_ilb == rule.ip.map(NextHop::Ip));
+            self.broken.extend(routes.map(|route| Broken::CutRoute(route.link)));
+        }
         // An address that was reserved all along proves obtainable when a new record or rule has it.
         let takes_one = [Kind::HealthCheck, Kind::ForwardingRule].contains(change.link().kind());
         if *change.link().kind() == Kind::Address || takes_one && change.verb() == Verb::Insert {
             self.check_ips(cloud);
         }
-        self.broken.extend(self.traffic.see(cloud, change));
+        if *change.link().kind() != Kind::Address {
+            self.broken.extend(self.traffic.see(cloud, change));
+            self.broken.extend(self.access.see(cloud, change));
+        }
     }
 
     fn check_ips(&mut self, cloud: &FakeCloud) {

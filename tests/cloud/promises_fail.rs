@@ -1,7 +1,10 @@
 //! Each checker, shown failing on an implementation that is wrong on purpose.
 
 use lbaddr::{
-    compute::{Address, AddressService, ComputeService, Endpoint, EndpointGroup, Kind, Labels, Update},
+    compute::{
+        Address, AddressService, Allowed, ComputeService, Endpoint, EndpointGroup, Firewall, Kind, Labels,
+        NextHop, Update,
+    },
     ilb::{Event, Forwarding, Plan},
 };
 use lbaddr_fakes::{FakeCloud, Verb, sample};
@@ -185,4 +188,49 @@ async fn a_flag_does_not_excuse_ignoring_additive_or_the_ban_on_interruptions() 
     assert!(matches!(ignoring(additive, true).await[..], [Broken::AvoidableCut(_)]));
     assert!(matches!(ignoring(TWO_PORTS, false).await[..], [Broken::ForbiddenCut(_)]));
     assert_eq!(ignoring(TWO_PORTS, true).await, []);
+}
+
+#[tokio::test]
+async fn taking_a_key_that_is_left_out_for_everyone_admits_unasked() {
+    let narrow = Wish { sources: &["10.1.0.0/16"], ..ORDERS };
+    for says_everyone in [false, true] {
+        let (cloud, promises) = serving(narrow).await;
+        // The planner is handed what the user may not have written.
+        let careless =
+            provisioner(&cloud).on_progress(promises.listener(&[Wish { says_everyone, ..ORDERS }], true));
+        careless.build().ensure(&ORDERS.spec()).await.unwrap();
+        let broken = promises.broken();
+        assert_eq!(matches!(broken[..], [Broken::AdmittedUnasked(_)]), !says_everyone, "{broken:?}");
+    }
+}
+
+#[tokio::test]
+async fn relying_on_the_allow_rule_alone_lets_an_unlisted_port_answer() {
+    let cloud = FakeCloud::new();
+    let mut wide = sample::firewall("default-allow-internal");
+    wide.allowed = vec![Allowed::new("all", Vec::new())];
+    cloud.add(wide).unwrap();
+    let (promises, wish) = (Promises::watch(&cloud), Wish { forwarding: Forwarding::All, ..ORDERS });
+    promises.delivers(wish, &[wish.apply(&cloud).await]);
+    promises.assert_kept("so far all is right");
+    let denial = cloud.all::<Firewall>().into_iter().find(|rule| !rule.denied.is_empty()).unwrap();
+    cloud.delete(&denial.link).await.unwrap();
+    assert!(matches!(promises.broken()[..], [Broken::UnlistedPortAnswers(_)]));
+}
+
+#[tokio::test]
+async fn reporting_success_for_a_write_that_was_not_made_is_found() {
+    let (cloud, promises) = serving(ORDERS).await;
+    let ips = ORDERS.try_apply(&cloud).await.unwrap().ips;
+    promises.succeeded(TWO_PORTS, &ips);
+    assert!(matches!(promises.broken()[..], [Broken::ReportedButNotSo(flow)] if flow.port == 443));
+}
+
+#[tokio::test]
+async fn leaving_it_to_the_cloud_to_protect_a_routes_next_hop_cuts_the_route() {
+    let cloud = FakeCloud::new();
+    let promises = Promises::watch(&cloud);
+    let route = cloud.add(sample::route("egress", NextHop::Ip(ORDERS.apply(&cloud).await))).unwrap();
+    cloud.delete(&sample::link(Kind::ForwardingRule, "orders")).await.unwrap();
+    assert_eq!(promises.broken(), [Broken::CutRoute(route.link)]);
 }

@@ -32,7 +32,7 @@ pub(crate) struct Cut {
     pub is_avoidable: bool,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Traffic {
     runs: Vec<Run>,
     plans: Vec<Progress>,
@@ -41,12 +41,14 @@ pub(crate) struct Traffic {
 }
 
 /// What one provisioner was given.
+#[derive(Clone)]
 pub(crate) struct Run {
     pub wishes: Vec<Wish>,
     pub may_interrupt: bool,
 }
 
 /// How far a plan has come.
+#[derive(Clone)]
 struct Progress {
     run: usize,
     balancer: String,
@@ -55,7 +57,7 @@ struct Progress {
 }
 
 /// The connections that a balancer served when its latest plan was made.
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Watched {
     wish: Option<Wish>,
     /// Every port of its wishes so far, to try on a rule for all ports.
@@ -63,6 +65,7 @@ struct Watched {
     flows: Vec<WatchedFlow>,
 }
 
+#[derive(Clone)]
 struct WatchedFlow {
     flow: Flow,
     is_wanted: bool,
@@ -106,6 +109,10 @@ impl Traffic {
         let lost =
             flows.filter(|watched| watched.is_wanted && !own.contains(&watched.flow.trace(cloud).rule));
         lost.map(|watched| watched.flow).collect()
+    }
+
+    pub(crate) fn watch_nothing_of(&mut self, balancer: &str) {
+        self.balancers.remove(balancer);
     }
 
     pub(crate) fn forget_plans(&mut self) {

@@ -7,10 +7,11 @@ use lbaddr::{
     compute::{Kind, Link, Region},
     ilb::{Provisioner, Spec},
 };
-use lbaddr_fakes::{FakeCloud, Fault, Verb, sample};
+use lbaddr_fakes::{FakeCloud, Verb, sample};
 
 use crate::{
     audit_support::{apply_for_service, hold, links},
+    each_fault::each_fault_at_each_call,
     support::*,
 };
 
@@ -114,22 +115,21 @@ fn no_spec_and_the_shared_owner_are_refused() {
 
 #[tokio::test(start_paused = true)]
 async fn after_any_fault_at_any_call_the_next_prune_finishes() {
-    for fault in Fault::ALL {
-        for call in 0.. {
-            let (cloud, pruner) = start().await;
-            let kept = links(&cloud);
-            apply(&cloud, "team", EUROPE, &spec("old", "")).await;
-            cloud.clear_calls();
-            cloud.fail_call(call, fault.clone());
-            unless_it_hangs(prune(&pruner)).await;
-            let calls = cloud.calls().len();
-            cloud.clear_faults();
+    let (start, _) = start().await;
+    let kept = links(&start);
+    apply(&start, "team", EUROPE, &spec("old", "")).await;
+    let work = async |cloud: &mut FakeCloud| {
+        let wanted = [(parse(HOME), spec("orders", ""))];
+        prune(&Pruner::new(Arc::new(cloud.clone()), parse("team"), wanted).unwrap()).await
+    };
+    each_fault_at_each_call(
+        async || start.fork(),
+        work,
+        async |mut cloud, _| {
             cloud.settle();
-            prune(&pruner).await.unwrap();
-            assert_eq!(links(&cloud), kept, "{fault:?} at call {call}");
-            if calls < call {
-                break;
-            }
-        }
-    }
+            work(&mut cloud).await.unwrap();
+            assert_eq!(links(&cloud), kept);
+        },
+    )
+    .await;
 }

@@ -36,9 +36,10 @@ async fn every_name_and_marker_is_as_it_was_released() {
         .filter(|change| *change.link().kind() != Kind::Address || change.link().name().as_str() != "vip");
     let lines: BTreeSet<String> =
         written.map(|change| format!("{} {}", change.link(), change.resource().description())).collect();
-    let text: String = lines.into_iter().map(|line| line + "\n").collect();
-    assert!(text.contains(ADDED_IN_0_2));
-    assert_eq!(text.replace(ADDED_IN_0_2, ""), FROZEN);
+    assert!(lines.iter().any(|line| line.contains(ADDED_IN_0_2)));
+    let as_released: BTreeSet<String> =
+        lines.iter().map(|line| line.replace(ADDED_IN_0_2, "") + "\n").collect();
+    assert_eq!(String::from_iter(as_released), FROZEN);
 }
 
 /// The name and the description of the frozen line that has `words`.

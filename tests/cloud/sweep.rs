@@ -17,6 +17,7 @@ use lbaddr_fakes::{FakeCloud, Fault, Quirk, Verb, sample};
 
 use crate::{
     audit_support::*,
+    each_fault::each_fault_at_each_call,
     support::*,
     wish::{ORDERS, Wish},
 };
@@ -339,44 +340,39 @@ async fn a_denied_firewall_delete_gives_the_command_and_keeps_the_way_to_it() {
 
 #[tokio::test(start_paused = true)]
 async fn after_any_fault_at_any_call_no_rule_is_unprotected_and_a_second_sweep_finishes() {
-    let setup = async || {
-        let cloud = FakeCloud::new();
-        cloud.set_operation_delay(SECOND);
-        add_vm_in(&cloud, "guest", &add_shared_vpc(&cloud));
-        let empty = links(&cloud);
-        hold(&cloud, "dead", "orders").await;
-        apply(&cloud, "dead", ORDERS).await;
-        let hosted =
-            Wish { name: "hosted", subnet: Some(HOST_SUBNET), instances: &["us-central1-a/guest"], ..ORDERS };
-        apply(&cloud, "dead", hosted).await;
+    let start = FakeCloud::new();
+    start.set_operation_delay(SECOND);
+    add_vm_in(&start, "guest", &add_shared_vpc(&start));
+    let empty = links(&start);
+    hold(&start, "dead", "orders").await;
+    apply(&start, "dead", ORDERS).await;
+    let hosted =
+        Wish { name: "hosted", subnet: Some(HOST_SUBNET), instances: &["us-central1-a/guest"], ..ORDERS };
+    apply(&start, "dead", hosted).await;
+    start.clear_calls();
+    let plan = sweeper(&start, "dead").plan(&All).await.unwrap();
+    let first_listings = start.calls().len();
+    let watched = async || {
+        let cloud = start.fork();
         cloud.after_change(|_, change| {
             let in_use = matches!(change.resource(), Resource::Address(gone) if !gone.users.is_empty());
-            assert!(!in_use, "{change:?}");
+            assert!(!in_use || change.verb() == Verb::SetLabels, "{change:?}");
         });
-        let plan = sweeper(&cloud, "dead").plan(&All).await.unwrap();
-        cloud.clear_calls();
-        (cloud, empty, plan)
+        cloud
     };
-    let (cloud, _, plan) = setup().await;
-    sweeper(&cloud, "dead").plan(&All).await.unwrap();
-    let first_listings = cloud.calls().len();
-    cloud.clear_calls();
-    sweeper(&cloud, "dead").run(&All, &plan).await.unwrap();
-    for (index, call) in cloud.calls().iter().enumerate() {
-        // A read has no Operation, so it can only fail or hang.
-        for fault in if call.is_write() { Fault::ALL } else { &[Fault::Refuse, Fault::Hang] } {
-            let (cloud, empty, plan) = setup().await;
-            cloud.fail_call(index, fault.clone());
-            let first = unless_it_hangs(sweeper(&cloud, "dead").run(&All, &plan)).await;
-            assert!(index >= first_listings || cloud.writes().is_empty(), "{call} {fault:?}");
-            cloud.settle();
-            if let Some(Ok(swept)) = first {
-                assert!(swept.failed().count() > 0 || links(&cloud) == empty, "{call} {fault:?}: {swept:#?}");
-            }
-            sweep_all(&cloud).await;
-            assert_eq!(links(&cloud), empty, "{call} {fault:?}");
+    let work = async |cloud: &mut FakeCloud| sweeper(cloud, "dead").run(&All, &plan).await;
+    each_fault_at_each_call(watched, work, async |cloud, first| {
+        let calls = cloud.calls();
+        let a_first_listing_failed = calls.iter().take(first_listings).any(|call| call.fault.is_some());
+        assert!(!a_first_listing_failed || cloud.writes().is_empty());
+        cloud.settle();
+        if let Some(Ok(swept)) = first {
+            assert!(swept.failed().count() > 0 || links(&cloud) == empty, "{swept:#?}");
         }
-    }
+        sweep_all(&cloud).await;
+        assert_eq!(links(&cloud), empty);
+    })
+    .await;
 }
 
 #[tokio::test]

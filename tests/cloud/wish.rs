@@ -27,6 +27,7 @@ pub(crate) struct Wish {
     pub subnet: Option<&'static str>,
     pub ip: Option<&'static str>,
     pub address: Option<&'static str>,
+    pub pool: Option<&'static str>,
     pub families: Texts,
     pub ports: Texts,
     pub forwarding: Forwarding,
@@ -56,6 +57,7 @@ pub(crate) const ORDERS: Wish = Wish {
     subnet: None,
     ip: None,
     address: None,
+    pool: None,
     families: &[],
     ports: &["80"],
     instances: &["us-central1-a/vm-1", "us-central1-b/vm-2"],
@@ -98,7 +100,7 @@ pub(crate) fn port_range(entry: &str) -> Option<RangeInclusive<u16>> {
 impl Wish {
     fn file(&self) -> Value {
         let mut file = json!({
-            "name": self.name, "subnet": self.subnet, "ip": self.ip, "address": self.address,
+            "name": self.name, "subnet": self.subnet, "ip": self.ip, "ipFrom": self.pool, "address": self.address,
             "ipFamilies": self.families, "ports": self.ports,
             "backends": {"instances": self.instances, "groups": self.groups},
             "healthCheck": self.probe.map(|(port, path)| json!({"port": port, "path": path})),

@@ -92,18 +92,27 @@ impl fmt::Debug for Flow {
 impl Wish {
     /// Whether it asks for this client and port, on whichever IP. Target tags have no say: they are a means.
     pub(crate) fn wants(&self, flow: &Flow) -> bool {
-        let has_port = |entry: &&str| {
+        self.lists(flow)
+            && self.admits(flow)
+            && (self.global_access || !flow.is_from_another_region)
+            && !(self.instances.is_empty() && self.groups.is_empty())
+    }
+
+    /// Whether it has the flow's port.
+    pub(crate) fn lists(&self, flow: &Flow) -> bool {
+        self.ports.iter().any(|entry| {
             entry.ends_with("/udp") == flow.is_udp
                 && port_range(entry).is_none_or(|ports| ports.contains(&flow.port))
-        };
+        })
+    }
+
+    /// Whether its sources have the flow's client.
+    pub(crate) fn admits(&self, flow: &Flow) -> bool {
         let has_tag = flow.client == TAGGED_CLIENT
             && self.source_tags.contains(&"client")
             && self.is_in_default_network();
-        let admits = |range: &&str| parse::<IpNet>(range).contains(&flow.client);
-        self.ports.iter().any(has_port)
-            && (self.admits_everyone() || has_tag || self.sources.iter().any(admits))
-            && (self.global_access || !flow.is_from_another_region)
-            && !(self.instances.is_empty() && self.groups.is_empty())
+        let has_client = |range: &&str| parse::<IpNet>(range).contains(&flow.client);
+        self.admits_everyone() || has_tag || self.sources.iter().any(has_client)
     }
 
     /// Whether it lets the balancer stay on the IP of `rule`.
@@ -142,16 +151,22 @@ impl Wish {
             .collect()
     }
 
-    /// Each connection that it wants reaches those backends, and nothing but its backends.
-    pub(crate) fn assert_delivered(&self, cloud: &FakeCloud, ips: &[IpAddr]) {
+    /// A connection that it wants, and that does not reach those backends, or reaches others than its backends.
+    pub(crate) fn undelivered(&self, cloud: &FakeCloud, ips: &[IpAddr]) -> Option<Flow> {
         let backends: BTreeSet<Link> = self.backend_vms(cloud).map(|vm| vm.link).collect();
-        for ip in ips {
+        ips.iter().find_map(|ip| {
             let open = self.open_backends(cloud, *ip);
             let flows = self.ports.iter().flat_map(|port| Flow::to(*ip, port).by_each_client());
-            for flow in flows.filter(|flow| self.wants(flow)) {
+            flows.filter(|flow| self.wants(flow)).find(|flow| {
                 let vms = flow.served_by(cloud);
-                assert!(open.is_subset(&vms) && vms.is_subset(&backends), "{flow:?}: {}", flow.trace(cloud));
-            }
+                !open.is_subset(&vms) || !vms.is_subset(&backends)
+            })
+        })
+    }
+
+    pub(crate) fn assert_delivered(&self, cloud: &FakeCloud, ips: &[IpAddr]) {
+        if let Some(flow) = self.undelivered(cloud, ips) {
+            panic!("{flow:?}: {}", flow.trace(cloud));
         }
     }
 }

@@ -92,6 +92,18 @@ impl FakeCloud {
         Self(Arc::new(Mutex::new(State { world: START.clone(), ..State::default() })))
     }
 
+    /// Another cloud with the same resources and settings, and none of the faults, hooks and logs. Running Operations
+    /// end first. It is cheap, so tests that start alike can share their setup.
+    #[must_use]
+    pub fn fork(&self) -> Self {
+        self.settle();
+        let (original, mut copy) = (self.lock(), State::default());
+        copy.world = original.world.clone();
+        copy.operations.delay = original.operations.delay;
+        copy.operations.own_delays.clone_from(&original.operations.own_delays);
+        Self(Arc::new(Mutex::new(copy)))
+    }
+
     /// Region `us-central1` of project `demo`.
     pub fn region(&self) -> Region {
         sample::region()

@@ -10,6 +10,9 @@ movedTo: platform
 shareWith: [billing]
 firewallPriority: 900
 firewallLogging: true
+protect: true
+abandon: false
+probeFirewall: true
 backends:
   instances: [us-central1-a/vm-1, us-central1-b/vm-2]
 healthCheck: {port: 8080, path: /healthz}

@@ -62,7 +62,8 @@ fn missing_firewalls(owned: &Owned<'_>, rules: &[&ForwardingRule], unclosed: &Ha
         return Vec::new();
     }
     let served = FAMILIES.into_iter().filter(|family| rules.iter().any(|rule| family_of(rule) == *family));
-    let unprobed = served.filter(|family| !has_firewall(owned, *family, Admits::Probes));
+    let admits_probes = owned.record.is_none_or(|record| !record.no_probe_firewall);
+    let unprobed = served.filter(|family| admits_probes && !has_firewall(owned, *family, Admits::Probes));
     // A family that `sourceRanges` leaves out has none for traffic, so one in either family is enough.
     let is_closed = FAMILIES.into_iter().all(|family| !has_firewall(owned, family, Admits::Traffic));
     let mut missing = if is_closed { vec!["firewall rule for traffic".into()] } else { Vec::new() };

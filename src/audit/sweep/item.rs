@@ -95,6 +95,9 @@ impl Outcome {
             (ilb::Error::Referenced { referrers, .. }, _) => {
                 Self::used_by(referrers.iter().map(Link::describe))
             }
+            (ilb::Error::Protected { .. }, _) => {
+                Self::spared(Reason::Protected, "its load balancer is protected")
+            }
             (ilb::Error::Changed { .. }, _) => Self::spared(Reason::Changed, error.to_string()),
             (ilb::Error::FirewallDenied { commands, cause, .. }, _) => {
                 let note = format!("the network's administrator can run: {}", commands.join(" && "));
@@ -131,6 +134,8 @@ pub enum Reason {
     TooYoung,
     /// It is an address that is labelled as retained.
     Retained,
+    /// Its load balancer has `protect`.
+    Protected,
     /// Something that stays uses it, or a wanted load balancer names it.
     InUse,
     /// The selection does not speak for it.

@@ -21,10 +21,11 @@ pub(super) const NEVER_SET: &[&str] = &[
     "adoptFirewallRules",
     "movedFrom",
     "movedTo",
+    "abandon",
     "ipFrom",
 ];
 /// Those that are the operator's to set, since they reach beyond one Service.
-const FOR_OPERATORS: &[&str] = &["targetTags", "targetServiceAccounts", "manageFirewall"];
+const FOR_OPERATORS: &[&str] = &["targetTags", "targetServiceAccounts", "manageFirewall", "probeFirewall"];
 /// Those that no two Services can share. A default subnet has its own setting, which moves no IP.
 pub(super) const FOR_ONE_SERVICE: &[&str] = &["ip", "address", "subnet"];
 /// Where a file names a load balancer, a Service names a Service.

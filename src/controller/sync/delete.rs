@@ -2,7 +2,6 @@
 
 use std::{collections::BTreeSet, net::IpAddr};
 
-use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Service;
 use kube::ResourceExt;
 use tracing::{info, warn};
@@ -98,21 +97,23 @@ impl Syncer {
             self.events.publish(service, EventReason::SettingIgnored, &note).await;
         }
         let locks = self.locks.acquire(vec![key.clone()], &ips).await;
-        let note = self
-            .delete_balancer(id, retention, service.creation_timestamp().map(|created| created.0))
-            .await?;
+        let note = self.delete_balancer(Some(service), id, retention).await?;
         drop(locks);
         self.release_leftovers(&key, &ips).await.map(|()| note)
     }
 
     pub(super) async fn delete_balancer(
         &self,
+        service: Option<&Service>,
         id: &Id,
         retention: Retention,
-        service_created: Option<Timestamp>,
     ) -> Result<String, ilb::Error> {
         let name = id.name();
-        let request = Request { service_created, ..self.balancers.request(id, Intent::Delete(retention)) };
+        let request = Request {
+            service_created: service.and_then(Service::creation_timestamp).map(|created| created.0),
+            lifts_protection: service.is_some_and(|service| !self.translator.may_protect(service)),
+            ..self.balancers.request(id, Intent::Delete(retention))
+        };
         let note = match self.balancers.run(&request).await {
             Ok(deleted) if !deleted.ips.is_empty() => {
                 format!("Deleted load balancer {name}, and kept {}", listed(deleted.ips))

@@ -110,7 +110,7 @@ impl Syncer {
         // An address that came with a move stays with the check whose record names it.
         let is_leftover = |part: &Link| matches!(part.kind(), Kind::Address | Kind::HealthCheck);
         if left.is_some_and(|left| left.parts.iter().all(is_leftover)) {
-            self.delete_balancer(&id, Retention::ByLabel, None).await?;
+            self.delete_balancer(None, &id, Retention::ByLabel).await?;
         }
         Ok(())
     }

@@ -33,6 +33,7 @@ pub(super) fn describe(
     let mut builder = Spec::builder(first.rule.link.name().clone(), ports(&served, &mut notes), primary)
         .project(region.project().clone())
         .region(region.name().clone())
+        .protect(true)
         .forwarding(forwarding(frontends, &served));
     builder = frontends
         .iter()

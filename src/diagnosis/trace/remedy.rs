@@ -187,7 +187,8 @@ impl Tracer<'_> {
                 "if the client is to be served, add it to `sourceRanges` in the file, and apply that",
                 "if the client is to be served, add it to the Service's loadBalancerSourceRanges",
             ),
-            Obstacle::Denied(_) => None,
+            // Our own deny rule closes only the ports that the file does not list.
+            Obstacle::Denied(rule) if !self.owns(&rule.link) => None,
             _ if has_own_rules && traffic.hop == Hop::Clients && self.question.port.is_some() => {
                 self.add_port_at_source()
             }

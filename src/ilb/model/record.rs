@@ -27,6 +27,11 @@ pub(crate) struct Record {
     /// Its delete then needs no permission to list firewall rules.
     #[serde(rename = "lbaddr/no-firewall", skip_serializing_if = "std::ops::Not::not")]
     pub no_firewall: bool,
+    /// Its probes are left to a firewall rule of the network's.
+    #[serde(rename = "lbaddr/no-probe-firewall", skip_serializing_if = "std::ops::Not::not")]
+    pub no_probe_firewall: bool,
+    #[serde(rename = "lbaddr/protected", skip_serializing_if = "std::ops::Not::not")]
+    pub protected: bool,
     /// See [`SetKeys`].
     #[serde(rename = "lbaddr/settings", skip_serializing_if = "BTreeSet::is_empty")]
     pub keys: BTreeSet<String>,
@@ -108,6 +113,7 @@ impl Record {
         *self
             == Self {
                 no_firewall: self.no_firewall,
+                no_probe_firewall: self.no_probe_firewall,
                 keys: self.keys.clone(),
                 maker: self.maker,
                 moved_to: self.moved_to.clone(),

@@ -37,6 +37,8 @@ pub struct Request<'a> {
     pub probes_fast: bool,
     /// Makes the reservations that the spec needs, and nothing else.
     pub only_reserves: bool,
+    /// Deletes it though it is protected. A Service that is being deleted can take the key off, but not apply that.
+    pub lifts_protection: bool,
     /// What a sweep has shown, and may delete.
     pub(crate) confirmed: Option<&'a Confirmed>,
 }
@@ -113,6 +115,7 @@ impl<'a> Request<'a> {
             raises_zero_draining: false,
             probes_fast: false,
             only_reserves: false,
+            lifts_protection: false,
             confirmed: None,
         }
     }
@@ -163,6 +166,7 @@ impl<'a> Request<'a> {
     /// Whether the balancer is to be gone, with its parts or without them. No part may then be missed.
     pub(crate) fn is_delete(&self) -> bool {
         matches!(self.intent, Intent::Delete(_) | Intent::Release(_) | Intent::Abandon)
+            || self.spec().is_some_and(|spec| spec.abandon)
     }
 
     pub(crate) fn named_ips(&self) -> impl Iterator<Item = IpAddr> {

@@ -14,7 +14,7 @@ use crate::{
 /// The balancer that the request takes parts from: the other side of a move that stopped, or else its `movedFrom`.
 /// So the entry of either side mends such a move, with no key.
 pub(super) fn former_name(snapshot: &Snapshot, request: &Request<'_>) -> Option<ResourceName> {
-    let spec = request.spec().filter(|spec| spec.moved_to.is_none())?;
+    let spec = request.spec().filter(|spec| !spec.lets_go())?;
     // The controller decides by its Services which side wins.
     if snapshot.givers.is_empty() || request.maker() == Maker::Controller {
         return spec.moved_from.clone();

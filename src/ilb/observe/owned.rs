@@ -205,10 +205,12 @@ impl<'a> Owned<'a> {
     /// The IP that only its firewall rules still tell, with their network.
     pub(crate) fn remembered_ip(&self, family: IpFamily) -> Option<(IpAddr, &'a Link)> {
         let is_one_ip = |range: &&IpNet| **range == ingress::only(range.network());
-        let told = self.firewalls().filter(|rule| ingress::family(rule) == family).find_map(|rule| {
+        if self.current(family).is_some() {
+            return None;
+        }
+        self.firewalls().filter(|rule| ingress::family(rule) == family).find_map(|rule| {
             Some((rule.destination_ranges.iter().find(is_one_ip)?.network(), rule.network.as_ref()?))
-        });
-        told.filter(|_| self.current(family).is_none())
+        })
     }
 
     /// Its IP, as any of its parts tells it.

@@ -39,8 +39,7 @@ pub(super) fn find_transfer(
     owned: &Owned<'_>,
 ) -> Result<Option<Transfer>, Error> {
     let snapshot = owned.snapshot;
-    // An entry that gives its balancer away must not take it back.
-    let Some(spec) = request.spec().filter(|spec| spec.moved_to.is_none()) else { return Ok(None) };
+    let Some(spec) = request.spec().filter(|spec| !spec.lets_go()) else { return Ok(None) };
     let mut transfer = None;
     if let Some(former) = &former_name(snapshot, request) {
         let check = Names { region: &snapshot.region, balancer: former }.health_check();
@@ -53,12 +52,20 @@ pub(super) fn find_transfer(
     if spec.adopt.is_empty() {
         return Ok(transfer);
     }
-    if !owned.is_built() && transfer.as_ref().is_none_or(|moved| moved.parts.is_empty()) {
-        return find_adopted(lookup, owned, spec);
-    }
     let rules: Vec<Link> =
         spec.adopt.iter().map(|name| snapshot.region.link(Kind::ForwardingRule, name)).collect();
-    lookup.require(rules.iter().cloned().map(Need::Get))?;
+    let are_read = lookup.require(rules.iter().cloned().map(Need::Get))?;
+    if !owned.is_built() && transfer.as_ref().is_none_or(|moved| moved.parts.is_empty()) {
+        // The key may outlive its balancer. With no IP to keep, a missing rule is more likely a slip.
+        let is_stale = are_read
+            && rules.iter().all(|rule| snapshot.resource(rule).is_none())
+            && !(spec.ips.is_empty() && spec.addresses.is_empty());
+        if !is_stale {
+            return find_adopted(lookup, owned, spec);
+        }
+        let warning = Warning("no rule that `adopt` names exists, so it is made anew".into());
+        return Ok(Some(Transfer { warnings: vec![warning], ..Transfer::default() }));
+    }
     let mut transfer = transfer.unwrap_or_default();
     for rule in rules {
         if snapshot.resource(&rule).is_some() && !owned.owns(&rule) && !transfer.parts.contains(&rule) {

@@ -11,7 +11,7 @@ use super::{
     write::Write,
 };
 use crate::{
-    compute::{ForwardingRule, Kind, Link, Resource},
+    compute::{ForwardingRule, Kind, Link, Resource, ResourceName},
     ilb::{Error, model::Request, observe::Snapshot},
 };
 
@@ -47,74 +47,112 @@ pub(super) fn claims(plan: &Plan, snapshot: &Snapshot) -> Vec<Claim> {
     claims.collect()
 }
 
-/// Where two requests want the same name, IP, port or last rules of an address, the earlier one gets it. Returns each later one's error.
+/// Where two requests want the same name, IP, port or last rules of an address, the earlier one gets it. Returns each
+/// later one's error.
 pub(crate) fn check_conflicts(requests: &[Request<'_>], plans: &[Planned]) -> Vec<Result<(), Error>> {
-    let doomed: HashSet<&Link> = plans.iter().flatten().flat_map(Plan::deleted_addresses).collect();
-    let all_names: HashSet<_> = requests.iter().map(|request| &request.identity.name).collect();
-    let (mut names, mut sources_taken) = (HashSet::new(), HashSet::new());
-    let mut record_writers = HashMap::new();
-    let mut taken: HashMap<_, Vec<&Claim>> = HashMap::new();
-    let check = |(index, request): (usize, &Request<'_>)| {
+    let mut batch = Taken {
+        all_names: requests.iter().map(|request| &request.identity.name).collect(),
+        released: plans.iter().flatten().flat_map(Plan::deleted_addresses).collect(),
+        ..Taken::default()
+    };
+    requests.iter().zip(plans).map(|(request, plan)| batch.take(request, plan)).collect()
+}
+
+/// What the earlier requests of a batch have taken.
+#[derive(Default)]
+struct Taken<'a> {
+    all_names: HashSet<&'a ResourceName>,
+    /// The addresses that any plan of the batch deletes.
+    released: HashSet<&'a Link>,
+    names: HashSet<&'a ResourceName>,
+    /// The values of `adopt` and `movedFrom`, each with its key.
+    sources: HashSet<(&'static str, &'a ResourceName)>,
+    checks: HashMap<&'a Link, &'a ResourceName>,
+    /// By IP and subnet.
+    places: HashMap<(IpAddr, &'a Option<Link>), Vec<&'a Claim>>,
+}
+
+impl<'a> Taken<'a> {
+    fn take(&mut self, request: &'a Request<'_>, plan: &'a Planned) -> Result<(), Error> {
+        self.take_names(request)?;
+        let Ok(plan) = plan else { return Ok(()) };
+        if request.spec().is_some() {
+            self.take_checks(plan)?;
+        }
+        self.take_places(&plan.claims)
+    }
+
+    fn take_names(&mut self, request: &'a Request<'_>) -> Result<(), Error> {
         let name = &request.identity.name;
-        if !names.insert(name.clone()) {
+        if !self.names.insert(name) {
             return Err(Error::invalid("name", format!("load balancer {name} is in the batch twice")));
         }
-        if let Some(spec) = request.spec() {
-            if let Some(former) =
-                spec.moved_from().filter(|former| *former != name && all_names.contains(former))
-            {
-                return Err(Error::invalid(
-                    "movedFrom",
-                    format!("load balancer {former} is in the batch too"),
-                ));
-            }
-            let sources = spec
-                .adopt
-                .iter()
-                .map(|rule| ("adopt", rule))
-                .chain(spec.moved_from().map(|name| ("movedFrom", name)));
-            if let Some((key, source)) = sources
-                .map(|(key, name)| (key, name.clone()))
-                .find(|source| !sources_taken.insert(source.clone()))
-            {
+        let Some(spec) = request.spec() else { return Ok(()) };
+        if let Some(former) = spec.moved_from()
+            && former != name
+            && self.all_names.contains(former)
+        {
+            return Err(Error::invalid("movedFrom", format!("load balancer {former} is in the batch too")));
+        }
+        let adopted = spec.adopt.iter().map(|rule| ("adopt", rule));
+        for (key, source) in adopted.chain(spec.moved_from().map(|former| ("movedFrom", former))) {
+            if !self.sources.insert((key, source)) {
                 return Err(Error::invalid(
                     key,
                     format!("another load balancer of the batch takes {source} too"),
                 ));
             }
         }
-        // Both sides of a move that stopped would each mend it their own way.
-        let written = plans[index].iter().flat_map(|plan| &plan.steps).map(|step| &step.resource);
-        for check in written.filter(|link| *link.kind() == Kind::HealthCheck && request.spec().is_some()) {
-            if *record_writers.entry(check).or_insert(index) != index {
+        Ok(())
+    }
+
+    /// Both sides of a move that stopped would each mend it their own way.
+    fn take_checks(&mut self, plan: &'a Plan) -> Result<(), Error> {
+        let written = plan.steps.iter().map(|step| &step.resource);
+        for check in written.filter(|link| *link.kind() == Kind::HealthCheck) {
+            if *self.checks.entry(check).or_insert(&plan.name) != &plan.name {
                 return Err(Error::unusable(check, "another load balancer of the batch takes it too"));
             }
         }
-        let claims = || plans[index].iter().flat_map(|plan| &plan.claims);
-        for Claim { ip, rule, reservation, is_shared, room } in claims() {
-            if let Some(address) = reservation.as_ref().filter(|address| doomed.contains(address)) {
-                return Err(Error::unusable(address, "its own load balancer is giving it up"));
-            }
-            let earlier = || taken.get(&(ip, &rule.subnetwork)).into_iter().flatten().copied();
-            let is_added = |claim: &&Claim| claim.ip == *ip && claim.room.is_some();
-            let added = [earlier().filter(is_added).count(), claims().filter(is_added).count()];
-            if !is_shared {
-                earlier().next().map_or(Ok(()), |other| Err(in_use(*ip, &[&other.rule])))?;
-            } else if let Some(other) = earlier().find(|other| competes(rule, &other.rule)) {
-                return Err(Error::PortConflict { ip: *ip, rule: other.rule.link.clone() });
-            } else if let (Some(address), Some(room)) = (reservation, room)
-                && added[0] > 0
-                && added[0] + added[1] > *room
-            {
-                let reason = "others of the batch take the last forwarding rules that it has room for; \
-                              apply again once they are done";
-                return Err(Error::unusable(address, reason));
-            }
-        }
-        claims().for_each(|claim| taken.entry((&claim.ip, &claim.rule.subnetwork)).or_default().push(claim));
         Ok(())
-    };
-    requests.iter().enumerate().map(check).collect()
+    }
+
+    fn take_places(&mut self, claims: &'a [Claim]) -> Result<(), Error> {
+        for claim in claims {
+            self.check_place(claim, claims)?;
+        }
+        for claim in claims {
+            self.places.entry((claim.ip, &claim.rule.subnetwork)).or_default().push(claim);
+        }
+        Ok(())
+    }
+
+    /// `own` are all the claims of its plan.
+    fn check_place(&self, claim: &'a Claim, own: &[Claim]) -> Result<(), Error> {
+        let Claim { ip, rule, reservation, is_shared, room } = claim;
+        if let Some(address) = reservation.as_ref().filter(|address| self.released.contains(address)) {
+            return Err(Error::unusable(address, "its own load balancer is giving it up"));
+        }
+        let Some(earlier) = self.places.get(&(*ip, &rule.subnetwork)) else { return Ok(()) };
+        if !is_shared {
+            return Err(in_use(*ip, &[&earlier[0].rule]));
+        }
+        if let Some(other) = earlier.iter().find(|other| competes(rule, &other.rule)) {
+            return Err(Error::PortConflict { ip: *ip, rule: other.rule.link.clone() });
+        }
+        let takes_room = |claim: &Claim| claim.ip == *ip && claim.room.is_some();
+        let by_others = earlier.iter().filter(|claim| takes_room(claim)).count();
+        let by_us = own.iter().filter(|claim| takes_room(claim)).count();
+        match (reservation, room) {
+            (Some(address), Some(room)) if by_others > 0 && by_others + by_us > *room => {
+                Err(Error::unusable(
+                    address,
+                    "others of the batch take its last forwarding rules; apply again once they are done",
+                ))
+            }
+            _ => Ok(()),
+        }
+    }
 }
 
 /// Splits plans, with their positions, so that given IPs are reserved first, then those of pools, and only then

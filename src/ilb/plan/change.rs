@@ -150,7 +150,10 @@ impl Changes {
     where
         R: Managed + Clone + Into<Resource>,
     {
-        let diff = Some(diff(Some(found), wanted)).filter(|diff| diff.verdict != Verdict::Same)?;
+        let diff = diff(Some(found), wanted);
+        if diff.verdict == Verdict::Same {
+            return None;
+        }
         let resource: Resource = wanted.clone().into();
         let change = self.push(purpose, resource.link(), diff.fields, write(wanted));
         (change.from, change.to) = (Some(found.clone().into()), Some(resource));

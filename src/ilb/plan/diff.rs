@@ -105,8 +105,9 @@ impl<'a, R> Diff<'a, R> {
         if from.as_ref() != Some(&to) {
             self.verdict = self.verdict.max(verdict);
             let change = FieldChange { field, from: from.map(&show).unwrap_or_default(), to: show(to) };
-            self.fields
-                .extend(Some(change).filter(|change| !change.from.is_empty() || !change.to.is_empty()));
+            if !change.from.is_empty() || !change.to.is_empty() {
+                self.fields.push(change);
+            }
         }
     }
 }
@@ -285,6 +286,8 @@ impl Managed for HealthCheck {
         );
         diff.patched("notedLeft", |check| record(check).left_checks, listed);
         diff.patched("movedTo", |check| record(check).moved_to, listed);
+        diff.patched("protect", |check| record(check).protected, flag);
+        diff.patched("notedNoProbeFirewall", |check| record(check).no_probe_firewall, flag);
         diff.patched("notedNoFirewall", |check| record(check).no_firewall, flag);
         diff.keys(|check| &check.description);
     }

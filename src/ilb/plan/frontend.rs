@@ -18,13 +18,11 @@ pub(super) fn addresses(changes: &mut Changes, owned: &Owned<'_>, desired: &Desi
         if frontend.is_new {
             let mut labelled = Box::new(address.clone());
             labelled.labels = frontend.labels.clone();
-            let (pool, mut fields) =
-                (frontend.pool.clone().filter(|_| address.ip.is_none()), diff(None, address).fields);
-            fields.extend(pool.iter().map(|pool| FieldChange {
-                field: "ipFrom",
-                from: String::new(),
-                to: pool.to_string(),
-            }));
+            let pool = if address.ip.is_none() { frontend.pool.clone() } else { None };
+            let mut fields = diff(None, address).fields;
+            if let Some(pool) = &pool {
+                fields.push(FieldChange { field: "ipFrom", from: String::new(), to: pool.to_string() });
+            }
             let may_use =
                 owned.names.rules().chain(owned.all::<ForwardingRule>().map(|rule| rule.link.clone()));
             let write = Write::Reserve { address: labelled, may_use: may_use.collect(), pool };

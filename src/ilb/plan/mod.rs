@@ -50,7 +50,7 @@ use crate::{
     address::{self, check_settled},
     compute::{Address, Kind, Link, User},
     ilb::{
-        Error, Harm,
+        Error, Harm, Warning,
         model::{FAMILIES, Intent, Removal, Request},
         observe::{Answer, Lookup, Need, Owned, Snapshot, referrer_needs},
         spec::{Backends, Spec},
@@ -72,7 +72,10 @@ pub(crate) fn plan(request: &Request<'_>, snapshot: &Snapshot) -> Result<Answer<
     let mut plan = match request.intent {
         Intent::Ensure { spec, default_subnet } => {
             spec.check_is_for(&request.identity)?;
-            ensure(&lookup, owned, request, spec, &owned.subnet(spec, default_subnet)?)?
+            match transfer::given_away(owned, spec)? {
+                Some(plan) => plan,
+                None => ensure(&lookup, owned, request, spec, &owned.subnet(spec, default_subnet)?)?,
+            }
         }
         Intent::SetBackends { backends, .. } => set_backends(&lookup, owned, request, backends)?,
         Intent::Abandon => transfer::abandon(&snapshot.owned_before_letting_go(&request.identity))?,
@@ -82,6 +85,7 @@ pub(crate) fn plan(request: &Request<'_>, snapshot: &Snapshot) -> Result<Answer<
     if request.only_reserves {
         plan = plan.only_reservations();
     }
+    check_not_protected(request, owned, &plan)?;
     look_before_writing(&lookup, snapshot, &plan)?;
     if request.spec().is_some() && !plan.gives_up.is_empty() {
         plan.harms.push(Harm::GivesUpIps(plan.gives_up.clone()));
@@ -91,6 +95,20 @@ pub(crate) fn plan(request: &Request<'_>, snapshot: &Snapshot) -> Result<Answer<
         plan.harms.push(Harm::Interrupts(side_effects));
     }
     lookup.answer(plan)
+}
+
+/// No flag lifts this, so it is no matter for a policy.
+fn check_not_protected(request: &Request<'_>, owned: &Owned<'_>, plan: &Plan) -> Result<(), Error> {
+    let mut held = FAMILIES.into_iter().filter_map(|family| owned.current(family));
+    let does_harm = match request.intent {
+        Intent::Delete(_) => !request.lifts_protection,
+        Intent::Ensure { .. } => held.any(|current| plan.gives_up.contains(&current.ip)),
+        _ => false,
+    };
+    if does_harm && owned.record.is_some_and(|record| record.protected) {
+        return Err(Error::Protected { name: plan.name.clone() });
+    }
+    Ok(())
 }
 
 /// Asks for what could stand in a step's way. Only the plan tells which names it takes and what it deletes.
@@ -160,6 +178,20 @@ fn set_backends(
     Ok(Plan { ips, outputs: outputs::Outputs::after(&plan.steps, owned), ..plan })
 }
 
+/// A listed VM that is gone does not hold up an edit. Where backends leave, its name may be a slip for their successor.
+fn missing_vm(
+    changes: &Changes,
+    owned: &Owned<'_>,
+    desired: &DesiredBackends,
+) -> Result<Option<Error>, Error> {
+    let Some(vm) = desired.groups.missing.first() else { return Ok(None) };
+    let error = Error::Missing { resource: vm.clone() };
+    if changes.0.is_empty() || changes.any(|change| impact::removes_backends(change, owned)) {
+        return Err(error);
+    }
+    Ok(Some(error))
+}
+
 fn ensure(
     lookup: &Lookup<'_>,
     owned: &Owned<'_>,
@@ -167,9 +199,6 @@ fn ensure(
     spec: &Spec,
     subnet: &Link,
 ) -> Result<Plan, Error> {
-    if let Some(plan) = transfer::given_away(owned, spec)? {
-        return Ok(plan);
-    }
     transfer::check_not_let_go(owned)?;
     let desired = desired::balancer(owned, request, spec, subnet)?;
     let mut changes = Changes::default();
@@ -181,6 +210,7 @@ fn ensure(
     firewall::firewalls(&mut changes, owned, &desired);
     transfer::take_over(&mut changes, owned)?;
     notices::check_referrers(&changes, owned)?;
+    let missing = missing_vm(&changes, owned, &desired.backends)?;
     neighbours::check(&changes, lookup, owned, spec, request.maker(), &desired)?;
 
     let mut warnings = Vec::from_iter(notices::warnings(owned, spec, &desired));
@@ -193,7 +223,10 @@ fn ensure(
         changes.0.iter_mut().flat_map(|change| &mut change.cuts).for_each(|cut| cut.needs_consent = false);
     }
 
-    let mut plan = Plan { warnings, ..with_backends(changes, owned, request, &desired.backends) };
+    warnings.extend(missing.iter().map(|error| Warning(format!("{error}; all else is applied"))));
+
+    let mut plan =
+        Plan { warnings, incomplete: missing, ..with_backends(changes, owned, request, &desired.backends) };
     plan.ips = desired.frontends.iter().filter_map(|frontend| frontend.address.ip).collect();
     plan.gives_up = harms::given_up(owned, &desired);
     plan.harms = harms::of_spec(owned, spec, request.maker(), &plan.gives_up);

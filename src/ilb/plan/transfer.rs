@@ -80,9 +80,7 @@ pub(super) fn retire_adopted_checks(changes: &mut Changes, owned: &Owned<'_>) {
 pub(super) fn abandon(owned: &Owned<'_>) -> Result<Plan, Error> {
     let name = &owned.identity.name;
     let (mut changes, nobody) = (Changes::default(), HeldBy::nobody());
-    if owned.parts.is_empty()
-        || owned.record.is_some_and(|record| record.held_by.as_ref().is_some_and(|holder| *holder != nobody))
-    {
+    if !is_ours_to_abandon(owned) {
         check_not_anothers(owned)?;
         return Err(Error::NotFound { name: name.clone() });
     }
@@ -102,17 +100,16 @@ pub(super) fn abandon(owned: &Owned<'_>) -> Result<Plan, Error> {
 /// Fails if the balancer of this name is another owner's or another service's.
 pub(super) fn check_not_anothers(owned: &Owned<'_>) -> Result<(), Error> {
     let name = &owned.identity.name;
-    let others = owned.snapshot.identities(name);
-    let mut parts = others.iter().filter_map(|other| {
-        owned.snapshot.owned(other).parts.first().map(|part| (other, part.link().clone()))
-    });
-    match parts.next().filter(|_| owned.parts.is_empty()) {
-        Some((other, resource)) => {
-            let marker = Marker::part(&other.owner, &other.service, &other.region, name);
-            Err(Error::NotOurs { resource, holder: Holder::of(Some(&marker)) })
-        }
-        None => Ok(()),
+    if !owned.parts.is_empty() {
+        return Ok(());
     }
+    for other in &owned.snapshot.identities(name) {
+        if let Some(part) = owned.snapshot.owned(other).parts.first() {
+            let marker = Marker::part(&other.owner, &other.service, &other.region, name);
+            return Err(Error::NotOurs { resource: part.link().clone(), holder: Holder::of(Some(&marker)) });
+        }
+    }
+    Ok(())
 }
 
 /// Until a move is done, the parts may be nobody's to delete, and a delete must not report that they are gone.
@@ -127,20 +124,40 @@ pub(super) fn check_not_moving(owned: &Owned<'_>) -> Result<(), Error> {
     }
 }
 
-/// An entry with `movedTo` makes no new balancer, so that it may stay in its file after the move.
+/// The plan of an entry that gives its balancer away, unless it is still to be applied as usual. Such an entry makes no
+/// new balancer, so that it may stay in its file.
 pub(super) fn given_away(owned: &Owned<'_>, spec: &Spec) -> Result<Option<Plan>, Error> {
-    let Some(taker) = &spec.moved_to else { return Ok(None) };
-    if *taker == owned.identity.owner {
-        return Err(Error::invalid("movedTo", format!("{taker} is the entry's own owner; take the key out")));
+    let (mut plan, why) = match &spec.moved_to {
+        Some(taker) if *taker == owned.identity.owner => {
+            return Err(Error::invalid(
+                "movedTo",
+                format!("{taker} is the entry's own owner; take the key out"),
+            ));
+        }
+        Some(taker) if owned.check().is_none() && !owned.is_built() => (
+            Plan::new(owned.identity, Vec::new()),
+            format!("it is not here, and `movedTo` gives it to {taker}"),
+        ),
+        None if spec.abandon => {
+            let before = owned.snapshot.owned_before_letting_go(owned.identity);
+            let plan = if is_ours_to_abandon(&before) {
+                abandon(&before)?
+            } else {
+                Plan::new(owned.identity, Vec::new())
+            };
+            (plan, "it is abandoned".into())
+        }
+        _ => return Ok(None),
+    };
+    if plan.is_empty() {
+        plan.warnings.push(Warning(format!("{why}, so none is made; take the entry out")));
     }
-    if owned.check().is_some() || owned.is_built() {
-        return Ok(None);
-    }
-    let mut plan = Plan::new(owned.identity, Vec::new());
-    plan.warnings.push(Warning(format!(
-        "it is not here, and `movedTo` gives it to {taker}, so none is made; take the entry out"
-    )));
     Ok(Some(plan))
+}
+
+fn is_ours_to_abandon(owned: &Owned<'_>) -> bool {
+    let holder = owned.record.and_then(|record| record.held_by.as_ref());
+    !owned.parts.is_empty() && holder.is_none_or(|holder| *holder == HeldBy::nobody())
 }
 
 /// Refuses to make a balancer anew while the parts that it let go of still have its names.

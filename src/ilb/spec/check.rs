@@ -57,6 +57,9 @@ impl SpecBuilder {
         check_ports(&mut spec, &mut mistakes);
         check_ips(&spec, &mut mistakes);
         check_probe_port(&spec, &mut mistakes);
+        if spec.abandon && spec.moved_to.is_some() {
+            mistakes.add(&["abandon", "movedTo"], "give `abandon` or `movedTo`, not both");
+        }
         settings::check(&spec, &mut mistakes);
         mistakes.limit("sourceRanges", spec.source_ranges.len(), MAX_SOURCE_RANGES);
         mistakes.limit("adopt", spec.adopt.len(), MAX_ADOPTED_RULES);

@@ -115,6 +115,9 @@ pub struct Spec {
     pub(crate) global_access: bool,
     pub(crate) retain_address: bool,
     pub(crate) manage_firewall: bool,
+    pub(crate) probe_firewall: bool,
+    pub(crate) protect: bool,
+    pub(crate) abandon: bool,
     pub(crate) skip_missing_instances: bool,
     pub(crate) labels: Labels,
     pub(crate) origin: Origin,
@@ -157,6 +160,9 @@ impl Spec {
             global_access: false,
             retain_address: false,
             manage_firewall: true,
+            probe_firewall: true,
+            protect: false,
+            abandon: false,
             skip_missing_instances: false,
             labels: Labels::new(),
             origin: Origin(Maker::Program),
@@ -200,6 +206,16 @@ impl Spec {
     /// Whether it says who is admitted, in any way.
     pub(crate) fn has_sources(&self) -> bool {
         !self.source_ranges.is_empty() || self.firewall.has_sources()
+    }
+
+    /// Whether a firewall rule of its own admits the probes.
+    pub(crate) fn admits_probes(&self) -> bool {
+        self.manage_firewall && self.probe_firewall
+    }
+
+    /// Whether it gives its load balancer away, and so must not take it back.
+    pub(crate) fn lets_go(&self) -> bool {
+        self.abandon || self.moved_to.is_some()
     }
 
     /// The ports that it lists for a protocol.
@@ -374,6 +390,25 @@ impl SpecBuilder {
     /// Whether to have firewall rules for traffic and probes. The default is yes; no deletes those that exist.
     pub fn manage_firewall(mut self, manage: bool) -> Self {
         self.spec.manage_firewall = manage;
+        self
+    }
+
+    /// Whether to have a firewall rule for probes. The default is yes; no leaves them to a rule of the network's.
+    pub fn probe_firewall(mut self, manage: bool) -> Self {
+        self.spec.probe_firewall = manage;
+        self
+    }
+
+    /// Has every delete and every change of IP refused, until a spec without this has been applied.
+    pub fn protect(mut self, protect: bool) -> Self {
+        self.spec.protect = protect;
+        self
+    }
+
+    /// Gives the load balancer up, as [`Provisioner::abandon`](super::Provisioner::abandon) does. From then on this
+    /// spec makes and adopts nothing, and has no IP.
+    pub fn abandon(mut self, abandon: bool) -> Self {
+        self.spec.abandon = abandon;
         self
     }
 

@@ -7,6 +7,7 @@ mod clusters;
 mod consent;
 mod grace;
 mod moves;
+mod protection;
 mod simulation;
 mod speed;
 mod tenants;

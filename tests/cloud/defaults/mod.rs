@@ -6,6 +6,7 @@ mod interruption;
 mod owners;
 mod ports;
 mod reachability;
+mod repository;
 mod transfers;
 
 use std::net::IpAddr;

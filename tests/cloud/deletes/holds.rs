@@ -10,10 +10,11 @@ use lbaddr::{
         ResourceId, Subnetwork,
     },
 };
-use lbaddr_fakes::{FakeCloud, Fault, Verb, sample};
+use lbaddr_fakes::{FakeCloud, Verb, sample};
 
 use crate::{
     audit_support::{apply_keys, hold, part},
+    each_fault::each_fault_at_each_call,
     support::*,
 };
 
@@ -163,23 +164,21 @@ async fn sharing_is_set_kept_through_a_change_of_ip_and_taken_back() {
 
 #[tokio::test(start_paused = true)]
 async fn a_hold_that_shares_is_finished_by_a_rerun_after_any_fault() {
-    for fault in Fault::ALL {
-        for call in 0.. {
-            let cloud = FakeCloud::new();
-            let hold = manager(&cloud, "vip").share_with([parse("payments")]).build().unwrap();
-            cloud.fail_call(call, fault.clone());
-            if let Some(Ok(_)) = unless_it_hangs(hold.hold()).await {
-                assert_eq!(shares(&cloud, "vip"), ["payments"], "{fault:?} at {call}");
+    let hold = async |cloud: &mut FakeCloud| {
+        manager(cloud, "vip").share_with([parse("payments")]).build().unwrap().hold().await
+    };
+    each_fault_at_each_call(
+        async || FakeCloud::new(),
+        hold,
+        async |mut cloud, held| {
+            if let Some(Ok(_)) = held {
+                assert_eq!(shares(&cloud, "vip"), ["payments"]);
             }
-            let calls = cloud.calls().len();
-            cloud.clear_faults();
-            hold.hold().await.unwrap();
+            hold(&mut cloud).await.unwrap();
             assert_eq!((addresses(&cloud).len(), shares(&cloud, "vip")), (1, vec!["payments".into()]));
-            if calls <= call {
-                break;
-            }
-        }
-    }
+        },
+    )
+    .await;
 }
 
 /// A user's own service, with only the required methods.

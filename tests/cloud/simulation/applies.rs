@@ -2,18 +2,24 @@
 
 use std::time::Duration;
 
+use ipnet::IpNet;
 use lbaddr::{
     address,
+    compute::Kind,
     ilb::{Applied, Error, ProvisionerBuilder, Shutdown, Spec},
     internal::Approvals,
 };
 use rand::RngExt;
 use tokio::time::{sleep, timeout};
 
-use super::{faults::LONG_LIFE, tally::Seen, world::World};
+use super::{
+    faults::LONG_LIFE,
+    tally::Seen,
+    world::{OWNER, User, World},
+};
 use crate::{
     promises::Promises,
-    support::SECOND,
+    support::{SECOND, parse},
     wish::{Wish, provisioner},
 };
 
@@ -24,6 +30,7 @@ struct File {
     indexes: Vec<usize>,
     wishes: Vec<Wish>,
     specs: Vec<Spec>,
+    user: User,
     may_interrupt: bool,
     /// Every run of it keeps to these plans, if it was reviewed.
     approvals: Option<Approvals>,
@@ -36,12 +43,13 @@ impl File {
     }
 
     async fn apply_until(&self, shutdown: Shutdown) -> Results {
-        let provisioner = match self.may_interrupt {
-            true => self.promises.provisioner(&self.wishes),
-            false => self.promises.provisioner_without_interruption(&self.wishes),
+        let provisioner = match self.user {
+            User::Novice => self.promises.provisioner_with_no_flags(&self.wishes),
+            User::Expert if self.may_interrupt => self.promises.provisioner(&self.wishes),
+            User::Expert => self.promises.provisioner_without_interruption(&self.wishes),
         };
         let provisioner = self.approvals.iter().cloned().fold(provisioner, ProvisionerBuilder::as_approved);
-        let provisioner = provisioner.shutdown(shutdown).build();
+        let provisioner = provisioner.owner(parse(OWNER)).shutdown(shutdown).build();
         match &self.specs[..] {
             [only] => vec![provisioner.ensure(only).await],
             specs => provisioner.ensure_all(specs).await,
@@ -65,7 +73,8 @@ impl World {
             self.tell(format!("  a racer starts after {lag:?}"));
             self.take_results(&file, second.as_ref());
         }
-        self.recover(&file, first.ok(), 0.9).await;
+        let has_racer_failed = has_racer && second.is_none_or(|results| results.iter().any(Result::is_err));
+        self.recover(&file, first.ok(), has_racer_failed, 0.9).await;
     }
 
     pub(super) async fn apply(&mut self, indexes: &[usize]) {
@@ -77,12 +86,12 @@ impl World {
             true => Some(self.apply_and_shut_down(&file).await),
             false => timeout(self.arm_faults(40 * indexes.len()), file.apply()).await.ok(),
         };
-        self.recover(&file, results, 0.6).await;
+        self.recover(&file, results, false, 0.6).await;
     }
 
     /// As `plan --out` does, it saves nothing unless every balancer has a plan.
     async fn review(&mut self, file: &mut File) {
-        let plans = provisioner(&self.cloud).build().plan_all(&file.specs).await;
+        let plans = provisioner(&self.cloud).owner(parse(OWNER)).build().plan_all(&file.specs).await;
         if plans.iter().all(Result::is_ok) {
             self.tell("  from a saved plan".into());
             let approvals = file.approvals.insert(Approvals::default());
@@ -116,15 +125,16 @@ impl World {
 
     fn write_file(&mut self, indexes: &[usize]) -> File {
         let wishes: Vec<Wish> = indexes.iter().map(|index| self.balancers[*index].wish).collect();
-        let may_interrupt = self.rng.random_bool(0.7);
+        let may_interrupt = self.rng.random_bool(0.7) && self.user == User::Expert;
         self.tell(format!("apply {wishes:?}{}", if may_interrupt { "" } else { " with no interruption" }));
         self.wishes.lock().unwrap().extend(&wishes);
-        indexes.iter().for_each(|index| self.balancers[*index].ask(&self.cloud, &self.promises));
+        indexes.iter().for_each(|index| self.balancers[*index].ask(self.user, &self.cloud, &self.promises));
         let specs = wishes.iter().map(Wish::spec).collect();
         File {
             indexes: indexes.to_vec(),
             wishes,
             specs,
+            user: self.user,
             may_interrupt,
             approvals: None,
             promises: self.promises.clone(),
@@ -132,10 +142,16 @@ impl World {
     }
 
     /// Follows a run that met faults. Unless it is `finished` now, the next edit meets what it left.
-    async fn recover(&mut self, file: &File, results: Option<Results>, finished: f64) {
+    async fn recover(
+        &mut self,
+        file: &File,
+        results: Option<Results>,
+        has_racer_failed: bool,
+        finished: f64,
+    ) {
         self.cloud.clear_faults();
         self.take_results(file, results.as_ref());
-        let is_interrupted = results.is_none_or(|results| results.iter().any(is_unfinished));
+        let is_interrupted = results.as_ref().is_none_or(|results| results.iter().any(is_unfinished));
         self.tally.count(Seen::InterruptedRun, is_interrupted);
         // A rerun may start while the dead run's operations are still under way.
         if self.rng.random_bool(0.2) {
@@ -144,6 +160,11 @@ impl World {
             self.take_results(file, Some(&rerun));
         }
         self.promises.settle();
+        // A run takes a resource for made while its insert is under way. So a success is judged once operations have
+        // ended, and not at all if it may rest on an insert of a run that failed or died: see docs/promises.md.
+        if !has_racer_failed {
+            self.judge_successes(file, results.as_deref().unwrap_or_default());
+        }
         if self.rng.random_bool(finished) {
             self.apply_without_faults(file).await;
             self.maybe_delete_something_by_hand().await;
@@ -160,8 +181,19 @@ impl World {
                     self.tell(format!("  {name} is on {ips:?}"));
                     let has_moved = self.balancers[*index].report(ips, &self.promises);
                     self.tally.count(Seen::ChangeOfIp, has_moved);
+                    let wish = self.balancers[*index].wish;
+                    let is_in_pool = wish.pool.is_some_and(|pool| parse::<IpNet>(pool).contains(&ips[0]));
+                    self.tally.count(Seen::IpFromPool, is_in_pool);
                 }
                 Err(error) => self.tell(format!("  {} fails: {error}", self.balancers[*index].wish.name)),
+            }
+        }
+    }
+
+    fn judge_successes(&self, file: &File, results: &[Result<Applied, Error>]) {
+        for (wish, result) in file.wishes.iter().zip(results) {
+            if let Ok(applied) = result {
+                self.promises.succeeded(*wish, &applied.ips);
             }
         }
     }
@@ -203,12 +235,23 @@ impl World {
 
     fn check_refusal(&mut self, index: usize, error: &Error) {
         self.tally.count(Seen::RefusedInterruption, matches!(error, Error::WouldInterrupt { .. }));
+        self.tally.count(Seen::RefusedEveryone, matches!(error, Error::WouldAdmitEveryone { .. }));
+        self.tally.count(
+            Seen::RefusedOtherIp,
+            matches!(error, Error::ReplaceNeeded { .. } | Error::Retained { .. }),
+        );
         let balancer = &mut self.balancers[index];
         let writes = self.cloud.writes();
         let mut written = writes.iter().filter_map(|call| call.link.as_ref());
         let has_written = written.any(|link| link.name().as_str().starts_with(balancer.wish.name));
-        // Only an insert can show that a VM has the IP.
-        let needs_an_insert = matches!(error, Error::Address(address::Error::IpInUse { .. }));
+        // Only an insert can show that a VM has the IP, or an address that listings do not show yet.
+        let needs_an_insert = match error {
+            Error::Address(address::Error::IpInUse { .. }) => true,
+            Error::Address(address::Error::Taken { .. }) => {
+                writes.iter().filter_map(|call| call.link.as_ref()).all(|link| *link.kind() == Kind::Address)
+            }
+            _ => false,
+        };
         assert!(needs_an_insert || error.cloud_error().is_none() && !has_written, "{error}");
         if let Some(earlier) = balancer.last_met.filter(|_| self.rng.random_bool(0.7)) {
             balancer.wish = earlier;

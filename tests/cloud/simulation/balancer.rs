@@ -5,6 +5,7 @@ use std::net::IpAddr;
 use lbaddr::compute::{Address, IpFamily};
 use lbaddr_fakes::FakeCloud;
 
+use super::world::User;
 use crate::{promises::Promises, support::ip, wish::Wish};
 
 const FAMILIES: [IpFamily; 2] = [IpFamily::V4, IpFamily::V6];
@@ -27,9 +28,13 @@ impl Balancer {
     }
 
     /// Tells the checker which other IPs the wish asks for.
-    pub(super) fn ask(&self, cloud: &FakeCloud, promises: &Promises) {
+    pub(super) fn ask(&self, user: User, cloud: &FakeCloud, promises: &Promises) {
         let wish = self.wish;
         wish.address.iter().for_each(|name| promises.may_be_shared(name));
+        // Without `--replace`, no key gives up an IP.
+        if user == User::Novice {
+            return;
+        }
         let is_moving = FAMILIES.iter().any(|family| promises.is_moving(&self.holder(*family)));
         let is_in_subnet = move |address: &Address| wish.allows_subnet(address.subnetwork.as_ref().unwrap());
         let mut held = self.ips.iter().flat_map(|ip| cloud.holders(*ip)).filter_map(|link| cloud.find(&link));
@@ -65,6 +70,7 @@ impl Balancer {
 
     pub(super) fn release(&mut self, promises: &Promises) {
         FAMILIES.iter().for_each(|family| promises.releases(&self.holder(*family)));
+        promises.deletes(self.wish.name);
         self.ips.clear();
     }
 }

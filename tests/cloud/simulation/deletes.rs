@@ -4,13 +4,20 @@ use lbaddr::ilb::{Deleted, Error, Id, Retention};
 use rand::{RngExt, seq::IndexedRandom};
 use tokio::time::timeout;
 
-use super::{tally::Seen, world::World};
+use super::{
+    tally::Seen,
+    world::{OWNER, World},
+};
 use crate::{support::parse, wish::Wish};
 
 impl World {
-    async fn run_delete(&self, wishes: &[Wish], retention: Retention) -> Vec<Result<Deleted, Error>> {
+    pub(super) async fn run_delete(
+        &self,
+        wishes: &[Wish],
+        retention: Retention,
+    ) -> Vec<Result<Deleted, Error>> {
         let id = |wish: &Wish| Id::new(parse(wish.name), parse(wish.name));
-        let provisioner = self.promises.provisioner(&[]).build();
+        let provisioner = self.promises.provisioner(&[]).owner(parse(OWNER)).build();
         match wishes {
             [only] => vec![provisioner.delete(&id(only), retention).await],
             _ => {

@@ -41,6 +41,9 @@ const PORTS: [&[Texts]; 3] = [
     &[&["82"], &["82", "445"], &["55/udp"], &["82", "55/udp", "56/udp"], &["82", "all/udp"]],
 ];
 
+/// It has the IPs that other wishes name.
+pub(super) const POOL: &str = "10.128.0.48/28";
+
 const TAGGED: Texts = &["us-central1-a/web-1", "us-central1-b/web-2"];
 
 const FORWARDINGS: [Forwarding; 4] =
@@ -58,12 +61,43 @@ pub(super) fn first(rng: &mut StdRng, index: usize) -> Wish {
     for _ in 0..rng.random_range(0..=2) {
         wish = edit(rng, wish, index + 1);
     }
+    if wish.ip.or(wish.address).or(wish.subnet).is_none() && rng.random_bool(0.2) {
+        wish = Wish { pool: Some(POOL), families: &["IPv4"], ..wish };
+    }
     if index > 0 && rng.random_bool(0.4) { on_address(wish, pick(rng, &NAMES[..index])) } else { wish }
 }
 
 /// One to three changes to the file of one of `count` balancers.
 pub(super) fn next(rng: &mut StdRng, wish: Wish, count: usize) -> Wish {
     (0..rng.random_range(1..=3)).fold(wish, |wish, _| edit(rng, wish, count))
+}
+
+/// The first file of someone who has read only the README. It mostly names its clients.
+pub(super) fn first_of_a_novice(rng: &mut StdRng, index: usize) -> Wish {
+    let sources = pick(rng, &[&[][..], &["10.1.0.0/16"], &["fd20::/20", "10.1.0.0/16"]]);
+    Wish { sources, ..with_defaults(first(rng, index)) }
+}
+
+/// An ordinary edit, or one of the slips that such a user makes.
+pub(super) fn next_of_a_novice(rng: &mut StdRng, wish: Wish, count: usize) -> Wish {
+    with_defaults(match rng.random_range(0..14) {
+        0 | 1 => Wish { sources: &[], source_tags: &[], ..wish },
+        2 => Wish { instances: &[], failover: &[], groups: &[], ..wish },
+        3 => Wish { tags: &["mistyped"], accounts: &[], ..wish },
+        4 => Wish { firewall: false, ..wish },
+        5 => Wish {
+            ip: Some("10.128.0.53"),
+            address: None,
+            pool: None,
+            families: &[],
+            ..in_default_subnet(wish)
+        },
+        _ => next(rng, wish, count),
+    })
+}
+
+fn with_defaults(wish: Wish) -> Wish {
+    Wish { forwarding: Forwarding::default(), says_everyone: false, ..wish }
 }
 
 fn edit(rng: &mut StdRng, wish: Wish, count: usize) -> Wish {
@@ -100,7 +134,7 @@ fn rules(rng: &mut StdRng, wish: Wish) -> Wish {
 }
 
 fn frontend(rng: &mut StdRng, wish: Wish, count: usize) -> Wish {
-    let unplaced = Wish { ip: None, address: None, subnet: None, families: &[], ..wish };
+    let unplaced = Wish { ip: None, address: None, pool: None, subnet: None, families: &[], ..wish };
     match rng.random_range(0..8) {
         0 | 1 => {
             let ips =
@@ -111,7 +145,8 @@ fn frontend(rng: &mut StdRng, wish: Wish, count: usize) -> Wish {
             let others = NAMES[..count].iter().copied().filter(|name| *name != wish.name);
             on_address(wish, pick(rng, &Vec::from_iter(others.chain(USERS_ADDRESSES).chain([HOLD]))))
         }
-        4 | 5 => unplaced,
+        4 => unplaced,
+        5 => Wish { pool: Some(POOL), families: &["IPv4"], ..in_default_subnet(unplaced) },
         6 => {
             let (subnet, instances) = pick(
                 rng,
@@ -139,7 +174,7 @@ fn frontend(rng: &mut StdRng, wish: Wish, count: usize) -> Wish {
 }
 
 fn on_address(wish: Wish, address: &'static str) -> Wish {
-    Wish { address: Some(address), ip: None, families: &[], ..in_default_subnet(wish) }
+    Wish { address: Some(address), ip: None, pool: None, families: &[], ..in_default_subnet(wish) }
 }
 
 fn in_default_subnet(wish: Wish) -> Wish {

@@ -64,7 +64,10 @@ impl World {
         if let Some(link) = Vec::from_iter(rules.chain(firewalls)).choose(&mut self.rng) {
             self.tell(format!("  {link} is deleted by hand"));
             let rule = self.cloud.find::<ForwardingRule>(link);
-            self.cloud.remove(link).unwrap();
+            // The cloud keeps a rule that a route or an attachment names.
+            if self.cloud.remove(link).is_err() {
+                return;
+            }
             // A stated limit: until listings catch up, only its rule tells that a balancer has borrowed an address.
             let is_on_it = |balancer: &&Balancer| {
                 rule.iter().flat_map(|rule| rule.ip).any(|ip| balancer.ips.contains(&ip))

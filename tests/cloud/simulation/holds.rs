@@ -1,19 +1,27 @@
 //! Bare holds, which balancers borrow while their user moves and releases them.
 
-use lbaddr::address::Error;
+use lbaddr::address::{AddressManagerBuilder, Error};
 use rand::{RngExt, seq::IndexedRandom};
 use tokio::time::timeout;
 
-use super::{hooks::UNCONTESTED_IP, tally::Seen, world::World};
+use super::{
+    hooks::UNCONTESTED_IP,
+    tally::Seen,
+    world::{OWNER, World},
+};
 use crate::support::*;
 
 pub(super) const HOLD: &str = "cart";
 
 impl World {
+    fn manager(&self, name: &str) -> AddressManagerBuilder {
+        manager(&self.cloud, name).owner(parse(OWNER))
+    }
+
     pub(super) async fn make_first_holds(&mut self) {
         if self.rng.random_bool(0.15) {
             self.tell("hold orders".into());
-            let held = manager(&self.cloud, "orders").shared(true).build().unwrap().hold().await.unwrap();
+            let held = self.manager("orders").shared(true).build().unwrap().hold().await.unwrap();
             self.balancers[0].report(&[held.ip], &self.promises);
         }
         if self.rng.random_bool(0.7) {
@@ -30,7 +38,7 @@ impl World {
 
     async fn hold(&mut self, wanted: Option<&'static str>) {
         self.tell(format!("hold {HOLD} on {wanted:?}"));
-        let hold = manager(&self.cloud, HOLD).shared(true);
+        let hold = self.manager(HOLD).shared(true);
         let hold = wanted.into_iter().fold(hold, |hold, wanted| hold.ip(ip(wanted))).build().unwrap();
         self.promises
             .asks_for(HOLD, move |address| wanted.is_some_and(|wanted| address.ip == Some(ip(wanted))));
@@ -49,7 +57,7 @@ impl World {
             Err(Error::IpInUse { .. }) => {}
             Err(Error::HasUsers { .. }) => {
                 self.promises.releases(HOLD);
-                manager(&self.cloud, HOLD).force(true).build().unwrap().release().await.unwrap();
+                self.manager(HOLD).force(true).build().unwrap().release().await.unwrap();
             }
             Err(error) => panic!("{error}"),
         }
@@ -57,7 +65,7 @@ impl World {
 
     async fn release(&mut self) {
         self.promises.releases(HOLD);
-        let released = plain(&self.cloud, HOLD).release().await;
+        let released = self.manager(HOLD).build().unwrap().release().await;
         self.tell(format!("release {HOLD}: {released:?}"));
         match released {
             Ok(_) => assert_eq!(address(&self.cloud, HOLD), None),
@@ -69,7 +77,7 @@ impl World {
     pub(super) async fn release_holds(&mut self) {
         self.release().await;
         if address(&self.cloud, "orders").is_some_and(|left| left.description.contains(r#""hold""#)) {
-            plain(&self.cloud, "orders").release().await.unwrap();
+            self.manager("orders").build().unwrap().release().await.unwrap();
         }
     }
 }

@@ -49,6 +49,9 @@ fn grab_a_freed_ip(cloud: &FakeCloud, change: &Change) {
 /// rule needs the old targets beside the new ones, so each target may come from another wish.
 fn assert_opens_only_what_was_asked(firewall: &Firewall, wishes: &[Wish]) {
     assert!(!firewall.destination_ranges.is_empty());
+    if firewall.allowed.is_empty() {
+        return;
+    }
     let name = firewall.link.name().as_str();
     let own = || wishes.iter().filter(|wish| name.starts_with(wish.name));
     let was_a_target =

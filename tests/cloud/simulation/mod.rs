@@ -1,6 +1,6 @@
 //! Random edits of balancers and holds that borrow each other's addresses, alone and in batches, with faults,
 //! crashes, lagging listings and rivals. The promises are checked after every change. In every eighth seed a
-//! balancer changes hands instead.
+//! balancer changes hands instead, and in every fourth the user passes no flags and makes mistakes.
 //!
 //! `LBADDR_SEEDS=100000` runs that many seeds, and `LBADDR_SEEDS=17..18` only one.
 
@@ -13,7 +13,9 @@ mod handovers;
 mod holds;
 mod hooks;
 mod project;
+mod removals;
 mod story;
+mod surroundings;
 mod tally;
 mod world;
 
@@ -26,7 +28,10 @@ use std::{
     },
 };
 
-use self::{tally::Tally, world::World};
+use self::{
+    tally::Tally,
+    world::{User, World},
+};
 use crate::support::parse;
 
 const QUICK_SEEDS: u64 = 150;
@@ -69,5 +74,9 @@ fn the_promises_hold_for_every_seed() {
 
 #[tokio::main(flavor = "current_thread", start_paused = true)]
 async fn simulate(seed: u64) -> Tally {
-    if seed % 8 == 7 { handovers::run(seed).await } else { World::new(seed).run().await }
+    match seed % 8 {
+        7 => handovers::run(seed).await,
+        1 | 5 => World::new(seed, User::Novice).run().await,
+        _ => World::new(seed, User::Expert).run().await,
+    }
 }

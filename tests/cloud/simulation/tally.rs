@@ -15,6 +15,13 @@ pub(super) enum Seen {
     CutOfUnwanted,
     CutOfWanted,
     Handover,
+    RefusedEveryone,
+    RefusedOtherIp,
+    RefusedColleague,
+    IpFromPool,
+    Pruned,
+    Swept,
+    SparedForReferrer,
     SavedPlan,
 }
 
@@ -31,6 +38,13 @@ const LEAST: &[(Seen, u64)] = &[
     (Seen::CutOfUnwanted, 100),
     (Seen::CutOfWanted, 20),
     (Seen::Handover, 30),
+    (Seen::RefusedEveryone, 2),
+    (Seen::RefusedOtherIp, 3),
+    (Seen::RefusedColleague, 8),
+    (Seen::IpFromPool, 20),
+    (Seen::Pruned, 3),
+    (Seen::Swept, 5),
+    (Seen::SparedForReferrer, 8),
     (Seen::SavedPlan, 20),
 ];
 

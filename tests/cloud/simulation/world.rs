@@ -17,9 +17,21 @@ use super::{
 };
 use crate::promises::Promises;
 
-const ROUNDS: usize = 4;
+const ROUNDS: usize = 5;
+
+/// Whose the balancers and the holds are.
+pub(super) const OWNER: &str = "payments";
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum User {
+    /// Passes the flags that an edit needs, and writes every key out.
+    Expert,
+    /// Passes no flags, and makes mistakes.
+    Novice,
+}
 
 pub(super) struct World {
+    pub user: User,
     pub rng: StdRng,
     pub cloud: FakeCloud,
     pub promises: Promises,
@@ -30,17 +42,18 @@ pub(super) struct World {
 }
 
 impl World {
-    pub(super) fn new(seed: u64) -> Self {
+    pub(super) fn new(seed: u64, user: User) -> Self {
         let mut rng = StdRng::seed_from_u64(seed);
-        let (cloud, setting) = project::draw(&mut rng);
+        let (cloud, setting) = project::draw(&mut rng, user);
         let mut story = Story::default();
         story.tell(setting);
         let promises = Promises::watch(&cloud);
         USERS_ADDRESSES.iter().for_each(|name| promises.may_be_shared(name));
         let wishes = hooks::install(&cloud);
         let count = *[1, 1, 2, 2, 3].choose(&mut rng).unwrap();
-        let balancers = (0..count).map(|index| Balancer::new(edits::first(&mut rng, index))).collect();
-        Self { rng, cloud, promises, balancers, wishes, tally: Tally::default(), story }
+        let first = if user == User::Novice { edits::first_of_a_novice } else { edits::first };
+        let balancers = (0..count).map(|index| Balancer::new(first(&mut rng, index))).collect();
+        Self { user, rng, cloud, promises, balancers, wishes, tally: Tally::default(), story }
     }
 
     /// Adds a line to what is printed if the seed fails.
@@ -55,12 +68,15 @@ impl World {
             self.create(index).await;
         }
         for _ in 0..ROUNDS {
-            match self.rng.random_range(0..20) {
+            match self.rng.random_range(0..25) {
                 0 | 1 => {
                     let chosen = self.choose_balancers();
                     self.delete(&chosen).await;
                 }
                 2 | 3 => self.change_the_hold().await,
+                4 | 5 => self.take_an_entry_out().await,
+                6 | 7 => self.work_around_a_referrer().await,
+                8 => self.let_a_colleague_reach_in().await,
                 _ => self.edit().await,
             }
             self.promises.assert_kept("after a round");
@@ -86,11 +102,12 @@ impl World {
         indexes
     }
 
-    async fn edit(&mut self) {
+    pub(super) async fn edit(&mut self) {
+        let next = if self.user == User::Novice { edits::next_of_a_novice } else { edits::next };
         let (chosen, count) = (self.choose_balancers(), self.balancers.len());
         for index in &chosen {
             let balancer = &mut self.balancers[*index];
-            balancer.wish = edits::next(&mut self.rng, balancer.wish, count);
+            balancer.wish = next(&mut self.rng, balancer.wish, count);
         }
         self.apply(&chosen).await;
     }

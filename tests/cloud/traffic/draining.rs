@@ -59,23 +59,14 @@ async fn endpoints_drain_in_an_update_of_backends_alone() {
 
 #[tokio::test(start_paused = true)]
 async fn new_backends_join_first_and_old_ones_drain_through_any_fault() {
-    let undisturbed = Live::new(ORDERS).await;
-    undisturbed.try_edit(ONLY_C).await.unwrap();
-    for call in 0..undisturbed.cloud.calls().len() {
-        for fault in Fault::ALL {
-            let live = Live::new(ORDERS).await;
-            live.cloud.set_real_draining(true);
-            live.cloud.fail_call(call, fault.clone());
-            unless_it_hangs(live.try_edit(ONLY_C)).await;
-            live.edit(ONLY_C).await;
-            assert_eq!(
-                departures(&live.cloud),
-                [("vm-1".into(), 30), ("vm-2".into(), 30)],
-                "{fault:?} at {call}"
-            );
-            assert_eq!(live.promises.cuts(), [], "{fault:?} at {call}");
-        }
-    }
+    let start = Live::new(ORDERS).await;
+    start.cloud.set_real_draining(true);
+    let finish = async |live: Live, _| {
+        live.edit(ONLY_C).await;
+        assert_eq!(departures(&live.cloud), [("vm-1".into(), 30), ("vm-2".into(), 30)]);
+        assert_eq!(live.promises.cuts(), []);
+    };
+    each_fault_at_each_call(async || start.fork(), async |live| live.try_edit(ONLY_C).await, finish).await;
 }
 
 #[tokio::test(start_paused = true)]

@@ -14,6 +14,7 @@ use lbaddr::{
 use lbaddr_fakes::{FakeCloud, sample};
 
 use crate::{
+    each_fault::{Scene, each_fault_at_each_call},
     promises::Promises,
     support::*,
     wish::{ORDERS, Texts, Wish, provisioner},
@@ -31,7 +32,18 @@ struct Live {
     ip: IpAddr,
 }
 
+impl Scene for Live {
+    fn cloud(&self) -> &FakeCloud {
+        &self.cloud
+    }
+}
+
 impl Live {
+    fn fork(&self) -> Self {
+        let (cloud, promises) = self.promises.fork();
+        Self { cloud, promises, ip: self.ip }
+    }
+
     async fn new(wish: Wish) -> Self {
         let cloud = FakeCloud::new();
         add_users_address(&cloud, "unshared", "10.128.0.60");

@@ -4,37 +4,29 @@ use lbaddr::{
     audit::Selection,
     compute::{Allowed, IpProtocol, Resource},
 };
-use lbaddr_fakes::{Fault, Verb};
+use lbaddr_fakes::{Call, Verb};
 use tokio::time::Instant;
 
 use super::*;
-use crate::audit_support::{self, audit, links, sweeper};
+use crate::{
+    audit_support::{self, audit, links, sweeper},
+    each_fault::each_fault_at,
+};
 
 const TWO: Wish = Wish { ports: &["80", "443"], ..ADDITIVE };
 
 /// Applies `earlier` in order, and then `edited` with each fault at each call. A rerun must finish it.
 async fn with_each_fault(earlier: &[Wish], edited: Wish, check: impl Fn(&Live)) {
-    let start = async || {
-        let live = Live::new(earlier[0]).await;
-        for wish in &earlier[1..] {
-            live.try_edit(*wish).await.unwrap();
-        }
-        live.cloud.clear_calls();
-        live
-    };
-    let undisturbed = start().await;
-    undisturbed.try_edit(edited).await.unwrap();
-    for (call, fault) in (0..undisturbed.cloud.calls().len())
-        .flat_map(|call| Fault::ALL.iter().map(move |fault| (call, fault)))
-    {
-        println!("{:?} to {:?}: {fault:?} at {call}", earlier[earlier.len() - 1].ports, edited.ports);
-        let live = start().await;
-        live.cloud.fail_call(call, fault.clone());
-        unless_it_hangs(live.try_edit(edited)).await;
-        assert!(live.cloud.calls()[call].fault.is_some());
+    let start = Live::new(earlier[0]).await;
+    for wish in &earlier[1..] {
+        start.edit(*wish).await;
+    }
+    println!("{:?} to {:?}", earlier[earlier.len() - 1].ports, edited.ports);
+    let finish = async |live: Live, _| {
         live.edit(edited).await;
         check(&live);
-    }
+    };
+    each_fault_at_each_call(async || start.fork(), async |live| live.try_edit(edited).await, finish).await;
 }
 
 #[tokio::test(start_paused = true)]
@@ -224,5 +216,26 @@ async fn status_audit_sweep_and_delete_know_every_rule() {
             provisioner.delete(grown.spec().id(), Default::default()).await.unwrap();
         }
         assert_eq!(links(&cloud), before);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn no_unlisted_port_answers_through_any_fault_of_an_edit_in_an_open_network() {
+    let exact = Wish { ports: TWO.ports, ..ORDERS };
+    for (first, edited) in
+        [(exact, Wish { ports: SEVEN_PORTS, ..exact }), (Wish { ports: TWO.ports, ..ALL }, ORDERS)]
+    {
+        let start = Live::new(first).await;
+        let mut wide = sample::firewall("default-allow-internal");
+        wide.allowed = vec![Allowed::new("all", Vec::new())];
+        start.cloud.add(wide).unwrap();
+        let finish = async |live: Live, _| live.edit(edited).await;
+        each_fault_at(
+            Call::is_write,
+            async || start.fork(),
+            async |live| live.try_edit(edited).await,
+            finish,
+        )
+        .await;
     }
 }

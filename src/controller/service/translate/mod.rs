@@ -298,6 +298,11 @@ impl Translator {
         }
     }
 
+    /// Whether its settings say `protect`, or cannot be read.
+    pub(crate) fn may_protect(&self, service: &Service) -> bool {
+        own_settings(service).map_or(true, |own| trial().settings(&self.defaults).settings(&own).spec.protect)
+    }
+
     /// What a delete does with the IP. A value that cannot be read keeps it, and is a problem to report.
     pub(crate) fn retention(&self, service: &Service) -> (Retention, Option<Problem>) {
         let retains = |settings: &Settings| {

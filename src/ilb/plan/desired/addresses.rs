@@ -4,8 +4,8 @@ use std::{collections::BTreeSet, net::IpAddr};
 
 use crate::{
     address::{
-        self, Candidates, Choice, Holder, Marker, Owner, Pool, Requester, Target, Wanted, choose,
-        is_shared_with, share_labels, unused_since,
+        self, Candidates, Choice, HOLDER_LABEL, Holder, Marker, NO_HOLDER, Owner, Pool, Requester, Target,
+        Wanted, choose, is_shared_with, share_labels, unused_since,
     },
     compute::{Address, AddressType, ForwardingRule, IpFamily, Kind, Labels, Link, Subnetwork, ingress},
     ilb::{
@@ -124,7 +124,10 @@ fn frontend<'a>(
     let with_ip = ip.into_iter().flat_map(|ip| owned.snapshot.with_ip::<Address>(ip));
     let with_ip: Vec<&Address> = with_ip.filter(|address| !owned.owns(&address.link)).collect();
     let shared_with_us = with_ip.iter().copied().find(|address| {
-        address.subnetwork == wanted.subnet && is_shared_with(address, owned.identity.owner.as_str())
+        let is_abandoned = address.labels.get(HOLDER_LABEL).is_some_and(|holder| holder == NO_HOLDER);
+        let is_left_by_adopted = is_abandoned && !spec.adopt.is_empty();
+        address.subnetwork == wanted.subnet
+            && (is_left_by_adopted || is_shared_with(address, owned.identity.owner.as_str()))
     });
     let candidates = Candidates {
         named: named.or(shared_with_us),

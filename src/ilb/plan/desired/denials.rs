@@ -89,7 +89,7 @@ fn unlisted(spec: &Spec, family: IpFamily, rules: &[&ForwardingRule], others: &[
 
 fn entries(ports: &Ports) -> Result<Vec<Allowed>, Error> {
     let ports = ports.iter().filter(|(_, ports)| !ports.is_empty());
-    let entries = Vec::from_iter(ports.map(|(protocol, ports)| Allowed::new(*protocol, ports.ranges())));
+    let entries = Vec::from_iter(ports.map(|(protocol, ports)| Allowed::new(protocol, ports.ranges())));
     let runs: usize = entries.iter().map(|entry| entry.ports.len()).sum();
     if runs > MAX_PORTS {
         let reason = format!(

@@ -46,6 +46,7 @@ pub(super) fn firewalls(
             let mut firewall = Firewall::new(owned.names.firewall(network.project(), *family, admits));
             match admits {
                 Admits::Traffic => admit_clients(&mut firewall, spec, *family),
+                Admits::Probes if !spec.probe_firewall => continue,
                 Admits::Probes => {
                     firewall.source_ranges = probe_ranges(*family).collect();
                     firewall.allowed = vec![Allowed::new("tcp", vec![probe_port(owned, spec).into()])];
@@ -122,7 +123,9 @@ fn texts<T: ToString>(items: &BTreeSet<T>) -> Vec<String> {
 fn set_targets(keys: &mut SetKeys, firewall: &mut Firewall, found: Option<&Firewall>, spec: &Spec) {
     firewall.target_tags = texts(&spec.target_tags);
     // Accounts that were set by hand give way to tags, since the API does not take both.
-    if let Some(found) = found.filter(|_| firewall.target_tags.is_empty() && firewall.source_tags.is_empty())
+    if let Some(found) = found
+        && firewall.target_tags.is_empty()
+        && firewall.source_tags.is_empty()
     {
         firewall.target_service_accounts.clone_from(&found.target_service_accounts);
     }

@@ -19,6 +19,8 @@ pub(crate) struct Groups {
     pub named: Vec<Link>,
     /// Those of either kind that are for failover.
     pub failover: BTreeSet<Link>,
+    /// The VMs that an edit lists, and that do not exist.
+    pub missing: Vec<Link>,
 }
 
 impl Groups {
@@ -111,18 +113,22 @@ fn place(
     network: &Link,
     request: &Request<'_>,
 ) -> Result<Groups, Error> {
+    let mut groups = Groups::default();
     let mut places: BTreeMap<_, [Members; 2]> = BTreeMap::new();
     for (role, vm) in roles.iter().enumerate().flat_map(|(role, vms)| vms.iter().map(move |vm| (role, vm))) {
         let subnet = match owned.group_holding(network, vm).and_then(|group| group.subnetwork.as_ref()) {
             Some(subnet) => subnet,
             None => match owned.snapshot.require::<Instance>(vm) {
                 Err(Error::Missing { .. }) if request.skips_missing_vms() => continue,
+                Err(Error::Missing { resource }) if request.spec().is_some() && owned.is_built() => {
+                    groups.missing.push(resource);
+                    continue;
+                }
                 found => subnet_in(found?, network)?,
             },
         };
         places.entry((vm.scope().clone(), subnet)).or_default()[role].insert(vm.name().clone());
     }
-    let mut groups = Groups::default();
     for ((zone, subnet), [primary, failover]) in places {
         let [mut first, mut second] = owned.groups_for(&zone, subnet);
         // A group takes the role of its members, so that VMs change roles in one write, without moving.
@@ -133,7 +139,9 @@ fn place(
         if (staying(&second, &first), primary.is_empty()) > (staying(&first, &second), false) {
             std::mem::swap(&mut first, &mut second);
         }
-        groups.failover.extend((!failover.is_empty()).then(|| second.clone()));
+        if !failover.is_empty() {
+            groups.failover.insert(second.clone());
+        }
         for (link, wanted) in
             [(first, primary), (second, failover)].into_iter().filter(|(_, vms)| !vms.is_empty())
         {

@@ -42,7 +42,12 @@ pub(super) fn check(
     keys.set("healthCheck.logging", &mut check.log_config.enable, spec.probe.logging);
     check.description = keys.description(&owned.marker());
 
-    let mut record = Record { no_firewall: !spec.manage_firewall, ..Record::default() };
+    let mut record = Record {
+        no_firewall: !spec.manage_firewall,
+        no_probe_firewall: !spec.probe_firewall,
+        protected: spec.protect,
+        ..Record::default()
+    };
     // What is gone, and whom it was taken from, stay in the record until the plan's last step.
     let (before, transfer) = (owned.check().and(owned.record), owned.transfer());
     record.adopted.extend(before.into_iter().flat_map(|before| before.adopted.clone()));

@@ -41,13 +41,16 @@ pub(super) fn lay_out<'a>(
     let mut layouts: Vec<_> = demands.iter().map(|demand| demand.preferred(forwarding, is_shared)).collect();
     loop {
         let excess = layouts.iter().map(Layout::len).sum::<usize>().saturating_sub(room);
+        if excess == 0 {
+            return layouts;
+        }
         let smaller = demands.iter().zip(&layouts).enumerate().filter_map(|(index, (demand, now))| {
             let smaller = demand.compacted(now.len().saturating_sub(excess));
             // What cuts no rule comes first, and then what frees the most.
             (smaller.len() < now.len())
                 .then(|| ((smaller.kept.len() < now.kept.len(), usize::MAX - now.len()), index, smaller))
         });
-        match smaller.min_by_key(|(cost, ..)| *cost).filter(|_| excess > 0) {
+        match smaller.min_by_key(|(cost, ..)| *cost) {
             Some((_, index, smaller)) => layouts[index] = smaller,
             None => return layouts,
         }

@@ -90,7 +90,8 @@ fn set_service_label(owned: &Owned<'_>, spec: &Spec, rules: &mut [ForwardingRule
     for rule in rules {
         let mut keys = SetKeys::of(found(rule).map_or("", |found| &found.description));
         rule.service_label = found(rule).and_then(|found| found.service_label.clone());
-        let label = spec.frontend.service_label.as_ref().filter(|_| chosen.as_ref() == Some(&rule.link));
+        let label =
+            if chosen.as_ref() == Some(&rule.link) { spec.frontend.service_label.as_ref() } else { None };
         keys.set("serviceLabel", &mut rule.service_label, label.map(|label| Some(label.to_string())));
         rule.description = keys.description(&owned.marker());
     }
@@ -194,7 +195,10 @@ fn check_room(
     let is_live = |rule: &ForwardingRule| {
         own.iter().any(|live| live.link == rule.link && PortSet::of(&live.ports) == PortSet::of(&rule.ports))
     };
-    let Some(ip) = address.ip.filter(|_| !rules.iter().all(is_live)) else { return Ok(()) };
+    let Some(ip) = address.ip else { return Ok(()) };
+    if rules.iter().all(is_live) {
+        return Ok(());
+    }
     address.users.iter().filter_map(User::as_rule).try_for_each(|rule| owned.snapshot.check_read(rule))?;
     if (frontend.is_new || rules.len() > room) && !others.is_empty() {
         return Err(in_use(ip, &others));

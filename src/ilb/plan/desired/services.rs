@@ -34,7 +34,7 @@ pub(super) fn services(
         service.load_balancing_scheme = Some(Scheme::Internal);
         // An adopted one may carry several protocols, and may have left its network to its rules.
         service.protocol.get_or_insert(protocol.map_or(IpProtocol::Unspecified, Protocol::in_api));
-        service.network = Some(network.clone()).filter(|_| found.is_none_or(|found| found.network.is_some()));
+        service.network = found.is_none_or(|found| found.network.is_some()).then(|| network.clone());
         service.health_checks = vec![owned.names.health_check()];
         service.session_affinity = Some(settings.affinity.clone().unwrap_or(SessionAffinity::None));
 

@@ -32,7 +32,7 @@ fn dropped<'c>(change: &'c Change, owned: &Owned<'_>) -> Vec<&'c Link> {
     groups(from).filter(|group| groups(to).all(|kept| kept != *group) && !is_empty(group)).collect()
 }
 
-pub(super) fn removes_any(change: &Change, owned: &Owned<'_>) -> bool {
+pub(in crate::ilb::plan) fn removes_backends(change: &Change, owned: &Owned<'_>) -> bool {
     matches!(change.write, Write::Detach(_)) || !dropped(change, owned).is_empty()
 }
 
@@ -94,7 +94,7 @@ pub(super) fn cuts(change: &Change, owned: &Owned<'_>, maker: Maker, desired: &D
     };
     let is_empty = desired.groups.own.values().all(|(_, members)| members.is_empty())
         && desired.groups.named.iter().all(|group| size(group) == Some(0));
-    if is_empty && removes_any(change, owned) {
+    if is_empty && removes_backends(change, owned) {
         cuts.push(match desired.groups.named.is_empty() {
             // A cluster's Nodes come and go, whatever its Services say.
             true if maker == Maker::Controller => Cut::asked("no backend is left"),

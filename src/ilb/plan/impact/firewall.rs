@@ -7,10 +7,10 @@ use ipnet::IpNet;
 use super::Assessor;
 use crate::{
     compute::{
-        Allowed, Firewall, ForwardingRule, HealthCheck, Instance, IpFamily,
+        Allowed, Firewall, ForwardingRule, HealthCheck, Instance, IpFamily, Subnetwork,
         ingress::{
             self, admit_all_of, admits_clients, can_receive, covers_vm, denies, has_targets, is_probe_range,
-            probe_ranges, protocol_name, source_ranges,
+            protocol_name, source_ranges,
         },
     },
     ilb::{
@@ -39,10 +39,11 @@ fn lost_sources(from: &Firewall, to: &Firewall) -> Vec<String> {
     let tags = from.source_tags.iter().filter(|tag| !to.source_tags.contains(tag));
     let accounts =
         from.source_service_accounts.iter().filter(|account| !to.source_service_accounts.contains(account));
-    ranges
-        .map(|range| range.to_string())
-        .chain(tags.chain(accounts).filter(|_| !is_everyone).cloned())
-        .collect()
+    let mut lost: Vec<String> = ranges.map(|range| range.to_string()).collect();
+    if !is_everyone {
+        lost.extend(tags.chain(accounts).cloned());
+    }
+    lost
 }
 
 fn refused(ports: &PortSet, protocol: &str) -> Cut {
@@ -74,7 +75,10 @@ impl<'a> Assessor<'a> {
 
     /// The network's rules for the frontend's IP that are not ours, if they are known.
     fn others(&self, frontend: &DesiredAddress<'_>) -> Option<Vec<&'a Firewall>> {
-        let mut rules = self.lookup.firewalls(self.desired.network, frontend.address.ip?)?;
+        // The start of the subnet stands for an IP that the cloud has yet to pick.
+        let subnet = self.owned.snapshot.get::<Subnetwork>(frontend.address.subnetwork.as_ref()?);
+        let ip = frontend.address.ip.or_else(|| Some(subnet?.internal_range(frontend.family)?.network()))?;
+        let mut rules = self.lookup.firewalls(self.desired.network, ip)?;
         rules.retain(|rule| !self.owned.owns(&rule.link));
         Some(rules)
     }
@@ -222,12 +226,18 @@ impl<'a> Assessor<'a> {
         if is_retired && let Some(successor) = successor {
             return self.firewall_changed(change, firewall, &successor.rule.firewall);
         }
-        let is_left_to_others = is_retired && !self.spec.manage_firewall && !firewall.disabled;
+        let is_ours_to_admit =
+            if is_for_probes { self.spec.admits_probes() } else { self.spec.manage_firewall };
+        let is_left_to_others = is_retired && !is_ours_to_admit && !firewall.disabled;
+        let mut needed = firewall.clone();
+        if is_for_probes {
+            needed.source_ranges = vec![ingress::probe_range(family)];
+        }
         match self.frontend(family) {
             Some(frontend)
                 if is_left_to_others
                     && frontend.leaves().is_none()
-                    && !self.others_admit(frontend, firewall) =>
+                    && !self.others_admit(frontend, &needed) =>
             {
                 vec![Cut::side_effect(
                     "no other firewall rule is known to admit all that it does",
@@ -266,25 +276,27 @@ impl<'a> Assessor<'a> {
         })
     }
 
-    /// With no firewall rule of ours, nothing lets in the probes of a new port.
-    pub(super) fn probe_moved(&self, change: &Change) -> Option<Cut> {
-        let port = self.desired.check.check.effective_port()?;
+    /// With no rule of ours for probes, nothing lets in those of a new port.
+    pub(super) fn probe_moved(&self) -> Option<Cut> {
         let was = self.owned.probing_check().and_then(HealthCheck::effective_port);
-        let desired = self.desired;
-        let mut serving = desired
-            .frontends
-            .iter()
-            .filter(|frontend| frontend.current.is_some() && frontend.leaves().is_none());
-        let is_shut_out = !self.spec.manage_firewall
-            && was != Some(port)
-            && serving.any(|frontend| {
-                let mut probes = Firewall::new(change.link.clone());
-                probes.source_ranges = probe_ranges(frontend.family).take(1).collect();
-                probes.allowed = vec![Allowed::new("tcp", vec![port.into()])];
-                !self.others_admit(frontend, &probes)
-            });
-        let what = format!("no firewall rule is known to admit probes of port {port}");
-        is_shut_out.then(|| Cut::side_effect(what, "admit them in a firewall rule of your own first"))
+        if self.spec.admits_probes() || was == self.desired.check.check.effective_port() {
+            return None;
+        }
+        let frontends = self.desired.frontends.iter();
+        let mut serving =
+            frontends.filter(|frontend| frontend.current.is_some() && frontend.leaves().is_none());
+        let what = serving.find_map(|frontend| self.probes_shut_out(frontend))?;
+        Some(Cut::side_effect(what, "admit them in a firewall rule of your own first"))
+    }
+
+    /// Says so, unless other people's rules admit the probes.
+    pub(super) fn probes_shut_out(&self, frontend: &DesiredAddress<'_>) -> Option<String> {
+        let check = &self.desired.check.check;
+        let (mut probes, port) = (Firewall::new(check.link.clone()), check.effective_port()?);
+        probes.source_ranges = vec![ingress::probe_range(frontend.family)];
+        probes.allowed = vec![Allowed::new("tcp", vec![port.into()])];
+        (!self.others_admit(frontend, &probes))
+            .then(|| format!("no firewall rule is known to admit probes of port {port}"))
     }
 }
 

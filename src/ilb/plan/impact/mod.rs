@@ -3,6 +3,7 @@
 mod backends;
 mod firewall;
 
+pub(super) use self::backends::removes_backends;
 use super::{
     change::{Change, Changes, Purpose},
     desired::{Desired, DesiredBackends, capacity, has_all_protocols, rules_on, serves_on},
@@ -77,16 +78,22 @@ pub(super) fn assess(
             _ if change.moves.probe => {
                 let left_behind =
                     leaves_probes_behind.then(|| Cut::asked("probes no longer reach the IP that it leaves"));
-                assessor.probe_moved(change).into_iter().chain(left_behind).collect()
+                assessor.probe_moved().into_iter().chain(left_behind).collect()
             }
             _ => Vec::new(),
         };
         change.cuts.extend(cuts);
-        if backends::removes_any(change, owned) {
+        if removes_backends(change, owned) {
             change.cuts.extend(assessor.no_backend_admitted_by_others());
         }
     }
-    assessor.spare_ports().chain(assessor.few_rules_left(changes)).collect()
+    let mut warnings = Vec::from_iter(assessor.spare_ports().chain(assessor.few_rules_left(changes)));
+    if !spec.probe_firewall && !changes.0.is_empty() && maker != Maker::Controller {
+        warnings.extend(
+            desired.frontends.iter().find_map(|frontend| assessor.probes_shut_out(frontend)).map(Warning),
+        );
+    }
+    warnings
 }
 
 /// Flags the changes to backends, behind these forwarding rules and firewall rules.
@@ -100,7 +107,7 @@ pub(super) fn assess_backends(
 ) {
     for change in &mut changes.0 {
         change.cuts.extend(backends::cuts(change, owned, maker, desired));
-        if backends::removes_any(change, owned) {
+        if removes_backends(change, owned) {
             change.cuts.extend(firewall::no_backend_admitted(owned, &desired.groups, in_front, lookup));
         }
     }

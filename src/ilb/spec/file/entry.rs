@@ -67,7 +67,9 @@ impl<'a> Entry<'a> {
             (Some(field), _) => {
                 let mut causes = Vec::new();
                 field(&mut self.draft).read(value, &mut |line, cause| {
-                    causes.extend((causes.len() <= MAX_MISTAKES).then_some((line, cause)));
+                    if causes.len() <= MAX_MISTAKES {
+                        causes.push((line, cause));
+                    }
                 });
                 causes.into_iter().for_each(|(line, cause)| self.blame(key.path, line, &cause));
             }
@@ -122,7 +124,9 @@ impl<'a> Entry<'a> {
             ("backends.failover", self.draft.failover.mistake(false)),
         ];
         for (path, cause) in mistakes {
-            if let Some((line, cause)) = self.line_of(path).zip(cause).filter(|_| !self.is_faulty(path)) {
+            if let Some((line, cause)) = self.line_of(path).zip(cause)
+                && !self.is_faulty(path)
+            {
                 self.blame(path, line, cause);
             }
         }
@@ -135,7 +139,7 @@ impl<'a> Entry<'a> {
 
     /// The name, unless a mistake leaves open which load balancer is meant.
     pub(super) fn name(&self) -> Option<ResourceName> {
-        self.draft.name().cloned().filter(|_| !self.is_faulty("project") && !self.is_faulty("region"))
+        if self.is_faulty("project") || self.is_faulty("region") { None } else { self.draft.name().cloned() }
     }
 
     fn over(&mut self, defaults: &Defaults) -> SpecBuilder {

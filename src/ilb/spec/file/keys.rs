@@ -39,6 +39,8 @@ pub(super) static KEYS: &[Key] = keys! {
     "adoptFirewallRules" => spec.adopt_firewalls, "The firewall rules of the adopted load balancer that lbaddr replaces with its own. All others stay.";
     "movedFrom" => spec.moved_from, "The name under which lbaddr has this load balancer now. It may stay once it has moved.";
     "movedTo" => spec.moved_to, "The owner that may take this load balancer over. Once it has gone, the entry makes no new one.";
+    "abandon" => spec.abandon, "Gives the load balancer up, and deletes nothing. From then on the entry makes and adopts nothing.";
+    "protect" => spec.protect, "Has every delete and every change of IP refused, until an apply has taken the key off.";
     "subnet" => spec.subnet, "The subnet of its IPs: a name, or for Shared VPC projects/HOST/regions/REGION/subnetworks/NAME.";
     "ip" => spec.ips, "The IP to serve on, or one per family. Left out, it stays, or the cloud picks one.";
     "ipFrom" => spec.pools, "The pool that a new IP comes from: CIDRs or FIRST-LAST, inside the subnet.";
@@ -100,6 +102,7 @@ pub(super) static KEYS: &[Key] = keys! {
     "logging.optionalFields" => spec.balancing.log_fields, "`all`, or a list of fields. The default is none.";
     "retainAddress" => spec.retain_address, "Whether the address outlives the load balancer.";
     "manageFirewall" => spec.manage_firewall, "Whether to have firewall rules for traffic and probes. The default is true.";
+    "probeFirewall" => spec.probe_firewall, "Whether to have a firewall rule for probes. With false, a rule of the network's must admit them. The default is true.";
     "labels" => spec.labels, "Labels of the forwarding rules and of the addresses that lbaddr reserves.";
 };
 

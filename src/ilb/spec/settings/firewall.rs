@@ -94,7 +94,9 @@ pub(super) fn check(spec: &Spec, mistakes: &mut Mistakes) {
         ("targetServiceAccounts", target_accounts.as_ref().map_or(0, BTreeSet::len)),
     ] {
         mistakes.limit(key, accounts, MAX_ACCOUNTS);
-        if let Some((tags, _)) = tags.filter(|_| accounts > 0) {
+        if let Some((tags, _)) = tags
+            && accounts > 0
+        {
             mistakes.add(&[key, tags], format!("a firewall rule cannot mix service accounts with `{tags}`"));
         }
     }
