@@ -9,6 +9,7 @@ use super::decide::Decision;
 use crate::{
     compute::ComputeService,
     controller::service::Translator,
+    converge::when_settled,
     ilb::{
         self, Applied, Balancer, ClusterId, Id, Plan, Provisioner, ProvisionerBuilder, Retention, Shutdown,
         model::{Grace, Inheritance, Intent, Removal, Request},
@@ -71,8 +72,10 @@ impl Balancers {
         self.provisioner.run(request).await
     }
 
+    /// While a load balancer is being written, its listing and its parts can disagree for a moment.
     pub(crate) async fn get(&self, id: &Id) -> Result<Option<Balancer>, ilb::Error> {
-        self.provisioner.describe(&self.request(id, Intent::Delete(Retention::ByLabel))).await
+        let request = self.request(id, Intent::Delete(Retention::ByLabel));
+        when_settled(|| self.provisioner.describe(&request)).await
     }
 
     fn request_for<'a>(&self, decision: &'a Decision) -> Request<'a> {

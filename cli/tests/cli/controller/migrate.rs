@@ -228,7 +228,7 @@ fn what_cannot_be_adopted_in_place_is_refused(rig: &Rig) {
     rig.cloud.add(sample::internal_address("a-syncing", Some("10.128.7.1"))).unwrap();
     for (name, changes, differences, words) in [
         ("shared", json!({}), [Value::Null, json!({"description": ""})], "load-balancer-backend-share"),
-        ("stale-ports", exact, [json!({"ports": ["79", "80"]}), Value::Null], "forwarding: additive"),
+        ("stale-ports", exact, [json!({"ports": ["79", "80"]}), Value::Null], "`additive`"),
         ("anothers", json!({}), [another, Value::Null], "no forwarding rule"),
         ("syncing", json!({}), [json!({"IPAddress": "10.128.7.1"}), Value::Null], "is syncing it"),
         ("external", external, AS_USUAL, "external load balancer"),
