@@ -4,24 +4,28 @@
 //! | To | Start at | Feature |
 //! |---|---|---|
 //! | Keep an IP around a forwarding rule that you create | [`AddressManager`] | |
-//! | Have whole load balancers made | [`ilb::Provisioner`] | |
-//! | Talk to Google | [`compute::Client`] | `google-auth` (default) for its credentials |
-//! | Find and remove leftovers | [`audit`] | |
-//! | Find what has an IP, and why it does not answer | [`diagnosis`] | |
+//! | Have whole load balancers made | [`ilb::Provisioner`] | `balancers` |
+//! | Talk to Google | [`compute::Client`] | `client`; `google-auth` for its credentials |
+//! | Find and remove leftovers | [`audit`] | `balancers` |
+//! | Find what has an IP, and why it does not answer | [`diagnosis`] | `balancers` |
 //! | Serve Kubernetes Services | `controller` | `controller` |
-//! | Allocate cluster IPs and ports | [`range`], [`store`] | `sqlite`, `etcd` |
+//! | Allocate cluster IPs and ports | [`range`], [`store`] | `ranges`; `sqlite`, `etcd` |
 //! | Store Services, as an API server does | `cluster` | `cluster` |
 //!
-//! Everything runs on tokio. The crate `lbaddr-fakes` has a fake cloud for your tests, which the examples here
-//! use in place of a client.
+//! The default features are `balancers`, `google-auth` and `ranges`. Everything runs on tokio. The crate
+//! `lbaddr-fakes` has a fake cloud for your tests, which the examples here use in place of a client.
 
 // A build of only some features leaves shared helpers unused. The full build still finds dead code.
-#![cfg_attr(not(all(feature = "cluster", feature = "controller")), allow(dead_code, unused_imports))]
+#![cfg_attr(
+    not(all(feature = "client", feature = "cluster", feature = "controller")),
+    allow(dead_code, unreachable_pub, unused_imports)
+)]
 
 #[macro_use]
 mod open_enum;
 
 pub mod address;
+#[cfg(feature = "balancers")]
 pub mod audit;
 mod cause;
 #[cfg(feature = "cluster")]
@@ -30,20 +34,28 @@ pub mod compute;
 #[cfg(feature = "controller")]
 pub mod controller;
 mod converge;
+#[cfg(feature = "balancers")]
 mod convert;
+#[cfg(feature = "balancers")]
 pub mod diagnosis;
+#[cfg(any(feature = "balancers", feature = "cluster"))]
 mod document;
+#[cfg(feature = "balancers")]
 pub mod ilb;
+#[cfg(feature = "balancers")]
 #[doc(hidden)]
 pub mod internal;
 mod naming;
+#[cfg(feature = "ranges")]
 pub mod range;
+#[cfg(feature = "ranges")]
 pub mod store;
 mod text;
 
 pub use address::AddressManager;
 /// For implementing this crate's traits.
 pub use async_trait::async_trait;
+#[cfg(any(feature = "balancers", feature = "cluster"))]
 pub use document::{FileError, MAX_FILE_BYTES};
 /// For the ranges in this crate's signatures.
 pub use ipnet;

@@ -1,5 +1,6 @@
 //! Compute Engine: its resources, the traits through which we reach them, and a REST client.
 
+#[cfg(feature = "client")]
 mod client;
 mod error;
 mod filter;
@@ -17,6 +18,7 @@ mod update;
 
 #[cfg(feature = "google-auth")]
 pub use client::ApplicationDefault;
+#[cfg(feature = "client")]
 pub use client::{BaseUrl, Client, ClientBuilder, RateLimit, Token, TokenSource};
 pub(crate) use error::if_found;
 pub use error::{Error, ErrorKind, Result};

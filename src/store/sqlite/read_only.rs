@@ -5,12 +5,12 @@
 
 use std::{fs::File, path::Path};
 
-use reqwest::Url;
 use rusqlite::{Connection, OpenFlags, ffi};
 use rustix::{
     fs::{FlockOperation, fcntl_lock},
     io::Errno,
 };
+use url::Url;
 
 /// Runs `work` on a connection of its own. If a writer is in the way, the error is SQLite's "busy".
 pub(super) fn read<T, E: From<rusqlite::Error>>(
