@@ -167,7 +167,7 @@ mod tests {
                 prop_assert_eq!(bitmap.release(offset), free.insert(offset));
                 let found = bitmap.next_free(start);
                 prop_assert_eq!(found, free.range(start..).next().copied());
-                if let Some(found) = found.filter(|_| take_found) {
+                if take_found && let Some(found) = found {
                     prop_assert!(bitmap.take(found) && free.remove(&found));
                 }
             }

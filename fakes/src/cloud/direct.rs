@@ -83,10 +83,8 @@ impl FakeCloud {
     /// If there is no such VM.
     pub fn set_running(&self, vm: &Link, is_running: bool) -> Result<()> {
         let store = &mut self.state().world.store;
-        let record = store
-            .finished(vm)
-            .filter(|_| *vm.kind() == Kind::Instance)
-            .ok_or_else(|| ApiError::not_found(vm))?;
+        let record = store.finished(vm).filter(|record| *record.link().kind() == Kind::Instance);
+        let record = record.ok_or_else(|| ApiError::not_found(vm))?;
         store.put(record.with_fields([("status", if is_running { "RUNNING" } else { "TERMINATED" }.into())]));
         Ok(())
     }

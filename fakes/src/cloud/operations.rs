@@ -129,7 +129,9 @@ impl FakeCloud {
         let State { world, operations, .. } = &mut *state;
         let earlier =
             request_id.and_then(|id| operations.by_request.get(&(write.link.project().clone(), id)));
-        if let Some(earlier) = earlier.filter(|_| !world.quirks.has(Quirk::ForgetRequestIds)) {
+        if let Some(earlier) = earlier
+            && !world.quirks.has(Quirk::ForgetRequestIds)
+        {
             return Ok(earlier.clone());
         }
         let delay = operations.delay_of(&write);
@@ -211,12 +213,12 @@ impl FakeCloud {
         let applied = checked.and_then(|checked| state.world.apply(write, checked));
         let outcome = applied.map(|change| self.announce(state, &change)).map_err(ApiError::in_operation);
         // Only now, so that whoever waits for the Operation also sees what the hooks did.
-        match drains_until.filter(|_| outcome.is_ok()) {
-            Some(due) => {
+        match drains_until {
+            Some(due) if outcome.is_ok() => {
                 let running = Running { operation: operation.clone(), stage: Stage::Draining };
                 self.schedule(&mut self.lock().operations, due, running);
             }
-            None => drop(operation.outcome.set(outcome)),
+            _ => drop(operation.outcome.set(outcome)),
         }
     }
 }

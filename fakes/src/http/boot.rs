@@ -24,8 +24,9 @@ impl Part {
         let link = |scope: &Scope, kind: &str, name: &str| {
             Some(Link::new(project.clone(), scope.clone(), kind.into(), name.parse().ok()?))
         };
-        let image =
-            |name| link(&Scope::Global, "images", name).filter(|_| project.as_str().ends_with("-cloud"));
+        let image = |name| {
+            if project.as_str().ends_with("-cloud") { link(&Scope::Global, "images", name) } else { None }
+        };
         match (scope, path) {
             (Scope::Global, ["images", name] | ["images", "family", name]) => image(name).map(Self::Image),
             (Scope::Zone(_), ["imageFamilyViews", name]) => image(name).map(Self::ImageFamilyView),

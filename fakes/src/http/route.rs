@@ -50,10 +50,8 @@ pub(super) fn route(world: &World, method: &Method, path: &str) -> Result<(Call,
     let call = |verb, kind: &str| Call::within(verb, kind.into(), project.clone(), scope.clone());
     let is_served = |kind: &str| kind == OPERATIONS || !matches!(Kind::from(kind), Kind::Other(_));
     let is_here = |kind: &str, scope| kind == OPERATIONS || lives_in(&kind.into(), scope);
-    if let Some(part) = scope
-        .as_ref()
-        .filter(|_| method == Method::GET)
-        .and_then(|scope| boot::Part::at(&project, scope, rest))
+    if method == Method::GET
+        && let Some(part) = scope.as_ref().and_then(|scope| boot::Part::at(&project, scope, rest))
     {
         return Ok((call(Verb::Get, rest[0]), Route::Boot(part)));
     }

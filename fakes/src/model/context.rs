@@ -114,7 +114,11 @@ impl<'a> Context<'a> {
 
     /// Takes `ip`, or else a free one of `pool`. Which one that is stays open until the Operation ends.
     pub(super) fn take_ip(&mut self, pool: Pool, ip: Option<IpAddr>) -> Option<IpAddr> {
-        let ip = ip.or_else(|| (self.phase != Phase::Accept).then(|| self.pick(&pool)).flatten())?;
+        let ip = match ip {
+            Some(ip) => ip,
+            None if self.phase == Phase::Accept => return None,
+            None => self.pick(&pool)?,
+        };
         self.ips.push((pool.space, ip));
         Some(ip)
     }

@@ -59,7 +59,10 @@ impl World {
 
     /// Records who has left since a group or a service was as `before`.
     pub(super) fn note_departures(&mut self, before: &Record, drained_for: Duration) {
-        let Some(after) = self.store.get(before.link()).filter(|_| !self.keeps_no_history) else { return };
+        if self.keeps_no_history {
+            return;
+        }
+        let Some(after) = self.store.get(before.link()) else { return };
         let (services, suspects, drained_for): (Vec<_>, BTreeSet<&Link>, _) = if before
             .typed::<BackendService>()
             .is_some()

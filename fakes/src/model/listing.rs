@@ -78,10 +78,10 @@ impl World {
         let Some(collection) = self.store.listed().collection(&query.project, &query.kind) else {
             return Page { items: Vec::new(), next: None };
         };
-        let filter = query.filter.as_ref().filter(|_| !self.quirks.has(Quirk::IgnoreFilters));
+        let filter = if self.quirks.has(Quirk::IgnoreFilters) { None } else { query.filter.as_ref() };
         let matches = |record: &Arc<Record>| filter.is_none_or(|filter| filter.matches(&record.document));
         let sparse = self.quirks.has(Quirk::SparsePages);
-        let keys = filter.filter(|_| !sparse).and_then(ListFilter::keys);
+        let keys = if sparse { None } else { filter.and_then(ListFilter::keys) };
         let candidates = match keys {
             _ if query.newest_first => newest_first(collection, paging),
             Some(keys) => self.by_keys(collection, query, &keys, paging),

@@ -77,7 +77,7 @@ impl Meter {
         Self {
             metric,
             project: project.clone(),
-            region: region.filter(|_| metric.is_regional()),
+            region: if metric.is_regional() { region } else { None },
             network: None,
         }
     }

@@ -143,7 +143,9 @@ impl Store {
         record.references.iter().for_each(|target| self.referrers.set(target, link, present));
         record.members.iter().for_each(|vm| self.groups_of_vm.set(vm, link, present));
         record.ips.iter().for_each(|(_, ip)| self.by_ip.set(ip, link, present));
-        if let Some(meter) = Meter::of(&record.resource).filter(|_| record.is_finished) {
+        if record.is_finished
+            && let Some(meter) = Meter::of(&record.resource)
+        {
             let usage = self.usage.entry(meter).or_default();
             *usage = if present { *usage + 1 } else { *usage - 1 };
         }

@@ -289,11 +289,12 @@ fn check_update(context: &mut Context, current: &Record, write: &Write) -> Resul
 
 fn check_delete(context: &mut Context, current: &Record) -> Result<()> {
     let world = context.world;
-    let ip_users = current.ips.iter().flat_map(|(space, ip)| world.holders(space, *ip).users);
-    let guards_ip = *context.link.kind() == Kind::Address && context.has(Quirk::RefuseDeleteInUse);
-    let mut users =
-        world.store.referrers(context.link).map(Arc::as_ref).chain(ip_users.filter(|_| guards_ip));
-    users.next().map_or(Ok(()), |user| {
+    let mut user = world.store.referrers(context.link).next().map(Arc::as_ref);
+    if *context.link.kind() == Kind::Address && context.has(Quirk::RefuseDeleteInUse) {
+        user = user
+            .or_else(|| current.ips.iter().flat_map(|(space, ip)| world.holders(space, *ip).users).next());
+    }
+    user.map_or(Ok(()), |user| {
         context.refuse_unless_late(Quirk::InUseInOperation, ApiError::in_use(current.link(), user.link()))
     })
 }

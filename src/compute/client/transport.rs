@@ -125,7 +125,8 @@ impl Transport {
             }
             looks_wrong &= matches!(failure.delivery, Delivery::NoConnection | Delivery::Garbled);
             let gives_up = looks_wrong && retry.elapsed() > WRONG_ENDPOINT_AFTER;
-            let Some(delay) = (!gives_up).then(|| retry.next_delay(failure.retry_after)).flatten() else {
+            let delay = if gives_up { None } else { retry.next_delay(failure.retry_after) };
+            let Some(delay) = delay else {
                 return Outcome { result: Err(failure.error.with_note(retry.summary())), in_doubt };
             };
             let error = failure.error.to_string();

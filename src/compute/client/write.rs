@@ -114,7 +114,8 @@ pub(super) async fn run(
             Ok(id) => return Ok(id),
             Err(error) => error,
         };
-        match error.kind().is_transient().then(|| retry.next_delay(Duration::ZERO)).flatten() {
+        let delay = if error.kind().is_transient() { retry.next_delay(Duration::ZERO) } else { None };
+        match delay {
             Some(delay) => tokio::time::sleep(delay).await,
             None => return Err(write_error(error)),
         }

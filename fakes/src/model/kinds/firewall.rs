@@ -53,8 +53,12 @@ fn check_tags_and_accounts(body: &Body, direction: &str) -> Result<()> {
             body.forbid(field, "Tags and service accounts cannot be mixed in one firewall rule.")?;
         }
     }
-    let mut sources = ["sourceTags", "sourceServiceAccounts"].iter().filter(|_| direction == "EGRESS");
-    sources.try_for_each(|field| body.forbid(field, "Only an ingress rule can have it."))
+    if direction == "EGRESS" {
+        for field in ["sourceTags", "sourceServiceAccounts"] {
+            body.forbid(field, "Only an ingress rule can have it.")?;
+        }
+    }
+    Ok(())
 }
 
 fn check_protocol(entry: &mut Body) -> Result<()> {

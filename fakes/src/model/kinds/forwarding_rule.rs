@@ -87,7 +87,9 @@ pub(super) fn check(context: &mut Context, body: &mut Body) -> Result<()> {
     };
     check_service(context, body, scheme, &traffic, &pool.space)?;
 
-    if let Some(ip) = asked.filter(|_| context.current.is_none()) {
+    if let Some(ip) = asked
+        && context.current.is_none()
+    {
         let holders = context.world.holders(&pool.space, ip);
         if is_internal {
             pool.check(ip, body, "IPAddress")?;

@@ -41,9 +41,9 @@ pub(in crate::model) fn attach(context: &Context, group: &Record, body: &Body) -
     let subnet = group.typed::<EndpointGroup>().and_then(|group| group.subnetwork.as_ref());
     let mut grown = group.clone();
     for (endpoint, vm) in endpoints(context, body)? {
-        let interfaces =
+        let mut interfaces =
             context.require(&vm)?.typed::<Instance>().into_iter().flat_map(|vm| &vm.network_interfaces);
-        let interface = { interfaces }.find(|interface| interface.subnetwork.as_ref() == subnet);
+        let interface = interfaces.find(|interface| interface.subnetwork.as_ref() == subnet);
         let interface =
             interface.ok_or_else(|| endpoint.invalid("instance", "It is not in the group's subnetwork."))?;
         let is_primary =

@@ -15,7 +15,8 @@ const MAX_LEN: usize = 63;
 pub(in crate::model) fn on_insert(context: &Context, body: &mut Body) -> Result<()> {
     if offers(context.link, Action::SetLabels) {
         let keeps = context.origin == Origin::Direct || context.has(Quirk::KeepLabelsOnInsert);
-        let labels = Some(read(body)?).filter(|_| keeps).unwrap_or_default();
+        let sent = read(body)?;
+        let labels = if keeps { sent } else { Value::Null };
         body.set("labelFingerprint", fingerprint(&labels));
         body.set("labels", labels);
     }
