@@ -38,7 +38,7 @@ mod converge;
 mod convert;
 #[cfg(feature = "balancers")]
 pub mod diagnosis;
-#[cfg(any(feature = "balancers", feature = "cluster"))]
+#[cfg(any(feature = "balancers", feature = "ranges"))]
 mod document;
 #[cfg(feature = "balancers")]
 pub mod ilb;
@@ -55,7 +55,7 @@ mod text;
 pub use address::AddressManager;
 /// For implementing this crate's traits.
 pub use async_trait::async_trait;
-#[cfg(any(feature = "balancers", feature = "cluster"))]
+#[cfg(any(feature = "balancers", feature = "ranges"))]
 pub use document::{FileError, MAX_FILE_BYTES};
 /// For the ranges in this crate's signatures.
 pub use ipnet;

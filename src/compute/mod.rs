@@ -1,5 +1,7 @@
 //! Compute Engine: its resources, the traits through which we reach them, and a REST client.
 
+#[cfg(any(feature = "balancers", feature = "client"))]
+mod base_url;
 #[cfg(feature = "client")]
 mod client;
 mod error;
@@ -16,10 +18,12 @@ pub(crate) mod resources;
 mod service;
 mod update;
 
+#[cfg(any(feature = "balancers", feature = "client"))]
+pub use base_url::BaseUrl;
 #[cfg(feature = "google-auth")]
 pub use client::ApplicationDefault;
 #[cfg(feature = "client")]
-pub use client::{BaseUrl, Client, ClientBuilder, RateLimit, Token, TokenSource};
+pub use client::{Client, ClientBuilder, RateLimit, Token, TokenSource};
 pub(crate) use error::if_found;
 pub use error::{Error, ErrorKind, Result};
 pub use filter::Filter;

@@ -45,6 +45,8 @@ mod read_costs;
 mod recorded;
 mod saved_plans;
 mod simulation;
+#[path = "../../fakes/tests/fakes/six_methods.rs"]
+mod six_methods;
 mod stale_batches;
 mod stale_listings;
 mod stored_names;

@@ -1,13 +1,16 @@
 //! Writes that have an id in place of a name, in process and over HTTP.
 
 use lbaddr::compute::{
-    self, Address, AddressService, Client, ComputeService, ErrorKind::*, Filter, ForwardingRule, HealthCheck,
-    LabelWrite, Labels, Link, Region, Resource, ResourceId, Subnetwork, Update,
+    Address, AddressService, Client, ComputeService, ErrorKind::*, HealthCheck, LabelWrite, Labels, Resource,
+    Update,
 };
 use lbaddr_fakes::{FakeCloud, Fault, Quirk, Verb, conformance::Suite, sample};
 use serde_json::Value;
 
-use crate::support::{REGION, Rest, fails};
+use crate::{
+    six_methods::SixMethods,
+    support::{REGION, Rest, fails},
+};
 
 fn labels() -> Labels {
     Labels::from([("team".into(), "shop".into())])
@@ -104,40 +107,10 @@ async fn a_lost_write_by_id_is_not_judged_by_a_successor() {
     assert!(client.delete_by_id(link, successor.id.unwrap()).await.unwrap_err().is_outcome_unknown());
 }
 
-/// Has only the required methods.
-struct Minimal(FakeCloud);
-
-#[lbaddr::async_trait]
-impl AddressService for Minimal {
-    async fn get_address(&self, address: &Link) -> compute::Result<Address> {
-        self.0.get_address(address).await
-    }
-
-    async fn list_addresses(&self, region: &Region, filter: &Filter) -> compute::Result<Vec<Address>> {
-        self.0.list_addresses(region, filter).await
-    }
-
-    async fn insert_address(&self, address: &Address) -> compute::Result<Option<ResourceId>> {
-        self.0.insert_address(address).await
-    }
-
-    async fn delete_address(&self, address: &Link) -> compute::Result<()> {
-        self.0.delete_address(address).await
-    }
-
-    async fn get_subnetwork(&self, subnetwork: &Link) -> compute::Result<Subnetwork> {
-        self.0.get_subnetwork(subnetwork).await
-    }
-
-    async fn get_forwarding_rule(&self, rule: &Link) -> compute::Result<ForwardingRule> {
-        self.0.get_forwarding_rule(rule).await
-    }
-}
-
 #[tokio::test]
 async fn a_service_with_only_the_required_methods_conforms_deletes_by_id_and_sets_no_labels() {
     let (cloud, suite) = (FakeCloud::new(), Suite::new(sample::region(), sample::subnet_link("default")));
-    let service = Minimal(cloud.clone());
+    let service = SixMethods(cloud.clone());
     suite.check_addresses(&service).await;
     let address = cloud.add(sample::internal_address("web", None)).unwrap();
     assert_eq!(service.set_address_labels(&address, &labels()).await, Ok(LabelWrite::Unsupported));

@@ -17,5 +17,6 @@ mod operations;
 mod replay;
 mod rest;
 mod settings;
+mod six_methods;
 mod support;
 mod trace;

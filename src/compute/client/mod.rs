@@ -2,7 +2,6 @@
 
 #[cfg(feature = "google-auth")]
 mod adc;
-mod base_url;
 mod builder;
 mod listing;
 mod rate_limit;
@@ -22,7 +21,6 @@ use serde::Deserialize;
 #[cfg(feature = "google-auth")]
 pub use self::adc::ApplicationDefault;
 pub use self::{
-    base_url::BaseUrl,
     builder::ClientBuilder,
     rate_limit::RateLimit,
     token::{Token, TokenSource},
@@ -32,8 +30,8 @@ use self::{
     write::Target,
 };
 use super::{
-    BackendHealth, ComputeService, Endpoint, Error, Filter, GroupMember, Kind, Link, Listing, ProjectId,
-    Quota, Region, Resource, ResourceId, Result, RunningOperations, Update,
+    BackendHealth, BaseUrl, ComputeService, Endpoint, Error, Filter, GroupMember, Kind, Link, Listing,
+    ProjectId, Quota, Region, Resource, ResourceId, Result, RunningOperations, Update,
 };
 
 /// The longest draining timeout that the API takes.

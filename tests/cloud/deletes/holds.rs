@@ -5,16 +5,14 @@ use std::sync::Arc;
 use lbaddr::{
     AddressManager,
     address::{Error, Ownership},
-    compute::{
-        self, Address, AddressService, ErrorKind, Filter, ForwardingRule, Kind, Link, NextHop, Region,
-        ResourceId, Subnetwork,
-    },
+    compute::{ErrorKind, Kind, Link, NextHop},
 };
 use lbaddr_fakes::{FakeCloud, Verb, sample};
 
 use crate::{
     audit_support::{apply_keys, hold, part},
     each_fault::each_fault_at_each_call,
+    six_methods::SixMethods,
     support::*,
 };
 
@@ -179,31 +177,6 @@ async fn a_hold_that_shares_is_finished_by_a_rerun_after_any_fault() {
         },
     )
     .await;
-}
-
-/// A user's own service, with only the required methods.
-struct SixMethods(FakeCloud);
-
-#[lbaddr::async_trait]
-impl AddressService for SixMethods {
-    async fn get_address(&self, address: &Link) -> compute::Result<Address> {
-        self.0.get_address(address).await
-    }
-    async fn list_addresses(&self, region: &Region, filter: &Filter) -> compute::Result<Vec<Address>> {
-        self.0.list_addresses(region, filter).await
-    }
-    async fn insert_address(&self, address: &Address) -> compute::Result<Option<ResourceId>> {
-        self.0.insert_address(address).await
-    }
-    async fn delete_address(&self, address: &Link) -> compute::Result<()> {
-        self.0.delete_address(address).await
-    }
-    async fn get_subnetwork(&self, subnetwork: &Link) -> compute::Result<Subnetwork> {
-        self.0.get_subnetwork(subnetwork).await
-    }
-    async fn get_forwarding_rule(&self, rule: &Link) -> compute::Result<ForwardingRule> {
-        self.0.get_forwarding_rule(rule).await
-    }
 }
 
 #[tokio::test]

@@ -2,7 +2,7 @@
 
 use std::{fmt, net::IpAddr, str::FromStr};
 
-use reqwest::Url;
+use url::Url;
 
 use crate::compute::ParseError;
 
