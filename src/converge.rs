@@ -54,26 +54,21 @@ pub(crate) trait Reconcile {
     /// Reads the cloud anew. `previous` is the plan that was applied last.
     async fn plan(&mut self, previous: Option<&Self::Plan>) -> Result<Self::Plan, Self::Error>;
 
-    /// `None` means that only another look can tell whether the work is done.
-    async fn apply(&mut self, plan: &Self::Plan) -> Result<Option<Self::Output>, Self::Error>;
+    async fn apply(&mut self, plan: &Self::Plan) -> Result<Self::Output, Self::Error>;
 
     fn same_writes(one: &Self::Plan, other: &Self::Plan) -> bool;
-
-    /// The error for work that is still not done after the last round.
-    fn unfinished(&self) -> Self::Error;
 }
 
 /// Carries out `planned`, and then new plans, until the work is done or no new plan would help.
 pub(crate) async fn converge<W: Reconcile>(
-    mut work: W,
+    work: &mut W,
     mut planned: Result<W::Plan, W::Error>,
 ) -> Result<W::Output, W::Error> {
     let (mut backoff, mut rounds, mut previous) = (Backoff::default(), 0, None);
     loop {
         let (error, recovery) = match planned {
             Ok(plan) => match work.apply(previous.insert(plan)).await {
-                Ok(Some(output)) => return Ok(output),
-                Ok(None) => (work.unfinished(), Recovery::Repeat),
+                Ok(output) => return Ok(output),
                 Err(error) => {
                     info!(%error, "looking again");
                     let recovery = error.recovery();

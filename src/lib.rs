@@ -48,6 +48,8 @@ pub mod internal;
 mod naming;
 #[cfg(feature = "ranges")]
 pub mod range;
+#[cfg(feature = "balancers")]
+mod saved_plan;
 #[cfg(feature = "ranges")]
 pub mod store;
 mod text;

@@ -78,6 +78,8 @@ pub struct Call {
     pub link: Option<Link>,
     /// The id that stood in place of its target's name.
     pub id: Option<ResourceId>,
+    /// The keys of the labels that a `setLabels` adds, changes or drops.
+    pub changed_labels: Vec<String>,
     /// The `requestId` that came with it, over HTTP.
     pub request_id: Option<String>,
     /// The fault that it met. Hooks and predicates run before that is decided, and see `None`.
@@ -95,6 +97,7 @@ impl Call {
             scope,
             link: None,
             id: None,
+            changed_labels: Vec::new(),
             request_id: None,
             fault: None,
             at: Instant::now(),

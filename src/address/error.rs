@@ -100,6 +100,16 @@ pub enum Error {
         cause: compute::Error,
     },
 
+    /// Another run had its turn for longer than the timeout.
+    #[error("{} is still locked by {holder}; try again when that has ended", resource.describe())]
+    #[non_exhaustive]
+    Locked { resource: Link, holder: String },
+
+    /// While the hold moved its new IP to its name, another run reserved that name and may have reported `ip`.
+    #[error("another run has just reserved {} as {ip}; hold it again to replace that", address.describe())]
+    #[non_exhaustive]
+    Overtaken { address: Link, ip: IpAddr },
+
     /// Every IP of the pool is taken.
     #[error("the pool {pool} is full: {}", describe_occupants(occupants))]
     #[non_exhaustive]

@@ -4,7 +4,8 @@ use tracing::{info, warn};
 
 use super::{
     AddressManager, Candidates, Change, Choice, Error, HOLDER_LABEL, Held, HoldPlan, Holder, Marker,
-    Mismatch, Owner, Ownership, Picker, Requester, Standing, Target, Wanted, choose, delete,
+    Mismatch, Owner, Ownership, Picker, Requester, Standing, Target, Wanted, choose,
+    lock::{Anchor, Lock},
     reader::{Listing, Named, Reader},
     reserve, share_labels,
     sharing::{share, shares_of},
@@ -35,9 +36,82 @@ pub(crate) struct Plan {
     shares: Option<Labels>,
 }
 
+impl Plan {
+    fn deletes(&self) -> bool {
+        self.writes.iter().any(|write| matches!(write, Write::Delete(_)))
+    }
+}
+
 struct Run<'a> {
     manager: &'a AddressManager,
     picker: &'a Picker,
+    lock: &'a Lock<'a>,
+    /// Whether it has deleted the address under the hold's own name.
+    has_freed_name: bool,
+}
+
+impl Run<'_> {
+    /// A plan that was made while no other request was changing the address. If it deletes, the lock is held.
+    async fn in_turn(&self, previous: Option<&Plan>, mut listing: Option<&Listing>) -> Result<Plan, Error> {
+        let manager = self.manager;
+        loop {
+            let (reader, is_listed) = (manager.reader(listing), listing.is_some_and(Listing::is_complete));
+            listing = None;
+            let named = match reader.named().await {
+                Err(_) if is_listed => continue,
+                named => named?,
+            };
+            let (anchors, first) = (manager.anchors(&named), named.first.clone());
+            let planned = manager.decide(previous, named, reader).await;
+            // A listing may be minutes old: too old to delete or to refuse by. An insert finds out for itself.
+            if is_listed && planned.as_ref().map_or(true, Plan::deletes) {
+                continue;
+            }
+            if let (Ok(plan), Some(first), true) = (&planned, first, self.has_freed_name)
+                && let Some(ip) = first.ip.filter(|_| plan.writes.contains(&Write::Delete(first.clone())))
+            {
+                return Err(Error::Overtaken { address: first.link, ip });
+            }
+            if manager.take_turn(self.lock, anchors, planned.as_ref().is_ok_and(Plan::deletes)).await? {
+                return planned;
+            }
+        }
+    }
+
+    /// Returns the address that the last write reserved.
+    async fn write(&mut self, plan: &Plan) -> Result<Option<Address>, Error> {
+        let (manager, cloud) = (self.manager, &*self.manager.cloud);
+        let mut reserved: Option<Address> = None;
+        for write in &plan.writes {
+            match write {
+                Write::Delete(address) => {
+                    manager.delete_in_turn(self.lock, address).await?;
+                    self.has_freed_name |= *address.link.name() == manager.identity.name;
+                }
+                Write::Share(labels) => share(cloud, &plan.holder.link, labels).await?,
+                Write::Reserve(body) => {
+                    let mut body = body.clone();
+                    body.ip = body.ip.or(reserved.as_ref().and_then(movable_ip));
+                    let address = match (body.ip, &manager.wanted.pool) {
+                        (None, Some(pool)) => {
+                            self.picker
+                                .reserve(cloud, &manager.identity.region, &body, pool, &manager.rules)
+                                .await?
+                        }
+                        _ => reserve(cloud, &body, &manager.rules).await?,
+                    };
+                    // The second name carries the lock once the first is gone.
+                    if let Some(anchor) =
+                        Anchor::of_address(&address).filter(|_| body.link != plan.holder.link)
+                    {
+                        self.lock.take_new(&anchor).await?;
+                    }
+                    reserved = Some(address);
+                }
+            }
+        }
+        Ok(reserved)
+    }
 }
 
 impl Reconcile for Run<'_> {
@@ -46,25 +120,23 @@ impl Reconcile for Run<'_> {
     type Error = Error;
 
     async fn plan(&mut self, previous: Option<&Plan>) -> Result<Plan, Error> {
-        self.manager.decide(previous, self.manager.reader(None)).await
+        self.in_turn(previous, None).await
     }
 
-    async fn apply(&mut self, plan: &Plan) -> Result<Option<Held>, Error> {
-        self.manager.carry_out(plan, self.picker).await.map(Some)
+    async fn apply(&mut self, plan: &Plan) -> Result<Held, Error> {
+        let reserved = self.lock.unless_lost(self.write(plan)).await?;
+        self.manager.held(plan, reserved.as_ref().unwrap_or(&plan.holder))
     }
 
     fn same_writes(one: &Plan, other: &Plan) -> bool {
         one.writes == other.writes
     }
-
-    fn unfinished(&self) -> Error {
-        Error::still_reserving(&self.manager.identity.link(Kind::Address))
-    }
 }
 
 impl AddressManager {
     pub(super) async fn describe_hold(&self) -> Result<HoldPlan, Error> {
-        let plan = when_settled(|| self.decide(None, self.reader(None))).await?;
+        let reader = self.reader(None);
+        let plan = when_settled(|| async { self.decide(None, reader.named().await?, reader).await }).await?;
         if let (None, Some(pool)) = (plan.holder.ip, &self.wanted.pool) {
             Picker::default().pick(&*self.cloud, &self.identity.region, &plan.holder, pool, false).await?;
         }
@@ -82,18 +154,19 @@ impl AddressManager {
     }
 
     pub(super) async fn hold_with(&self, listing: Option<&Listing>, picker: &Picker) -> Result<Held, Error> {
-        let mut planned = self.decide(None, self.reader(listing)).await;
-        // A listing may be minutes old: too old to delete or to refuse by. An insert finds out for itself.
-        let deletes = |plan: &Plan| plan.writes.iter().any(|write| matches!(write, Write::Delete(_)));
-        if listing.is_some_and(Listing::is_complete) && planned.as_ref().map_or(true, deletes) {
-            planned = self.decide(None, self.reader(None)).await;
-        }
-        converge(Run { manager: self, picker }, planned).await
+        let lock = &self.lock(&format!("{:?}", self.wanted));
+        let mut run = Run { manager: self, picker, lock, has_freed_name: false };
+        let work = async {
+            let planned = run.in_turn(None, listing).await;
+            converge(&mut run, planned).await
+        };
+        let held = lock.renewing(Box::pin(work)).await;
+        lock.release(false).await;
+        held
     }
 
-    async fn decide(&self, previous: Option<&Plan>, reader: Reader<'_>) -> Result<Plan, Error> {
+    async fn decide(&self, previous: Option<&Plan>, named: Named, reader: Reader<'_>) -> Result<Plan, Error> {
         let wanted = previous.map_or(&self.wanted, |previous| &previous.wanted);
-        let named = reader.named().await?;
         let asked = self.share_with.as_ref().map(|owners| share_labels(owners.iter().map(Owner::as_str)));
         let kept = previous.and_then(|previous| previous.shares.clone());
         let shares = asked.or(kept).or(named.first.as_ref().map(shares_of));
@@ -244,27 +317,7 @@ impl AddressManager {
         }
     }
 
-    async fn carry_out(&self, plan: &Plan, picker: &Picker) -> Result<Held, Error> {
-        let mut reserved: Option<Address> = None;
-        for write in &plan.writes {
-            match write {
-                Write::Delete(address) => delete(&*self.cloud, &address.link).await?,
-                Write::Share(labels) => share(&*self.cloud, &plan.holder.link, labels).await?,
-                Write::Reserve(body) => {
-                    let mut body = body.clone();
-                    body.ip = body.ip.or(reserved.as_ref().and_then(movable_ip));
-                    reserved = Some(match (body.ip, &self.wanted.pool) {
-                        (None, Some(pool)) => {
-                            picker
-                                .reserve(&*self.cloud, &self.identity.region, &body, pool, &self.rules)
-                                .await?
-                        }
-                        _ => reserve(&*self.cloud, &body, &self.rules).await?,
-                    });
-                }
-            }
-        }
-        let holder = reserved.as_ref().unwrap_or(&plan.holder);
+    fn held(&self, plan: &Plan, holder: &Address) -> Result<Held, Error> {
         let no_ip =
             || Error::cloud("read", &holder.link, compute::Error::new(ErrorKind::NotReady, "it has no IP"));
         let ip = holder.ip.ok_or_else(no_ip)?;

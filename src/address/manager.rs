@@ -1,9 +1,10 @@
 //! The manager of one address, and its settings.
 
-use std::{collections::BTreeSet, fmt, net::IpAddr, sync::Arc};
+use std::{collections::BTreeSet, fmt, net::IpAddr, sync::Arc, time::Duration};
 
 use super::{
     Change, Error, Held, HoldPlan, Identity, MAX_SHARES, Owner, Picker, Pool, ServiceName, Wanted,
+    lock::DEFAULT_TIMEOUT,
     reader::{Listing, Reader},
     release::Releasable,
 };
@@ -18,7 +19,7 @@ use crate::{
 /// [`release`](Self::release) after you delete it for good.
 ///
 /// It remembers nothing: ownership is read from the cloud, so a new manager with the same settings carries
-/// on where a crashed one stopped. Equal holds may race; a replace or a release needs one writer per name.
+/// on where a crashed one stopped. Any number of managers may work on one name at once: they take turns.
 ///
 /// ```
 /// use std::sync::Arc;
@@ -49,6 +50,7 @@ pub struct AddressManager {
     pub(super) share_with: Option<BTreeSet<Owner>>,
     pub(super) replace: bool,
     pub(super) force: bool,
+    pub(super) timeout: Duration,
 }
 
 impl AddressManager {
@@ -62,7 +64,16 @@ impl AddressManager {
         let identity = Identity { region, name, service, owner: Owner::default(), adopt_unmarked: false };
         let rules = vec![identity.link(Kind::ForwardingRule)];
         let wanted = Wanted::default();
-        let manager = Self { cloud, identity, wanted, rules, share_with: None, replace: true, force: false };
+        let manager = Self {
+            cloud,
+            identity,
+            wanted,
+            rules,
+            share_with: None,
+            replace: true,
+            force: false,
+            timeout: DEFAULT_TIMEOUT,
+        };
         AddressManagerBuilder { manager, subnet: None }
     }
 
@@ -102,9 +113,10 @@ impl AddressManager {
     /// [forced](AddressManagerBuilder::force), is a route's next hop or has users that were not expected; or if
     /// the cloud fails.
     pub async fn release(&self) -> Result<Vec<Change>, Error> {
-        let releasable = when_settled(|| self.releasable()).await?;
-        self.delete_all(&releasable.addresses).await?;
-        changes(releasable)
+        let lock = self.lock("release");
+        let released = lock.renewing(self.release_in_turn(&lock)).await;
+        lock.release(false).await;
+        changes(released?)
     }
 
     /// Says what [`release`](Self::release) would delete, and writes nothing.
@@ -120,7 +132,7 @@ impl AddressManager {
     }
 }
 
-fn changes(Releasable { addresses, refusal }: Releasable) -> Result<Vec<Change>, Error> {
+fn changes(Releasable { addresses, refusal, .. }: Releasable) -> Result<Vec<Change>, Error> {
     refusal.map_or_else(|| Ok(addresses.iter().map(Change::delete).collect()), Err)
 }
 
@@ -229,6 +241,12 @@ impl AddressManagerBuilder {
     /// It never lets a release delete what is not ours, or what a load balancer of ours uses.
     pub fn force(mut self, force: bool) -> Self {
         self.manager.force = force;
+        self
+    }
+
+    /// The longest wait for another run that is changing the address. The default is 10 minutes.
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.manager.timeout = timeout;
         self
     }
 

@@ -3,22 +3,29 @@
 use tracing::info;
 
 use super::{
-    AddressManager, Error, HOLDER_LABEL, Marker, MarkerKind, Standing, delete, dependents, holder_name,
-    reader::Named, users::other_users,
+    AddressManager, Error, HOLDER_LABEL, Marker, MarkerKind, Standing, dependents, holder_name,
+    lock::{Anchor, Lock},
+    reader::Named,
+    users::other_users,
 };
-use crate::compute::{Address, AddressType, ErrorKind, User, if_found};
+use crate::{
+    compute::{Address, AddressType, ErrorKind, User, if_found},
+    converge::when_settled,
+};
 
 /// What a release deletes, and why it must then fail all the same.
 pub(super) struct Releasable {
     pub addresses: Vec<Address>,
     pub refusal: Option<Error>,
+    anchors: Vec<Anchor>,
 }
 
 impl AddressManager {
     pub(super) async fn releasable(&self) -> Result<Releasable, Error> {
-        let Named { first, second } = self.reader(None).named().await?;
+        let named = self.reader(None).named().await?;
+        let (anchors, Named { first, second }) = (self.anchors(&named), named);
         // An IP under the second name was never reported, so nothing stands in the way of deleting it.
-        let mut releasable = Releasable { addresses: second.into_iter().collect(), refusal: None };
+        let mut releasable = Releasable { addresses: second.into_iter().collect(), refusal: None, anchors };
         match first {
             Some(first) => match self.check_deletable(&first, self.force).await {
                 Ok(()) => releasable.addresses.push(first),
@@ -29,12 +36,18 @@ impl AddressManager {
         Ok(releasable)
     }
 
-    pub(super) async fn delete_all(&self, addresses: &[Address]) -> Result<(), Error> {
-        for address in addresses {
+    pub(super) async fn release_in_turn(&self, lock: &Lock<'_>) -> Result<Releasable, Error> {
+        let releasable = loop {
+            let releasable = when_settled(|| self.releasable()).await?;
+            if self.take_turn(lock, releasable.anchors.clone(), !releasable.addresses.is_empty()).await? {
+                break releasable;
+            }
+        };
+        for address in &releasable.addresses {
             info!(address = %address.link.name(), "ours; releasing it");
-            delete(&*self.cloud, &address.link).await?;
+            lock.unless_lost(self.delete_in_turn(lock, address)).await?;
         }
-        Ok(())
+        Ok(releasable)
     }
 
     /// Refuses to give up an address that is not a bare hold of ours, or that others depend on.

@@ -4,14 +4,16 @@ use tracing::info;
 
 use super::{
     Error, check_settled,
+    lock::Lease,
     users::{other_users, remaining_users},
 };
 use crate::{
     compute::{
-        self, Address, AddressService, AddressType, ErrorKind, IPV6_PREFIX_LEN, IpFamily, Link, if_found,
+        self, Address, AddressService, AddressType, ErrorKind, IPV6_PREFIX_LEN, Incarnation, IpFamily, Link,
+        Region, User, if_found,
     },
     converge::when_settled,
-    text::listed,
+    text::{first_few, listed},
 };
 
 /// How often a call is tried when giving up would leave someone else's IP reserved.
@@ -66,7 +68,7 @@ async fn confirm(
     };
     if made_by_us {
         info!(address = %link.name(), %ip, "the insert promoted an IP that others use; undoing it");
-        if let Err(cause) = persist(|| async { if_found(cloud.delete_address(link).await) }).await {
+        if let Err(cause) = persist(|| Incarnation::new(link, address.id).delete_address(cloud)).await {
             return Err(Error::NotUndone { address: link.clone(), users, cause });
         }
     }
@@ -74,9 +76,10 @@ async fn confirm(
 }
 
 /// Deletes an address. One that is already gone counts as deleted.
-pub(crate) async fn delete(cloud: &(impl AddressService + ?Sized), link: &Link) -> Result<(), Error> {
-    match if_found(cloud.delete_address(link).await) {
-        Ok(_) => Ok(()),
+pub(crate) async fn delete(cloud: &(impl AddressService + ?Sized), seen: &Address) -> Result<(), Error> {
+    let link = &seen.link;
+    match Incarnation::new(link, seen.id).delete_address(cloud).await {
+        Ok(()) => Ok(()),
         Err(error)
             if error.is_outcome_unknown() && matches!(if_found(cloud.get_address(link).await), Ok(None)) =>
         {
@@ -94,7 +97,8 @@ pub(crate) async fn delete_if_unused(
     deleted_rules: &[Link],
 ) -> Result<(), Error> {
     let failed = |cause| Error::cloud("delete", &seen.link, cause);
-    let Some(now) = if_found(cloud.get_address(&seen.link).await).map_err(failed)? else { return Ok(()) };
+    let Some(mut now) = if_found(cloud.get_address(&seen.link).await).map_err(failed)? else { return Ok(()) };
+    Lease::take_from(&mut now.labels);
     if (now.id, &now.labels) != (seen.id, &seen.labels) {
         return Err(failed(compute::Error::new(
             ErrorKind::ConditionNotMet,
@@ -109,7 +113,44 @@ pub(crate) async fn delete_if_unused(
             format!("it is in use by {}", listed(users)),
         )));
     }
-    delete(cloud, &seen.link).await
+    delete(cloud, seen).await
+}
+
+/// Reserves again those of the `deleted` addresses that a forwarding rule began to use in the last moment. Returns each
+/// of them with those rules.
+pub(crate) async fn restore_if_used<'a>(
+    cloud: &(impl AddressService + ?Sized),
+    region: &Region,
+    deleted: &[&'a Address],
+) -> Result<Vec<(&'a Address, Vec<User>)>, Error> {
+    let ips: Vec<_> = deleted.iter().filter_map(|address| address.ip).collect();
+    let rules = match persist(|| cloud.rules_with_ips(region, &ips)).await {
+        // Who may only hold addresses has seen their users just before.
+        Err(cause) if cause.kind() == ErrorKind::Denied => Vec::new(),
+        listed => listed.map_err(|cause| Error::Cloud {
+            step: format!("check that nothing uses {}", first_few(ips.iter())),
+            cause,
+        })?,
+    };
+    let mut restored = Vec::new();
+    for address in deleted {
+        let on_it =
+            rules.iter().filter(|rule| (rule.ip, &rule.subnetwork) == (address.ip, &address.subnetwork));
+        let on_it: Vec<Link> = on_it.map(|rule| rule.link.clone()).collect();
+        if on_it.is_empty() {
+            continue;
+        }
+        let mut body = Address::clone(address);
+        body.network_tier.take_if(|_| address.effective_type() == AddressType::Internal);
+        match reserve(cloud, &body, &on_it).await {
+            Ok(_) => restored.push((*address, on_it.into_iter().map(User::Resource).collect())),
+            // Its next holder has reserved it already.
+            Err(Error::Cloud { cause, .. })
+                if matches!(cause.kind(), ErrorKind::IpInUse | ErrorKind::AlreadyExists) => {}
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(restored)
 }
 
 /// An IP in use needs another spelling of the insert, and only a refusal tells that it is in use.
@@ -165,9 +206,7 @@ mod tests {
     use async_trait::async_trait;
 
     use super::*;
-    use crate::compute::{
-        AddressStatus, Filter, ForwardingRule, Region, ResourceId, Result, Subnetwork, User,
-    };
+    use crate::compute::{AddressStatus, Filter, ForwardingRule, ResourceId, Result, Subnetwork};
 
     mockall::mock! {
         Cloud {}
@@ -178,6 +217,7 @@ mod tests {
             async fn list_addresses(&self, region: &Region, filter: &Filter) -> Result<Vec<Address>>;
             async fn insert_address(&self, address: &Address) -> Result<Option<ResourceId>>;
             async fn delete_address(&self, address: &Link) -> Result<()>;
+            async fn delete_address_by_id(&self, address: &Link, id: ResourceId) -> Result<()>;
             async fn get_subnetwork(&self, subnetwork: &Link) -> Result<Subnetwork>;
             async fn get_forwarding_rule(&self, rule: &Link) -> Result<ForwardingRule>;
         }
@@ -204,7 +244,7 @@ mod tests {
             let mut cloud = MockCloud::new();
             cloud.expect_insert_address().once().return_const(inserted);
             cloud.expect_get_address().once().return_const(Ok(promoted));
-            cloud.expect_delete_address().times(undos).return_const(Ok(()));
+            cloud.expect_delete_address_by_id().times(undos).return_const(Ok(()));
             assert!(matches!(reserve(&cloud, &body(), &[]).await, Err(Error::IpInUse { .. })));
         }
     }

@@ -30,7 +30,6 @@ impl<'a> Incarnation<'a> {
     }
 
     /// [`Self::delete`], for a service that has only addresses.
-    #[allow(dead_code, reason = "the engine is about to call it")]
     pub(crate) async fn delete_address(self, cloud: &(impl AddressService + ?Sized)) -> Result<()> {
         let by_id = |id| cloud.delete_address_by_id(self.link, id);
         let read = || id_of_address(cloud, self.link);

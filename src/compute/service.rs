@@ -1,6 +1,6 @@
 //! The traits through which the library reaches Compute Engine.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{collections::BTreeSet, net::IpAddr, sync::Arc};
 
 use async_trait::async_trait;
 
@@ -53,6 +53,12 @@ pub trait AddressService: Send + Sync {
     /// Lists what it can of a region's forwarding rules and VMs, so that a pick from a pool avoids their IPs.
     /// An insert finds out about the rest. The default lists none.
     async fn list_ip_users(&self, _region: &Region) -> Result<Vec<Resource>> {
+        Ok(Vec::new())
+    }
+
+    /// Reads the forwarding rules that have one of `ips`, so that an address that was deleted just as one began to use
+    /// it is put back. The default finds none.
+    async fn rules_with_ips(&self, _region: &Region, _ips: &[IpAddr]) -> Result<Vec<ForwardingRule>> {
         Ok(Vec::new())
     }
 
@@ -243,6 +249,20 @@ impl<T: ComputeService + ?Sized> AddressService for T {
         };
         let (rules, vms) = tokio::try_join!(visible(Kind::ForwardingRule), visible(Kind::Instance))?;
         Ok(rules.into_iter().chain(vms).collect())
+    }
+
+    async fn rules_with_ips(&self, region: &Region, ips: &[IpAddr]) -> Result<Vec<ForwardingRule>> {
+        let listed = self
+            .list_reachable(&Kind::ForwardingRule, region, &Filter::all().ips(ips.iter().copied()))
+            .await?;
+        let (ips, mut rules) = (BTreeSet::from_iter(ips), Vec::new());
+        // A listing may lag, and show a rule that has since been deleted.
+        for rule in listed.resources.iter().filter_map(ForwardingRule::of) {
+            if rule.ip.is_some_and(|ip| ips.contains(&ip)) {
+                rules.extend(if_found(get(self, &rule.link).await)?);
+            }
+        }
+        Ok(rules)
     }
 
     async fn list_routes(&self, region: &Region) -> Result<Vec<Route>> {

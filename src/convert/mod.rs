@@ -2,8 +2,6 @@
 
 mod export;
 mod import;
-mod saved_plan;
 
 pub use export::{Terraform, TerraformState, removed_blocks};
 pub use import::{Import, Imported, Skipped};
-pub use saved_plan::{SavedPlan, SavedPlanError};

@@ -190,6 +190,11 @@ pub enum Error {
     #[non_exhaustive]
     NotAttempted { rule: Link },
 
+    /// Another run had its turn for longer than the timeout.
+    #[error("{} is still locked by {holder}; try again when that has ended", resource.describe())]
+    #[non_exhaustive]
+    Locked { resource: Link, holder: String },
+
     /// A [`Shutdown`](super::Shutdown) was requested before the work was done.
     #[error("stopped before load balancer {name} was done; run it again to finish")]
     #[non_exhaustive]
@@ -247,6 +252,7 @@ impl From<address::Error> for Error {
     fn from(error: address::Error) -> Self {
         match error {
             address::Error::Cloud { step, cause } => Self::Cloud { step, cause },
+            address::Error::Locked { resource, holder } => Self::Locked { resource, holder },
             error => Self::Address(error),
         }
     }

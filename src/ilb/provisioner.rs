@@ -22,7 +22,7 @@ use crate::{
 /// Creates, changes and deletes the load balancers of one owner in one region.
 ///
 /// It keeps no state of its own: after an error, a crash or a dropped future, calling again finishes the job, and
-/// the IP has been reserved all along. Equal creates may race; any other change needs one writer per name.
+/// the IP has been reserved all along. Any number of provisioners may work on one load balancer: they take turns.
 ///
 /// ```
 /// use std::sync::Arc;
@@ -76,6 +76,7 @@ impl Provisioner {
         let request = self.request(id, Intent::Delete(Retention::ByLabel));
         let snapshot = Survey::snapshot_of(&*self.driver.cloud, &request).await?;
         let owned = snapshot.owned(&request.identity);
+        owned.check_records(&request)?;
         let may_have_firewalls = owned.record.is_none_or(|record| !record.no_firewall);
         check_firewalls_listed(&owned, &owned.firewall_projects(), may_have_firewalls)?;
         Ok(describe(&owned))
@@ -86,6 +87,7 @@ impl Provisioner {
     pub async fn describe(&self, request: &Request<'_>) -> Result<Option<Balancer>, Error> {
         let snapshot = Survey::snapshot_of(&*self.driver.cloud, request).await?;
         let owned = snapshot.owned(&request.identity);
+        owned.check_records(request)?;
         check_cluster(request, &owned).map(|()| describe(&owned))
     }
 

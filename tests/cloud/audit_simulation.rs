@@ -178,7 +178,8 @@ impl<'a> Judge<'a> {
         for item in swept.resources {
             assert_eq!(item.outcome == Outcome::Deleted, !left.contains(&item.resource), "{item:?}");
         }
-        let changed: BTreeSet<Link> = cloud.changes().iter().map(|change| change.link().clone()).collect();
+        let changed: BTreeSet<Link> =
+            changes_by_steps(cloud).iter().map(|change| change.link().clone()).collect();
         let too_much = (&changed - &doomed).into_iter().map(Wrong::DeletedTooMuch);
         too_much.chain((&doomed & &left).into_iter().map(Wrong::LeftBehind)).collect()
     }

@@ -10,7 +10,7 @@ use lbaddr::{
     compute::{Allowed, BackendService, Endpoint, ForwardingRule, Kind, Link, Update},
     ilb::{Action, Error, Event, Id, ProvisionerBuilder, Retention, Spec},
 };
-use lbaddr_fakes::{Call, FakeCloud, Fault, sample};
+use lbaddr_fakes::{FakeCloud, Fault, sample};
 use serde_json::json;
 
 use crate::{
@@ -175,7 +175,7 @@ impl Handover {
     /// Tries each claimant's delete, and a sweep of its owner, while the cloud takes no write.
     async fn able_to_delete(&self, counts: fn(&Link) -> bool) -> Vec<Holder> {
         self.cloud.clear_faults();
-        self.cloud.fail_when(Call::is_write, Fault::Refuse);
+        self.cloud.fail_when(is_step, Fault::Refuse);
         let able = Arc::<Mutex<Vec<Holder>>>::default();
         for holder in self.claimants.iter().copied() {
             let found = able.clone();
@@ -195,7 +195,7 @@ impl Handover {
                 let plan = sweeper.plan(&Selection::All).await.unwrap();
                 self.cloud.clear_calls();
                 sweeper.run(&Selection::All, &plan).await.unwrap();
-                let has_tried = self.cloud.writes().iter().flat_map(|call| &call.link).any(counts);
+                let has_tried = steps(&self.cloud).iter().flat_map(|call| &call.link).any(counts);
                 able.extend(has_tried.then_some(*holder));
             }
         }

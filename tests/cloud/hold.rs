@@ -66,7 +66,7 @@ mod cases_of_kubernetes_own_manager {
     async fn an_orphan_with_that_ip_is_kept() {
         for (cloud, builder) in orphans(&internal(NAME)) {
             assert_eq!(hold_then_release(&cloud, builder).await, WANTED);
-            assert_eq!(cloud.writes().iter().map(|call| call.verb).collect::<Vec<_>>(), [Verb::Delete]);
+            assert_eq!(steps(&cloud).iter().map(|call| call.verb).collect::<Vec<_>>(), [Verb::Delete]);
         }
     }
 
@@ -316,7 +316,7 @@ async fn a_dry_run_lists_the_writes_that_the_real_run_makes() {
         let manager = asking(&cloud, "a", wanted);
         let plan = without_writes(&cloud, manager.plan_hold()).await.unwrap();
         assert_eq!(plan.ip, Some(manager.hold().await.unwrap().ip));
-        let made = cloud.writes().into_iter().map(|call| {
+        let made = steps(&cloud).into_iter().map(|call| {
             let verb = if call.verb == Verb::Insert { "reserve" } else { "delete" };
             format!("{verb} address {} (", call.link.unwrap().name())
         });

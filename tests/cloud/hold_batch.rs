@@ -38,7 +38,7 @@ async fn requests_over_http_stay_within_their_budgets() {
     given.hold().await.unwrap();
     assert_eq!(spent(), (2, 0), "already held");
     given.release().await.unwrap();
-    assert_eq!(spent(), (6, 1), "release");
+    assert_eq!(spent(), (8, 2), "release, under a lock");
     on(&client, "picked").build().unwrap().hold().await.unwrap();
     assert_eq!(spent(), (7, 1), "fresh");
     on(&client, "borrowed").ip(ip("10.128.0.60")).build().unwrap().hold().await.unwrap();

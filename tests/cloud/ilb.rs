@@ -110,7 +110,7 @@ async fn updating_backends_adds_before_it_removes_and_touches_nothing_else() {
     cloud.clear_changes();
     assert_eq!(provisioner.update_backends(&id, &backends).await.unwrap().ips, [served]);
     next.assert_served(&cloud, &[served]);
-    let verbs: Vec<Verb> = cloud.changes().iter().map(|change| change.verb()).collect();
+    let verbs: Vec<Verb> = changes_by_steps(&cloud).iter().map(|change| change.verb()).collect();
     let last_attach = verbs.iter().rposition(|verb| *verb == Verb::Attach).unwrap();
     assert!(verbs[..last_attach].iter().all(|verb| matches!(verb, Verb::Insert | Verb::Attach)), "{verbs:?}");
     without_writes(&cloud, provisioner.update_backends(&id, &backends)).await.unwrap();
@@ -148,7 +148,7 @@ async fn drift_is_mended_but_googles_labels_stay() {
         .edit(&own.link, &Update::labels([label("goog-tool"), label("stray")].into(), own.label_fingerprint))
         .unwrap();
     ORDERS.try_apply(&cloud).await.unwrap();
-    assert_eq!(cloud.all::<Address>()[0].labels, Labels::from([label("goog-tool")]));
+    assert_eq!(but_for_the_lock(&cloud.all::<Address>()[0].labels), Labels::from([label("goog-tool")]));
     without_writes(&cloud, ORDERS.try_apply(&cloud)).await.unwrap();
 }
 

@@ -136,7 +136,7 @@ async fn a_reservation_deleted_by_hand_is_made_again_before_the_rule_is_touched(
 async fn a_retained_address_outlives_the_balancer_and_is_taken_back() {
     let cloud = FakeCloud::new();
     let retaining = Wish { retain: true, ip: Some("10.128.0.50"), ..ORDERS };
-    cloud.fail_once(|call| call.verb == Verb::SetLabels, Fault::Refuse);
+    cloud.fail_once(|call| call.verb == Verb::SetLabels && is_step(call), Fault::Refuse);
     refused(retaining.try_apply(&cloud).await, &["address orders"]);
     Wish { ip: Some("10.128.0.51"), ..retaining }.apply(&cloud).await;
 

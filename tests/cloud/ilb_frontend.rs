@@ -141,7 +141,7 @@ async fn after_a_crash_at_any_write_of_an_edit_the_old_file_restores_every_setti
             let ips = try_apply(&cloud, before).await.unwrap().ips;
             let (parts, written) = (parts_of(&cloud), AtomicUsize::new(0));
             let is_its_turn =
-                move |call: &Call| call.verb.is_write() && written.fetch_add(1, Ordering::Relaxed) == write;
+                move |call: &Call| is_step(call) && written.fetch_add(1, Ordering::Relaxed) == write;
             cloud.fail_once(is_its_turn, Fault::ApplyAndHang);
             if unless_it_hangs(try_apply(&cloud, after)).await.is_some() {
                 assert!(write > 0, "{after}");

@@ -82,7 +82,7 @@ async fn a_change_from_tcp_to_udp_keeps_the_ip_and_leaves_nothing_of_tcp() {
         let before = tcp.apply(&cloud).await;
         cloud.clear_calls();
         assert_eq!(Wish { ports: &["514/udp"], ..tcp }.apply(&cloud).await, before);
-        let on_rules = cloud.writes().into_iter().filter(|call| call.kind == Kind::ForwardingRule);
+        let on_rules = steps(&cloud).into_iter().filter(|call| call.kind == Kind::ForwardingRule);
         let expected =
             if address.is_some() { [Verb::Delete, Verb::Insert] } else { [Verb::Insert, Verb::Delete] };
         assert_eq!(on_rules.map(|call| call.verb).collect::<Vec<_>>(), expected);

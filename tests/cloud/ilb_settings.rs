@@ -202,12 +202,15 @@ async fn a_key_is_set_in_place_and_goes_back_to_its_default_when_it_is_taken_out
     for (without, with, field, value) in OPTIONAL_KEYS {
         let (cloud, value): (_, Value) = (FakeCloud::new(), serde_json::from_str(value).unwrap());
         apply(&cloud, without).await;
-        let (before, changes) = (parts_of(&cloud), cloud.changes().len());
+        let (before, changes) = (parts_of(&cloud), changes_by_steps(&cloud).len());
         apply(&cloud, with).await;
         assert_eq!(parts_of(&cloud).pointer(field), Some(&value), "{with}");
         apply(&cloud, without).await;
         assert_eq!(parts_of(&cloud), before, "{with}");
-        assert!(cloud.changes()[changes..].iter().all(|change| change.verb() == Verb::Update), "{with}");
+        assert!(
+            changes_by_steps(&cloud)[changes..].iter().all(|change| change.verb() == Verb::Update),
+            "{with}"
+        );
 
         let new = FakeCloud::new();
         apply(&new, with).await;
@@ -306,9 +309,12 @@ async fn vms_swap_roles_in_one_write_even_within_a_zone() {
     for other in ["b/vm-2", "a/vm-4"] {
         apply(&cloud, &pair("a/vm-1", other)).await;
         assert_eq!(roles(&cloud), ["vm-1", &other[2..]]);
-        let changes = cloud.changes().len();
+        let changes = changes_by_steps(&cloud).len();
         apply(&cloud, &pair(other, "a/vm-1")).await;
-        assert_eq!((roles(&cloud), cloud.changes().len() - changes), ([other[2..].into(), "vm-1".into()], 1));
+        assert_eq!(
+            (roles(&cloud), changes_by_steps(&cloud).len() - changes),
+            ([other[2..].into(), "vm-1".into()], 1)
+        );
     }
     apply(&cloud, "backends: {instances: [us-central1-a/vm-1, us-central1-a/vm-4]}").await;
     assert_eq!((roles(&cloud), cloud.all::<EndpointGroup>().len()), (["vm-1 vm-4".into(), String::new()], 1));

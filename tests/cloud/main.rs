@@ -14,6 +14,7 @@ mod diagnosis;
 mod diagnosis_support;
 mod diagnosis_trace;
 mod each_fault;
+mod engine;
 #[path = "../../fakes/tests/fakes/gke/mod.rs"]
 mod gke;
 mod golden_plans;
@@ -58,3 +59,4 @@ mod wish_cuts;
 mod wish_parts;
 mod wish_settings;
 mod wish_traffic;
+mod writers;

@@ -299,7 +299,8 @@ async fn an_abandoned_balancer_serves_on_is_never_deleted_and_can_be_adopted_aga
         let keys = format!("ports: 80, {VMS}");
         us.ensure(&spec(&format!("name: web, {keys}"))).await.unwrap();
         let (before, cuts) = (parts(&cloud), watch(&cloud));
-        cloud.fail_once(|call| call.is(Verb::SetLabels, Kind::ForwardingRule), Fault::Refuse);
+        cloud
+            .fail_once(|call| call.is(Verb::SetLabels, Kind::ForwardingRule) && is_step(call), Fault::Refuse);
         us.abandon(&id("web")).await.unwrap_err();
         without_writes(&cloud, us.delete(&id("web"), Retention::Delete)).await.unwrap();
 

@@ -91,7 +91,7 @@ async fn checking_a_file_of_six_reads_no_more_among_many() {
 }
 
 #[tokio::test]
-async fn a_hold_takes_seven_requests_at_most_a_repeat_two_and_a_release_six() {
+async fn a_hold_takes_seven_requests_at_most_a_repeat_two_and_a_release_eight() {
     let cloud = FakeCloud::new();
     let emulator = cloud.serve_on_free_port().await.unwrap();
     let picked = AddressManager::builder(Arc::new(emulator.client().unwrap()), cloud.region(), parse("cart"));
@@ -105,6 +105,6 @@ async fn a_hold_takes_seven_requests_at_most_a_repeat_two_and_a_release_six() {
         hold.hold().await.unwrap();
         assert_spent(2);
         hold.release().await.unwrap();
-        assert_spent(6);
+        assert_spent(8);
     }
 }

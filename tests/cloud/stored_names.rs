@@ -31,7 +31,7 @@ async fn every_name_and_marker_is_as_it_was_released() {
         wish.apply(&cloud).await;
     }
 
-    let written = cloud.changes().into_iter().filter(|change| change.verb() != Verb::Delete);
+    let written = changes_by_steps(&cloud).into_iter().filter(|change| change.verb() != Verb::Delete);
     let written = written
         .filter(|change| *change.link().kind() != Kind::Address || change.link().name().as_str() != "vip");
     let lines: BTreeSet<String> =

@@ -1,13 +1,19 @@
 //! Short ways to say what most tests set up.
 
-use std::{fmt::Debug, net::IpAddr, str::FromStr, sync::Arc, time::Duration};
+use std::{
+    fmt::Debug,
+    net::IpAddr,
+    str::FromStr,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
 use lbaddr::{
     AddressManager,
     address::AddressManagerBuilder,
-    compute::{Address, Kind, Link, Purpose, Scope, ServiceAccount},
+    compute::{Address, Kind, Labels, Link, Purpose, Resource, Scope, ServiceAccount},
 };
-use lbaddr_fakes::{FakeCloud, sample};
+use lbaddr_fakes::{Call, Change, FakeCloud, Verb, sample};
 
 pub(crate) const SECOND: Duration = Duration::from_secs(1);
 
@@ -95,7 +101,7 @@ pub(crate) fn add_tagged_vm(cloud: &FakeCloud, name: &str, tag: &str) -> Link {
 
 /// Runs `work` as a process that is killed if it hangs. Needs tokio's paused clock.
 pub(crate) async fn unless_it_hangs<T>(work: impl Future<Output = T>) -> Option<T> {
-    tokio::time::timeout(3600 * SECOND, work).await.ok()
+    tokio::time::timeout(300 * SECOND, work).await.ok()
 }
 
 /// Runs `work`, and asserts that it sends no write.
@@ -114,4 +120,53 @@ pub(crate) fn refused<T: Debug, E: std::error::Error>(result: Result<T, E>, word
         assert!(error.to_string().contains(word), "{word:?} is not in: {error}");
     }
     error
+}
+
+/// Runs `simulate` on all cores, for the seeds that `LBADDR_SEEDS` names, or else for the first `quick`.
+pub(crate) fn each_seed<T: Send>(quick: u64, simulate: impl Fn(u64) -> T + Sync) -> Vec<T> {
+    let named = std::env::var("LBADDR_SEEDS").unwrap_or_else(|_| quick.to_string());
+    let seeds = Mutex::new(
+        named.split_once("..").map_or_else(|| 0..parse(&named), |(first, end)| parse(first)..parse(end)),
+    );
+    let next = || seeds.lock().unwrap().next();
+    let work = || Vec::from_iter(std::iter::from_fn(next).map(&simulate));
+    std::thread::scope(|scope| {
+        let cores = std::thread::available_parallelism().unwrap().get();
+        let threads = Vec::from_iter((0..cores).map(|_| scope.spawn(work)));
+        threads.into_iter().flat_map(|thread| thread.join().unwrap()).collect()
+    })
+}
+
+/// Whether a write takes, renews or gives back a lock, and does nothing else.
+pub(crate) fn is_locking(call: &Call) -> bool {
+    !call.changed_labels.is_empty() && call.changed_labels.iter().all(|key| key.starts_with("lbaddr-lock"))
+}
+
+/// Whether a call writes anything but a lock.
+pub(crate) fn is_step(call: &Call) -> bool {
+    call.is_write() && !is_locking(call)
+}
+
+pub(crate) fn steps(cloud: &FakeCloud) -> Vec<Call> {
+    cloud.calls().into_iter().filter(is_step).collect()
+}
+
+pub(crate) fn but_for_the_lock(labels: &Labels) -> Labels {
+    let mut labels = labels.clone();
+    labels.retain(|key, _| !key.starts_with("lbaddr-lock"));
+    labels
+}
+
+/// The cloud's changes, less those of a lock alone.
+pub(crate) fn changes_by_steps(cloud: &FakeCloud) -> Vec<Change> {
+    let labels = |resource: &Resource| match resource {
+        Resource::Address(address) => Some(but_for_the_lock(&address.labels)),
+        Resource::ForwardingRule(rule) => Some(but_for_the_lock(&rule.labels)),
+        _ => None,
+    };
+    let mut changes = cloud.changes();
+    changes.retain(|change| {
+        change.verb() != Verb::SetLabels || change.before().and_then(labels) != labels(change.resource())
+    });
+    changes
 }

@@ -92,7 +92,7 @@ async fn all_takes_exactly_one_owners_resources_in_an_order_that_the_cloud_accep
     assert_eq!(doomed, &links(&cloud) - &others);
     let swept = sweeper(&cloud, "dead").run(&All, &plan).await.unwrap();
     assert!(swept.resources.iter().all(|item| item.outcome == Outcome::Deleted), "{swept:#?}");
-    assert_eq!((links(&cloud), cloud.writes().len()), (others, doomed.len()));
+    assert_eq!((links(&cloud), steps(&cloud).len()), (others, doomed.len()));
     assert_eq!(without_writes(&cloud, sweep_all(&cloud)).await.resources, []);
 }
 
@@ -315,7 +315,7 @@ async fn a_failure_stops_only_what_waits_for_it() {
     apply(&cloud, "dead", Wish { name: "other", ..ORDERS }).await;
     hold(&cloud, "dead", "spare").await;
     let rule = sample::link(Kind::ForwardingRule, "orders");
-    cloud.fail_once(move |call| call.is_write() && call.link.as_ref() == Some(&rule), Fault::FailOperation);
+    cloud.fail_once(move |call| is_step(call) && call.link.as_ref() == Some(&rule), Fault::FailOperation);
 
     let swept = sweep_all(&cloud).await;
     assert_eq!((swept.failed().count(), reasons(&swept)), (1, ["Blocked".into()].into()));

@@ -15,6 +15,7 @@ use lbaddr::{
 use lbaddr_fakes::{FakeCloud, ResourceType};
 
 use crate::{
+    support::but_for_the_lock,
     wish::{Texts, Wish},
     wish_cuts::{has_all_protocols, is_udp, ports_of},
 };
@@ -103,7 +104,10 @@ impl Wish {
         for rule in &rules {
             assert_eq!(has_all_protocols(rule), self.all_protocols);
             assert!(ips.contains(&rule.ip.unwrap()) && self.allows_subnet(rule.subnetwork.as_ref().unwrap()));
-            assert_eq!((rule.allow_global_access, self.labels()), (self.global_access, rule.labels.clone()));
+            assert_eq!(
+                (rule.allow_global_access, self.labels()),
+                (self.global_access, but_for_the_lock(&rule.labels))
+            );
             self.assert_reserved(cloud, rule);
             self.assert_backends(cloud, rule.backend_service.as_ref().unwrap());
         }
@@ -147,7 +151,7 @@ impl Wish {
         if self.parts::<Address>(cloud).contains(&address) {
             let mut labels = self.labels();
             labels.extend(self.retain.then(|| ("lbaddr-retain".into(), "true".into())));
-            assert_eq!(address.labels, labels);
+            assert_eq!(but_for_the_lock(&address.labels), labels);
         }
     }
 

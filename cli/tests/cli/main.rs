@@ -45,3 +45,4 @@ mod sweep;
 mod tutorial;
 mod upgrade;
 mod usage;
+mod writers;

@@ -104,7 +104,8 @@ impl FakeCloud {
     async fn write(&self, write: impl Fn() -> Write) -> compute::Result<ResourceId> {
         let outcome = loop {
             let write = write();
-            let call = Call { id: write.id, ..Call::on(write.action.verb(), &write.link) };
+            let changed_labels = self.lock().world.changed_labels(&write.link, write.action, &write.body);
+            let call = Call { id: write.id, changed_labels, ..Call::on(write.action.verb(), &write.link) };
             let Answer { result, delivery } = self.answer(call, |error| self.start(write, None, error)).await;
             if let (Err(ApiError { waits_for: Some(busy), .. }), Delivery::Arrives) = (&result, delivery) {
                 let in_the_way = self.lock().operations.running_on(busy);

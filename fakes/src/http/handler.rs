@@ -86,7 +86,11 @@ impl Request {
 
     async fn answer(&self, cloud: &FakeCloud) -> Response {
         let serve = |late_error| Ok((self.parameters.fields()?, self.serve(cloud, late_error)?));
-        let Answer { result, delivery } = cloud.answer(self.call.clone(), serve).await;
+        let mut call = self.call.clone();
+        if let (Route::Write(link, action), Ok(body)) = (&self.route, &self.body) {
+            call.changed_labels = cloud.lock().world.changed_labels(link, *action, body);
+        }
+        let Answer { result, delivery } = cloud.answer(call, serve).await;
         let (fields, reply) = match result {
             _ if delivery != Delivery::Arrives => return broken_connection(),
             Ok(served) => served,

@@ -133,6 +133,17 @@ pub(crate) struct Checked {
 }
 
 impl World {
+    /// The keys in which the labels of a `setLabels` differ from those that the resource has.
+    pub(crate) fn changed_labels(&self, link: &Link, action: Action, body: &Document) -> Vec<String> {
+        let Some(record) = self.store.get(link).filter(|_| action == Action::SetLabels) else {
+            return Vec::new();
+        };
+        let (old, new) = (&record.document["labels"], body.get("labels").unwrap_or(&Value::Null));
+        let keys = [old, new].into_iter().filter_map(Value::as_object).flat_map(|labels| labels.keys());
+        let keys: BTreeSet<&String> = keys.filter(|key| old.get(key) != new.get(key)).collect();
+        keys.into_iter().cloned().collect()
+    }
+
     /// The id of the resource that `write` is for.
     pub(crate) fn target_id(&mut self, write: &Write) -> ResourceId {
         if let Some(record) = self.store.get(&write.link) {

@@ -5,17 +5,23 @@ use std::collections::BTreeMap;
 use futures::future::join_all;
 
 use crate::{
-    address::{self, Picker},
+    address::{self, Picker, lock::Anchor},
     compute::{Address, ComputeService, Kind, Region},
     ilb::{
         Error, Warning,
         model::Request,
-        observe::{Answer, Needs, Reader, Snapshot, Survey, each},
+        observe::{Answer, Needs, Reader, Snapshot, Survey, anchors, each},
         plan::{Plan, Write, check_conflicts, over_quota, plan, quota_needs},
     },
 };
 
 pub(super) type Planned = Result<Plan, Error>;
+
+/// A plan, with the lock as it was when the plan was made.
+pub(super) struct Observed {
+    pub anchors: Vec<Anchor>,
+    pub plan: Planned,
+}
 
 /// Each list has an item for each request.
 pub(super) struct Batch<'a> {
@@ -23,6 +29,7 @@ pub(super) struct Batch<'a> {
     pub surveys: BTreeMap<Region, Survey<'a>>,
     /// Those of a complete survey rest on its listings, and are too old to write by.
     pub plans: Vec<Planned>,
+    pub anchors: Vec<Vec<Anchor>>,
     /// What no new plan would change.
     pub refusals: Vec<Result<(), Error>>,
 }
@@ -42,19 +49,24 @@ impl<'a> Batch<'a> {
         let (mut surveys, mut results) = (BTreeMap::new(), BTreeMap::new());
         for ((region, (positions, requests)), planned) in regions.into_iter().zip(planned) {
             match planned {
-                Ok((survey, plans)) => {
+                Ok((survey, observed)) => {
+                    let (anchors, plans): (Vec<_>, Vec<_>) =
+                        observed.into_iter().map(|one| (one.anchors, one.plan)).unzip();
                     surveys.insert(region.clone(), survey);
                     let refusals = check_conflicts(&requests, &plans);
-                    results.extend(positions.into_iter().zip(plans.into_iter().zip(refusals)));
+                    results.extend(
+                        positions.into_iter().zip(plans.into_iter().zip(refusals.into_iter().zip(anchors))),
+                    );
                 }
                 Err(error) => {
-                    let failed = |position| (position, (Err(error.clone()), Err(error.clone())));
+                    let failed =
+                        |position| (position, (Err(error.clone()), (Err(error.clone()), Vec::new())));
                     results.extend(positions.into_iter().map(failed));
                 }
             }
         }
-        let (plans, refusals) = results.into_values().unzip();
-        Self { surveys, plans, refusals }
+        let (plans, (refusals, anchors)) = results.into_values().unzip();
+        Self { surveys, plans, anchors, refusals }
     }
 
     fn going_ahead(&self) -> impl Iterator<Item = (usize, &Plan)> {
@@ -122,10 +134,10 @@ async fn plan_region<'a>(
     cloud: &'a dyn ComputeService,
     region: &Region,
     requests: &[Request<'_>],
-) -> Result<(Survey<'a>, Vec<Planned>), Error> {
+) -> Result<(Survey<'a>, Vec<Observed>), Error> {
     let mut survey = Survey::take(cloud, region, requests).await?;
     if !survey.is_complete {
-        let plans = each(0..requests.len(), |position| confirmed_plan(&survey, &requests[position])).await;
+        let plans = each(0..requests.len(), |position| observe(&survey, &requests[position])).await;
         return Ok((survey, plans.into_iter().map(|(_, plan)| plan).collect()));
     }
     let mut plans = BTreeMap::new();
@@ -143,16 +155,28 @@ async fn plan_region<'a>(
         }
         survey.extend(needs).await;
     }
-    Ok((survey, plans.into_values().collect()))
+    // Such a plan takes no lock, so only one that another run has matters.
+    let (listed, has_a_lock_held) = (&survey.listed, survey.listed.has_a_lock_held());
+    let observed = requests.iter().zip(plans.into_values()).map(|(request, plan)| Observed {
+        anchors: if has_a_lock_held { anchors(request, listed, listed) } else { Vec::new() },
+        plan,
+    });
+    let observed = observed.collect();
+    Ok((survey, observed))
 }
 
 /// A plan that rests on GETs.
-pub(super) async fn confirmed_plan(survey: &Survey<'_>, request: &Request<'_>) -> Planned {
-    let mut snapshot = survey.confirm(request).await?;
-    loop {
-        match plan(request, &snapshot)? {
-            Answer::Ready(plan) => return Ok(plan),
-            Answer::Needs(needs) => survey.fill(&mut snapshot, needs).await,
+pub(super) async fn observe(survey: &Survey<'_>, request: &Request<'_>) -> Observed {
+    let mut snapshot = match survey.confirm(request).await {
+        Ok(snapshot) => snapshot,
+        Err(error) => return Observed { anchors: Vec::new(), plan: Err(error) },
+    };
+    let plan = loop {
+        match plan(request, &snapshot) {
+            Ok(Answer::Needs(needs)) => survey.fill(&mut snapshot, needs).await,
+            Ok(Answer::Ready(plan)) => break Ok(plan),
+            Err(error) => break Err(error),
         }
-    }
+    };
+    Observed { anchors: anchors(request, &snapshot, &survey.listed), plan }
 }

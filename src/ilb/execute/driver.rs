@@ -1,8 +1,8 @@
 //! The one driver. It plans a batch, and brings each of its requests about. One balancer is a batch of one.
 
 use std::{
+    collections::{BTreeMap, BTreeSet},
     net::IpAddr,
-    slice,
     sync::{Arc, atomic::AtomicBool},
     time::Duration,
 };
@@ -12,19 +12,20 @@ use serde::Serialize;
 use tokio::sync::Semaphore;
 
 use super::{
-    batch::{Batch, Planned, confirmed_plan},
+    batch::{Batch, Observed, Planned, observe},
     event::Event,
     gaps::Gaps,
-    graph::{Executor, Shared},
+    graph::Shared,
+    run::Outcome,
     shutdown::Shutdown,
 };
 use crate::{
-    compute::{self, ComputeService, ErrorKind, Link, Priority, ResourceName},
-    converge::{MAX_ROUNDS, Reconcile, converge},
+    address::{lock::DEFAULT_TIMEOUT, restore_if_used},
+    compute::{self, Address, ComputeService, ErrorKind, Link, Region, ResourceName},
+    converge::MAX_ROUNDS,
     ilb::{
         Error,
         model::Request,
-        observe::Survey,
         plan::{Plan, Policy, waves},
     },
 };
@@ -67,7 +68,7 @@ impl Driver {
             policy,
             check_quotas: true,
             concurrency: 32,
-            timeout: Duration::from_secs(600),
+            timeout: DEFAULT_TIMEOUT,
             shutdown: Shutdown::new(),
             report: Arc::new(|_| {}),
             gaps: Arc::default(),
@@ -90,70 +91,102 @@ impl Driver {
 
     /// Returns a result for each request, in order. One's failure does not stop the others.
     pub(crate) async fn run(&self, requests: &[Request<'_>]) -> Vec<Result<Applied, Error>> {
-        let mut results = self.pass(requests).await;
-        // An insert of a killed run may have landed since the listing, so deletes check their work. They do so
-        // together, at the cost of one more listing.
-        let has_deleted = |request: &Request<'_>, result: &Result<Applied, Error>| {
-            request.is_delete() && result.as_ref().is_ok_and(|applied| applied.changed)
-        };
-        let mut unchecked: Vec<usize> = (0..requests.len()).collect();
-        unchecked.retain(|position| has_deleted(&requests[*position], &results[*position]));
+        let mut outcomes = self.pass(requests, &[]).await;
+        // Those that must check their work do so together, at the cost of one more listing.
         for _ in 0..MAX_ROUNDS {
+            let unchecked: Vec<usize> =
+                (0..requests.len()).filter(|position| outcomes[*position].needs_check).collect();
             let again: Vec<Request<'_>> =
                 unchecked.iter().map(|position| requests[*position].clone()).collect();
-            for (position, result) in std::mem::take(&mut unchecked).into_iter().zip(self.pass(&again).await)
-            {
-                if has_deleted(&requests[position], &result) {
-                    unchecked.push(position);
-                }
-                results[position] = result.map(|applied| Applied { changed: true, ..applied });
+            let earlier: Vec<&Outcome> = unchecked.iter().map(|position| &outcomes[*position]).collect();
+            let checked = self.pass(&again, &earlier).await;
+            for (position, mut outcome) in unchecked.into_iter().zip(checked) {
+                outcome.result.iter_mut().for_each(|applied| applied.changed = true);
+                outcomes[position] = outcome;
             }
         }
-        for position in unchecked {
-            results[position] = Err(unfinished(&requests[position]));
-        }
-        results
+        let checked = |(outcome, request): (Outcome, _)| {
+            if outcome.needs_check { Err(unfinished(request)) } else { outcome.result }
+        };
+        outcomes.into_iter().zip(requests).map(checked).collect()
     }
 
-    async fn pass(&self, requests: &[Request<'_>]) -> Vec<Result<Applied, Error>> {
+    /// A pass that checks the work of an `earlier` one is given its outcomes.
+    async fn pass(&self, requests: &[Request<'_>], earlier: &[&Outcome]) -> Vec<Outcome> {
         let Some(batch) = self.shutdown.unless_requested(self.plan_batch(requests)).await else {
-            return requests.iter().map(|request| Err(stopped(request))).collect();
+            return requests.iter().map(|request| failed(stopped(request))).collect();
         };
         let shared = &Shared { picker: batch.picker(requests), has_failed_gap: AtomicBool::new(false) };
-        let (surveys, refusals) = (&batch.surveys, &batch.refusals);
-        let turns = &Arc::new(Semaphore::new(self.concurrency));
-        let mut results = Vec::with_capacity(requests.len());
+        let (surveys, anchors, refusals) = (&batch.surveys, &batch.anchors, &batch.refusals);
+        let slots = Arc::new(Semaphore::new(self.concurrency));
+        let mut outcomes = BTreeMap::new();
         for wave in waves(batch.plans) {
-            let starting_at_once = if results.is_empty() { self.concurrency } else { 0 };
+            let starting_at_once = if outcomes.is_empty() { self.concurrency } else { 0 };
             let run =
-                |((place, (position, planned)), turn): ((usize, (usize, Planned)), _)| -> BoxFuture<'_, _> {
+                |((place, (position, plan)), slot): ((usize, (usize, Planned)), _)| -> BoxFuture<'_, _> {
                     Box::pin(async move {
                         let request = &requests[position];
-                        let survey = surveys.get(&request.identity.region);
-                        let writes_nothing =
-                            !request.is_delete() && planned.as_ref().is_ok_and(Plan::is_empty);
-                        let planned = match (&refusals[position], survey) {
-                            (Err(refusal), _) => return (position, Err(refusal.clone())),
-                            // A plan that rests on a listing, or has waited for its turn, is too old to write by.
+                        let is_settled = !request.is_delete() && plan.as_ref().is_ok_and(Plan::is_empty);
+                        let observed = match (&refusals[position], surveys.get(&request.identity.region)) {
+                            (Err(refusal), _) => return (position, failed(refusal.clone())),
+                            // A plan that rests on a listing, or has waited for its slot, is too old to write by.
                             (_, Some(survey))
-                                if !writes_nothing && (survey.is_complete || place >= starting_at_once) =>
+                                if !is_settled && (survey.is_complete || place >= starting_at_once) =>
                             {
-                                self.unless_stopped(request, confirmed_plan(survey, request)).await
+                                match self.shutdown.unless_requested(observe(survey, request)).await {
+                                    Some(observed) => observed,
+                                    None => return (position, failed(stopped(request))),
+                                }
                             }
-                            _ => planned,
+                            _ => Observed { anchors: anchors[position].clone(), plan },
                         };
-                        let mut executor = Executor::new(self, shared, request, turn);
-                        let run = Run { driver: self, request, executor: &mut executor, changed: false };
-                        let result = converge(run, planned).await;
-                        (position, executor.finish(result).await)
+                        let earlier = earlier.get(position).copied();
+                        (position, self.bring_about(shared, request, observed, slot, earlier).await)
                     })
                 };
-            let turns = stream::repeat(turns.clone()).then(Semaphore::acquire_owned).map(Result::ok);
-            let runs = stream::iter(wave).enumerate().zip(turns).map(run);
-            results.extend(runs.buffer_unordered(usize::MAX).collect::<Vec<_>>().await);
+            let slots = stream::repeat(slots.clone()).then(Semaphore::acquire_owned).map(Result::ok);
+            let runs = stream::iter(wave).enumerate().zip(slots).map(run);
+            outcomes.extend(runs.buffer_unordered(usize::MAX).collect::<Vec<_>>().await);
         }
-        results.sort_by_key(|(position, _)| *position);
-        results.into_iter().map(|(_, result)| result).collect()
+        let mut outcomes: Vec<Outcome> = outcomes.into_values().collect();
+        for region in surveys.keys() {
+            self.restore_used_addresses(region, requests, &mut outcomes).await;
+        }
+        outcomes
+    }
+
+    /// Whoever does not take the lock may have begun to use an address just before it was deleted.
+    async fn restore_used_addresses(
+        &self,
+        region: &Region,
+        requests: &[Request<'_>],
+        outcomes: &mut [Outcome],
+    ) {
+        let mut released = Vec::new();
+        for (position, outcome) in outcomes.iter_mut().enumerate() {
+            if requests[position].identity.region == *region {
+                released.extend(outcome.released.drain(..).map(|address| (position, address)));
+            }
+        }
+        if released.is_empty() {
+            return;
+        }
+        let addresses: Vec<&Address> = released.iter().map(|(_, address)| address).collect();
+        let restored = restore_if_used(&*self.cloud, region, &addresses).await;
+        for (position, address) in &released {
+            let error = match &restored {
+                Err(error) => Some(error.clone().into()),
+                // An edit is done though its former address stays for others.
+                Ok(_) if !requests[*position].is_delete() => None,
+                Ok(restored) => restored
+                    .iter()
+                    .find(|(back, _)| back.link == address.link)
+                    .map(|(_, users)| Error::Remains { address: address.link.clone(), users: users.clone() }),
+            };
+            if let Some(error) = error.filter(|_| outcomes[*position].result.is_ok()) {
+                outcomes[*position] = failed(error);
+            }
+        }
     }
 
     /// A new balancer that a quota leaves no room for is not begun. An edit goes as far as it can, which may end an outage.
@@ -168,72 +201,17 @@ impl Driver {
         }
         batch
     }
-
-    fn plan_anew<'a>(&'a self, request: &'a Request<'_>) -> BoxFuture<'a, Planned> {
-        Box::pin(async move {
-            let survey =
-                Survey::take(&*self.cloud, &request.identity.region, slice::from_ref(request)).await?;
-            confirmed_plan(&survey, request).await
-        })
-    }
-
-    async fn unless_stopped(
-        &self,
-        request: &Request<'_>,
-        planning: impl Future<Output = Planned>,
-    ) -> Planned {
-        self.shutdown.unless_requested(planning).await.unwrap_or_else(|| Err(stopped(request)))
-    }
 }
 
-fn stopped(request: &Request<'_>) -> Error {
+fn failed(error: Error) -> Outcome {
+    Outcome { result: Err(error), needs_check: false, released: Vec::new(), worked_on: BTreeSet::new() }
+}
+
+pub(super) fn stopped(request: &Request<'_>) -> Error {
     Error::Stopped { name: request.identity.name.clone() }
 }
 
 fn unfinished(request: &Request<'_>) -> Error {
     let cause = compute::Error::new(ErrorKind::Other, "another writer keeps changing it");
     Error::Cloud { step: format!("finish load balancer {}", request.identity.name), cause }
-}
-
-/// The work on one request.
-struct Run<'r, 'a> {
-    driver: &'a Driver,
-    request: &'a Request<'a>,
-    executor: &'r mut Executor<'a>,
-    changed: bool,
-}
-
-impl Reconcile for Run<'_, '_> {
-    type Plan = Plan;
-    type Output = Applied;
-    type Error = Error;
-
-    async fn plan(&mut self, _: Option<&Plan>) -> Planned {
-        let planning = self.driver.plan_anew(self.request);
-        if self.executor.is_down() {
-            Priority::Outage.scope(planning).await
-        } else {
-            self.driver.unless_stopped(self.request, planning).await
-        }
-    }
-
-    async fn apply(&mut self, plan: &Plan) -> Result<Option<Applied>, Error> {
-        self.driver.policy.approve(plan)?;
-        self.changed |= !plan.is_empty();
-        let ips = self.executor.execute(plan).await?;
-        let (parts, dns_names) = (plan.outputs.parts.clone(), plan.outputs.dns_names.clone());
-        Ok(Some(Applied { name: plan.name.clone(), ips, changed: self.changed, parts, dns_names }))
-    }
-
-    fn same_writes(one: &Plan, other: &Plan) -> bool {
-        let mut pairs = one.steps.iter().zip(&other.steps);
-        one.steps.len() == other.steps.len()
-            && pairs.all(|(one, other)| {
-                (&one.resource, one.id, &one.write) == (&other.resource, other.id, &other.write)
-            })
-    }
-
-    fn unfinished(&self) -> Error {
-        unfinished(self.request)
-    }
 }

@@ -51,12 +51,28 @@ pub enum Wait {
     Draining(Duration),
     /// One of these VMs or groups to become healthy, before the old ones leave.
     Health(Vec<Link>),
+    /// Another run to end.
+    #[non_exhaustive]
+    Lock {
+        /// The address or forwarding rule that it has locked.
+        resource: Link,
+        /// Which run it is, and since when it has had the lock.
+        holder: String,
+    },
+    /// An Operation on this resource, which a run that was killed or stopped has left.
+    Operation(Link),
 }
 
 impl fmt::Display for Wait {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Draining(time) => write!(f, "waiting up to {}s for connections to drain", time.as_secs()),
+            Self::Lock { resource, holder } => {
+                write!(f, "waiting for {}, which is locked by {holder}", resource.describe())
+            }
+            Self::Operation(target) => {
+                write!(f, "waiting for an earlier run's Operation on {}", target.describe())
+            }
             Self::Health(backends) => {
                 let backends = first_few(backends.iter().map(Link::describe));
                 write!(f, "waiting for {backends} to become healthy; the old backends stay until then")

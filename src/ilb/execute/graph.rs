@@ -22,12 +22,15 @@ use super::{
     send::{Ips, Sent, send},
 };
 use crate::{
-    address::{Identity, Picker},
-    compute::{ForwardingRule, IpFamily, Link, Priority},
+    address::{
+        Identity, Picker,
+        lock::{Anchor, Lock},
+    },
+    compute::{Address, ForwardingRule, IpFamily, Link, Priority},
     ilb::{
         Error,
         model::Request,
-        plan::{GapRole, Plan, Step, Write},
+        plan::{Action, GapRole, Plan, Step, Write},
     },
 };
 
@@ -44,10 +47,16 @@ pub(super) struct Executor<'a> {
     shared: &'a Shared,
     balancer: &'a Identity,
     /// Its place among the balancers of a batch that are written at once.
-    turn: Option<OwnedSemaphorePermit>,
+    slot: Option<OwnedSemaphorePermit>,
     /// The rules that it has deleted to make them again, each with what would put it back.
     missing: BTreeMap<Link, ForwardingRule>,
     room: Option<SemaphorePermit<'a>>,
+    lock: &'a Lock<'a>,
+    /// The steps that have started, and are not known to have ended.
+    unfinished: usize,
+    /// Whether any write was made while another run could be writing too.
+    pub was_unfenced: bool,
+    pub released: Vec<Address>,
 }
 
 impl<'a> Executor<'a> {
@@ -55,18 +64,39 @@ impl<'a> Executor<'a> {
         driver: &'a Driver,
         shared: &'a Shared,
         request: &'a Request<'_>,
-        turn: Option<OwnedSemaphorePermit>,
+        lock: &'a Lock<'a>,
+        slot: Option<OwnedSemaphorePermit>,
     ) -> Self {
-        Self { driver, shared, balancer: &request.identity, turn, missing: BTreeMap::new(), room: None }
+        Self {
+            driver,
+            shared,
+            balancer: &request.identity,
+            slot,
+            missing: BTreeMap::new(),
+            room: None,
+            lock,
+            unfinished: 0,
+            was_unfenced: false,
+            released: Vec::new(),
+        }
     }
 
     pub(super) fn is_down(&self) -> bool {
         !self.missing.is_empty()
     }
 
+    pub(super) fn has_unfinished_writes(&self) -> bool {
+        self.unfinished > 0
+    }
+
+    /// Lets another balancer of the batch start, while this one mostly waits.
+    pub(super) fn give_up_slot(&mut self) {
+        self.slot = None;
+    }
+
     /// Returns the balancer's IPs. After a failure, whatever does not depend on it is still done.
     pub(super) async fn execute(&mut self, plan: &Plan) -> Result<Vec<IpAddr>, Error> {
-        let Self { driver, shared, balancer, .. } = *self;
+        let Self { driver, shared, balancer, lock, .. } = *self;
         let (steps, shutdown) = (&plan.steps, &driver.shutdown);
         (driver.report)(Event::Planned(plan));
         let with_role = |role| (0..steps.len()).filter(move |index| steps[*index].gap == role);
@@ -78,11 +108,25 @@ impl<'a> Executor<'a> {
         let gap_count = with_role(GapRole::Opens).count();
         let mut room = pin!(shutdown.unless_requested(driver.gaps.room_for(gap_count)).fuse());
         let mut is_refused_room = false;
+        // A new balancer has nothing to lock. The insert of its address decides which run makes it.
+        let reserves = |index: &usize| matches!(steps[*index].write, Write::Reserve { .. });
+        let deciding: Vec<usize> =
+            if lock.is_held() { Vec::new() } else { (0..steps.len()).filter(reserves).collect() };
+        let locks_rules = deciding.is_empty() && !lock.has_an_address();
         loop {
             if with_role(GapRole::Closes).all(|index| succeeded[index]) {
                 self.close_gaps();
             }
-            let is_ready = |index: usize| steps[index].after.iter().all(|first| succeeded[*first]);
+            let is_decided = deciding.iter().all(|index| succeeded[*index]);
+            let is_ready = |index: usize| {
+                let step = &steps[index];
+                let is_harmless = step.action == Action::Create && step.after.is_empty();
+                let helps_decide = deciding
+                    .iter()
+                    .any(|reserve| *reserve == index || steps[*reserve].after.contains(&index));
+                step.after.iter().all(|first| succeeded[*first])
+                    && (is_decided || is_harmless || helps_decide)
+            };
             for index in waiting
                 .extract_if(.., |index| is_ready(*index) && self.may_start(&steps[*index]))
                 .collect::<Vec<_>>()
@@ -98,7 +142,9 @@ impl<'a> Executor<'a> {
                         if matches!(step.write, Write::Detach(_)) && !plan.draining.is_zero() {
                             driver.report_wait(balancer, &Wait::Draining(plan.draining));
                         }
-                        send(&*driver.cloud, &balancer.region, &shared.picker, step, &known).await
+                        let sent =
+                            send(&*driver.cloud, &balancer.region, &shared.picker, step, &known).await?;
+                        lock_what_is_new(driver, lock, step, &sent, locks_rules).await.map(|()| sent)
                     };
                     // A reservation may have to be undone. A gap may open while a step runs that its rule needs.
                     let must_end = matches!(step.write, Write::Reserve { .. })
@@ -135,8 +181,9 @@ impl<'a> Executor<'a> {
             match result {
                 Ok(sent) => {
                     succeeded[index] = true;
-                    if let Sent::Reserved(ip) = sent {
-                        ips.insert(IpFamily::of(ip), ip);
+                    self.was_unfenced |= is_decided && !lock.is_exclusive() && !matches!(sent, Sent::Kept(_));
+                    if let Sent::Reserved(address) = sent {
+                        ips.extend(address.ip.map(|ip| (IpFamily::of(ip), ip)));
                     }
                 }
                 Err(error) => failure = Some(combine(failure, error)),
@@ -155,8 +202,8 @@ impl<'a> Executor<'a> {
     }
 
     /// Puts back the rules that are still missing once no new plan would help, and says so in the error.
-    pub(super) async fn finish<T>(mut self, result: Result<T, Error>) -> Result<T, Error> {
-        let Self { driver, balancer, .. } = self;
+    pub(super) async fn finish<T>(&mut self, result: Result<T, Error>) -> Result<T, Error> {
+        let Self { driver, balancer, .. } = *self;
         let cause = match result {
             Err(cause) if self.is_down() => Box::new(cause),
             Err(error) => return Err(error),
@@ -166,6 +213,9 @@ impl<'a> Executor<'a> {
             }
         };
         self.shared.has_failed_gap.store(true, Relaxed);
+        if matches!(*cause, Error::Locked { .. }) || self.lock.has_run_out() {
+            return Err(Error::Down { rules: self.missing.keys().cloned().collect(), cause });
+        }
         let restores = self.missing.values().map(|rule| put_back(&*driver.cloud, rule));
         let are_back = Priority::Outage.scope(join_all(restores)).await;
         let (mut back, mut down) = (Vec::new(), Vec::new());
@@ -200,8 +250,12 @@ impl<'a> Executor<'a> {
         }
         // Draining and waiting for health take long, and send next to nothing.
         if step.awaits_health || matches!(step.write, Write::Detach(_)) {
-            self.turn = None;
+            self.give_up_slot();
         }
+        if step.write.deletes() {
+            self.lock.leave(&step.resource);
+        }
+        self.unfinished += 1;
     }
 
     fn ends(&mut self, step: &Step, result: &Result<Sent, Error>) {
@@ -213,6 +267,15 @@ impl<'a> Executor<'a> {
 
         let changed_nothing =
             error.is_some_and(|error| !error.cloud_error().is_some_and(|cause| cause.is_outcome_unknown()));
+        if changed_nothing || result.is_ok() {
+            self.unfinished -= 1;
+        }
+        if step.write.deletes() && result.is_ok() {
+            self.lock.forget(&step.resource);
+        }
+        if let (Write::Release { seen, .. }, Ok(_)) = (&step.write, result) {
+            self.released.push((**seen).clone());
+        }
         if step.gap == GapRole::Opens && changed_nothing {
             self.missing.remove(&step.resource);
             self.driver.shutdown.missing().remove(&step.resource);
@@ -224,6 +287,30 @@ impl<'a> Executor<'a> {
         self.driver.shutdown.missing().retain(|rule| !closed.contains_key(rule));
         self.room = None;
     }
+}
+
+/// Others find the lock on a new address, and on a new rule where no address carries it.
+async fn lock_what_is_new(
+    driver: &Driver,
+    lock: &Lock<'_>,
+    step: &Step,
+    sent: &Sent,
+    locks_rules: bool,
+) -> Result<(), Error> {
+    if let Sent::Reserved(address) = sent
+        && let Some(anchor) = Anchor::of_address(address)
+    {
+        lock.take_new(&anchor).await?;
+    }
+    // The rule serves, whatever comes of this. A run with no lock checks its work at the end.
+    if locks_rules
+        && step.gap == GapRole::Closes
+        && let Ok(rule) = driver.cloud.get(&step.resource).await
+        && let Some(anchor) = Anchor::of(&rule, None)
+    {
+        lock.take_new(&anchor).await.ok();
+    }
+    Ok(())
 }
 
 impl Driver {

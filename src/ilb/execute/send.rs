@@ -4,10 +4,10 @@ use std::{collections::BTreeMap, net::IpAddr};
 
 use super::gcloud::firewall_command;
 use crate::{
-    address::{self, Picker},
+    address::{self, Picker, lock::is_lock_label},
     compute::{
-        self, ComputeService, Endpoint, ErrorKind, Firewall, Incarnation, IpFamily, Labels, Link, Region,
-        Resource, ResourceId, Update,
+        self, Address, ComputeService, Endpoint, ErrorKind, Firewall, Incarnation, IpFamily, Labels, Link,
+        Region, Resource, ResourceId, Update,
     },
     ilb::{
         Error,
@@ -21,7 +21,7 @@ pub(crate) type Ips = BTreeMap<IpFamily, IpAddr>;
 /// What came of a write.
 pub(super) enum Sent {
     Done,
-    Reserved(IpAddr),
+    Reserved(Box<Address>),
     /// It was to be deleted only if nothing uses it, and stays for this reason.
     Kept(String),
 }
@@ -46,7 +46,7 @@ pub(crate) async fn send(
                 Some(pool) => picker.reserve(cloud, region, address, pool, may_use).await?,
                 None => picker.reserve_without_pool(cloud, region, address, may_use).await?,
             };
-            return Ok(reserved.ip.map_or(Sent::Done, Sent::Reserved));
+            return Ok(Sent::Reserved(Box::new(reserved)));
         }
         Write::Release { seen, deleted_rules } => {
             return Ok(address::delete_if_unused(cloud, seen, deleted_rules).await.map(|()| Sent::Done)?);
@@ -95,17 +95,32 @@ pub(super) async fn set_labels(
     id: Option<ResourceId>,
     wanted: &Labels,
 ) -> compute::Result<()> {
+    // The renewal of a lease may come between the read and the write.
+    match swap_labels(cloud, link, id, wanted).await {
+        Err(error) if error.kind() == ErrorKind::ConditionNotMet => {
+            swap_labels(cloud, link, id, wanted).await
+        }
+        result => result,
+    }
+}
+
+async fn swap_labels(
+    cloud: &dyn ComputeService,
+    link: &Link,
+    id: Option<ResourceId>,
+    wanted: &Labels,
+) -> compute::Result<()> {
     let (found, fingerprint) = match cloud.get(link).await? {
         Resource::Address(address) => (address.labels, address.label_fingerprint),
         Resource::ForwardingRule(rule) => (rule.labels, rule.label_fingerprint),
         _ => return Err(compute::Error::new(ErrorKind::Other, "it cannot have labels")),
     };
-    let labels = with_googles_labels(&found, wanted);
+    let mut labels = with_googles_labels(&found, wanted);
+    labels.extend(found.clone().into_iter().filter(|(key, _)| is_lock_label(key)));
     if labels == found {
-        Ok(())
-    } else {
-        Incarnation::new(link, id).update(cloud, &Update::labels(labels, fingerprint)).await
+        return Ok(());
     }
+    Incarnation::new(link, id).update(cloud, &Update::labels(labels, fingerprint)).await
 }
 
 fn endpoints(vms: &Members) -> Vec<Endpoint> {

@@ -179,6 +179,19 @@ impl<'a> Request<'a> {
         !only_adds_backends || matches!(kind, Kind::BackendService | Kind::EndpointGroup | Kind::HealthCheck)
     }
 
+    /// Adding groups touches no address or rule, and the backend service's fingerprint guards it.
+    pub(crate) fn takes_a_lock(&self) -> bool {
+        self.concerns(&Kind::Address)
+    }
+
+    /// The same for requests that may share a lock. A cluster's do, since it has one leader at a time.
+    pub(crate) fn lock_key(&self) -> String {
+        match &self.cluster {
+            Some(cluster) => cluster.to_string(),
+            None => format!("{:?}", self.intent),
+        }
+    }
+
     pub(crate) fn needs_members_of(&self, group: &Link) -> bool {
         let mut vms =
             self.backends().flat_map(Backends::vms).filter_map(|vm| vm.link(&self.identity.region).ok());

@@ -2,6 +2,7 @@
 
 mod adopt;
 mod adoptable;
+mod anchors;
 mod catalog;
 mod link_pool;
 mod lookup;
@@ -21,6 +22,7 @@ mod wanted_reads;
 pub use self::status::{Balancer, Frontend, VmHealth};
 pub(crate) use self::{
     adoptable::{Adoptable, check_firewall, check_one_balancer, is_unset},
+    anchors::anchors,
     catalog::Catalog,
     link_pool::LinkPool,
     lookup::Lookup,

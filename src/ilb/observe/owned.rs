@@ -160,7 +160,7 @@ impl<'a> Owned<'a> {
     }
 
     /// Fails if a record cannot be read that may speak of it: its own, or that of a balancer that names its parts.
-    fn check_records(&self, request: &Request<'_>) -> Result<(), Error> {
+    pub(crate) fn check_records(&self, request: &Request<'_>) -> Result<(), Error> {
         if self.snapshot.damaged().is_empty() {
             return Ok(());
         }

@@ -12,7 +12,10 @@ use super::{
     needs::{Need, Selection, Source},
 };
 use crate::{
-    address::{Identity, Marker},
+    address::{
+        Identity, Marker,
+        lock::{Anchor, Lease},
+    },
     compute::{
         self, Address, AddressType, BackendHealth, ErrorKind, ForwardingRule, Kind, Link, Listing, ProjectId,
         Quota, Region, Resource, ResourceName, Scope, Subnetwork, Typed, Unreadable, User,
@@ -57,6 +60,8 @@ pub(crate) struct Snapshot {
     adopters: HashMap<ResourceName, Vec<Link>>,
     /// The balancers that have let go for a move, by their taker.
     pub(super) givers: HashMap<HeldBy, ResourceName>,
+    /// They are taken out of their resources' labels, so that no plan or export shows them.
+    leases: HashMap<Link, Lease>,
     pub members: HashMap<Link, Members>,
     pub group_vms: HashMap<Link, Vec<Link>>,
     /// By backend service and group.
@@ -86,6 +91,7 @@ impl Snapshot {
             borrowers: HashMap::new(),
             adopters: HashMap::new(),
             givers: HashMap::new(),
+            leases: HashMap::new(),
             members: HashMap::new(),
             group_vms: HashMap::new(),
             health: HashMap::new(),
@@ -265,15 +271,27 @@ impl Snapshot {
             let same = parts.iter().map(|(_, known)| known).find(|known| ***known == marker).cloned();
             parts.push((link.clone(), same.unwrap_or_else(|| Arc::new(marker))));
         }
-        let ip = match &resource {
-            Resource::Address(address) => address.ip,
-            Resource::ForwardingRule(rule) => rule.ip,
-            _ => None,
+        let (ip, lease) = match &mut resource {
+            Resource::Address(address) => (address.ip, Lease::take_from(&mut address.labels)),
+            Resource::ForwardingRule(rule) => (rule.ip, Lease::take_from(&mut rule.labels)),
+            _ => (None, None),
         };
+        if let Some(lease) = lease {
+            self.leases.insert(link.clone(), lease);
+        }
         if let Some(ip) = ip {
             self.by_ip.entry(ip).or_default().push(link.clone());
         }
         self.resources.insert(link, resource);
+    }
+
+    /// `None` for what is absent, or cannot carry a lock.
+    pub(crate) fn anchor(&self, link: &Link) -> Option<Anchor> {
+        Anchor::of(self.resource(link)?, self.leases.get(link))
+    }
+
+    pub(crate) fn has_a_lock_held(&self) -> bool {
+        self.leases.values().any(|lease| lease.tenure.is_some())
     }
 
     /// Everything that was read, in no order.

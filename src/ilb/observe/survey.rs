@@ -51,7 +51,7 @@ impl<'a> Survey<'a> {
 
         let kinds = [Kind::ForwardingRule, Kind::BackendService, Kind::HealthCheck, Kind::EndpointGroup];
         let mut needs: Needs =
-            kinds.iter().cloned().filter(is_needed).map(|kind| list(kind, &marked)).collect();
+            kinds.iter().filter(|kind| is_needed(kind)).map(|kind| list(kind.clone(), &marked)).collect();
         if named_groups(requests).next().is_some() {
             needs.extend([list(Kind::EndpointGroup, &groups), list(Kind::InstanceGroup, &groups)]);
         }
@@ -115,8 +115,9 @@ impl<'a> Survey<'a> {
         // A group cannot say that another balancer has taken it over, but then no service of ours uses it.
         let idle = idle_groups(&snapshot.owned(identity));
         self.follow(request, &mut snapshot, idle.into_iter().map(Need::ClaimantsOf).collect()).await?;
-        loop {
-            let needs = match snapshot.resolve(request)? {
+        // What cannot be resolved is for the planner to refuse, once it is known whether another run is at work.
+        while let Ok(answer) = snapshot.resolve(request) {
+            let needs = match answer {
                 Answer::Needs(needs) => {
                     self.fill(&mut snapshot, needs).await;
                     continue;

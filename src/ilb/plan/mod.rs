@@ -86,6 +86,7 @@ pub(crate) fn plan(request: &Request<'_>, snapshot: &Snapshot) -> Result<Answer<
         plan = plan.only_reservations();
     }
     check_not_protected(request, owned, &plan)?;
+    plan.found = owned.parts.iter().map(|part| part.link().clone()).collect();
     look_before_writing(&lookup, snapshot, &plan)?;
     if request.spec().is_some() && !plan.gives_up.is_empty() {
         plan.harms.push(Harm::GivesUpIps(plan.gives_up.clone()));
@@ -174,8 +175,10 @@ fn set_backends(
     let (rules, firewalls): (Vec<_>, Vec<_>) = (owned.all().collect(), owned.all().collect());
     impact::assess_backends(&mut changes, lookup, owned, request.maker(), &desired, (&rules, &firewalls));
     let ips = FAMILIES.into_iter().filter_map(|family| Some(owned.current(family)?.ip)).collect();
+    let addresses = FAMILIES.into_iter().filter_map(|family| Some(&owned.current(family)?.address?.link));
+    let frontend = addresses.cloned().collect();
     let plan = with_backends(changes, owned, request, &desired);
-    Ok(Plan { ips, outputs: outputs::Outputs::after(&plan.steps, owned), ..plan })
+    Ok(Plan { ips, frontend, outputs: outputs::Outputs::after(&plan.steps, owned), ..plan })
 }
 
 /// A listed VM that is gone does not hold up an edit. Where backends leave, its name may be a slip for their successor.
@@ -228,6 +231,8 @@ fn ensure(
     let mut plan =
         Plan { warnings, incomplete: missing, ..with_backends(changes, owned, request, &desired.backends) };
     plan.ips = desired.frontends.iter().filter_map(|frontend| frontend.address.ip).collect();
+    plan.frontend.extend(desired.frontends.iter().map(|frontend| frontend.address.link.clone()));
+    plan.frontend.extend(desired.rules.iter().map(|rule| rule.link.clone()));
     plan.gives_up = harms::given_up(owned, &desired);
     plan.harms = harms::of_spec(owned, spec, request.maker(), &plan.gives_up);
     plan.outputs = outputs::Outputs::after(&plan.steps, owned);

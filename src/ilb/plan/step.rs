@@ -34,6 +34,12 @@ pub struct Plan {
     pub(crate) harms: Vec<Harm>,
     #[serde(skip)]
     pub(crate) claims: Vec<Claim>,
+    /// The parts that it has before the first step.
+    #[serde(skip)]
+    pub(crate) found: Vec<Link>,
+    /// The addresses and forwarding rules that must be there after the last.
+    #[serde(skip)]
+    pub(crate) frontend: Vec<Link>,
     #[serde(skip)]
     pub(crate) outputs: Outputs,
     #[serde(skip)]
@@ -61,6 +67,8 @@ impl Plan {
             harms: Vec::new(),
             claims: Vec::new(),
             outputs: Outputs::default(),
+            found: Vec::new(),
+            frontend: Vec::new(),
             health_gate: None,
             draining: Duration::ZERO,
             kept: Vec::new(),
@@ -83,6 +91,7 @@ impl Plan {
     /// For a balancer that keeps its IPs: a reservation then waits for no other write.
     pub(crate) fn only_reservations(mut self) -> Self {
         self.steps.retain(|step| matches!(step.write, Write::Reserve { .. }));
+        self.frontend.retain(|link| *link.kind() == Kind::Address);
         self.steps.iter_mut().for_each(|step| (step.after, step.gap) = (Vec::new(), GapRole::None));
         self
     }
@@ -111,11 +120,13 @@ impl Plan {
         self.steps.is_empty()
     }
 
-    /// The longest run of steps of which each waits for the one before. It bounds how long an apply takes.
+    /// The longest run of slow Operations of which each waits for the one before. It bounds how long an apply takes.
     pub fn longest_chain(&self) -> usize {
         let mut depths: Vec<usize> = Vec::with_capacity(self.steps.len());
         for step in &self.steps {
-            depths.push(1 + step.after.iter().filter_map(|index| depths.get(*index)).max().unwrap_or(&0));
+            // Labels are set at once.
+            let own = usize::from(!matches!(step.write, Write::Label(_)));
+            depths.push(own + step.after.iter().filter_map(|index| depths.get(*index)).max().unwrap_or(&0));
         }
         depths.into_iter().max().unwrap_or(0)
     }

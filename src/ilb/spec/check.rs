@@ -128,6 +128,8 @@ pub(crate) fn check_label(key: &str, value: &str) -> Result<(), String> {
         "is ours; set `retainAddress` instead"
     } else if is_share_label(key) {
         "is ours; set `shareWith` instead"
+    } else if crate::address::lock::is_lock_label(key) {
+        "is ours, and lets runs take turns"
     } else if key == crate::address::HOLDER_LABEL {
         "is ours, and marks what has been adopted"
     } else if !key.starts_with(is_letter) || !fits(key) {

@@ -136,7 +136,7 @@ async fn after_an_upgrade_ports_that_nothing_admits_are_closed_with_one_write() 
     let findings = audit(&user.cloud).await.findings;
     assert!(findings.iter().any(|finding| finding.kind == FindingKind::Incomplete), "{findings:?}");
     user.apply(&keys).await;
-    let writes = Vec::from_iter(user.cloud.writes().into_iter().filter(|call| call.verb != Verb::SetLabels));
+    let writes = steps(&user.cloud);
     assert!(matches!(&writes[..], [write] if write.is(Verb::Insert, Kind::Firewall)), "{writes:?}");
 }
 

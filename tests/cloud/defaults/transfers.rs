@@ -11,7 +11,7 @@ const RENAMED: &str = "name: shop, movedFrom: orders, ports: [80]";
 async fn stop_after(user: &User, writes: usize, keys: &str) -> bool {
     let seen = std::sync::atomic::AtomicUsize::new(0);
     let is_late = move |call: &lbaddr_fakes::Call| {
-        call.is_write() && seen.fetch_add(1, std::sync::atomic::Ordering::Relaxed) >= writes
+        is_step(call) && seen.fetch_add(1, std::sync::atomic::Ordering::Relaxed) >= writes
     };
     user.cloud.fail_when(is_late, Fault::Refuse);
     let is_done = user.try_apply(keys).await.is_ok();

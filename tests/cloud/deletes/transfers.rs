@@ -17,7 +17,7 @@ const ADOPTING: &str = "name: orders, adopt: [legacy], ports: [80], sourceRanges
 async fn apply_only(cloud: &FakeCloud, keys: &str, writes: usize) -> bool {
     let sent = std::sync::atomic::AtomicUsize::new(0);
     let is_late = move |call: &lbaddr_fakes::Call| {
-        call.is_write() && sent.fetch_add(1, std::sync::atomic::Ordering::Relaxed) >= writes
+        is_step(call) && sent.fetch_add(1, std::sync::atomic::Ordering::Relaxed) >= writes
     };
     cloud.fail_when(is_late, Fault::FailOperation);
     let result = provisioner(cloud).owner(parse(OWNER)).build().ensure(&entry(keys)).await;

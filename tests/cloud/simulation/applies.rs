@@ -19,7 +19,7 @@ use super::{
 };
 use crate::{
     promises::Promises,
-    support::{SECOND, parse},
+    support::{SECOND, parse, steps},
     wish::{Wish, provisioner},
 };
 
@@ -241,7 +241,7 @@ impl World {
             matches!(error, Error::ReplaceNeeded { .. } | Error::Retained { .. }),
         );
         let balancer = &mut self.balancers[index];
-        let writes = self.cloud.writes();
+        let writes = steps(&self.cloud);
         let mut written = writes.iter().filter_map(|call| call.link.as_ref());
         let has_written = written.any(|link| link.name().as_str().starts_with(balancer.wish.name));
         // Only an insert can show that a VM has the IP, or an address that listings do not show yet.

@@ -117,7 +117,7 @@ async fn a_dropped_protocol_has_its_vms_until_its_rule_goes() {
     let live = Live::new(Wish { ports: &["80", "53/udp"], ..ADDITIVE }).await;
     live.edit_without_interruption(Wish { ports: &["80", "443"], instances: ONLY_C.instances, ..ADDITIVE })
         .await;
-    let changes = live.cloud.changes();
+    let changes = changes_by_steps(&live.cloud);
     let position = |verb| changes.iter().position(|change| change.verb() == verb).unwrap();
     assert!(position(Verb::Delete) < position(Verb::Detach));
 }

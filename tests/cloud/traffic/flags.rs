@@ -114,7 +114,7 @@ async fn in_a_batch_only_the_balancer_that_would_be_cut_is_refused() {
 #[tokio::test(start_paused = true)]
 async fn the_refusal_holds_when_apply_plans_again() {
     let live = Live::new(ORDERS).await;
-    live.cloud.fail_once(|call| call.is_write(), Fault::LoseReply);
+    live.cloud.fail_once(is_step, Fault::LoseReply);
     live.cloud.after_change(|cloud, change| {
         if *change.link().kind() == Kind::BackendService {
             let mut rule = cloud.all::<ForwardingRule>().remove(0);

@@ -107,7 +107,7 @@ async fn a_shutdown_at_any_call_starts_nothing_new_and_leaves_every_kept_port_se
             assert_eq!(result.is_ok(), live.plan(edited).await.is_empty(), "at {nth}: {result:?}");
 
             let requested = live.cloud.calls()[nth].at;
-            let mut later = live.cloud.writes().into_iter().filter(|call| call.at > requested);
+            let mut later = steps(&live.cloud).into_iter().filter(|call| call.at > requested);
             assert!(later.all(|call| call.is(Verb::Insert, Kind::ForwardingRule)), "at {nth}");
             live.edit(edited).await;
         }

@@ -119,7 +119,7 @@ impl Live {
     }
 
     fn has_written(&self, kind: Kind) -> bool {
-        self.cloud.writes().iter().any(|call| call.kind == kind)
+        steps(&self.cloud).iter().any(|call| call.kind == kind)
     }
 }
 

@@ -161,7 +161,7 @@ async fn turning_to_all_ports_and_back_is_a_flagged_cut_of_one_operation() {
 
 /// No rule for all protocols stands in meanwhile: its new backend service would not know who is healthy.
 fn assert_one_operation_without_a_rule(live: &Live) {
-    let mut changes = live.cloud.changes();
+    let mut changes = changes_by_steps(&live.cloud);
     changes.retain(|change| *change.link().kind() == Kind::ForwardingRule);
     let first_delete = changes.iter().find(|change| change.verb() == Verb::Delete).unwrap();
     let last_insert = changes.iter().rfind(|change| change.verb() == Verb::Insert).unwrap();

@@ -152,7 +152,7 @@ fn neither_new_nodes_nor_a_restart_evict_anyone_but_a_retiring_node_drains() {
     rig.cloud.set_operation_delay_of(Kind::EndpointGroup, Verb::Detach, Duration::from_secs(3600));
     let retiring = before.first().unwrap();
     rig.retire(retiring);
-    let writes = eventually(|| rig.cloud.writes(), |writes| writes.len() == 2);
+    let writes = eventually(|| crate::cloud::steps(&rig.cloud), |writes| writes.len() == 2);
     assert_eq!([writes[0].verb, writes[1].verb], [Verb::Attach, Verb::Detach]);
     rig.patch("web", on_port(81));
     rig.wait_for_rule("web", rig.served("web"), 81);

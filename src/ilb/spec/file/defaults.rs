@@ -5,7 +5,7 @@ use super::{
     keys::Draft,
     tree::{self, Node},
 };
-use crate::{FileError, MAX_FILE_BYTES, ilb::SpecBuilder};
+use crate::{FileError, MAX_FILE_BYTES, ilb::spec::SpecBuilder};
 
 /// The keys that tell one load balancer from another, or that hand one over.
 const FOR_ONE_ENTRY: [&str; 9] =

@@ -1,0 +1,231 @@
+//! The work on one request: wait for its turn, plan, approve, lock, write, verify, and repeat if the cloud has changed.
+
+use std::{collections::BTreeSet, net::IpAddr, slice, time::Duration};
+
+use futures::future::BoxFuture;
+use tokio::{
+    sync::OwnedSemaphorePermit,
+    time::{Instant, sleep},
+};
+
+use super::{
+    batch::{Observed, Planned, observe},
+    driver::{Applied, Driver, stopped},
+    event::Wait,
+    graph::{Executor, Shared},
+};
+use crate::{
+    address::lock::{Anchor, Cloud, Lock, Tenure},
+    compute::{self, Address, ErrorKind, Link, Priority, Resource, ResourceId, ResourceName},
+    converge::{Reconcile, converge},
+    ilb::{
+        Error,
+        model::Request,
+        observe::{Need, Reader, Snapshot, Survey},
+        plan::Plan,
+    },
+    naming::is_named_for,
+};
+
+const OPERATIONS_POLL_PERIOD: Duration = Duration::from_secs(3);
+
+/// What came of one request in one pass.
+pub(super) struct Outcome {
+    pub result: Result<Applied, Error>,
+    /// Whether another run may have written between its writes, so that only a new plan can tell that it is done.
+    pub needs_check: bool,
+    pub released: Vec<Address>,
+    pub worked_on: BTreeSet<ResourceId>,
+}
+
+struct Run<'a> {
+    driver: &'a Driver,
+    request: &'a Request<'a>,
+    lock: &'a Lock<'a>,
+    executor: Executor<'a>,
+    changed: bool,
+    /// The anchors of its plans, those of earlier passes too.
+    worked_on: BTreeSet<ResourceId>,
+    is_a_check: bool,
+}
+
+impl Driver {
+    pub(super) async fn bring_about(
+        &self,
+        shared: &Shared,
+        request: &Request<'_>,
+        observed: Observed,
+        slot: Option<OwnedSemaphorePermit>,
+        earlier: Option<&Outcome>,
+    ) -> Outcome {
+        let lock =
+            &Lock::new(Cloud::Compute(&*self.cloud), &request.identity, &request.lock_key(), self.timeout);
+        let executor = Executor::new(self, shared, request, lock, slot);
+        let worked_on = earlier.map(|earlier| earlier.worked_on.clone()).unwrap_or_default();
+        let is_a_check = earlier.is_some();
+        let mut run = Run { driver: self, request, lock, executor, changed: false, worked_on, is_a_check };
+        let work = async {
+            let planned = run.in_turn(Some(observed)).await;
+            let result = converge(&mut run, planned).await;
+            run.executor.finish(result).await
+        };
+        let result = lock.renewing(Box::pin(work)).await;
+        lock.release(result.is_err() && run.executor.has_unfinished_writes()).await;
+
+        // A delete takes its lock away with it, and an insert of a killed run may have landed since the listing.
+        let was_unfenced = request.is_delete() || request.takes_a_lock() && run.executor.was_unfenced;
+        Outcome {
+            needs_check: result.is_ok() && run.changed && was_unfenced,
+            result,
+            released: run.executor.released,
+            worked_on: run.worked_on,
+        }
+    }
+}
+
+impl Run<'_> {
+    /// A plan that was made while no other request was writing. If it writes, it is approved and its lock is held.
+    fn in_turn(&mut self, mut observed: Option<Observed>) -> BoxFuture<'_, Planned> {
+        let Self { driver, request, lock, .. } = *self;
+        let is_down = self.executor.is_down();
+        let planning = async move {
+            loop {
+                let Observed { anchors, plan } = match observed.take() {
+                    Some(observed) => observed,
+                    None => {
+                        let survey =
+                            Survey::take(&*driver.cloud, &request.identity.region, slice::from_ref(request));
+                        observe(&survey.await?, request).await
+                    }
+                };
+                if request.is_delete() && self.is_made_anew(&anchors) {
+                    return Ok(Plan::new(&request.identity, Vec::new()));
+                }
+                let plan = plan.and_then(|plan| driver.policy.approve(&plan).map(|()| plan));
+                if anchors.iter().any(|anchor| lock.is_anothers(anchor)) {
+                    self.executor.give_up_slot();
+                }
+                let on_wait = |resource: &Link, holder: &Tenure| {
+                    let wait = Wait::Lock { resource: resource.clone(), holder: holder.to_string() };
+                    driver.report_wait(&request.identity, &wait);
+                };
+                let writes = plan.as_ref().is_ok_and(|plan| !plan.is_empty());
+                let turn = lock.take_turn(anchors.clone(), writes, &on_wait).await?;
+                if !turn.unfinished.is_empty() {
+                    self.await_operations(&anchors, turn.unfinished, plan.as_ref().ok()).await?;
+                }
+                if !turn.must_read_again {
+                    self.worked_on.extend(anchors.iter().filter_map(|anchor| anchor.id));
+                    return plan;
+                }
+            }
+        };
+        if is_down {
+            return Box::pin(Priority::Outage.scope(planning));
+        }
+        Box::pin(async move {
+            driver.shutdown.unless_requested(planning).await.unwrap_or_else(|| Err(stopped(request)))
+        })
+    }
+
+    /// Whether a later run has locked a new address or rule since this one began to delete. That one is its own.
+    fn is_made_anew(&self, anchors: &[Anchor]) -> bool {
+        let is_new = |anchor: &Anchor| anchor.id.is_some_and(|id| !self.worked_on.contains(&id));
+        let is_anothers = |anchor: &Anchor| self.lock.is_anothers(anchor) || anchor.lease.counter > 1;
+        (self.changed || self.is_a_check)
+            && anchors.iter().any(|anchor| is_new(anchor) && is_anothers(anchor))
+    }
+
+    /// An Operation outlives the run that began it. Without the permission to list them, the lease's wait must do.
+    async fn await_operations(
+        &self,
+        anchors: &[Anchor],
+        mut balancers: BTreeSet<ResourceName>,
+        plan: Option<&Plan>,
+    ) -> Result<(), Error> {
+        let (identity, started) = (&self.request.identity, Instant::now());
+        balancers.insert(identity.name.clone());
+        let mut links: BTreeSet<Link> = anchors.iter().map(|anchor| anchor.link.clone()).collect();
+        links.extend(plan.into_iter().flat_map(|plan| &plan.found).cloned());
+        let is_ours = |target: &Link| {
+            links.contains(target)
+                || balancers.iter().any(|name| is_named_for(&identity.region, name, target))
+        };
+        let mut projects: BTreeSet<_> = anchors.iter().filter_map(|anchor| anchor.host.clone()).collect();
+        projects.insert(identity.region.project().clone());
+        for project in projects {
+            loop {
+                let running = match self.driver.cloud.running_operations(&project).await {
+                    Err(cause) if cause.kind() == ErrorKind::Denied => None,
+                    listed => listed.map_err(|cause| Error::Cloud {
+                        step: format!("list the Operations of project {project}"),
+                        cause,
+                    })?,
+                };
+                let Some(target) = running.and_then(|running| running.targets.into_iter().find(&is_ours))
+                else {
+                    break;
+                };
+                if started.elapsed() >= self.driver.timeout {
+                    return Err(Error::Locked {
+                        resource: target,
+                        holder: "an Operation that a run left unfinished".into(),
+                    });
+                }
+                self.driver.report_wait(identity, &Wait::Operation(target));
+                sleep(OPERATIONS_POLL_PERIOD).await;
+            }
+        }
+        Ok(())
+    }
+
+    /// Whoever does not take the lock may have deleted a reservation or a rule meanwhile.
+    async fn verify(&self, plan: &Plan, ips: &[IpAddr]) -> Result<(), Error> {
+        let (mut snapshot, region) = (Snapshot::new(plan.region.clone()), &plan.region);
+        Reader::new(&*self.driver.cloud, region)
+            .require(&mut snapshot, plan.frontend.iter().cloned().map(Need::Get))
+            .await?;
+        for link in &plan.frontend {
+            let ip = match snapshot.resource(link) {
+                Some(Resource::Address(address)) => address.ip,
+                Some(Resource::ForwardingRule(rule)) => rule.ip,
+                _ => None,
+            };
+            if !ip.is_some_and(|ip| ips.contains(&ip)) {
+                let cause =
+                    compute::Error::new(ErrorKind::NotFound, "someone has deleted or replaced it meanwhile");
+                return Err(Error::cloud("verify", link, cause));
+            }
+            snapshot.anchor(link).into_iter().for_each(|anchor| self.lock.saw(anchor));
+        }
+        Ok(())
+    }
+}
+
+impl Reconcile for Run<'_> {
+    type Plan = Plan;
+    type Output = Applied;
+    type Error = Error;
+
+    async fn plan(&mut self, _: Option<&Plan>) -> Planned {
+        self.in_turn(None).await
+    }
+
+    async fn apply(&mut self, plan: &Plan) -> Result<Applied, Error> {
+        self.changed |= !plan.is_empty();
+        let ips = self.lock.unless_lost(Box::pin(self.executor.execute(plan))).await?;
+        if !plan.is_empty() {
+            self.verify(plan, &ips).await?;
+        }
+        let (parts, dns_names) = (plan.outputs.parts.clone(), plan.outputs.dns_names.clone());
+        Ok(Applied { name: plan.name.clone(), ips, changed: self.changed, parts, dns_names })
+    }
+
+    fn same_writes(one: &Plan, other: &Plan) -> bool {
+        let mut pairs = one.steps.iter().zip(&other.steps);
+        one.steps.len() == other.steps.len()
+            && pairs.all(|(one, other)| {
+                (&one.resource, one.id, &one.write) == (&other.resource, other.id, &other.write)
+            })
+    }
+}

@@ -1,0 +1,61 @@
+//! Holds and releases beside other runs.
+
+use lbaddr::{address::Error, compute::Kind};
+use lbaddr_fakes::Verb;
+
+use super::*;
+
+async fn holding() -> FakeCloud {
+    let cloud = FakeCloud::new();
+    manager(&cloud, "z")
+        .owner(parse("shop"))
+        .shared(true)
+        .ip(ip("10.128.0.50"))
+        .build()
+        .unwrap()
+        .hold()
+        .await
+        .unwrap();
+    cloud.set_operation_delay(SECOND);
+    cloud
+}
+
+fn hold(cloud: &FakeCloud) -> lbaddr::address::AddressManagerBuilder {
+    manager(cloud, "z").owner(parse("shop"))
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_plain_hold_reports_no_ip_that_a_running_replace_releases() {
+    for delay in (1..45).step_by(4).map(|tenths| SECOND * tenths / 10) {
+        let cloud = holding().await;
+        let (replace, plain) =
+            (hold(&cloud).ip(ip("10.128.0.51")).build().unwrap(), hold(&cloud).build().unwrap());
+        let (replaced, held) = tokio::join!(replace.hold(), after(delay, plain.hold()));
+        assert_eq!(Some(held.unwrap().ip), address(&cloud, "z").unwrap().ip, "{delay:?}");
+        assert!(matches!(replaced, Ok(_) | Err(Error::Overtaken { .. })), "{replaced:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_release_and_a_balancer_that_starts_on_the_hold_do_not_both_succeed() {
+    for delay in [0, 1, 500, 1500, 2500].map(Duration::from_millis) {
+        let cloud = holding().await;
+        let release = hold(&cloud).build().unwrap();
+        let (applied, released) = tokio::join!(apply(&cloud, "address: z"), after(delay, release.release()));
+        assert!(applied.is_ok() != released.is_ok(), "{delay:?}: {applied:?} {released:?}");
+        assert_eq!(unreserved_rules(&cloud), [""; 0]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_hold_that_came_into_use_as_it_was_released_is_put_back() {
+    let cloud = holding().await;
+    cloud.before_call(|cloud, call| {
+        if call.is(Verb::Delete, Kind::Address) {
+            cloud.add_rule("tenant", Some("10.128.0.50")).unwrap();
+        }
+    });
+    let released = hold(&cloud).build().unwrap().release().await;
+    assert!(matches!(released, Err(Error::HasUsers { .. })), "{released:?}");
+    assert_eq!(addresses(&cloud), ["z=10.128.0.50"]);
+}

@@ -1,0 +1,231 @@
+//! Two or three random runs at once, interleaved at every call, with kills, pauses longer than the lease, lagging
+//! listings and Operations that land late. The end must be that of some order of them.
+//!
+//! `LBADDR_SEEDS` chooses the seeds, as in the other simulation.
+
+use std::{
+    collections::BTreeSet,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use futures::future::join_all;
+use lbaddr::{
+    compute::Kind,
+    ilb::{Backends, Id, Retention},
+};
+use lbaddr_fakes::{FakeCloud, Quirk, Verb};
+use rand::{RngExt, SeedableRng, rngs::StdRng, seq::IndexedRandom};
+use tokio::time::{Instant, sleep};
+
+use super::{
+    model::{Action, Ending, HOLD, Run, State},
+    pace::Pace,
+    spec, unreserved_rules, writer,
+};
+use crate::support::*;
+
+const VMS: [&str; 3] = ["us-central1-a/vm-1", "us-central1-b/vm-2", "us-central1-c/vm-3"];
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Theme {
+    OwnAddress,
+    UsersAddress,
+    /// `b` is on the address of `a`.
+    Guest,
+    Holds,
+}
+
+struct Dice {
+    random: StdRng,
+    theme: Theme,
+}
+
+impl Dice {
+    fn some_of<T: Ord + Copy>(&mut self, items: &[T]) -> BTreeSet<T> {
+        let count = self.random.random_range(1..=2);
+        items.sample(&mut self.random, count).copied().collect()
+    }
+
+    fn new_ip(&mut self, chance: f64) -> Option<std::net::IpAddr> {
+        self.random
+            .random_bool(chance)
+            .then(|| ip(["10.128.0.51", "10.128.0.52"].choose(&mut self.random).unwrap()))
+    }
+
+    fn ensure(&mut self, name: &'static str) -> Action {
+        let (ports, keys, ip) = match (name, self.theme) {
+            ("b", _) => (self.some_of(&[443, 444]), "address: a", None),
+            (_, Theme::UsersAddress) => (self.some_of(&[80, 81, 82]), "address: users", None),
+            _ => (self.some_of(&[80, 81, 82]), "", self.new_ip(0.3)),
+        };
+        Action::Ensure { name, ports, vms: self.some_of(&VMS), ip, keys }
+    }
+
+    fn action(&mut self) -> Action {
+        let name = if self.theme == Theme::Guest && self.random.random() { "b" } else { "a" };
+        match (self.theme, self.random.random_range(0..10)) {
+            (Theme::Holds, 0..3) => Action::Release,
+            (Theme::Holds, _) => Action::Hold(self.new_ip(0.6)),
+            (_, 0..2) => Action::Delete(name),
+            (_, 2) => Action::SetBackends { name, vms: self.some_of(&VMS) },
+            _ => self.ensure(name),
+        }
+    }
+
+    /// What decides all that a killed run of `action` may have left half done.
+    fn successor(&mut self, action: &Action) -> Action {
+        match action {
+            _ if self.random.random() => action.clone(),
+            Action::Hold(_) | Action::Release => Action::Hold(self.new_ip(1.0)),
+            Action::Ensure { name: "b", .. }
+            | Action::SetBackends { name: "b", .. }
+            | Action::Delete("b") => Action::Delete("b"),
+            _ if self.random.random_bool(0.3) => Action::Delete("a"),
+            _ => self.ensure("a"),
+        }
+    }
+
+    fn pace(&mut self) -> Pace {
+        let at = self.random.random_range(2..40);
+        let (seed, mishap) = (Some(self.random.random()), self.random.random_range(0..6));
+        Pace {
+            seed,
+            freeze: (mishap == 0).then_some((at, 70 * SECOND)),
+            killed_at: (mishap == 1).then_some(at),
+        }
+    }
+}
+
+async fn perform(cloud: &FakeCloud, action: &Action) -> Result<Option<std::net::IpAddr>, String> {
+    let (ours, id) =
+        (writer(cloud).build(), |name: &str| Id::from(parse::<lbaddr::compute::ResourceName>(name)));
+    let hold = manager(cloud, HOLD).owner(parse("shop"));
+    let applied = match action {
+        Action::Ensure { name, ports, vms, ip, keys } => {
+            let (ports, vms, ip) =
+                (Vec::from_iter(ports), Vec::from_iter(vms), ip.map(|ip| format!("ip: {ip}")));
+            let keys = format!(
+                "name: {name}\nports: {ports:?}\nbackends: {{instances: {vms:?}}}\n{keys}\n{}",
+                ip.unwrap_or_default()
+            );
+            ours.ensure(&spec(&keys)).await
+        }
+        Action::SetBackends { name, vms } => {
+            ours.update_backends(&id(name), &Backends::instances(vms.iter().map(|vm| parse(vm)))).await
+        }
+        Action::Delete(name) => {
+            return ours
+                .delete(&id(name), Retention::ByLabel)
+                .await
+                .map(|_| None)
+                .map_err(|error| error.to_string());
+        }
+        Action::Hold(ip) => {
+            let held = if let Some(ip) = ip { hold.ip(*ip) } else { hold }.build().unwrap().hold().await;
+            return held.map(|held| Some(held.ip)).map_err(|error| error.to_string());
+        }
+        Action::Release => {
+            return hold.build().unwrap().release().await.map(|_| None).map_err(|error| error.to_string());
+        }
+    };
+    applied.map(|applied| applied.ips.first().copied()).map_err(|error| error.to_string())
+}
+
+async fn run(cloud: &FakeCloud, action: Action, pace: Pace) -> Run {
+    let started = Instant::now();
+    let ending = match pace.run(Box::pin(perform(cloud, &action))).await {
+        Some(Ok(ip)) => Ending::Succeeded(ip),
+        Some(Err(error)) => Ending::InDoubt(error),
+        None => Ending::InDoubt("killed".into()),
+    };
+    // What a run in doubt has begun may take effect at any later time.
+    let ended =
+        Instant::now() + if matches!(ending, Ending::InDoubt(_)) { 3600 * SECOND } else { Duration::ZERO };
+    Run { action, ending, started, ended }
+}
+
+/// Returns how many runs succeeded, or the story of what went wrong.
+#[tokio::main(flavor = "current_thread", start_paused = true)]
+async fn simulate(seed: u64, may_lock: bool) -> Result<usize, String> {
+    let theme = [Theme::OwnAddress, Theme::Guest, Theme::OwnAddress, Theme::Holds, Theme::UsersAddress]
+        [seed as usize % 5];
+    let (cloud, mut dice) = (FakeCloud::new(), Dice { random: StdRng::seed_from_u64(seed), theme });
+    add_shared_address(&cloud, "users", "10.128.0.60");
+    let first = if theme == Theme::Holds { Action::Hold(None) } else { dice.ensure("a") };
+    if dice.random.random_bool(0.8) {
+        perform(&cloud, &first).await?;
+    }
+    let start = State::of(&cloud);
+    let quirks =
+        [Quirk::LaggingListings, Quirk::HideUnfinished, Quirk::KeepLabelsOnInsert, Quirk::LabelWhileBusy];
+    let quirks: Vec<_> = quirks.into_iter().filter(|_| dice.random.random_bool(0.3)).collect();
+    quirks.iter().for_each(|quirk| cloud.set_quirk(*quirk, true));
+    sleep(5 * SECOND).await;
+    cloud.set_operation_delay(dice.random.random_range(0..4) * SECOND);
+    if dice.random.random_bool(0.3) {
+        let verb = *[Verb::Attach, Verb::Detach].choose(&mut dice.random).unwrap();
+        cloud.set_operation_delay_of(Kind::EndpointGroup, verb, 80 * SECOND);
+    }
+    if !may_lock {
+        for kind in [Kind::Address, Kind::ForwardingRule] {
+            cloud.deny(&parse("demo"), kind, &[Verb::SetLabels]);
+        }
+    }
+    let bare_rules = Arc::<Mutex<BTreeSet<String>>>::default();
+    let sink = bare_rules.clone();
+    cloud.after_change(move |cloud, change| {
+        if [Kind::Address, Kind::ForwardingRule].contains(change.link().kind())
+            && change.verb() != Verb::SetLabels
+        {
+            sink.lock().unwrap().extend(unreserved_rules(cloud));
+        }
+    });
+    cloud.clear_calls();
+
+    let began = Instant::now();
+    let writers: Vec<_> = (0..dice.random.random_range(2..=3))
+        .map(|_| {
+            let (action, pace, delay) = (dice.action(), dice.pace(), dice.random.random_range(0..5000));
+            let (successor, cloud) = (dice.successor(&action), &cloud);
+            async move {
+                sleep(Duration::from_millis(delay * delay / 5000)).await;
+                let mut runs = vec![run(cloud, action, pace).await];
+                if matches!(&runs[0].ending, Ending::InDoubt(why) if why == "killed") {
+                    runs.push(run(cloud, successor, Pace { seed: pace.seed, ..Pace::default() }).await);
+                }
+                runs
+            }
+        })
+        .collect();
+    let runs: Vec<Run> = join_all(writers).await.into_iter().flatten().collect();
+    cloud.settle();
+
+    let (end, bare_rules) = (State::of(&cloud), bare_rules.lock().unwrap().clone());
+    if bare_rules.is_empty() && start.can_become(&end, &runs) {
+        return Ok(runs.iter().filter(|run| matches!(run.ending, Ending::Succeeded(_))).count());
+    }
+    let runs =
+        runs.iter().map(|run| format!("  {:?} at {:?}: {:?}\n", run.action, run.started - began, run.ending));
+    let writes = cloud.writes().into_iter().map(|call| format!("    {:?} {call}\n", call.at - began));
+    let (runs, writes) = (String::from_iter(runs), String::from_iter(writes));
+    Err(format!(
+        "seed {seed}: {theme:?} {quirks:?}, unreserved {bare_rules:?}\n  from {start:?}\n{runs}  to {end:?}\n{writes}"
+    ))
+}
+
+#[test]
+fn runs_at_once_end_as_they_would_in_some_order() {
+    let results = each_seed(120, |seed| simulate(seed, true));
+    let failures: Vec<&String> = results.iter().filter_map(|result| result.as_ref().err()).collect();
+    failures.iter().take(12).for_each(|story| println!("{story}"));
+    assert!(failures.is_empty(), "{} of {} seeds failed", failures.len(), results.len());
+    let succeeded: usize = results.iter().flatten().sum();
+    println!("{succeeded} runs succeeded in {} seeds", results.len());
+    assert!(results.len() < 100 || succeeded > 2 * results.len(), "only {succeeded} runs succeeded");
+}
+
+#[test]
+fn the_judge_catches_runs_that_do_not_lock() {
+    assert!((0..200).any(|seed| simulate(seed, false).is_err()));
+}
