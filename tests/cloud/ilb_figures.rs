@@ -41,9 +41,7 @@ async fn chains_of_writes_for_create_port_edit_and_delete() {
             let create = chain(wish.apply(&cloud)).await;
             let edit = chain(Wish { ports, ..wish }.apply(&cloud)).await;
             let delete = chain(async { wish.delete(&cloud).await.unwrap() }).await;
-            // Setting labels is a write, but takes no time.
-            let writes = create + u64::from(!wish.labels.is_empty());
-            assert_eq!(([create, edit, delete], planned as u64), (expected, writes), "{wish:?}");
+            assert_eq!(([create, edit, delete], planned as u64), (expected, create), "{wish:?}");
         }
     }
 }

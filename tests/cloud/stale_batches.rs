@@ -114,6 +114,8 @@ async fn a_sweep_leaves_an_address_that_is_relied_on_since_the_listing() {
     use Newcomer::*;
     for newcomer in [Balancer, BalancerWithNoRule, UsersRule, RetainLabel] {
         let cloud = six_balancers().await;
+        // With a lock, a balancer that comes now waits, and then finds the address gone.
+        cloud.deny(cloud.region().project(), Kind::Address, &[lbaddr_fakes::Verb::SetLabels]);
         let sweeper = sweeper(&cloud, OWNER);
         let plan = sweeper.plan(&Selection::All).await.unwrap();
         assert_stays_for(newcomer, &cloud, sweeper.run(&Selection::All, &plan)).await.unwrap();

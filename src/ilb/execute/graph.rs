@@ -31,6 +31,7 @@ use crate::{
         Error,
         model::Request,
         plan::{Action, GapRole, Plan, Step, Write},
+        spec::Maker,
     },
 };
 
@@ -57,6 +58,7 @@ pub(super) struct Executor<'a> {
     /// Whether any write was made while another run could be writing too.
     pub was_unfenced: bool,
     pub released: Vec<Address>,
+    is_of_a_controller: bool,
 }
 
 impl<'a> Executor<'a> {
@@ -78,6 +80,7 @@ impl<'a> Executor<'a> {
             unfinished: 0,
             was_unfenced: false,
             released: Vec::new(),
+            is_of_a_controller: request.maker() == Maker::Controller,
         }
     }
 
@@ -87,6 +90,11 @@ impl<'a> Executor<'a> {
 
     pub(super) fn has_unfinished_writes(&self) -> bool {
         self.unfinished > 0
+    }
+
+    /// A controller is the only one to make a Service's balancer, and keeps looking at it afterwards.
+    pub(super) fn needs_fencing(&self, plan: &Plan) -> bool {
+        !self.is_of_a_controller || !plan.found.is_empty() || self.lock.is_held()
     }
 
     /// Lets another balancer of the batch start, while this one mostly waits.
@@ -110,8 +118,12 @@ impl<'a> Executor<'a> {
         let mut is_refused_room = false;
         // A new balancer has nothing to lock. The insert of its address decides which run makes it.
         let reserves = |index: &usize| matches!(steps[*index].write, Write::Reserve { .. });
-        let deciding: Vec<usize> =
-            if lock.is_held() { Vec::new() } else { (0..steps.len()).filter(reserves).collect() };
+        let is_fenced = self.needs_fencing(plan);
+        let deciding: Vec<usize> = if lock.is_held() || !is_fenced {
+            Vec::new()
+        } else {
+            (0..steps.len()).filter(reserves).collect()
+        };
         let locks_rules = deciding.is_empty() && !lock.has_an_address();
         loop {
             if with_role(GapRole::Closes).all(|index| succeeded[index]) {
@@ -144,7 +156,10 @@ impl<'a> Executor<'a> {
                         }
                         let sent =
                             send(&*driver.cloud, &balancer.region, &shared.picker, step, &known).await?;
-                        lock_what_is_new(driver, lock, step, &sent, locks_rules).await.map(|()| sent)
+                        if is_fenced {
+                            lock_what_is_new(driver, lock, step, &sent, locks_rules).await?;
+                        }
+                        Ok(sent)
                     };
                     // A reservation may have to be undone. A gap may open while a step runs that its rule needs.
                     let must_end = matches!(step.write, Write::Reserve { .. })
@@ -181,7 +196,8 @@ impl<'a> Executor<'a> {
             match result {
                 Ok(sent) => {
                     succeeded[index] = true;
-                    self.was_unfenced |= is_decided && !lock.is_exclusive() && !matches!(sent, Sent::Kept(_));
+                    self.was_unfenced |=
+                        is_fenced && is_decided && !lock.is_exclusive() && !matches!(sent, Sent::Kept(_));
                     if let Sent::Reserved(address) = sent {
                         ips.extend(address.ip.map(|ip| (IpFamily::of(ip), ip)));
                     }

@@ -214,7 +214,7 @@ impl Reconcile for Run<'_> {
     async fn apply(&mut self, plan: &Plan) -> Result<Applied, Error> {
         self.changed |= !plan.is_empty();
         let ips = self.lock.unless_lost(Box::pin(self.executor.execute(plan))).await?;
-        if !plan.is_empty() {
+        if !plan.is_empty() && self.executor.needs_fencing(plan) {
             self.verify(plan, &ips).await?;
         }
         let (parts, dns_names) = (plan.outputs.parts.clone(), plan.outputs.dns_names.clone());

@@ -50,6 +50,10 @@ pub(crate) struct Record {
     /// A release before 0.2.0 recorded none. It is added only by a write that is due anyway.
     #[serde(rename = "lbaddr/made-by", skip_serializing_if = "Option::is_none")]
     pub maker: Option<Maker>,
+    /// It did not admit everyone, which nothing else tells once its firewall rule is deleted. Like `maker`, it is
+    /// changed only by a write that is due anyway.
+    #[serde(rename = "lbaddr/restricted", skip_serializing_if = "std::ops::Not::not")]
+    pub restricted: bool,
     /// The owner that may take the balancer over.
     #[serde(rename = "lbaddr/moved-to", skip_serializing_if = "Option::is_none")]
     pub moved_to: Option<String>,
@@ -116,6 +120,7 @@ impl Record {
                 no_probe_firewall: self.no_probe_firewall,
                 keys: self.keys.clone(),
                 maker: self.maker,
+                restricted: self.restricted,
                 moved_to: self.moved_to.clone(),
                 ..other.clone()
             }

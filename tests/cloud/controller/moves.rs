@@ -132,7 +132,10 @@ async fn moved_groups_follow_the_nodes_and_outlast_a_restart_in_a_zone_outage() 
         pass(700).await;
         cluster.cloud.set_unreachable(zone(), false);
         pass(700).await;
-        assert_eq!(Vec::from_iter(crate::support::steps(&cluster.cloud).iter().map(|call| call.verb)), [Verb::Attach]);
+        assert_eq!(
+            Vec::from_iter(crate::support::steps(&cluster.cloud).iter().map(|call| call.verb)),
+            [Verb::Attach]
+        );
     }
 }
 

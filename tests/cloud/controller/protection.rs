@@ -17,5 +17,6 @@ async fn the_finalizer_of_a_protected_service_waits_until_the_key_is_taken_out()
 
     cluster.patch("a/cart", saying(""));
     eventually(|| cluster.get("a/cart"), Option::is_none).await;
+    pass(400).await;
     assert_eq!(cluster.cloud.holders(vip), []);
 }

@@ -21,6 +21,16 @@ async fn an_edit_admits_everyone_only_where_that_is_written_out() {
 }
 
 #[tokio::test]
+async fn a_rule_that_was_deleted_by_hand_does_not_come_back_for_everyone() {
+    let user = User::new();
+    let ip = user.apply(NARROW).await;
+    user.cloud.remove(&user.firewall("orders-fw-").unwrap().link).unwrap();
+    assert!(matches!(user.refused("ports: [80]").await, Error::WouldAdmitEveryone { .. }));
+    user.apply(NARROW).await;
+    assert!(user.admits("10.1.0.9", ip, "80") && !user.admits(OUTSIDER, ip, "80"));
+}
+
+#[tokio::test]
 async fn no_flag_stands_in_for_writing_everyone_out() {
     let user = User::new();
     user.apply(NARROW).await;

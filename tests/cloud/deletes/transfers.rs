@@ -55,11 +55,18 @@ async fn wherever_an_adoption_stops_audit_names_it_and_it_serves_on_through_a_pr
             break;
         }
         assert_eq!(kinds_found(&cloud).await, [FindingKind::UnfinishedTransfer], "{writes}");
-        let rule: ForwardingRule = cloud.all().remove(0);
+        let rules = || {
+            let unlocked = |mut rule: ForwardingRule| {
+                (rule.labels, rule.label_fingerprint) = (but_for_the_lock(&rule.labels), None);
+                rule
+            };
+            Vec::from_iter(cloud.all().into_iter().map(unlocked))
+        };
+        let before = rules();
         prune(&cloud).await.unwrap();
         sweep(&cloud).await.unwrap();
         assert!(serves(&cloud, LEGACY_IP), "{writes}");
-        assert_eq!(cloud.all::<ForwardingRule>(), [rule]);
+        assert_eq!(rules(), before);
 
         apply_keys(&cloud, OWNER, ADOPTING).await;
         assert_eq!(kinds_found(&cloud).await, [], "{writes}");

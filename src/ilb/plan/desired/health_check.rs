@@ -46,6 +46,7 @@ pub(super) fn check(
         no_firewall: !spec.manage_firewall,
         no_probe_firewall: !spec.probe_firewall,
         protected: spec.protect,
+        restricted: spec.has_sources() && spec.source_ranges.iter().all(|range| range.prefix_len() > 0),
         ..Record::default()
     };
     // What is gone, and whom it was taken from, stay in the record until the plan's last step.
