@@ -99,7 +99,14 @@ pub(crate) fn restore(saved: &[Saved], cloud: &FakeCloud) -> Contents {
 pub(crate) type Contents = BTreeMap<String, (Option<ResourceId>, Value)>;
 
 fn contents(cloud: &FakeCloud) -> Contents {
-    cloud.all::<Resource>().iter().map(|one| (one.link().to_string(), (one.id(), body(one)))).collect()
+    let unlocked = |mut one: Resource| {
+        // A guest takes turns on its host's address, where a free lock leaves its counter.
+        if let Resource::Address(address) = &mut one {
+            address.labels.retain(|key, value| key != "lbaddr-lock" || value.parse::<u32>().is_err());
+        }
+        (one.link().to_string(), (one.id(), body(&one)))
+    };
+    cloud.all::<Resource>().into_iter().map(unlocked).collect()
 }
 
 #[track_caller]
