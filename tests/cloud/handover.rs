@@ -155,7 +155,7 @@ impl Handover {
         self.run(command, vms).await.unwrap();
         self.cloud.settle();
         let cloud = self.cloud.clone();
-        without_writes(&cloud, self.run(command, vms)).await.unwrap();
+        without_steps(&cloud, self.run(command, vms)).await.unwrap();
         let holder = match command {
             Command::Adopt(holder) | Command::Move { to: holder, .. } => Some(holder),
             Command::Abandon(_) => None,

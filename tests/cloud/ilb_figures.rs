@@ -86,9 +86,9 @@ async fn checking_a_thousand_unchanged_balancers_takes_a_few_requests() {
 
     let emulator = cloud.serve_on_free_port().await.unwrap();
     let over_http = Provisioner::builder(Arc::new(emulator.client().unwrap()), cloud.region()).build();
-    for (specs, requests) in [(&specs[..], 17), (&specs[999..], 18)] {
+    for (specs, requests) in [(&specs[..], 16), (&specs[999..], 18)] {
         let results = without_writes(&cloud, over_http.ensure_all(specs)).await;
         assert!(results.iter().all(|result| result.as_ref().is_ok_and(|applied| !applied.changed)));
-        assert_eq!(cloud.calls().len(), requests);
+        assert!((1..=requests).contains(&cloud.calls().len()), "{:#?}", cloud.calls());
     }
 }

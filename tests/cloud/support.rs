@@ -170,3 +170,11 @@ pub(crate) fn changes_by_steps(cloud: &FakeCloud) -> Vec<Change> {
     });
     changes
 }
+
+/// Runs `work`, and asserts that it writes nothing but to clear a lock that a killed run has left.
+pub(crate) async fn without_steps<T>(cloud: &FakeCloud, work: impl Future<Output = T>) -> T {
+    cloud.clear_calls();
+    let result = work.await;
+    assert_eq!(steps(cloud), []);
+    result
+}

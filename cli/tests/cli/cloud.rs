@@ -38,11 +38,3 @@ impl ServedCloud {
         run_with_input(self.aim(lbaddr()).args(arguments.split_whitespace()), input.as_ref())
     }
 }
-
-/// The cloud's writes, less those that only take, renew or give back a lock.
-pub(crate) fn steps(cloud: &FakeCloud) -> Vec<lbaddr_fakes::Call> {
-    let is_lock = |key: &String| key.starts_with("lbaddr-lock");
-    let mut writes = cloud.writes();
-    writes.retain(|call| call.changed_labels.is_empty() || !call.changed_labels.iter().all(is_lock));
-    writes
-}

@@ -6,6 +6,8 @@ use std::{
     process::{Command, Stdio},
 };
 
+use lbaddr_fakes::{Call, FakeCloud};
+
 pub(crate) const LBADDR: &str = env!("CARGO_BIN_EXE_lbaddr");
 
 /// The binary, with none of the developer's credentials or settings.
@@ -85,4 +87,14 @@ impl Ran {
             assert!(self.stderr.contains(word), "{word:?} is not in {self:#?}");
         }
     }
+}
+
+/// Whether a call writes anything but a lock.
+pub(crate) fn is_step(call: &Call) -> bool {
+    let is_lock = |key: &String| key.starts_with("lbaddr-lock");
+    call.is_write() && (call.changed_labels.is_empty() || !call.changed_labels.iter().all(is_lock))
+}
+
+pub(crate) fn steps(cloud: &FakeCloud) -> Vec<Call> {
+    cloud.calls().into_iter().filter(is_step).collect()
 }

@@ -44,7 +44,7 @@ struct Run<'a> {
     lock: &'a Lock<'a>,
     executor: Executor<'a>,
     changed: bool,
-    /// The anchors of its plans, those of earlier passes too.
+    /// The anchors of its plans that write, those of earlier passes too.
     worked_on: BTreeSet<ResourceId>,
     is_a_check: bool,
 }
@@ -115,7 +115,7 @@ impl Run<'_> {
                     self.await_operations(&anchors, turn.unfinished, plan.as_ref().ok()).await?;
                 }
                 if !turn.must_read_again {
-                    self.worked_on.extend(anchors.iter().filter_map(|anchor| anchor.id));
+                    self.worked_on.extend(anchors.iter().filter(|_| writes).filter_map(|anchor| anchor.id));
                     return plan;
                 }
             }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::{
-    adoptable::{Adoptable, check_firewall, check_one_balancer, is_for_its_service, was_abandoned_with},
+    adoptable::{Adoptable, check_firewall, check_one_balancer, is_for_its_service, was_made_with},
     catalog::{Catalog, Key},
     lookup::Lookup,
     needs::{Need, Source},
@@ -103,7 +103,7 @@ fn firewalls(
     around: &Catalog,
 ) -> Result<Option<BTreeSet<Link>>, Error> {
     let (identity, snapshot) = (owned.identity, owned.snapshot);
-    let (mut named, mut implied) = (BTreeSet::new(), BTreeSet::new());
+    let (mut named, mut implied, mut made) = (BTreeSet::new(), BTreeSet::new(), BTreeSet::new());
     for adopted @ Adoptable { rule, ip, .. } in rules {
         let (true, Some(network)) = (spec.manage_firewall, &rule.network) else { continue };
         let link = |name: &ResourceName| {
@@ -114,16 +114,19 @@ fn firewalls(
         let migrates =
             kubernetes_service(&rule.description).is_some_and(|service| service == identity.service.as_str());
         for firewall in lookup.firewalls(network, *ip).into_iter().flatten() {
-            if migrates && is_for_its_service(firewall, adopted) && !ingress::denies(firewall)
-                || was_abandoned_with(firewall, adopted)
-            {
+            if migrates && is_for_its_service(firewall, adopted) && !ingress::denies(firewall) {
                 implied.insert(firewall.link.clone());
+            } else if was_made_with(firewall, adopted) {
+                made.insert(firewall.link.clone());
             }
         }
     }
-    if !lookup.require(named.union(&implied).cloned().map(Need::Get))? {
+    if !lookup.require(named.union(&implied).chain(&made).cloned().map(Need::Get))? {
         return Ok(None);
     }
+    // The listing may be older than the abandon.
+    let is_abandoned = |rule: &Resource| HeldBy::in_description(rule.description()) == Some(HeldBy::nobody());
+    implied.extend(made.into_iter().filter(|link| snapshot.resource(link).is_some_and(is_abandoned)));
     for link in named.difference(&implied) {
         check_firewall(snapshot.require(link)?, rules, around)?;
     }

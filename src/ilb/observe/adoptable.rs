@@ -194,8 +194,8 @@ pub(super) fn is_for_its_service(
         && name.contains(service.link.name().as_str())
 }
 
-/// Whether lbaddr made it for the same load balancer as the rule's backend service, and has abandoned it.
-pub(super) fn was_abandoned_with(firewall: &Firewall, rule: &Adoptable<'_>) -> bool {
-    HeldBy::in_description(&firewall.description) == Some(HeldBy::nobody())
-        && Marker::parse(&firewall.description) == Marker::parse(&rule.service.description)
+/// Whether lbaddr made it for the same load balancer as the rule's backend service.
+pub(super) fn was_made_with(firewall: &Firewall, rule: &Adoptable<'_>) -> bool {
+    let marker = Marker::parse(&firewall.description).filter(|marker| marker.owner().is_some());
+    marker.is_some() && marker == Marker::parse(&rule.service.description)
 }

@@ -65,7 +65,7 @@ impl World {
             provisioner(&self.cloud).owner(parse("platform")).build(),
             Spec::parse(file.as_bytes()).unwrap().remove(0),
         );
-        let error = without_writes(&self.cloud, colleague.ensure(&spec)).await.unwrap_err();
+        let error = without_steps(&self.cloud, colleague.ensure(&spec)).await.unwrap_err();
         self.tally
             .count(Seen::RefusedColleague, matches!(error, Error::NotGiven { .. } | Error::NotShared { .. }));
     }

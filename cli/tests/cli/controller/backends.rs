@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use lbaddr::compute::{EndpointGroup, HealthCheck, Kind, Scope};
-use lbaddr_fakes::{Verb, sample};
+use lbaddr_fakes::{Call, Verb, sample};
 use serde_json::json;
 
 use super::{
@@ -98,8 +98,10 @@ fn heartbeats_and_readiness_cause_no_call_and_a_pod_that_returns_causes_no_listi
         rig.wait_for_members("local", &Vec::from_iter(pods.iter().map(|(node, _)| *node)));
         replica.wait_until_idle();
     }
-    // The look for other clusters goes by the clock.
-    let calls = rig.cloud.calls().into_iter().filter(|call| !call.is(Verb::List, Kind::HealthCheck));
+    // The looks for other clusters and for missing rules go by the clock.
+    let is_timed =
+        |call: &Call| call.is(Verb::List, Kind::HealthCheck) || call.is(Verb::List, Kind::ForwardingRule);
+    let calls = rig.cloud.calls().into_iter().filter(|call| !is_timed(call));
     let verbs = Vec::from_iter(calls.map(|call| call.verb));
     assert_eq!(verbs, [Verb::Detach, Verb::Wait, Verb::Attach, Verb::Wait]);
 }
@@ -152,7 +154,7 @@ fn neither_new_nodes_nor_a_restart_evict_anyone_but_a_retiring_node_drains() {
     rig.cloud.set_operation_delay_of(Kind::EndpointGroup, Verb::Detach, Duration::from_secs(3600));
     let retiring = before.first().unwrap();
     rig.retire(retiring);
-    let writes = eventually(|| crate::cloud::steps(&rig.cloud), |writes| writes.len() == 2);
+    let writes = eventually(|| crate::support::steps(&rig.cloud), |writes| writes.len() == 2);
     assert_eq!([writes[0].verb, writes[1].verb], [Verb::Attach, Verb::Detach]);
     rig.patch("web", on_port(81));
     rig.wait_for_rule("web", rig.served("web"), 81);

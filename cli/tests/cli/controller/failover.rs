@@ -45,7 +45,8 @@ fn a_kill_in_the_middle_of_create_edit_or_delete_loses_and_leaks_nothing() {
         replica.wait_for_metric("resyncs_total", 1.0);
         rig.wait_for_rule("cart", first, 81);
         assert_eq!(rig.served("cart"), first);
-        let changes = rig.cloud.changes();
+        let mut changes = rig.cloud.changes();
+        changes.retain(|change| change.verb() != Verb::SetLabels);
         let of_addresses = changes.iter().filter(|change| *change.link().kind() == Kind::Address);
         assert_eq!(Vec::from_iter(of_addresses.map(|change| change.verb())), [Verb::Insert]);
 

@@ -133,7 +133,7 @@ impl LargeCluster {
         let insert = || rig.cloud.calls().iter().position(|call| call.is(Verb::Insert, Kind::ForwardingRule));
         let before = eventually(insert, Option::is_some).unwrap();
         leader.stop();
-        (before, rig.cloud.calls()[..before].iter().filter(|call| call.is_write()).count())
+        (before, rig.cloud.calls()[..before].iter().filter(|call| crate::support::is_step(call)).count())
     }
 
     /// For how long a Service has no rule, when a dead leader's delete lands after the next leader's resync.

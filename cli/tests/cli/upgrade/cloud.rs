@@ -107,7 +107,7 @@ fn what_a_release_made_is_read_left_alone_and_deleted_cleanly() {
         let answers = [hold_and_apply(Current, release, &served), current_statuses(&file, &served)];
         assert_eq!(answers.concat(), release.load::<Value>("cloud-answers.jsonl"));
         assert_eq!(resources::writes_that_close_no_port(&served.cloud), [], "{release:?}");
-        for closing in crate::cloud::steps(&served.cloud) {
+        for closing in crate::support::steps(&served.cloud) {
             let rule = closing.link.unwrap();
             assert!(FORWARD_MORE.iter().any(|name| rule.name().as_str().starts_with(name)), "{rule}");
         }

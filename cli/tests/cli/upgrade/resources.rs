@@ -123,7 +123,7 @@ pub(crate) fn writes_that_close_no_port(cloud: &FakeCloud) -> Vec<Call> {
         let rule = json!(cloud.find::<Resource>(link));
         rule["denied"].is_array() && rule["allowed"].is_null()
     };
-    let mut writes = crate::cloud::steps(cloud);
+    let mut writes = crate::support::steps(cloud);
     writes.retain(|call| {
         !(call.is(Verb::Insert, Kind::Firewall) && call.link.as_ref().is_some_and(only_denies))
     });
