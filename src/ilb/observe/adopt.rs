@@ -3,7 +3,9 @@
 use std::collections::BTreeSet;
 
 use super::{
-    adoptable::{Adoptable, check_firewall, check_one_balancer, is_for_its_service, was_made_with},
+    adoptable::{
+        Adoptable, check_firewall, check_one_balancer, is_abandoned, is_for_its_service, was_made_with,
+    },
     catalog::{Catalog, Key},
     lookup::Lookup,
     needs::{Need, Source},
@@ -125,8 +127,8 @@ fn firewalls(
         return Ok(None);
     }
     // The listing may be older than the abandon.
-    let is_abandoned = |rule: &Resource| HeldBy::in_description(rule.description()) == Some(HeldBy::nobody());
-    implied.extend(made.into_iter().filter(|link| snapshot.resource(link).is_some_and(is_abandoned)));
+    let is_given_up = |rule: &Resource| is_abandoned(rule.description());
+    implied.extend(made.into_iter().filter(|link| snapshot.resource(link).is_some_and(is_given_up)));
     for link in named.difference(&implied) {
         check_firewall(snapshot.require(link)?, rules, around)?;
     }

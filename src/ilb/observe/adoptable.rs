@@ -161,7 +161,8 @@ pub(crate) fn check_firewall(
     };
     let is_limited = !firewall.destination_ranges.is_empty()
         && firewall.destination_ranges.iter().copied().all(is_this_balancers_ip);
-    let is_lbaddrs = rules.iter().any(|rule| was_abandoned_with(firewall, rule));
+    let is_lbaddrs =
+        rules.iter().any(|rule| was_made_with(firewall, rule) && is_abandoned(&firewall.description));
     let is_made_for_it =
         is_limited || is_lbaddrs || rules.iter().any(|rule| is_for_its_service(firewall, rule));
     let reason = if firewall.direction != Direction::Ingress {
@@ -198,4 +199,8 @@ pub(super) fn is_for_its_service(
 pub(super) fn was_made_with(firewall: &Firewall, rule: &Adoptable<'_>) -> bool {
     let marker = Marker::parse(&firewall.description).filter(|marker| marker.owner().is_some());
     marker.is_some() && marker == Marker::parse(&rule.service.description)
+}
+
+pub(super) fn is_abandoned(description: &str) -> bool {
+    HeldBy::in_description(description) == Some(HeldBy::nobody())
 }
