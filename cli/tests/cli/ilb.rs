@@ -165,7 +165,9 @@ fn the_commands_for_the_networks_admin_work_when_pasted() {
 
         served.cloud.clear_calls();
         served.lbaddr_with_input(&command, &file).ok();
-        assert_eq!(served.cloud.writes().len(), 0, "{pasted:?}");
+        // A delete keeps the address and its record for as long as a firewall rule names the IP.
+        let has_waited = |kind: &Kind| verb == "delete" && matches!(kind, Kind::Address | Kind::HealthCheck);
+        assert!(served.cloud.writes().iter().all(|call| has_waited(&call.kind)), "{pasted:?}");
     }
     assert_eq!(served.cloud.all::<Firewall>(), []);
 }
