@@ -9,11 +9,11 @@ use tokio::sync::watch;
 
 use crate::compute::Link;
 
-/// Tells a [`Provisioner`](super::Provisioner) to stop. Clones share their state.
+/// Tells a [`Provisioner`](crate::ilb::Provisioner) to stop. Clones share their state.
 ///
 /// Dropping a provisioner's future may leave a forwarding rule deleted that was to be made again. After
 /// [`request`](Self::request), it starts nothing new, puts those rules back, and fails with
-/// [`Error::Stopped`](super::Error::Stopped).
+/// [`Error::Stopped`](crate::ilb::Error::Stopped).
 #[derive(Clone, Debug, Default)]
 pub struct Shutdown(Arc<State>);
 
