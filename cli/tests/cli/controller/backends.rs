@@ -98,9 +98,9 @@ fn heartbeats_and_readiness_cause_no_call_and_a_pod_that_returns_causes_no_listi
         rig.wait_for_members("local", &Vec::from_iter(pods.iter().map(|(node, _)| *node)));
         replica.wait_until_idle();
     }
-    // The looks for other clusters and for missing rules go by the clock.
-    let is_timed =
-        |call: &Call| call.is(Verb::List, Kind::HealthCheck) || call.is(Verb::List, Kind::ForwardingRule);
+    // The looks for other clusters, for missing rules and for addresses to release go by the clock.
+    let timed = [Kind::HealthCheck, Kind::ForwardingRule, Kind::Address];
+    let is_timed = |call: &Call| call.verb == Verb::List && timed.contains(&call.kind);
     let calls = rig.cloud.calls().into_iter().filter(|call| !is_timed(call));
     let verbs = Vec::from_iter(calls.map(|call| call.verb));
     assert_eq!(verbs, [Verb::Detach, Verb::Wait, Verb::Attach, Verb::Wait]);
