@@ -63,7 +63,6 @@ impl Snapshot {
     }
 
     /// The balancer that has this part now. A part that has changed hands needs its claimants in the snapshot.
-    #[cfg_attr(not(feature = "controller"), allow(dead_code, reason = "only the controller asks"))]
     pub(crate) fn holder(&self, part: &Resource) -> Option<Identity> {
         let markers =
             self.claimants(part).chain([part]).filter_map(|marked| Marker::parse(marked.description()));
