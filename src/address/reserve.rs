@@ -53,15 +53,20 @@ async fn confirm(
         }
         inserted => inserted.as_ref().err(),
     };
+    let raced =
+        || compute::Error::new(ErrorKind::AlreadyExists, "another writer changed it at the same time");
     let Some(address) = read_back(cloud, link).await?.filter(|address| answers(address, body)) else {
-        let raced =
-            || compute::Error::new(ErrorKind::AlreadyExists, "another writer changed it at the same time");
         return Err(Error::cloud("reserve", link, refusal.cloned().unwrap_or_else(raced)));
     };
 
     // An IP that the cloud picked was free.
     let users = other_users(&address, |rule| may_use.contains(rule));
     let Some(ip) = body.ip.filter(|_| !users.is_empty()) else { return Ok(address) };
+    // Another run has had its turn on the address since, and its rules rely on it.
+    let was_locked = Lease::take_from(&mut address.labels.clone()).is_some();
+    if was_locked && users.iter().all(|user| user.as_rule().is_some()) {
+        return Err(Error::cloud("reserve", link, raced()));
+    }
     let made_by_us = match inserted {
         Ok(id) => id.is_none() || address.id.is_none() || id == address.id,
         Err(error) => error.is_outcome_unknown(),

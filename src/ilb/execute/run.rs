@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     address::lock::{Anchor, Cloud, Lock, Tenure},
-    compute::{self, Address, ErrorKind, Link, Priority, Resource, ResourceId, ResourceName},
+    compute::{self, Address, ErrorKind, Kind, Link, Priority, Resource, ResourceId, ResourceName},
     converge::{Reconcile, converge},
     ilb::{
         Error,
@@ -128,9 +128,11 @@ impl Run<'_> {
         })
     }
 
-    /// Whether a later run has locked a new address or rule since this one began to delete. That one is its own.
+    /// Whether a later run has locked a new address since this one began to delete. What is on it is that run's.
     fn is_made_anew(&self, anchors: &[Anchor]) -> bool {
-        let is_new = |anchor: &Anchor| anchor.id.is_some_and(|id| !self.worked_on.contains(&id));
+        let is_new = |anchor: &Anchor| {
+            *anchor.link.kind() == Kind::Address && anchor.id.is_some_and(|id| !self.worked_on.contains(&id))
+        };
         let is_anothers = |anchor: &Anchor| self.lock.is_anothers(anchor) || anchor.lease.counter > 1;
         (self.changed || self.is_a_check)
             && anchors.iter().any(|anchor| is_new(anchor) && is_anothers(anchor))
