@@ -10,7 +10,7 @@ use std::{
 };
 
 use clap::Args;
-use lbaddr_fakes::{Emulator, FakeCloud, Quirk};
+use lbaddr_fakes::{Emulator, FakeCloud, Quirk, sample};
 
 use crate::{
     child::Signals,
@@ -63,6 +63,7 @@ pub(crate) async fn run(args: EmulatorArgs, options: &Options) -> Outcome {
     let mut signals =
         Signals::catch().map_err(|error| Failure::failed(format!("cannot catch signals: {error}")))?;
     let cloud = FakeCloud::new();
+    cloud.add(sample::nat_subnet("nat", "10.200.0.0/24"))?;
     cloud.set_operation_delay(args.operation_delay);
     cloud.set_recording(false);
     cloud.set_real_draining(args.real_draining);

@@ -20,10 +20,10 @@
 use std::{fmt::Display, net::IpAddr, str::FromStr};
 
 use lbaddr::compute::{
-    Address, AddressType, Allowed, BackendService, EndpointGroup, EndpointType, Firewall, ForwardingRule,
-    HealthCheck, HealthCheckType, Instance, InstanceGroup, IpFamily, IpProtocol, Kind, Link, Network,
-    NetworkInterface, NetworkTier, NextHop, Probe, Region, Route, Scheme, Scope, ServiceAttachment,
-    StackType, SubnetPurpose, Subnetwork,
+    Address, AddressType, Allowed, BackendService, ConnectionPreference, EndpointGroup, EndpointType,
+    Firewall, ForwardingRule, HealthCheck, HealthCheckType, Instance, InstanceGroup, IpFamily, IpProtocol,
+    Kind, Link, Network, NetworkInterface, NetworkTier, NextHop, Probe, Region, Route, Scheme, Scope,
+    ServiceAttachment, StackType, SubnetPurpose, Subnetwork,
 };
 
 #[track_caller]
@@ -197,6 +197,11 @@ pub fn service_attachment(name: &str, rule: &Link, nat_subnet: &str) -> ServiceA
     let mut attachment = ServiceAttachment::new(link(Kind::ServiceAttachment, name));
     attachment.target_service = Some(rule.clone());
     attachment.nat_subnets = vec![subnet_link(nat_subnet)];
-    attachment.connection_preference = Some("ACCEPT_AUTOMATIC".into());
+    attachment.connection_preference = Some(ConnectionPreference::AcceptAutomatic);
     attachment
+}
+
+/// The network `default` of another project, to [`connect`](crate::FakeCloud::connect) from.
+pub fn consumer_network(project: &str) -> Link {
+    Link::new(parsed(project), Scope::Global, Kind::Network, parsed("default"))
 }

@@ -17,8 +17,10 @@ pub(crate) struct Incarnation<'a> {
 impl<'a> Incarnation<'a> {
     pub(crate) fn new(link: &'a Link, id: Option<ResourceId>) -> Self {
         use Kind::*;
-        let takes_id =
-            matches!(link.kind(), Address | ForwardingRule | BackendService | HealthCheck | Firewall);
+        let takes_id = matches!(
+            link.kind(),
+            Address | ForwardingRule | BackendService | HealthCheck | Firewall | Route | ServiceAttachment
+        );
         Self { link, id: if takes_id { id } else { None } }
     }
 

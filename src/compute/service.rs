@@ -126,8 +126,8 @@ pub trait ComputeService: Send + Sync {
 
     /// Changes a resource only if it has this id, and fails with [`ErrorKind::NotFound`] if not.
     ///
-    /// It is called for addresses, forwarding rules, backend services, health checks and firewall rules. Put the id
-    /// in the URL, in place of the name. The default reads the resource, and then changes it by name.
+    /// It is called for every kind that the library writes, except endpoint groups. Put the id in the URL, in place
+    /// of the name. The default reads the resource, and then changes it by name.
     async fn update_by_id(&self, link: &Link, id: ResourceId, update: &Update) -> Result<()> {
         expect_id(link, id, id_of(self, link).await?)?;
         self.update(link, update).await

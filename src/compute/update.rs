@@ -4,7 +4,7 @@ use serde::Serialize;
 use serde_json::{Map, Value, json};
 
 use super::{
-    Backend, BackendService, Endpoint, Firewall, HealthCheck, Labels, Resource,
+    Backend, BackendService, Endpoint, Firewall, HealthCheck, Labels, Resource, ServiceAttachment,
     merge_patch::{changes_nothing, fields, replacement},
 };
 
@@ -21,6 +21,7 @@ pub struct Update(Body);
 enum Body {
     GlobalAccess { allow_global_access: bool },
     Replace(Map<String, Value>),
+    Patch(Map<String, Value>),
     Labels { labels: Labels, label_fingerprint: Option<String> },
     Attach { network_endpoints: Vec<Endpoint> },
     Detach { network_endpoints: Vec<Endpoint> },
@@ -53,6 +54,21 @@ impl Update {
     /// Start `wanted` as a clone of `found`: a typed field that it lacks goes back to its default.
     pub fn replace_firewall(found: &Firewall, wanted: &Firewall) -> Self {
         Self(Body::Replace(replacement(found, &Firewall { other: found.other.clone(), ..wanted.clone() })))
+    }
+
+    /// Makes a service attachment that was read as `found` into `wanted`, on condition of `found`'s fingerprint.
+    ///
+    /// Start `wanted` as a clone of `found`: a list that it lacks is emptied.
+    pub fn patch_service_attachment(found: &ServiceAttachment, wanted: &ServiceAttachment) -> Self {
+        let sendable = |attachment: &ServiceAttachment| ServiceAttachment {
+            target_service: attachment.target().cloned(),
+            producer_forwarding_rule: None,
+            other: found.other.clone(),
+            ..attachment.clone()
+        };
+        let mut body = replacement(&sendable(found), &sendable(wanted));
+        body.insert("fingerprint".into(), json!(found.fingerprint));
+        Self(Body::Patch(body))
     }
 
     /// Replaces the labels of an address or a forwarding rule, on condition of their fingerprint.

@@ -3,7 +3,7 @@
 use std::{net::IpAddr, time::Duration};
 
 use jiff::Timestamp;
-use lbaddr::compute::{Endpoint, ForwardingRule, Kind, Link, Result, Update};
+use lbaddr::compute::{ConnectionStatus, Endpoint, ForwardingRule, Kind, Link, Result, Update};
 use serde_json::json;
 
 use super::FakeCloud;
@@ -89,6 +89,30 @@ impl FakeCloud {
         Ok(())
     }
 
+    /// Makes an endpoint in a consumer's network, which asks to connect to a service attachment, and returns its
+    /// link. Neither the network nor the endpoint is a resource of this cloud. No hook runs.
+    ///
+    /// # Errors
+    /// If there is no such attachment.
+    pub fn connect(&self, attachment: &Link, network: &Link) -> Result<Link> {
+        Ok(self.state().world.connect(attachment, network)?)
+    }
+
+    /// Deletes an endpoint that [`Self::connect`] made. No hook runs.
+    ///
+    /// # Errors
+    /// If no attachment has it.
+    pub fn disconnect(&self, endpoint: &Link) -> Result<()> {
+        Ok(self.state().world.disconnect(endpoint)?)
+    }
+
+    /// What became of an endpoint that [`Self::connect`] made. It is closed once its attachment is deleted.
+    pub fn connection_status(&self, endpoint: &Link) -> ConnectionStatus {
+        let state = self.state();
+        let status = state.world.connection_of(endpoint).and_then(|(_, connected)| connected.status.clone());
+        status.unwrap_or(ConnectionStatus::Closed)
+    }
+
     /// Changes a resource in place.
     ///
     /// # Errors
@@ -143,6 +167,8 @@ impl FakeCloud {
     }
 
     /// Follows a new connection through the cloud as it is now. A hook may call it.
+    ///
+    /// A connection to an IP outside its network's subnets follows that network's routes.
     ///
     /// ```
     /// use lbaddr::compute::Kind;

@@ -69,6 +69,7 @@ static START: LazyLock<World> = LazyLock::new(|| {
     subnet.internal_ipv6_prefix = Some(sample::parsed("fd20:0:0:1::/64"));
     let vms = [("a", 1), ("b", 2), ("c", 3)].map(|(zone, number)| {
         let mut vm = sample::dual_stack_vm(&format!("us-central1-{zone}/vm-{number}"));
+        vm.can_ip_forward = true;
         // Far from the ranges that are handed out first.
         vm.network_interfaces[0].ipv6 = Some(sample::parsed(&format!("fd20:0:0:1:8000:{number}::")));
         vm
@@ -85,7 +86,7 @@ static START: LazyLock<World> = LazyLock::new(|| {
 impl FakeCloud {
     /// A cloud whose project `demo` has the network `default`, and in `us-central1` the subnet `default`
     /// (10.128.0.0/20, fd20:0:0:1::/64) with `vm-1`, `vm-2` and `vm-3` in zones a, b and c, on 10.128.0.2 to .4
-    /// and fd20:0:0:1:8000:1:: to :3::.
+    /// and fd20:0:0:1:8000:1:: to :3::. They may forward packets, as the backends of a next hop must.
     ///
     /// Every other project and region exists too, and is empty.
     pub fn new() -> Self {

@@ -10,7 +10,7 @@ use axum::{
     response::Response,
     routing::{MethodRouter, post},
 };
-use lbaddr::compute::{Instance, Kind, Link, Region, ResourceName};
+use lbaddr::compute::{Instance, Kind, Link, ProjectId, Region, ResourceName, Scope};
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
@@ -27,6 +27,7 @@ use crate::{
 
 pub(super) fn router(cloud: FakeCloud) -> Router {
     Router::new()
+        .route("/consumers", control(connect))
         .route("/faults", control(inject).delete(clear_faults))
         .route("/health", control(set_health))
         .route("/quirks", control(set_quirk))
@@ -46,6 +47,26 @@ fn control<T: DeserializeOwned + 'static>(
             Err(error) => refusal(&error),
         }
     })
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct ConsumerRequest {
+    /// A name in the starting region, or a link.
+    attachment: String,
+    project: ProjectId,
+    network: Option<ResourceName>,
+}
+
+fn connect(cloud: &FakeCloud, request: ConsumerRequest) -> Result<Value> {
+    let attachment = match request.attachment.parse() {
+        Ok(short) => sample::region().link(Kind::ServiceAttachment, &short),
+        Err(_) => name("attachment", &request.attachment)?,
+    };
+    let network = request.network.unwrap_or_else(|| sample::parsed("default"));
+    let network = Link::new(request.project, Scope::Global, Kind::Network, network);
+    let endpoint = cloud.lock().world.connect(&attachment, &network)?;
+    Ok(json!({ "endpoint": endpoint.to_string(), "status": cloud.connection_status(&endpoint) }))
 }
 
 #[derive(Deserialize)]
@@ -164,6 +185,7 @@ fn trace(cloud: &FakeCloud, request: TraceRequest) -> Result<Value> {
         "whyNotServed": trace.why_not_served(),
         "reached": paths(trace.reached()),
         "stop": trace.stop(),
+        "route": trace.route.as_ref().map(path),
         "rule": trace.rule.as_ref().map(path),
         "service": trace.service.as_ref().map(path),
         "members": members.collect::<Value>(),
@@ -172,11 +194,11 @@ fn trace(cloud: &FakeCloud, request: TraceRequest) -> Result<Value> {
 
 impl TraceRequest {
     fn connection(self, cloud: &FakeCloud) -> Result<Connection> {
-        let source = self
-            .from
-            .parse()
-            .map(Source::Ip)
-            .or_else(|_| find_vm(cloud, "from", &self.from).map(Source::Vm))?;
+        let source = match (self.from.parse(), self.from.parse::<Link>()) {
+            (Ok(ip), _) => Source::Ip(ip),
+            (_, Ok(endpoint)) if *endpoint.kind() == Kind::ForwardingRule => Source::Consumer(endpoint),
+            _ => Source::Vm(find_vm(cloud, "from", &self.from)?),
+        };
         let text = self.protocol.as_deref().unwrap_or("tcp");
         let protocol = protocol_number(&text.to_ascii_lowercase());
         let protocol = protocol.ok_or_else(|| {

@@ -39,12 +39,16 @@ metrics! {
     InstanceGroups = "INSTANCE_GROUPS",
     /// VMs in a region.
     Instances = "INSTANCES",
+    /// Service attachments in a region.
+    ServiceAttachments = "SERVICE_ATTACHMENTS",
     /// External forwarding rules in a project. Setting it sets [`Self::InternalForwardingRules`] too.
     ForwardingRules = "FORWARDING_RULES",
     /// Health checks in a project.
     HealthChecks = "HEALTH_CHECKS",
     /// Firewall rules in a project.
     Firewalls = "FIREWALLS",
+    /// Static routes in a project.
+    Routes = "ROUTES",
     /// Networks in a project.
     Networks = "NETWORKS",
     /// Subnets in a project.
@@ -58,7 +62,13 @@ impl Metric {
         use Metric::*;
         !matches!(
             self,
-            ForwardingRules | HealthChecks | Firewalls | Networks | Subnetworks | InternalForwardingRules
+            ForwardingRules
+                | HealthChecks
+                | Firewalls
+                | Routes
+                | Networks
+                | Subnetworks
+                | InternalForwardingRules
         )
     }
 }
@@ -103,6 +113,8 @@ impl Meter {
             Resource::Instance(_) => Metric::Instances,
             Resource::Network(_) => Metric::Networks,
             Resource::Subnetwork(_) => Metric::Subnetworks,
+            Resource::Route(_) => Metric::Routes,
+            Resource::ServiceAttachment(_) => Metric::ServiceAttachments,
             _ => return None,
         };
         Some(Self::new(metric, resource.link().project(), region_of(resource.link().scope())))

@@ -1,6 +1,7 @@
 //! The cloud's state and rules. Nothing here waits, locks or knows about HTTP.
 
 mod body;
+mod consumers;
 mod context;
 mod draining;
 mod health;
@@ -60,6 +61,7 @@ pub(crate) struct World {
     links_by_id: HashMap<ResourceId, Link>,
     last_picked: HashMap<Pool, IpAddr>,
     serial: u64,
+    endpoints_made: u64,
 }
 
 impl World {

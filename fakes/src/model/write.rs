@@ -294,7 +294,7 @@ fn check_update(context: &mut Context, current: &Record, write: &Write) -> Resul
     let record = complete(context, body, current.id)?;
     match fixed.iter().find(|field| record.document[**field] != current.document[**field]) {
         Some(field) => Err(sent.invalid(field, "It cannot be changed.")),
-        None => Ok(record),
+        None => Ok(context.world.judge_endpoints(record, true)),
     }
 }
 

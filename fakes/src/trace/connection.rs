@@ -29,6 +29,9 @@ pub enum Source {
     Ip(IpAddr),
     /// A VM, through its interface in the balancer's network.
     Vm(Link),
+    /// An endpoint that [`FakeCloud::connect`](crate::FakeCloud::connect) made. Give the published rule's IP as
+    /// the destination.
+    Consumer(Link),
 }
 
 impl From<IpAddr> for Source {
@@ -89,6 +92,7 @@ impl fmt::Display for Connection {
         match &self.source {
             Source::Ip(ip) => write!(f, "{ip}"),
             Source::Vm(vm) => f.write_str(&vm.describe()),
+            Source::Consumer(endpoint) => write!(f, "{endpoint}"),
         }?;
         self.region.as_ref().map_or(Ok(()), |region| write!(f, " in {region}"))?;
         match self.protocol {

@@ -1,15 +1,16 @@
-//! Follows a connection through a forwarding rule, its backend service and the firewall.
+//! Follows a connection through a route or a service attachment, a forwarding rule, its backend service and the firewall.
 
 mod connection;
 mod eligible;
 mod firewall;
 mod report;
+mod route;
 
 use std::net::{IpAddr, Ipv6Addr};
 
 use lbaddr::compute::{
-    BackendService, ForwardingRule, HealthCheck, Instance, InstanceStatus, IpFamily, IpProtocol, Kind, Link,
-    ResourceName, Scheme, Subnetwork,
+    BackendService, ConnectionStatus, ForwardingRule, HealthCheck, Instance, InstanceStatus, IpFamily,
+    IpProtocol, Kind, Link, ResourceName, Scheme, Subnetwork,
 };
 
 pub(crate) use self::connection::protocol_number;
@@ -36,14 +37,20 @@ pub(crate) fn trace(world: &World, connection: &Connection) -> Trace {
 }
 
 fn follow(world: &World, connection: &Connection, trace: &mut Trace) -> Result<(), Hop> {
-    let (network, rule) = find_rule(world, connection).ok_or(Hop::Rule)?;
+    let rule = enter(world, connection, trace)?;
+    let (network, balancer_ip) = rule.network.as_ref().zip(rule.ip).ok_or(Hop::Rule)?;
     trace.rule = Some(rule.link.clone());
     trace.service.clone_from(&rule.backend_service);
+    let is_routed = trace.route.is_some();
+    if is_routed && route::is_dropped_by(world, rule) {
+        return Err(Hop::NextHop);
+    }
 
     let client = Client::find(world, connection, network).ok_or(Hop::Source)?;
     let firewall = Rules::new(world, network, connection.ip, connection.protocol, connection.port);
     let service = rule.backend_service.as_ref().and_then(|link| world.store.typed::<BackendService>(link));
     if let Some((vm, service)) = client.vm.zip(service)
+        && !is_routed
         && is_backend(world, vm, service)
     {
         trace.answers_itself = Some(vm.link.clone());
@@ -58,7 +65,7 @@ fn follow(world: &World, connection: &Connection, trace: &mut Trace) -> Result<(
     let service = service.ok_or(Hop::Backends)?;
     let check = service.health_checks.first().and_then(|link| world.store.typed::<HealthCheck>(link));
     let probe_port = check.and_then(HealthCheck::effective_port);
-    let probe_firewall = Rules::new(world, network, range_start(connection.ip), TCP, probe_port);
+    let probe_firewall = Rules::new(world, network, balancer_ip, TCP, probe_port);
     let probers = probe_firewall.probers();
     for backend in &service.backends {
         let Some(group) = backend.group.as_ref().and_then(|group| world.store.get(group)) else { continue };
@@ -75,6 +82,7 @@ fn follow(world: &World, connection: &Connection, trace: &mut Trace) -> Result<(
                 is_up,
                 is_healthy: is_up && probes.is_allowed() && !world.unhealthy.contains(&vm.link),
                 is_eligible: false,
+                takes_destination: !is_routed || vm.can_ip_forward,
                 client: firewall.ingress(vm, client.ip, client.vm),
                 probes,
             });
@@ -84,13 +92,45 @@ fn follow(world: &World, connection: &Connection, trace: &mut Trace) -> Result<(
     Ok(())
 }
 
+/// The rule that gets the connection: the published one, the one on its IP, or a route's next hop.
+fn enter<'a>(
+    world: &'a World,
+    connection: &Connection,
+    trace: &mut Trace,
+) -> Result<&'a ForwardingRule, Hop> {
+    if let Source::Consumer(endpoint) = &connection.source {
+        let (attachment, connected) = world.connection_of(endpoint).ok_or(Hop::Consumer)?;
+        if connected.status != Some(ConnectionStatus::Accepted) {
+            return Err(Hop::Consumer);
+        }
+        let rule = attachment.target().and_then(|rule| world.store.typed::<ForwardingRule>(rule));
+        let is_meant = |rule: &&ForwardingRule| rule.ip == Some(range_start(connection.ip));
+        return rule.filter(is_meant).filter(|rule| takes(rule, connection)).ok_or(Hop::Rule);
+    }
+    if let Some(rule) = find_rule(world, connection) {
+        return Ok(rule);
+    }
+    let (route, rule) = route::find(world, connection).ok_or(Hop::Rule)?;
+    trace.route = Some(route.link.clone());
+    rule.ok_or(Hop::Rule)
+}
+
+fn takes(rule: &ForwardingRule, connection: &Connection) -> bool {
+    let has_protocol = matches!(
+        (&rule.protocol, connection.protocol),
+        (Some(IpProtocol::Tcp), TCP) | (Some(IpProtocol::Udp), UDP) | (Some(IpProtocol::L3Default), _)
+    );
+    let has_port = |port| rule.ports.iter().any(|ports| ports.contains(port));
+    has_protocol && (rule.all_ports || connection.port.is_some_and(has_port))
+}
+
 fn is_backend(world: &World, vm: &Instance, service: &BackendService) -> bool {
     let mut groups = service.backends.iter().filter_map(|backend| world.store.get(backend.group.as_ref()?));
     vm.status == Some(InstanceStatus::Running) && groups.any(|group| group.members.contains(&vm.link))
 }
 
 /// A rule for the connection's own protocol goes before one for `L3_DEFAULT`.
-fn find_rule<'a>(world: &'a World, connection: &Connection) -> Option<(&'a Link, &'a ForwardingRule)> {
+fn find_rule<'a>(world: &'a World, connection: &Connection) -> Option<&'a ForwardingRule> {
     let rules: Vec<(&Link, &ForwardingRule)> = world
         .store
         .finished_on_ip::<ForwardingRule>(range_start(connection.ip))
@@ -106,16 +146,9 @@ fn find_rule<'a>(world: &'a World, connection: &Connection) -> Option<(&'a Link,
         None if rules.iter().all(|(network, _)| *network == first) => first,
         None => rules.iter().map(|(network, _)| *network).find(has_client).unwrap_or(first),
     };
-    let takes = |rule: &ForwardingRule| {
-        let has_protocol = matches!(
-            (&rule.protocol, connection.protocol),
-            (Some(IpProtocol::Tcp), TCP) | (Some(IpProtocol::Udp), UDP) | (Some(IpProtocol::L3Default), _)
-        );
-        let has_port = |port| rule.ports.iter().any(|ports| ports.contains(port));
-        has_protocol && (rule.all_ports || connection.port.is_some_and(has_port))
-    };
-    let matching = rules.iter().filter(|(its_network, rule)| *its_network == network && takes(rule));
-    matching.min_by_key(|(_, rule)| rule.protocol == Some(IpProtocol::L3Default)).copied()
+    let matching =
+        rules.iter().filter(|(its_network, rule)| *its_network == network && takes(rule, connection));
+    matching.map(|(_, rule)| *rule).min_by_key(|rule| rule.protocol == Some(IpProtocol::L3Default))
 }
 
 impl<'a> Client<'a> {
@@ -124,6 +157,10 @@ impl<'a> Client<'a> {
             Source::Vm(link) => {
                 let vm = world.store.typed::<Instance>(link)?;
                 Some(Self { ip: ip_of(vm, network, connection.ip)?, vm: Some(vm) })
+            }
+            Source::Consumer(endpoint) => {
+                let (_, connected) = world.connection_of(endpoint)?;
+                Some(Self { ip: *connected.nat_ips.first()?, vm: None })
             }
             Source::Ip(ip) => {
                 let start = range_start(*ip);

@@ -12,6 +12,8 @@ use serde::Serialize;
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Trace {
+    /// The static route that it follows, if it is not for the balancer's own IP.
+    pub route: Option<Link>,
     /// The forwarding rule that takes it.
     pub rule: Option<Link>,
     /// That rule's backend service.
@@ -41,10 +43,18 @@ pub struct Member {
     pub is_healthy: bool,
     /// Whether the balancer may pick it, by health, failover and zonal affinity.
     pub is_eligible: bool,
+    /// Whether it takes a packet with that destination. A routed one needs `canIpForward`.
+    pub takes_destination: bool,
     /// What the firewall does with the client's packets to it.
     pub client: Verdict,
     /// What the firewall does with the probes to it. They are allowed only if they are from every prober.
     pub probes: Verdict,
+}
+
+impl Member {
+    fn admits_client(&self) -> bool {
+        self.takes_destination && self.client.is_allowed()
+    }
 }
 
 /// What a network's firewall rules do with a packet to a VM.
@@ -70,8 +80,12 @@ impl Verdict {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 #[non_exhaustive]
 pub enum Hop {
-    /// No internal forwarding rule matches the IP, protocol and port.
+    /// The service attachment has not accepted the consumer's endpoint, or is gone.
+    Consumer,
+    /// No internal forwarding rule matches the IP, protocol and port, and no route leads to one.
     Rule,
+    /// The route's next hop is on a shared IP or is for `L3_DEFAULT`, so the cloud drops the packet.
+    NextHop,
     /// The client has no IP of that family in the rule's network.
     Source,
     /// A firewall rule keeps the client's VM from sending it.
@@ -82,6 +96,8 @@ pub enum Hop {
     Backends,
     /// The balancer picks no VM that is up, as when none is healthy and the failover policy drops traffic.
     Health,
+    /// The packet was routed, and the VMs may not forward.
+    IpForwarding,
     /// The firewall does not admit the client.
     Firewall,
     /// The firewall does not admit the probes. A balancer fails open, so this alone stops no connection.
@@ -96,14 +112,15 @@ impl Trace {
 
     /// The VMs to which the firewall admits both the client and the probes.
     pub fn served_by(&self) -> Vec<&Link> {
-        vms(self.candidates().filter(|member| member.client.is_allowed() && member.probes.is_allowed()))
+        vms(self.candidates().filter(|member| member.admits_client() && member.probes.is_allowed()))
     }
 
     /// The first thing that keeps it from being served.
     pub fn why_not_served(&self) -> Option<Hop> {
         self.first_empty([
-            (Hop::Firewall, |member| member.client.is_allowed()),
-            (Hop::Probes, |member| member.client.is_allowed() && member.probes.is_allowed()),
+            (Hop::IpForwarding, |member| member.takes_destination),
+            (Hop::Firewall, Member::admits_client),
+            (Hop::Probes, |member| member.admits_client() && member.probes.is_allowed()),
         ])
     }
 
@@ -112,7 +129,7 @@ impl Trace {
         if let Some(client) = &self.answers_itself {
             return vec![client];
         }
-        vms(self.candidates().filter(|member| member.is_eligible && member.client.is_allowed()))
+        vms(self.candidates().filter(|member| member.is_eligible && member.admits_client()))
     }
 
     /// Where it stops, if it can reach no VM.
@@ -122,7 +139,8 @@ impl Trace {
         }
         self.first_empty([
             (Hop::Health, |member| member.is_eligible),
-            (Hop::Firewall, |member| member.is_eligible && member.client.is_allowed()),
+            (Hop::IpForwarding, |member| member.is_eligible && member.takes_destination),
+            (Hop::Firewall, |member| member.is_eligible && member.admits_client()),
         ])
     }
 
@@ -131,7 +149,7 @@ impl Trace {
     }
 
     /// The first hop that leaves no VM.
-    fn first_empty(&self, hops: [(Hop, Passes); 2]) -> Option<Hop> {
+    fn first_empty(&self, hops: [(Hop, Passes); 3]) -> Option<Hop> {
         let mut hops = [(Hop::Backends, (|_| true) as Passes)].into_iter().chain(hops);
         self.stop_before_members.or_else(|| Some(hops.find(|(_, passes)| !self.candidates().any(passes))?.0))
     }
@@ -149,7 +167,10 @@ fn vms<'a>(members: impl Iterator<Item = &'a Member>) -> Vec<&'a Link> {
 impl fmt::Display for Hop {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {
+            Self::Consumer => "the service attachment has not accepted the endpoint",
             Self::Rule => "no forwarding rule matches",
+            Self::NextHop => "the next hop is on a shared IP, or is for L3_DEFAULT",
+            Self::IpForwarding => "the VMs may not forward packets",
             Self::Source => "the client has no IP of that family in the network",
             Self::Egress => "the firewall keeps the client from sending",
             Self::Region => "the client is in another region, and there is no global access",

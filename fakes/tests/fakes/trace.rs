@@ -49,7 +49,7 @@ pub(crate) fn balancer() -> FakeCloud {
 }
 
 /// Makes the firewall rule with that name anew, from the sample.
-fn set_firewall(cloud: &FakeCloud, name: &str, change: impl FnOnce(&mut Firewall)) -> Link {
+pub(crate) fn set_firewall(cloud: &FakeCloud, name: &str, change: impl FnOnce(&mut Firewall)) -> Link {
     let mut rule = sample::firewall(name);
     cloud.remove(&rule.link).ok();
     change(&mut rule);

@@ -17,7 +17,7 @@ use crate::compute::{
 };
 
 /// A VM's record is large, and its metadata may hold secrets.
-const INSTANCE_FIELDS: &str = "items/*/instances(selfLink,id,status,tags/items,serviceAccounts(email),\
+const INSTANCE_FIELDS: &str = "items/*/instances(selfLink,id,status,canIpForward,tags/items,serviceAccounts(email),\
                                networkInterfaces(network,subnetwork,networkIP,stackType,ipv6Address,\
                                aliasIpRanges(ipCidrRange))),\
                                items/*/warning,nextPageToken,unreachables";

@@ -16,6 +16,8 @@ resource! {
         tags: Tags,
         /// The account that it runs as, if any. The API allows one.
         service_accounts: Vec<ServiceAccount>,
+        /// Whether it takes packets that are addressed to others, as a next hop must.
+        can_ip_forward: bool,
         /// Set by the cloud.
         #[serde(skip_serializing)]
         status: Option<InstanceStatus>,

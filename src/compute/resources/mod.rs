@@ -78,6 +78,7 @@ macro_rules! defaults {
 mod address;
 mod backend;
 mod backend_policy;
+mod consumer;
 mod firewall;
 mod forwarding_rule;
 mod health_check;
@@ -85,7 +86,8 @@ mod instance;
 mod network;
 mod other_fields;
 mod ratio;
-mod referrer;
+mod route;
+mod service_attachment;
 pub(crate) mod wire;
 
 pub use address::{Address, AddressStatus, AddressType, IpFamily, NetworkTier, Purpose, User};
@@ -97,6 +99,7 @@ pub use backend_policy::{
     ConnectionDraining, ConnectionPersistence, ConnectionTracking, FailoverPolicy, LocalityPolicy, LogConfig,
     OptionalLogFields, Spillover, Subsetting, SubsettingPolicy, TrackingMode, TrafficPolicy, ZonalAffinity,
 };
+pub use consumer::{AcceptedConsumer, ConnectedEndpoint, ConnectionStatus, Consumer, ConsumerKind};
 pub use firewall::{Allowed, Direction, Firewall, FirewallLogConfig};
 pub use forwarding_rule::{ForwardingRule, IpProtocol, PortRange, Scheme};
 pub use health_check::{HealthCheck, HealthCheckLogConfig, HealthCheckType, Probe, ProxyHeader};
@@ -106,7 +109,8 @@ pub use instance::{
 pub use network::{Network, Quota, SubnetPurpose, Subnetwork};
 pub use other_fields::OtherFields;
 pub use ratio::Ratio;
-pub use referrer::{NextHop, Route, ServiceAttachment};
+pub use route::{NextHop, Route};
+pub use service_attachment::{ConnectionPreference, ServiceAttachment};
 pub use wire::parse_ip;
 pub(crate) use wire::{IPV6_PREFIX_LEN, parse_cidr, parse_cidr_with_host_bits, refuse_host_bits};
 

@@ -4,7 +4,8 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::{Map, Value};
 
 /// The API sets these on a resource, and takes none of them back.
-const OUTPUT_ONLY: &[&str] = &["fingerprint", "kind", "name", "region", "selfLinkWithId", "usedBy"];
+const OUTPUT_ONLY: &[&str] =
+    &["fingerprint", "kind", "name", "pscServiceAttachmentId", "region", "selfLinkWithId", "usedBy"];
 
 /// Fields that the library has no type for. They are kept from a read, so that an update can send them back.
 // Held as JSON text: a map takes ten times the memory, and a listing can have tens of thousands.

@@ -63,7 +63,15 @@ pub(super) fn lenient<'de, D: Deserializer<'de>, T: FromStr>(deserializer: D) ->
 }
 
 pub(super) fn ip<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<IpAddr>, D::Error> {
-    Ok(Option::<String>::deserialize(deserializer)?.and_then(|text| text.split('/').next()?.parse().ok()))
+    Ok(Option::<String>::deserialize(deserializer)?.and_then(|text| first_ip(&text)))
+}
+
+pub(super) fn ips<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<IpAddr>, D::Error> {
+    Ok(Vec::<String>::deserialize(deserializer)?.iter().filter_map(|text| first_ip(text)).collect())
+}
+
+fn first_ip(text: &str) -> Option<IpAddr> {
+    text.split('/').next()?.parse().ok()
 }
 
 pub(super) fn rule_ip<S: Serializer>(ip: &Option<IpAddr>, serializer: S) -> Result<S::Ok, S::Error> {

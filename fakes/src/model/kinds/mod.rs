@@ -10,7 +10,8 @@ mod health_check;
 pub(super) mod instance;
 pub(super) mod labels;
 mod network;
-mod referrer;
+mod route;
+mod service_attachment;
 
 use std::{cmp::Reverse, net::IpAddr};
 
@@ -46,7 +47,10 @@ pub(crate) fn lives_in(kind: &Kind, scope: &Scope) -> bool {
 /// Whether a path may have a resource's id in place of its name.
 pub(crate) fn takes_ids(kind: &Kind) -> bool {
     use Kind::*;
-    matches!(kind, Address | ForwardingRule | BackendService | HealthCheck | Firewall)
+    matches!(
+        kind,
+        Address | ForwardingRule | BackendService | HealthCheck | Firewall | Route | ServiceAttachment
+    )
 }
 
 /// What follows `compute#` in a resource's `kind`.
@@ -80,6 +84,7 @@ pub(super) fn fixed_fields(kind: &Kind) -> &'static [&'static str] {
         Kind::ForwardingRule => forwarding_rule::FIXED,
         Kind::BackendService => &["loadBalancingScheme", "network"],
         Kind::Firewall => &["direction", "network"],
+        Kind::ServiceAttachment => &["domainNames"],
         _ => &[],
     }
 }
@@ -114,8 +119,8 @@ pub(super) fn check(context: &mut Context, body: &mut Body) -> Result<()> {
         Kind::Instance => instance::check(context, body),
         Kind::Network => network::check_network(body),
         Kind::Subnetwork => network::check_subnet(context, body),
-        Kind::Route => referrer::check_route(context, body),
-        Kind::ServiceAttachment => referrer::check_attachment(context, body),
+        Kind::Route => route::check(context, body),
+        Kind::ServiceAttachment => service_attachment::check(context, body),
         _ => Err(ApiError::not_found(context.link)),
     }
 }

@@ -1,4 +1,4 @@
-//! What points at a forwarding rule from outside its load balancer.
+//! Static routes, whose next hop may be a load balancer.
 
 use std::{net::IpAddr, str::FromStr};
 
@@ -26,6 +26,13 @@ resource! {
     }
 }
 
+impl Route {
+    /// The priority, with the API's default filled in.
+    pub fn effective_priority(&self) -> u32 {
+        self.priority.unwrap_or(1000)
+    }
+}
+
 /// How a route names a load balancer.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[serde(untagged)]
@@ -42,28 +49,5 @@ impl FromStr for NextHop {
 
     fn from_str(text: &str) -> Result<Self, ParseError> {
         text.trim_end_matches("/96").parse().map(Self::Ip).or_else(|_| text.parse().map(Self::Rule))
-    }
-}
-
-resource! {
-    /// Publishes a load balancer through Private Service Connect.
-    ServiceAttachment {
-        /// What it publishes. See [`Self::target`].
-        #[serde(deserialize_with = "super::wire::lenient")]
-        target_service: Option<Link>,
-        /// The older name of `target_service`.
-        #[serde(deserialize_with = "super::wire::lenient")]
-        producer_forwarding_rule: Option<Link>,
-        /// The subnets that its clients arrive from.
-        nat_subnets: Vec<Link>,
-        /// `ACCEPT_AUTOMATIC` or `ACCEPT_MANUAL`.
-        connection_preference: Option<String>,
-    }
-}
-
-impl ServiceAttachment {
-    /// The forwarding rule that it publishes, under either name. That rule cannot be deleted.
-    pub fn target(&self) -> Option<&Link> {
-        self.target_service.as_ref().or(self.producer_forwarding_rule.as_ref())
     }
 }
