@@ -10,7 +10,6 @@ mod emulator_interop;
 mod examples;
 mod export;
 mod fleet;
-mod fleet_page;
 mod folder_defaults;
 #[path = "../../../fakes/tests/fakes/gke/mod.rs"]
 mod gke;
@@ -23,6 +22,8 @@ mod import;
 mod input_limits;
 mod interruption;
 mod loopback;
+#[cfg(unix)]
+mod manual;
 mod migration;
 mod on_call;
 mod owner;
@@ -31,7 +32,6 @@ mod prune;
 mod range;
 mod range_etcd;
 mod range_resize;
-mod readme;
 mod regions;
 mod repository;
 mod saved_plans;
