@@ -131,6 +131,10 @@ fn lines(report: &Report) -> impl Iterator<Item = String> {
 
 /// A row for each IP. A group that has none shows what it has.
 fn rows(Group { origin, resources, .. }: &Group) -> impl Iterator<Item = [String; 7]> {
+    let with_referrers: Vec<&Entry> = resources
+        .iter()
+        .filter(|entry| *entry.resource.kind() == Kind::ForwardingRule && !entry.used_by.is_empty())
+        .collect();
     let is_address = |entry: &Entry| *entry.resource.kind() == Kind::Address;
     let reserved: HashSet<_> =
         resources.iter().filter(|entry| is_address(entry)).map(|entry| entry.ip).collect();
@@ -142,9 +146,17 @@ fn rows(Group { origin, resources, .. }: &Group) -> impl Iterator<Item = [String
         let (owner, service) = owner_and_service(origin);
         let ip = entry.ip.map(|ip| ip.to_string()).unwrap_or_default();
         let description = entry.description.as_deref().map(shortened).unwrap_or_default();
-        [owner, service, ip, entry.resource.describe(), age(entry.age), entry.used_by.join(", "), description]
+        let used_by = Vec::from_iter(users(entry, &with_referrers)).join(", ");
+        [owner, service, ip, entry.resource.describe(), age(entry.age), used_by, description]
             .map(|cell| if cell.is_empty() { "-".into() } else { cell })
     })
+}
+
+/// An address stands for the rules on its IP, so their routes and service attachments are shown with it.
+fn users<'a>(entry: &'a Entry, rules: &[&'a Entry]) -> impl Iterator<Item = &'a str> {
+    let of_rules = rules.iter().filter(|rule| rule.ip == entry.ip).flat_map(|rule| &rule.used_by);
+    let mut seen = HashSet::new();
+    entry.used_by.iter().chain(of_rules).map(String::as_str).filter(move |user| seen.insert(*user))
 }
 
 fn findings(heading: &str, findings: &[&Finding]) -> Vec<String> {

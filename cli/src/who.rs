@@ -43,10 +43,11 @@ impl Who {
 }
 
 fn lines(report: &IpReport) -> Vec<String> {
-    let IpReport { ip, holders, subnets, searched, unseen, .. } = report;
+    let IpReport { ip, holders, failures, subnets, searched, unseen, .. } = report;
     if !holders.is_empty() {
         let header = ["RESOURCE", "IN", "SUBNET", "OWNER", "SERVICE", "BALANCER", "USED BY", "DESCRIPTION"];
-        return output::table(header, holders.iter().map(row));
+        let failures = failures.iter().map(|failure| format!("FAILED: {failure}"));
+        return output::table(header, holders.iter().map(row)).into_iter().chain(failures).collect();
     }
     let nothing = if unseen.is_empty() { "nothing" } else { "nothing that could be read" };
     let in_range =

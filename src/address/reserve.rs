@@ -208,25 +208,8 @@ async fn persist<T, E, F: Future<Output = Result<T, E>>>(call: impl Fn() -> F) -
 
 #[cfg(test)]
 mod tests {
-    use async_trait::async_trait;
-
     use super::*;
-    use crate::compute::{AddressStatus, Filter, ForwardingRule, ResourceId, Result, Subnetwork};
-
-    mockall::mock! {
-        Cloud {}
-
-        #[async_trait]
-        impl AddressService for Cloud {
-            async fn get_address(&self, address: &Link) -> Result<Address>;
-            async fn list_addresses(&self, region: &Region, filter: &Filter) -> Result<Vec<Address>>;
-            async fn insert_address(&self, address: &Address) -> Result<Option<ResourceId>>;
-            async fn delete_address(&self, address: &Link) -> Result<()>;
-            async fn delete_address_by_id(&self, address: &Link, id: ResourceId) -> Result<()>;
-            async fn get_subnetwork(&self, subnetwork: &Link) -> Result<Subnetwork>;
-            async fn get_forwarding_rule(&self, rule: &Link) -> Result<ForwardingRule>;
-        }
-    }
+    use crate::compute::{AddressStatus, ResourceId, mock::MockCloud};
 
     fn body() -> Address {
         let mut body = Address::new("projects/demo/regions/us-central1/addresses/a".parse().unwrap());

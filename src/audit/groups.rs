@@ -68,8 +68,11 @@ impl OwnerIndex<'_> {
     }
 
     fn used_by(&self, link: &Link) -> Vec<String> {
-        let mut users =
-            if *link.kind() == Kind::Address { self.describe(self.users(link)) } else { Vec::new() };
+        let mut users = match link.kind() {
+            Kind::Address => self.describe(self.users(link)),
+            Kind::ForwardingRule => self.users(link).iter().map(ToString::to_string).collect(),
+            _ => Vec::new(),
+        };
         users.shrink_to_fit();
         users
     }

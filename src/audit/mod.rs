@@ -12,6 +12,7 @@ mod groups;
 mod overrides;
 mod owners;
 pub(crate) mod prune;
+mod referrers;
 mod report;
 mod survey;
 mod sweep;
@@ -30,3 +31,5 @@ pub use sweep::{Item, Outcome, Reason, Selection, Sweep, Sweeper};
 
 pub(crate) use commands::{CONTROLLER_MENDS, Commands, NEEDS_A_NODE, Remedy, SEVERAL_RULES};
 pub(crate) use owners::{OwnerIndex, origin_of, reservation_of};
+pub(crate) use referrers::{DroppedRoute, nat_range, nat_subnet_needs};
+pub(crate) use usage::usable_ips;

@@ -31,28 +31,6 @@ pub(super) fn overridden_denials(snapshot: &Snapshot) -> Vec<(Link, Link)> {
 fn overrides(rule: &Firewall, denial: &Firewall) -> bool {
     let Some(network) = &rule.network else { return false };
     let mut ips = rule.destination_ranges.iter().map(|range| range.network());
-    let shares_a_target = !ingress::has_targets(rule)
-        || !ingress::has_targets(denial)
-        || rule.target_tags.iter().any(|tag| denial.target_tags.contains(tag))
-        || rule
-            .target_service_accounts
-            .iter()
-            .any(|account| denial.target_service_accounts.contains(account));
     rule.effective_priority() < denial.effective_priority()
-        && shares_a_target
-        && ips.any(|ip| ingress::covers_destination(denial, network, ip))
-        && shares_a_port(rule, denial)
-}
-
-fn shares_a_port(rule: &Firewall, denial: &Firewall) -> bool {
-    rule.allowed.iter().any(|allowed| {
-        let mut denied = denial.denied.iter().filter(|denied| {
-            ingress::covers_protocol(denied, &allowed.protocol)
-                || ingress::covers_protocol(allowed, &denied.protocol)
-        });
-        let overlaps = |run: &_| allowed.ports.iter().any(|open| open.overlaps(*run));
-        denied.any(|denied| {
-            allowed.ports.is_empty() || denied.ports.is_empty() || denied.ports.iter().any(overlaps)
-        })
-    })
+        && ips.any(|ip| ingress::overlap(denial, rule, (network, ip)))
 }

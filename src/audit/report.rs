@@ -114,7 +114,7 @@ pub struct Entry {
     /// The load balancer that it is a part of.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub balancer: Option<ResourceName>,
-    /// For an address, what uses it, spelled for people.
+    /// For an address or a forwarding rule, what uses it, spelled for people.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub used_by: Vec<String>,
     /// Its description, if it is the user's and has one.
@@ -137,7 +137,8 @@ pub struct Finding {
     /// Whose it is.
     #[serde(flatten)]
     pub origin: Origin,
-    /// What it is about: an address, the forwarding rules on one IP, or all parts of a load balancer.
+    /// What it is about: an address, the forwarding rules on one IP, all parts of a load balancer, or a route or a
+    /// service attachment with its rule.
     pub resources: Vec<Link>,
     /// The age of the youngest of them, if the cloud tells it.
     #[serde(rename = "ageSeconds", serialize_with = "seconds")]
@@ -193,6 +194,10 @@ pub enum FindingKind {
     OverridesDeny,
     /// A part whose description is no longer a record that lbaddr can read.
     DamagedRecord,
+    /// A route, anyone's, whose traffic the cloud drops: its next hop is on a shared address, or is for all protocols.
+    DroppedRoute,
+    /// A service attachment, anyone's, with a NAT range that the firewall's sources leave out.
+    ConsumersShutOut,
 }
 
 impl FindingKind {

@@ -4,7 +4,11 @@ use std::collections::{HashMap, HashSet};
 
 use jiff::Timestamp;
 
-use super::{Error, overrides::overridden_denials};
+use super::{
+    Error, nat_subnet_needs,
+    overrides::overridden_denials,
+    referrers::{UnadmittedRange, unadmitted_ranges},
+};
 use crate::{
     address::Identity,
     compute::{
@@ -24,6 +28,8 @@ pub(super) struct RegionSurvey {
     pub overrides: HashMap<Link, Link>,
     /// For an audit: our forwarding rules that take ports which no firewall rule of ours admits or denies.
     pub unclosed: HashSet<Link>,
+    /// For an audit: the NAT ranges of service attachments that the firewall leaves out.
+    pub unadmitted: Vec<UnadmittedRange>,
     /// The reads that were denied, each as a sentence.
     pub denied: Vec<String>,
     pub at: Timestamp,
@@ -50,9 +56,16 @@ impl RegionSurvey {
     ) -> Result<Self, Error> {
         // Before the reads, so that their time never counts towards an age.
         let at = Timestamp::now();
-        let (balancers, overrides, unclosed, denied) = Default::default();
-        let survey =
-            Self { snapshot: Snapshot::new(region.clone()), balancers, overrides, unclosed, denied, at };
+        let (balancers, overrides, unclosed, unadmitted, denied) = Default::default();
+        let survey = Self {
+            snapshot: Snapshot::new(region.clone()),
+            balancers,
+            overrides,
+            unclosed,
+            unadmitted,
+            denied,
+            at,
+        };
         let mut surveyor = Surveyor { reader: Reader::new(cloud, region), purpose, survey };
         surveyor.read_parts().await?;
         if purpose == Purpose::Audit {
@@ -68,6 +81,7 @@ impl RegionSurvey {
 
     /// Firewall rules are the largest kind, so what they admit is dropped before a report is built.
     fn judge_and_forget_firewalls(&mut self) {
+        self.unadmitted = unadmitted_ranges(&self.snapshot);
         for identity in &self.balancers {
             self.unclosed
                 .extend(self.snapshot.owned(identity).unclosed_rules().map(|rule| rule.link.clone()));
@@ -131,12 +145,17 @@ impl Surveyor<'_> {
         self.read_unless_denied(needs).await
     }
 
-    /// Reads the routes and service attachments, and then the subnets that tell whose IP a route names.
+    /// Reads the routes and service attachments, and then the subnets that those depend on.
     async fn read_referrers(&mut self) -> Result<(), Error> {
         loop {
             let (snapshot, mut needs) = (&self.survey.snapshot, Needs::new());
             for resource in snapshot.resources() {
-                needs.extend(ForwardingRule::of(resource).into_iter().flat_map(referrer_needs));
+                if let Some(rule) = ForwardingRule::of(resource) {
+                    needs.extend(referrer_needs(rule));
+                    if self.purpose == Purpose::Audit {
+                        needs.extend(nat_subnet_needs(snapshot, rule));
+                    }
+                }
                 needs.extend(
                     Address::of(resource).into_iter().flat_map(|address| snapshot.route_needs(address)),
                 );

@@ -41,7 +41,7 @@ pub(super) fn subnets(snapshot: &Snapshot) -> Vec<SubnetUsage> {
     let usage = |subnet: &Subnetwork| {
         let range = subnet.ip_cidr_range.filter(|range| range.addr().is_ipv4())?;
         let blocks = taken.get(&subnet.link).into_iter().flatten().filter(|block| range.contains(*block));
-        let limit = size(&range).saturating_sub(KEPT_BY_THE_CLOUD);
+        let limit = usable_ips(&range);
         Some(SubnetUsage { subnet: subnet.link.clone(), range, used: blocks.map(size).sum(), limit })
     };
     let mut subnets: Vec<_> = snapshot.resources().filter_map(Subnetwork::of).filter_map(usage).collect();
@@ -71,6 +71,10 @@ pub(super) fn pools<'a>(snapshot: &Snapshot, pools: impl Iterator<Item = &'a Poo
         }
     }
     usage
+}
+
+pub(crate) fn usable_ips(ipv4: &IpNet) -> u64 {
+    size(ipv4).saturating_sub(KEPT_BY_THE_CLOUD)
 }
 
 fn size(ipv4: &IpNet) -> u64 {

@@ -87,28 +87,11 @@ pub(super) fn expect_id(link: &Link, expected: ResourceId, found: Option<Resourc
 
 #[cfg(test)]
 mod tests {
-    use async_trait::async_trait;
-
     use super::*;
-    use crate::compute::{Filter, ForwardingRule, Region, Subnetwork};
+    use crate::compute::mock::MockCloud;
 
     const OURS: ResourceId = ResourceId(1);
     const SUCCESSOR: ResourceId = ResourceId(2);
-
-    mockall::mock! {
-        Cloud {}
-
-        #[async_trait]
-        impl AddressService for Cloud {
-            async fn get_address(&self, address: &Link) -> Result<Address>;
-            async fn list_addresses(&self, region: &Region, filter: &Filter) -> Result<Vec<Address>>;
-            async fn insert_address(&self, address: &Address) -> Result<Option<ResourceId>>;
-            async fn delete_address(&self, address: &Link) -> Result<()>;
-            async fn delete_address_by_id(&self, address: &Link, id: ResourceId) -> Result<()>;
-            async fn get_subnetwork(&self, subnetwork: &Link) -> Result<Subnetwork>;
-            async fn get_forwarding_rule(&self, rule: &Link) -> Result<ForwardingRule>;
-        }
-    }
 
     fn link() -> Link {
         "projects/demo/regions/us-central1/addresses/orders".parse().unwrap()

@@ -102,25 +102,44 @@ pub(crate) fn admit_all_of(
         (&one.tags.items, &one.service_accounts) == (&other.tags.items, &other.service_accounts)
     });
 
+    sample_packets(rule, others, (network, ip))
+        .all(|packet| vms.iter().all(|vm| verdict(others, &packet, vm).admitting().is_some()))
+}
+
+/// Whether some packet to `ip` matches both rules. Rules that name different targets are taken to be for different VMs.
+pub(crate) fn overlap(rule: &Firewall, other: &Firewall, (network, ip): (&Link, IpAddr)) -> bool {
+    if !covers_destination(rule, network, ip) || !covers_destination(other, network, ip) {
+        return false;
+    }
+    let vms = [any_targets(rule, &[]), any_targets(other, &[])].concat();
+    sample_packets(rule, &[other], (network, ip))
+        .any(|packet| vms.iter().any(|vm| matches(rule, &packet, vm) && matches(other, &packet, vm)))
+}
+
+/// A packet for each source and port of `rule` that `others` could tell apart.
+fn sample_packets<'a>(
+    rule: &'a Firewall,
+    others: &[&Firewall],
+    (network, ip): (&'a Link, IpAddr),
+) -> impl Iterator<Item = Packet<'a>> + use<'a> {
     let nowhere = everyone(IpFamily::of(ip)).network();
     let by_ip =
         source_ranges(rule).flat_map(|range| sample_sources(others.iter().copied(), range)).map(Source::from);
     let by_tag = rule.source_tags.chunks(1).map(|tags| Source { tags, ..nowhere.into() });
     let by_account =
         rule.source_service_accounts.iter().map(|one| Source { account: Some(one), ..nowhere.into() });
-    let sources: Vec<Source<'_>> = by_ip.chain(by_tag).chain(by_account).collect();
+    let sources: Vec<Source<'a>> = by_ip.chain(by_tag).chain(by_account).collect();
 
     let named = others.iter().copied().chain([rule]).flat_map(entries).flat_map(|entry| &entry.ports);
     let runs = port_runs(named.copied());
     let protocols: BTreeSet<&str> =
-        rule.allowed.iter().map(|entry| &*entry.protocol).chain(["tcp", "udp"]).collect();
+        entries(rule).map(|entry| &*entry.protocol).chain(["tcp", "udp"]).collect();
     let ports =
         protocols.into_iter().flat_map(|protocol| runs.iter().map(move |run| (protocol, run.first())));
-    ports.filter(|(protocol, port)| covers_port(rule, protocol, *port)).all(|(protocol, port)| {
-        sources.iter().all(|&source| {
-            let packet = Packet { network, source, destination: ip, protocol, port };
-            vms.iter().all(|vm| verdict(others, &packet, vm).admitting().is_some())
-        })
+    let ports: Vec<_> = ports.filter(|(protocol, port)| covers_port(rule, protocol, *port)).collect();
+    sources.into_iter().flat_map(move |source| {
+        let packet = move |(protocol, port)| Packet { network, source, destination: ip, protocol, port };
+        ports.clone().into_iter().map(packet)
     })
 }
 

@@ -11,6 +11,8 @@ pub(crate) mod ingress;
 mod link;
 mod listing;
 mod merge_patch;
+#[cfg(test)]
+pub(crate) mod mock;
 mod name;
 mod priority;
 mod priority_queue;

@@ -1,6 +1,11 @@
 //! The entry point of the on-call questions.
 
-use std::{collections::BTreeSet, fmt, net::IpAddr, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    net::IpAddr,
+    sync::Arc,
+};
 
 use futures::future::try_join_all;
 
@@ -12,11 +17,14 @@ use super::{
 };
 use crate::{
     address::{Owner, ServiceName},
-    audit::{Commands, Origin, OwnerIndex},
-    compute::{BaseUrl, ComputeService, Kind, ProjectId, Region, Resource, ResourceName},
+    audit::{Commands, DroppedRoute, Origin, OwnerIndex},
+    compute::{
+        Address, BaseUrl, ComputeService, ForwardingRule, Kind, ProjectId, Region, Resource, ResourceName,
+        Typed,
+    },
     ilb::{
         Port,
-        observe::{Need, Reader, Snapshot, Source},
+        observe::{Need, Needs, Reader, Snapshot, Source, referrer_needs},
     },
 };
 
@@ -124,8 +132,8 @@ impl Inspector {
     /// Finds what has `ip`, in this project and in `others`. A read that fails is noted in [`IpReport::unseen`].
     pub async fn who(&self, ip: IpAddr, others: &[ProjectId]) -> IpReport {
         let projects: BTreeSet<&ProjectId> = others.iter().chain([&self.project]).collect();
-        let (holders, subnets, searched, unseen) = Default::default();
-        let mut report = IpReport { ip, holders, subnets, searched, unseen };
+        let (holders, failures, subnets, searched, unseen) = Default::default();
+        let mut report = IpReport { ip, holders, failures, subnets, searched, unseen };
         for project in projects {
             report.searched.push(self.one_region(project).map_or(project.to_string(), |one| one.to_string()));
             let kinds = [Kind::Address, Kind::ForwardingRule, Kind::Instance, Kind::Subnetwork];
@@ -147,11 +155,20 @@ impl Inspector {
         for region in regions_of(&found) {
             let here: Vec<Resource> =
                 found.extract_if(.., |one| regions_of([&*one]).contains(&region)).collect();
-            let mut snapshot = Snapshot::new(region.clone());
-            if let Err(error) = Reader::new(&*self.cloud, &region).list_balancers(&mut snapshot).await {
+            let (reader, mut snapshot) = (Reader::new(&*self.cloud, &region), Snapshot::new(region.clone()));
+            if let Err(error) = reader.list_balancers(&mut snapshot).await {
                 report.unseen.push(error.to_string());
             }
             here.iter().for_each(|resource| snapshot.add(resource.clone()));
+            report.unseen.extend(read_referrers(&reader, &mut snapshot, &here).await);
+            let dropped = here
+                .iter()
+                .filter_map(ForwardingRule::of)
+                .flat_map(|rule| DroppedRoute::all_to(&snapshot, rule));
+            let dropped: BTreeMap<_, _> =
+                dropped.map(|dropped| (dropped.route, dropped.to_string())).collect();
+            report.failures.extend(dropped.into_values());
+
             let identities = snapshot.balancers();
             let owners = OwnerIndex::of(&snapshot, &identities);
             report
@@ -190,8 +207,11 @@ impl Inspector {
             if found.is_empty() {
                 continue;
             }
+            let reader = Reader::new(&*self.cloud, region);
             let needs = reading::surroundings(&snapshot, &found, question.client.is_some());
-            Reader::new(&*self.cloud, region).fill(&mut snapshot, needs).await;
+            reader.fill(&mut snapshot, needs).await;
+            let needs = reading::nat_subnets(&snapshot, &found);
+            reader.fill(&mut snapshot, needs).await;
             let commands = Commands { region, files_default: region, endpoint: self.endpoint.as_ref() };
             diagnoses.extend(Tracer::diagnose_all(&snapshot, found, question, commands)?);
         }
@@ -240,6 +260,20 @@ impl Inspector {
 
     fn one_region(&self, project: &ProjectId) -> Option<Region> {
         self.region.clone().map(|name| Region::new(project.clone(), name))
+    }
+}
+
+/// Reads the routes and service attachments of `holders`, and returns the reads that failed.
+async fn read_referrers(reader: &Reader<'_>, snapshot: &mut Snapshot, holders: &[Resource]) -> Vec<String> {
+    loop {
+        let of_rules = holders.iter().filter_map(ForwardingRule::of).flat_map(referrer_needs);
+        let of_addresses =
+            holders.iter().filter_map(Address::of).flat_map(|address| snapshot.route_needs(address));
+        let needs: Needs = of_rules.chain(of_addresses).collect();
+        if needs.iter().all(|need| snapshot.has_tried(need)) {
+            return needs.iter().filter_map(|need| Some(snapshot.check(need).err()?.to_string())).collect();
+        }
+        reader.fill(snapshot, needs).await;
     }
 }
 

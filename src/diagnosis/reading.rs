@@ -4,10 +4,11 @@ use std::{collections::BTreeSet, net::IpAddr};
 
 use super::{Summary, catalog::is_within};
 use crate::{
+    audit::nat_subnet_needs,
     compute::{
         self, BackendService, Instance, Kind, Link, ProjectId, Region, Resource, Scope, Subnetwork, Typed,
     },
-    ilb::observe::{Need, Needs, Snapshot, Source},
+    ilb::observe::{Need, Needs, Snapshot, Source, referrer_needs},
 };
 
 /// The endpoint groups, and the firewall rules of every project whose network is used.
@@ -17,8 +18,8 @@ pub(super) fn other_parts(snapshot: &Snapshot) -> Needs {
     needs
 }
 
-/// The subnets, health checks, VMs and health of these load balancers. A client is looked for in every region of
-/// this project and of the networks' hosts.
+/// The subnets, health checks, VMs, health, routes and service attachments of these load balancers. A client is looked
+/// for in every region of this project and of the networks' hosts.
 pub(super) fn surroundings(snapshot: &Snapshot, balancers: &[Summary], has_client: bool) -> Needs {
     let project = snapshot.region.project();
     let mut needs = Needs::from([Need::all(Kind::Instance, project)]);
@@ -26,6 +27,7 @@ pub(super) fn surroundings(snapshot: &Snapshot, balancers: &[Summary], has_clien
         needs.insert(Need::Catalog(Source::AllRegions(Kind::Instance, project.clone())));
     }
     for balancer in balancers {
+        needs.extend(balancer.rules(snapshot).flat_map(referrer_needs));
         for subnet in balancer.rules(snapshot).filter_map(|rule| rule.subnetwork.as_ref()) {
             needs.insert(Need::Get(subnet.clone()));
             if has_client {
@@ -41,6 +43,12 @@ pub(super) fn surroundings(snapshot: &Snapshot, balancers: &[Summary], has_clien
         }
     }
     needs
+}
+
+/// Those of the service attachments that [`surroundings`] has found.
+pub(super) fn nat_subnets(snapshot: &Snapshot, balancers: &[Summary]) -> Needs {
+    let rules = balancers.iter().flat_map(|balancer| balancer.rules(snapshot));
+    rules.flat_map(|rule| nat_subnet_needs(snapshot, rule)).collect()
 }
 
 /// The resources of one type in every region of a project. `None` if they were not read.

@@ -2,11 +2,12 @@
 
 use std::{fmt, net::IpAddr};
 
+use ipnet::IpNet;
 use serde::Serialize;
 
 use super::Summary;
 use crate::{
-    compute::{IpProtocol, Link, PortRange},
+    compute::{ConnectedEndpoint, IpProtocol, Link, PortRange},
     ilb::VmHealth,
 };
 
@@ -28,10 +29,72 @@ pub struct Diagnosis {
     pub dns_names: Vec<String>,
     /// The connections that were followed.
     pub paths: Vec<Path>,
+    /// The service attachments that publish it, whoever made them.
+    pub attachments: Vec<Attachment>,
+    /// The routes that lead to it, whoever made them.
+    pub routes: Vec<StaticRoute>,
     /// The first hop that stops traffic; or else the first that failed. `None` if nothing is wrong.
     pub cause: Option<Check>,
     /// What may bear on the answer but was not read, each as a phrase.
     pub unseen: Vec<String>,
+}
+
+impl Diagnosis {
+    /// All that was found: on each path, and of each service attachment and route.
+    pub fn checks(&self) -> impl Iterator<Item = &Check> {
+        let of_attachments = self.attachments.iter().flat_map(|attachment| &attachment.checks);
+        let of_routes = self.routes.iter().flat_map(|route| &route.checks);
+        self.paths.iter().flat_map(|path| &path.hops).chain(of_attachments).chain(of_routes)
+    }
+}
+
+/// A service attachment, and what becomes of its consumers.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Attachment {
+    /// What consumers connect to.
+    pub link: Link,
+    /// The forwarding rule that it publishes.
+    pub rule: Link,
+    /// Whether everyone who knows the link may connect.
+    pub accepts_everyone: bool,
+    /// The endpoints that have asked to connect, accepted or not.
+    pub consumers: Vec<ConnectedEndpoint>,
+    /// The subnets that consumers arrive from.
+    pub nat_subnets: Vec<NatSubnet>,
+    /// How many IPs of those subnets the consumers take.
+    pub nat_ips_used: u64,
+    /// How many they can give. `None` for IPv6, or if a subnet could not be read.
+    pub nat_ips_limit: Option<u64>,
+    /// What was found. It is empty if the question is about one client.
+    pub checks: Vec<Check>,
+}
+
+/// A subnet that the consumers of a service attachment arrive from.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct NatSubnet {
+    /// The subnet.
+    pub subnet: Link,
+    /// Its range, if it could be read.
+    pub range: Option<IpNet>,
+}
+
+/// A route whose next hop is the load balancer, and what becomes of its packets.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct StaticRoute {
+    /// The route.
+    pub link: Link,
+    /// The destinations that it is for.
+    pub to: Option<IpNet>,
+    /// Its priority.
+    pub priority: u32,
+    /// The tags of the VMs that it applies to. Empty means all.
+    pub tags: Vec<String>,
+    /// What was found. It is empty if the question is about one client.
+    pub checks: Vec<Check>,
 }
 
 /// The way that connections to one IP take, for ports that all fare alike.
@@ -91,6 +154,12 @@ pub enum Hop {
     Health,
     /// The firewall admits the client to those that get traffic.
     Clients,
+    /// A service attachment has let in its consumers, and has NAT IPs for them.
+    Attachment,
+    /// The firewall admits the NAT ranges of a service attachment.
+    Consumers,
+    /// The load balancer takes the packets of a route, and its VMs may have them.
+    Route,
 }
 
 impl fmt::Display for Hop {

@@ -23,6 +23,8 @@ pub struct IpReport {
     pub ip: IpAddr,
     /// The addresses, forwarding rules and VMs that have it.
     pub holders: Vec<IpHolder>,
+    /// The routes to it whose traffic the cloud drops, each as a sentence.
+    pub failures: Vec<String>,
     /// The subnets whose range it is in.
     pub subnets: Vec<Link>,
     /// Where it was looked for: each a project, or `PROJECT/REGION`.

@@ -11,6 +11,7 @@ mod controller;
 mod defaults;
 mod deletes;
 mod diagnosis;
+mod diagnosis_referrers;
 mod diagnosis_support;
 mod diagnosis_trace;
 mod each_fault;

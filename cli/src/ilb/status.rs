@@ -6,8 +6,11 @@ use clap::Args;
 use lbaddr::{
     address::{Owner, ServiceName},
     audit::Origin,
-    compute::{ProjectId, parse_ip},
-    diagnosis::{Check, Diagnosis, Inspector, Path, Question, State, Summary, Target},
+    compute::{ConnectedEndpoint, ProjectId, parse_ip},
+    diagnosis::{
+        Attachment, Check, Diagnosis, Inspector, NatSubnet, Path, Question, State, StaticRoute, Summary,
+        Target,
+    },
     ilb::{Port, VmHealth},
 };
 use serde::Serialize;
@@ -184,9 +187,13 @@ async fn not_found(target: &Target, places: &Places, options: &Options) -> Resul
 
 fn lines(diagnosis: &Diagnosis) -> Vec<String> {
     let mut lines = overview(diagnosis);
-    for path in &diagnosis.paths {
-        lines.extend([String::new(), heading(path)]);
-        lines.extend(path.hops.iter().flat_map(|check| hop_lines(check, diagnosis.cause.as_ref())));
+    let paths = diagnosis.paths.iter().map(|path| (vec![heading(path)], &path.hops));
+    let attachments = diagnosis.attachments.iter().map(|one| (attachment_lines(one), &one.checks));
+    let routes = diagnosis.routes.iter().map(|route| (vec![route_heading(route)], &route.checks));
+    for (heading, checks) in paths.chain(attachments).chain(routes) {
+        lines.push(String::new());
+        lines.extend(heading);
+        lines.extend(checks.iter().flat_map(|check| hop_lines(check, diagnosis.cause.as_ref())));
     }
     lines.extend([String::new(), "not seen:".into()]);
     lines.extend(diagnosis.unseen.iter().map(|what| format!("  {what}")));
@@ -197,8 +204,7 @@ fn lines(diagnosis: &Diagnosis) -> Vec<String> {
 }
 
 pub(super) fn verdict(diagnosis: &Diagnosis) -> String {
-    let is_unsure =
-        diagnosis.paths.iter().flat_map(|path| &path.hops).any(|check| check.state == State::Unknown);
+    let is_unsure = diagnosis.checks().any(|check| check.state == State::Unknown);
     match &diagnosis.cause {
         Some(cause) => {
             let effect = if cause.stops_traffic { "traffic stops" } else { "something is wrong" };
@@ -231,6 +237,34 @@ fn overview(Diagnosis { summary, backends, health_known, dns_names, .. }: &Diagn
 fn heading(Path { ip, protocol, ports, .. }: &Path) -> String {
     let ports: String = ports.iter().map(|ports| format!(" {ports}")).collect();
     ip.map_or("any connection:".into(), |ip| format!("{protocol}{ports} to {ip}:"))
+}
+
+fn attachment_lines(attachment: &Attachment) -> Vec<String> {
+    let Attachment { link, consumers, nat_ips_used: used, .. } = attachment;
+    let audience = if attachment.accepts_everyone { "everyone" } else { "its accept list" };
+    let subnets = attachment.nat_subnets.iter().map(|NatSubnet { subnet, range, .. }| match range {
+        Some(range) => format!("{} ({range})", subnet.name()),
+        None => subnet.name().to_string(),
+    });
+    let limit = attachment.nat_ips_limit.map(|limit| format!(" of {limit}")).unwrap_or_default();
+    let accepted = consumers.iter().filter(|connected| connected.is_accepted()).count();
+    let mut lines = vec![
+        format!("published to {audience} as {link}:"),
+        format!("  NAT IPs in use: {used}{limit}, in {}", Vec::from_iter(subnets).join(", ")),
+        format!("  consumers: {accepted} of {} accepted", consumers.len()),
+    ];
+    lines.extend(consumers.iter().map(|ConnectedEndpoint { endpoint, status, .. }| {
+        let endpoint = endpoint.as_ref().map_or("an endpoint".into(), ToString::to_string);
+        format!("    {endpoint}: {}", status.as_ref().map_or("unknown", |status| status.as_str()))
+    }));
+    lines
+}
+
+fn route_heading(StaticRoute { link, to, priority, tags, .. }: &StaticRoute) -> String {
+    let to = to.map(|to| format!(" to {to}")).unwrap_or_default();
+    let tags =
+        if tags.is_empty() { String::new() } else { format!(", for VMs tagged {}", tags.join(" or ")) };
+    format!("{}{to}, at priority {priority}{tags}:", link.describe())
 }
 
 /// What mends the cause is printed last, where the eye lands.

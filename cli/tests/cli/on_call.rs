@@ -1,6 +1,6 @@
 //! `who`, `ilb list` and `ilb status`.
 
-use lbaddr::compute::{Allowed, Backend, Firewall, Kind, Scope};
+use lbaddr::compute::{Allowed, Backend, Firewall, Kind, NextHop, Scope};
 use lbaddr_fakes::{FakeCloud, Verb, sample};
 use serde_json::json;
 
@@ -173,4 +173,38 @@ fn a_plan_warns_of_quotas_and_an_apply_of_a_balancer_that_nothing_reaches() {
     project
         .apply("prod", &["first, targetTags: [serach]"])
         .fails(0, &["warning: first: no connection could reach it"]);
+}
+
+#[test]
+fn attachments_and_routes_are_shown_with_their_load_balancer() {
+    let project = Project::new();
+    project.apply("prod", &["orders, ip: 10.128.0.50"]).ok();
+    let (cloud, rule) = (&project.cloud, sample::link(Kind::ForwardingRule, "orders"));
+    cloud.add(sample::nat_subnet("nat", "10.200.0.0/24")).unwrap();
+    let attachment = cloud.add(sample::service_attachment("shop", &rule, "nat")).unwrap().link;
+    let endpoint = cloud.connect(&attachment, &sample::consumer_network("partner")).unwrap();
+    cloud.add(sample::route("egress", NextHop::Rule(rule))).unwrap();
+
+    let status = words(&project.run("ilb status 10.128.0.50"));
+    for line in [
+        format!("published to everyone as {attachment}:"),
+        "NAT IPs in use: 1 of 252, in nat (10.200.0.0/24)".into(),
+        format!("{endpoint}: ACCEPTED"),
+        "route egress to 192.168.0.0/16, at priority 1000:".into(),
+    ] {
+        assert!(status.contains(&line), "{line} is not in {status:#?}");
+    }
+    let json = project.run("ilb status 10.128.0.50 -o json").json();
+    assert_eq!(json["attachments"][0]["consumers"][0]["status"], "ACCEPTED");
+    assert_eq!(
+        (&json["attachments"][0]["natIpsLimit"], &json["cause"]["hop"]),
+        (&json!(252), &json!("route"))
+    );
+    for command in ["who 10.128.0.50", "audit"] {
+        let ran = project.run(command);
+        for words in ["route egress, service attachment shop", "the cloud drops the traffic of route egress"]
+        {
+            assert!(ran.ok().contains(words), "{words} is not in {}", ran.stdout);
+        }
+    }
 }

@@ -121,7 +121,7 @@ impl Checker<'_> {
     }
 
     /// The advice for whichever the balancer comes from, with the command that applies the file or shows the Service.
-    fn at_source(&self, owned: &Owned<'_>, in_file: &str, in_service: &str) -> Remedy {
+    pub(super) fn at_source(&self, owned: &Owned<'_>, in_file: &str, in_service: &str) -> Remedy {
         let Identity { name, owner, service, .. } = owned.identity;
         match (self.verdict(owned), self.commands.describe_service(name, service)) {
             (Verdict::InFile(files), _) => Remedy::new(in_file, self.commands.apply(files, owner, false)),
@@ -154,7 +154,7 @@ impl Checker<'_> {
     }
 
     /// For a balancer of which no list says whether it is wanted.
-    fn apply_again(&self, owned: &Owned<'_>) -> Remedy {
+    pub(super) fn apply_again(&self, owned: &Owned<'_>) -> Remedy {
         self.at_source(
             owned,
             "if it is wanted, apply its file again",

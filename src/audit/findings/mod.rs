@@ -2,6 +2,7 @@
 
 mod balancers;
 mod completeness;
+mod referrers;
 mod unprotected;
 
 use std::collections::BTreeMap;
@@ -45,6 +46,8 @@ impl Checker<'_> {
         findings
             .extend(others.iter().filter_map(|(origin, other)| self.of_other(origin, Address::of(other)?)));
         findings.extend(self.unprotected());
+        findings.extend(self.dropped_routes());
+        findings.extend(self.survey.unadmitted.iter().filter_map(|range| self.of_unadmitted(range)));
         findings.sort_by(|one, other| (&one.origin, one.kind).cmp(&(&other.origin, other.kind)));
         findings
     }

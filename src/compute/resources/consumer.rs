@@ -160,7 +160,7 @@ impl<'de> Deserialize<'de> for AcceptedConsumer {
 }
 
 /// A consumer's endpoint that has asked to connect to a service attachment.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct ConnectedEndpoint {

@@ -73,6 +73,13 @@ impl<'a> Tracer<'a> {
         members.iter().any(|member| member.is_up && member.link == client).then_some(client)
     }
 
+    /// The rule's VMs that could take a packet.
+    pub(super) fn members_up(&self, vip: &Vip<'_>, rule: &ForwardingRule) -> Vec<Member<'a>> {
+        let service = rule.backend_service.as_ref().and_then(|link| self.snapshot.get(link));
+        let members = service.into_iter().flat_map(|service| self.members(service, vip).0);
+        members.filter(|member| member.is_up).collect()
+    }
+
     /// Also says whether every group could be read.
     fn members(&self, service: &'a BackendService, vip: &Vip<'_>) -> (Vec<Member<'a>>, bool) {
         let (mut members, mut is_complete) = (BTreeMap::new(), true);

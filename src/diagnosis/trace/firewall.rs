@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, fmt};
 
 use ipnet::IpNet;
 
-use super::{Connection, Tracer, Vip, backends::Member, named};
+use super::{Connection, Tracer, Vip, backends::Member, frontend::spelled, named};
 use crate::{
     compute::{
         Firewall, HealthCheck, Instance, IpFamily, Link, PortRange, Subnetwork,
@@ -75,9 +75,9 @@ impl<'a> Traffic<'a> {
         self.senders.iter().map(move |sender| ingress::verdict(self.rules, &self.packet(sender.source), vm))
     }
 
-    /// Every probe must get in, and of the stand-ins for clients any one.
+    /// Every probe and every consumer must get in, and of the stand-ins for clients any one.
     fn gets_into(&self, vm: &Instance) -> bool {
-        let needed = if self.hop == Hop::Probes { self.senders.len() } else { 1 };
+        let needed = if self.hop == Hop::Clients { 1 } else { self.senders.len() };
         self.admitting(vm).take(needed).count() == needed
     }
 
@@ -126,7 +126,7 @@ impl<'a> Traffic<'a> {
             match (rule.disabled, ingress::covers_vm(rule, vm), has_source) {
                 (true, _, true) => Some(Obstacle::Disabled(rule)),
                 (false, false, true) => Some(Obstacle::OtherTargets(rule)),
-                (false, true, false) if self.hop == Hop::Clients => Some(Obstacle::OtherSources(rule)),
+                (false, true, false) if self.hop != Hop::Probes => Some(Obstacle::OtherSources(rule)),
                 _ => None,
             }
         };
@@ -230,6 +230,30 @@ impl<'a> Tracer<'a> {
         };
         let reached = serving_links.into_iter().filter(|link| shut.iter().all(|(shut, _)| shut != link));
         (check, reached.cloned().collect())
+    }
+
+    /// Whether every IP of a NAT range gets into all of `members`.
+    pub(super) fn consumers(
+        &self,
+        connection: &Connection<'_>,
+        range: IpNet,
+        members: &[Member<'_>],
+    ) -> Check {
+        let Connection { vip, ports, is_wanted, .. } = *connection;
+        let (hop, protocol) = (Hop::Consumers, connection.protocol.as_str());
+        let (Some(network), Some(rules)) = (vip.network, &vip.firewalls) else {
+            return Check::new(hop, State::Unknown, RULES_UNREAD);
+        };
+        let senders = stand_ins(rules, range).collect();
+        let traffic = Traffic { vip, hop, protocol, ports, is_wanted, senders, network, rules };
+        let Some(vms) = traffic.vms(members) else { return Check::new(hop, State::Unknown, VMS_UNREAD) };
+        let shut: Vec<_> = vms.iter().filter(|(_, vm)| !traffic.gets_into(vm)).collect();
+        let subject = format!("the consumers from {range}");
+        if shut.is_empty() {
+            return admitted(&traffic, &vms, &subject);
+        }
+        let subject = if is_wanted { format!("{subject} on {}", spelled(connection)) } else { subject };
+        self.refused(&traffic, &shut, &subject).stopping(shut.len() == vms.len())
     }
 
     pub(super) fn client_vm(&self, vip: &Vip<'_>) -> Option<&'a Instance> {

@@ -97,7 +97,7 @@ impl<'a> Tracer<'a> {
 }
 
 /// As in `TCP port 80`.
-fn spelled(connection: &Connection<'_>) -> String {
+pub(super) fn spelled(connection: &Connection<'_>) -> String {
     let Connection { protocol, ports, is_wanted, .. } = connection;
     match (is_wanted, ports.first() == ports.last()) {
         (false, _) => protocol.to_string(),

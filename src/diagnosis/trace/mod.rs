@@ -1,10 +1,12 @@
 //! Follows connections through a load balancer, hop by hop. No I/O.
 
+mod attachments;
 mod backends;
 mod firewall;
 mod frontend;
 mod ports;
 mod remedy;
+mod routes;
 
 use std::{cmp::Reverse, collections::BTreeSet, net::IpAddr};
 
@@ -87,19 +89,23 @@ impl<'a> Tracer<'a> {
             let (ports, reaches, hops) = (Vec::new(), Vec::new(), vec![self.no_ip()]);
             paths.push(Path { ip: None, protocol: IpProtocol::Tcp, ports, hops, reaches });
         }
-        let failures = paths.iter().flat_map(|path| &path.hops).filter(|check| check.state == State::Failed);
         let services = services(self.snapshot, self.summary);
         let (backends, health_known) = self.health_of(&services);
         let failed_reads = reading::failures(self.snapshot).chain(self.dropped_ports(&paths));
-        Ok(Diagnosis {
+        let mut diagnosis = Diagnosis {
             summary: self.summary.clone(),
             backends,
             health_known,
             dns_names: self.own_rules().filter_map(|rule| rule.service_name.clone()).collect(),
-            cause: failures.min_by_key(|check| !check.stops_traffic).cloned(),
             paths,
+            attachments: vips.iter().flat_map(|vip| self.attachments(vip)).collect(),
+            routes: vips.iter().flat_map(|vip| self.routes(vip)).collect(),
+            cause: None,
             unseen: NEVER_SEEN.into_iter().map(String::from).chain(failed_reads).collect(),
-        })
+        };
+        let failures = diagnosis.checks().filter(|check| check.state == State::Failed);
+        diagnosis.cause = failures.min_by_key(|check| !check.stops_traffic).cloned();
+        Ok(diagnosis)
     }
 
     fn own_rules(&self) -> impl Iterator<Item = &'a ForwardingRule> {

@@ -183,6 +183,11 @@ impl Tracer<'_> {
                 "correct the firewall's targets in its file, and apply that; or give the VMs one of them",
                 "give the Nodes one of those tags, or correct the controller's",
             ),
+            Obstacle::OtherSources(rule) if self.owns(&rule.link) && traffic.hop == Hop::Consumers => self
+                .at_source(
+                    "unless its file has `publish`, add the NAT range to `sourceRanges`; then apply the file",
+                    "add the NAT range to the Service's loadBalancerSourceRanges",
+                ),
             Obstacle::OtherSources(rule) if self.owns(&rule.link) => self.at_source(
                 "if the client is to be served, add it to `sourceRanges` in the file, and apply that",
                 "if the client is to be served, add it to the Service's loadBalancerSourceRanges",

@@ -6,7 +6,7 @@ use super::{
     snapshot::Snapshot,
 };
 use crate::{
-    compute::{Address, ForwardingRule, Kind, Link, Route},
+    compute::{Address, ForwardingRule, Kind, Link, Resource, Route, Typed},
     ilb::Error,
 };
 
@@ -26,13 +26,24 @@ pub(crate) fn referrer_needs(rule: &ForwardingRule) -> [Need; 2] {
 impl Snapshot {
     /// What points at `rule`, as far as that was read.
     pub(crate) fn referrers_of(&self, rule: &ForwardingRule) -> Vec<&Link> {
+        self.pointing_at(rule).into_iter().map(Resource::link).collect()
+    }
+
+    fn pointing_at(&self, rule: &ForwardingRule) -> Vec<&Resource> {
         let mut referrers = Vec::new();
         for catalog in sources_of(rule).iter().filter_map(|source| self.catalog(source)) {
-            referrers.extend(catalog.find(&Key::RefersTo(rule.link.clone())).map(|referrer| referrer.link()));
-            let by_ip = rule.ip.into_iter().flat_map(|ip| catalog.find_typed::<Route>(&Key::Ip(ip)));
-            referrers.extend(by_ip.filter(|route| route.network == rule.network).map(|route| &route.link));
+            referrers.extend(catalog.find(&Key::RefersTo(rule.link.clone())));
+            let by_ip = rule.ip.into_iter().flat_map(|ip| catalog.find(&Key::Ip(ip)));
+            referrers.extend(
+                by_ip.filter(|one| Route::of(one).is_some_and(|route| route.network == rule.network)),
+            );
         }
         referrers
+    }
+
+    /// The routes, or the service attachments, that point at `rule`, whoever made them.
+    pub(crate) fn referring<T: Typed>(&self, rule: &ForwardingRule) -> Vec<&T> {
+        self.pointing_at(rule).into_iter().filter_map(T::of).collect()
     }
 
     /// The routes whose next hop is the address's IP. Until its subnet is read, those of every network count.
