@@ -75,6 +75,9 @@ impl From<ilb::Error> for Failure {
                 "if this entry renames it, add `movedFrom: {balancer}`; to serve beside it, write `address: {}` instead of `ip`",
                 address.name()
             )),
+            Abandoned { reclaim, .. } => failure.hint(format!(
+                "take its entry out, which deletes nothing; or, to take it back, add `reclaim: {reclaim}`"
+            )),
             NotGiven { taker, .. } => {
                 failure.hint(format!("have them add `movedTo: {taker}` to its entry and apply that, then apply again"))
             }

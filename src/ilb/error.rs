@@ -44,6 +44,10 @@ pub enum Error {
     #[non_exhaustive]
     NotGiven { name: ResourceName, owner: String, taker: Owner },
 
+    /// The spec's `adopt` may be from before its load balancer was abandoned. `reclaim` would take that back.
+    #[error("load balancer {name} was abandoned after it was adopted, so `adopt` does not take it again")]
+    #[non_exhaustive]
+    Abandoned { name: ResourceName, reclaim: u32 },
     /// The spec names another owner's address, and that owner has not agreed.
     #[error("{} belongs to owner {owner:?}, who has not shared it with {:?}", address.describe(), guest.as_str())]
     #[non_exhaustive]
@@ -73,7 +77,7 @@ pub enum Error {
     #[non_exhaustive]
     PortConflict { ip: IpAddr, rule: Link },
 
-    /// Routes or service attachments point at a forwarding rule, or at an address with none, that would be deleted.
+    /// Someone's routes, service attachments or forwarding rules point at a part that would be deleted.
     #[error("{} cannot be deleted or made again: it is the target of {}", rule.describe(), listed(referrers.iter().map(Link::describe)))]
     #[non_exhaustive]
     Referenced { rule: Link, referrers: Vec<Link> },

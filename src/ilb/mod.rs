@@ -18,7 +18,7 @@ pub(crate) use harm::Harm;
 pub use harm::{Cut, Warning};
 pub use model::{ClusterId, Retention};
 pub use observe::{Balancer, Frontend, VmHealth};
-pub use plan::{Action, FieldChange, Plan, Step};
+pub use plan::{Action, Drift, FieldChange, Plan, Step};
 pub use provisioner::{Deleted, Provisioner, ProvisionerBuilder};
 pub use spec::{
     AccountEmail, Backends, Forwarding, Group, Id, LogFields, OtherProtocol, Port, Protocol, RETAIN_LABEL,

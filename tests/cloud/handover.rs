@@ -54,6 +54,7 @@ pub(crate) struct Handover {
     /// Whoever has had it, or has tried to take it.
     claimants: Vec<Holder>,
     reported: Arc<OnceLock<IpAddr>>,
+    abandons: u32,
 }
 
 impl Scene for Handover {
@@ -64,7 +65,8 @@ impl Scene for Handover {
 
 impl Handover {
     pub(crate) async fn new(start: Start) -> Self {
-        let mut handover = Self { cloud: FakeCloud::new(), claimants: Vec::new(), reported: Arc::default() };
+        let mut handover =
+            Self { cloud: FakeCloud::new(), claimants: Vec::new(), reported: Arc::default(), abandons: 0 };
         match start {
             Start::Ours(holder) => handover.apply(holder, "ip", json!(IP), ORDERS.instances).await.unwrap(),
             Start::StrangersOnAnEphemeralIp => add_strangers_balancer(&handover.cloud),
@@ -87,7 +89,7 @@ impl Handover {
             assert!(trace.is_served(), "after {change:?}, traffic {trace}");
             assert!(watched.get().is_none_or(|ip| is_reserved(cloud, *ip)), "{change:?} lost the IP");
         });
-        Self { cloud, claimants: self.claimants.clone(), reported }
+        Self { cloud, claimants: self.claimants.clone(), reported, abandons: self.abandons }
     }
 
     fn provisioner(&self, holder: Holder) -> ProvisionerBuilder {
@@ -110,6 +112,9 @@ impl Handover {
             && self.cloud.find::<lbaddr::compute::Firewall>(&sample::link(Kind::Firewall, "legacy")).is_some()
         {
             file["adoptFirewallRules"] = json!("legacy");
+        }
+        if key == "adopt" {
+            file["reclaim"] = json!(self.abandons);
         }
         let spec = Spec::parse(file.to_string().as_bytes()).unwrap().remove(0);
         let ips = self.provisioner(holder).build().ensure(&spec).await?.ips;
@@ -144,6 +149,7 @@ impl Handover {
             }
             Command::Move { from, to } => self.apply(to, "movedFrom", json!(from.name), vms).await,
             Command::Abandon(holder) => {
+                self.abandons += 1;
                 self.provisioner(holder).build().abandon(&holder.id()).await.map(drop)
             }
         }

@@ -148,7 +148,7 @@ async fn drift_is_mended_but_googles_labels_stay() {
         .edit(&own.link, &Update::labels([label("goog-tool"), label("stray")].into(), own.label_fingerprint))
         .unwrap();
     ORDERS.try_apply(&cloud).await.unwrap();
-    assert_eq!(but_for_the_lock(&cloud.all::<Address>()[0].labels), Labels::from([label("goog-tool")]));
+    assert_eq!(but_for_bookkeeping(&cloud.all::<Address>()[0].labels), Labels::from([label("goog-tool")]));
     without_writes(&cloud, ORDERS.try_apply(&cloud)).await.unwrap();
 }
 

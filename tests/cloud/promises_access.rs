@@ -61,9 +61,13 @@ impl Access {
     /// Returns a promise that `change` has broken.
     pub(crate) fn see(&mut self, cloud: &FakeCloud, change: &Change) -> Option<Broken> {
         match (change.origin(), change.link().kind()) {
-            // A rule that the user deletes takes with it what it told.
+            // A deny rule that the user deletes opens its ports. No deleted rule lets us admit new clients.
             (Origin::Direct, Kind::Firewall) => {
-                self.0.retain(|balancer, _| !change.link().name().as_str().starts_with(balancer));
+                let is_its = |balancer: &String| change.link().name().as_str().starts_with(balancer);
+                self.0
+                    .iter_mut()
+                    .filter(|(balancer, _)| is_its(balancer))
+                    .for_each(|(_, shut)| shut.ports.clear());
                 None
             }
             (Origin::Api, Kind::Firewall | Kind::ForwardingRule) => {

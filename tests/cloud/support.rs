@@ -151,17 +151,18 @@ pub(crate) fn steps(cloud: &FakeCloud) -> Vec<Call> {
     cloud.calls().into_iter().filter(is_step).collect()
 }
 
-pub(crate) fn but_for_the_lock(labels: &Labels) -> Labels {
+/// Without the lock, and the notes of which labels lbaddr has set.
+pub(crate) fn but_for_bookkeeping(labels: &Labels) -> Labels {
     let mut labels = labels.clone();
-    labels.retain(|key, _| !key.starts_with("lbaddr-lock"));
+    labels.retain(|key, _| !key.starts_with("lbaddr-lock") && !key.starts_with("lbaddr-set-"));
     labels
 }
 
 /// The cloud's changes, less those of a lock alone.
 pub(crate) fn changes_by_steps(cloud: &FakeCloud) -> Vec<Change> {
     let labels = |resource: &Resource| match resource {
-        Resource::Address(address) => Some(but_for_the_lock(&address.labels)),
-        Resource::ForwardingRule(rule) => Some(but_for_the_lock(&rule.labels)),
+        Resource::Address(address) => Some(but_for_bookkeeping(&address.labels)),
+        Resource::ForwardingRule(rule) => Some(but_for_bookkeeping(&rule.labels)),
         _ => None,
     };
     let mut changes = cloud.changes();

@@ -15,7 +15,7 @@ use lbaddr::{
 use lbaddr_fakes::{FakeCloud, ResourceType};
 
 use crate::{
-    support::but_for_the_lock,
+    support::but_for_bookkeeping,
     wish::{Texts, Wish},
     wish_cuts::{has_all_protocols, is_udp, ports_of},
 };
@@ -106,7 +106,7 @@ impl Wish {
             assert!(ips.contains(&rule.ip.unwrap()) && self.allows_subnet(rule.subnetwork.as_ref().unwrap()));
             assert_eq!(
                 (rule.allow_global_access, self.labels()),
-                (self.global_access, but_for_the_lock(&rule.labels))
+                (self.global_access, but_for_bookkeeping(&rule.labels))
             );
             self.assert_reserved(cloud, rule);
             self.assert_backends(cloud, rule.backend_service.as_ref().unwrap());
@@ -151,7 +151,7 @@ impl Wish {
         if self.parts::<Address>(cloud).contains(&address) {
             let mut labels = self.labels();
             labels.extend(self.retain.then(|| ("lbaddr-retain".into(), "true".into())));
-            assert_eq!(but_for_the_lock(&address.labels), labels);
+            assert_eq!(but_for_bookkeeping(&address.labels), labels);
         }
     }
 

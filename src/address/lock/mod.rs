@@ -176,6 +176,14 @@ impl<'a> Lock<'a> {
         self.of_another_request(anchor).is_some()
     }
 
+    /// Whether a run of the same request has it, or was killed with it.
+    pub(crate) fn is_an_equal_runs(&self, anchor: &Anchor) -> bool {
+        let is_ours_alone = self.has(anchor)
+            && !self.state().is_shared
+            && anchor.lease.tenure.as_ref().is_some_and(|tenure| tenure.holders == 1);
+        anchor.lease.tenure.is_some() && !self.is_anothers(anchor) && !is_ours_alone
+    }
+
     fn of_another_request<'t>(&self, anchor: &'t Anchor) -> Option<&'t Tenure> {
         anchor.lease.tenure.as_deref().filter(|tenure| tenure.request != self.ours.request)
     }

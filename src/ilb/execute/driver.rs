@@ -100,8 +100,7 @@ impl Driver {
                 unchecked.iter().map(|position| requests[*position].clone()).collect();
             let earlier: Vec<&Outcome> = unchecked.iter().map(|position| &outcomes[*position]).collect();
             let checked = self.pass(&again, &earlier).await;
-            for (position, mut outcome) in unchecked.into_iter().zip(checked) {
-                outcome.result.iter_mut().for_each(|applied| applied.changed = true);
+            for (position, outcome) in unchecked.into_iter().zip(checked) {
                 outcomes[position] = outcome;
             }
         }
@@ -204,7 +203,13 @@ impl Driver {
 }
 
 fn failed(error: Error) -> Outcome {
-    Outcome { result: Err(error), needs_check: false, released: Vec::new(), worked_on: BTreeSet::new() }
+    Outcome {
+        result: Err(error),
+        needs_check: false,
+        changed: false,
+        released: Vec::new(),
+        worked_on: BTreeSet::new(),
+    }
 }
 
 pub(super) fn stopped(request: &Request<'_>) -> Error {

@@ -12,6 +12,7 @@ use super::send::set_labels;
 use crate::{
     address::Identity,
     compute::{ComputeService, ForwardingRule, Region, Resource, ResourceName, if_found},
+    ilb::model::LabelEdit,
 };
 
 /// A gap takes four requests, so this many fit in the default rate limit's burst.
@@ -59,7 +60,7 @@ pub(super) async fn put_back(cloud: &dyn ComputeService, rule: &ForwardingRule) 
     }
     if !rule.labels.is_empty() {
         // It serves without them, and the next apply sets them.
-        set_labels(cloud, &rule.link, None, &rule.labels).await.ok();
+        set_labels(cloud, &rule.link, None, &LabelEdit::setting(rule.labels.clone())).await.ok();
     }
     true
 }

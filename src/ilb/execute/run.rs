@@ -34,6 +34,8 @@ pub(super) struct Outcome {
     pub result: Result<Applied, Error>,
     /// Whether another run may have written between its writes, so that only a new plan can tell that it is done.
     pub needs_check: bool,
+    /// Whether it, or an earlier pass, has written.
+    pub changed: bool,
     pub released: Vec<Address>,
     pub worked_on: BTreeSet<ResourceId>,
 }
@@ -47,6 +49,11 @@ struct Run<'a> {
     /// The anchors of its plans that write, those of earlier passes too.
     worked_on: BTreeSet<ResourceId>,
     is_a_check: bool,
+    /// Whether it has seen signs of a run that the lock does not keep out.
+    has_company: bool,
+    /// Whether what it last read may have rested on an Operation that had not ended.
+    must_look_again: bool,
+    anchors: Vec<Anchor>,
 }
 
 impl Driver {
@@ -63,19 +70,33 @@ impl Driver {
         let executor = Executor::new(self, shared, request, lock, slot);
         let worked_on = earlier.map(|earlier| earlier.worked_on.clone()).unwrap_or_default();
         let is_a_check = earlier.is_some();
-        let mut run = Run { driver: self, request, lock, executor, changed: false, worked_on, is_a_check };
+        let mut run = Run {
+            driver: self,
+            request,
+            lock,
+            executor,
+            changed: false,
+            worked_on,
+            is_a_check,
+            has_company: false,
+            must_look_again: false,
+            anchors: Vec::new(),
+        };
         let work = async {
             let planned = run.in_turn(Some(observed)).await;
             let result = converge(&mut run, planned).await;
             run.executor.finish(result).await
         };
-        let result = lock.renewing(Box::pin(work)).await;
+        let mut result = lock.renewing(Box::pin(work)).await;
+        let changed = run.changed || earlier.is_some_and(|earlier| earlier.changed);
+        result.iter_mut().for_each(|applied| applied.changed = changed);
         lock.release(result.is_err() && run.executor.has_unfinished_writes()).await;
 
         // A delete takes its lock away with it, and an insert of a killed run may have landed since the listing.
         let was_unfenced = request.is_delete() || request.takes_a_lock() && run.executor.was_unfenced;
         Outcome {
-            needs_check: result.is_ok() && run.changed && was_unfenced,
+            needs_check: result.is_ok() && (run.changed && was_unfenced || run.must_look_again),
+            changed,
             result,
             released: run.executor.released,
             worked_on: run.worked_on,
@@ -112,10 +133,14 @@ impl Run<'_> {
                 let writes = plan.as_ref().is_ok_and(|plan| !plan.is_empty());
                 let turn = lock.take_turn(anchors.clone(), writes, &on_wait).await?;
                 if !turn.unfinished.is_empty() {
-                    self.await_operations(&anchors, turn.unfinished, plan.as_ref().ok()).await?;
+                    let found = plan.iter().flat_map(|plan| &plan.found);
+                    self.await_operations(&anchors, turn.unfinished, found.cloned().collect()).await?;
                 }
                 if !turn.must_read_again {
                     self.worked_on.extend(anchors.iter().filter(|_| writes).filter_map(|anchor| anchor.id));
+                    self.has_company |= anchors.iter().any(|anchor| lock.is_an_equal_runs(anchor));
+                    self.has_company |= request.has_a_reader() && is_yet_to_be_locked(&anchors);
+                    self.anchors = anchors;
                     return plan;
                 }
             }
@@ -138,23 +163,37 @@ impl Run<'_> {
             && anchors.iter().any(|anchor| is_new(anchor) && is_anothers(anchor))
     }
 
+    /// A read shows a resource from the start of its insert, which may yet fail. So a run that may have seen another's
+    /// insert, or one of its own that it lost track of, reports only what it finds once those have ended.
+    async fn await_unfinished_inserts(&mut self, plan: &Plan) -> Result<(), Error> {
+        let is_in_doubt =
+            self.has_company || self.executor.was_unfenced || self.executor.has_unfinished_writes();
+        if is_in_doubt && self.request.spec().is_some() {
+            let parts = plan.outputs.parts.iter().cloned().collect();
+            let has_waited = self.await_operations(&self.anchors, BTreeSet::new(), parts).await?;
+            self.must_look_again = has_waited || !self.is_a_check;
+        }
+        Ok(())
+    }
+
     /// An Operation outlives the run that began it. Without the permission to list them, the lease's wait must do.
+    /// Returns whether there was any.
     async fn await_operations(
         &self,
         anchors: &[Anchor],
         mut balancers: BTreeSet<ResourceName>,
-        plan: Option<&Plan>,
-    ) -> Result<(), Error> {
-        let (identity, started) = (&self.request.identity, Instant::now());
+        mut links: BTreeSet<Link>,
+    ) -> Result<bool, Error> {
+        let (identity, started, mut has_waited) = (&self.request.identity, Instant::now(), false);
         balancers.insert(identity.name.clone());
-        let mut links: BTreeSet<Link> = anchors.iter().map(|anchor| anchor.link.clone()).collect();
-        links.extend(plan.into_iter().flat_map(|plan| &plan.found).cloned());
+        links.extend(anchors.iter().map(|anchor| anchor.link.clone()));
         let is_ours = |target: &Link| {
             links.contains(target)
                 || balancers.iter().any(|name| is_named_for(&identity.region, name, target))
         };
         let mut projects: BTreeSet<_> = anchors.iter().filter_map(|anchor| anchor.host.clone()).collect();
         projects.insert(identity.region.project().clone());
+        projects.extend(links.iter().map(|link| link.project().clone()));
         for project in projects {
             loop {
                 let running = match self.driver.cloud.running_operations(&project).await {
@@ -176,9 +215,10 @@ impl Run<'_> {
                 }
                 self.driver.report_wait(identity, &Wait::Operation(target));
                 sleep(OPERATIONS_POLL_PERIOD).await;
+                has_waited = true;
             }
         }
-        Ok(())
+        Ok(has_waited)
     }
 
     /// Whoever does not take the lock may have deleted a reservation or a rule meanwhile.
@@ -204,6 +244,13 @@ impl Run<'_> {
     }
 }
 
+/// On the user's address, a new balancer has no lock until the insert of its first rule has ended.
+fn is_yet_to_be_locked(anchors: &[Anchor]) -> bool {
+    let is_a_new_rule =
+        |anchor: &Anchor| *anchor.link.kind() == Kind::ForwardingRule && anchor.lease.counter == 0;
+    !anchors.is_empty() && anchors.iter().all(is_a_new_rule)
+}
+
 impl Reconcile for Run<'_> {
     type Plan = Plan;
     type Output = Applied;
@@ -219,6 +266,7 @@ impl Reconcile for Run<'_> {
         if !plan.is_empty() && self.executor.needs_fencing(plan) {
             self.verify(plan, &ips).await?;
         }
+        self.await_unfinished_inserts(plan).await?;
         let (parts, dns_names) = (plan.outputs.parts.clone(), plan.outputs.dns_names.clone());
         Ok(Applied { name: plan.name.clone(), ips, changed: self.changed, parts, dns_names })
     }

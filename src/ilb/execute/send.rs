@@ -4,15 +4,16 @@ use std::{collections::BTreeMap, net::IpAddr};
 
 use super::gcloud::firewall_command;
 use crate::{
-    address::{self, Picker, lock::is_lock_label},
+    address::{self, Picker},
     compute::{
-        self, Address, ComputeService, Endpoint, ErrorKind, Firewall, Incarnation, IpFamily, Labels, Link,
-        Region, Resource, ResourceId, Update,
+        self, Address, ComputeService, Endpoint, ErrorKind, Firewall, Incarnation, IpFamily, Link, Region,
+        Resource, ResourceId, Update,
     },
     ilb::{
         Error,
+        model::LabelEdit,
         observe::Members,
-        plan::{Step, Write, with_googles_labels},
+        plan::{Step, Write},
     },
 };
 
@@ -65,7 +66,7 @@ pub(crate) async fn send(
                 None => cloud.insert(&firewall.clone().into()).await.map(drop),
             }
         }
-        Write::Label(labels) => set_labels(cloud, link, step.id, labels).await,
+        Write::Label(edit) => set_labels(cloud, link, step.id, edit).await,
         Write::Attach(vms) => cloud.update(link, &Update::attach(endpoints(vms))).await,
         Write::Detach(vms) => cloud.update(link, &Update::detach(endpoints(vms))).await,
         Write::DropGroups { groups, description } => {
@@ -93,13 +94,11 @@ pub(super) async fn set_labels(
     cloud: &dyn ComputeService,
     link: &Link,
     id: Option<ResourceId>,
-    wanted: &Labels,
+    edit: &LabelEdit,
 ) -> compute::Result<()> {
     // The renewal of a lease may come between the read and the write.
-    match swap_labels(cloud, link, id, wanted).await {
-        Err(error) if error.kind() == ErrorKind::ConditionNotMet => {
-            swap_labels(cloud, link, id, wanted).await
-        }
+    match swap_labels(cloud, link, id, edit).await {
+        Err(error) if error.kind() == ErrorKind::ConditionNotMet => swap_labels(cloud, link, id, edit).await,
         result => result,
     }
 }
@@ -108,15 +107,14 @@ async fn swap_labels(
     cloud: &dyn ComputeService,
     link: &Link,
     id: Option<ResourceId>,
-    wanted: &Labels,
+    edit: &LabelEdit,
 ) -> compute::Result<()> {
     let (found, fingerprint) = match cloud.get(link).await? {
         Resource::Address(address) => (address.labels, address.label_fingerprint),
         Resource::ForwardingRule(rule) => (rule.labels, rule.label_fingerprint),
         _ => return Err(compute::Error::new(ErrorKind::Other, "it cannot have labels")),
     };
-    let mut labels = with_googles_labels(&found, wanted);
-    labels.extend(found.clone().into_iter().filter(|(key, _)| is_lock_label(key)));
+    let labels = edit.applied_to(&found);
     if labels == found {
         return Ok(());
     }

@@ -3,6 +3,7 @@
 mod cluster;
 mod confirmed;
 mod holder;
+mod labels;
 mod parts;
 mod record;
 mod request;
@@ -16,6 +17,7 @@ pub(crate) use self::{
     cluster::{ClusterClaim, Inheritance},
     confirmed::{Confirmed, Version},
     holder::HeldBy,
+    labels::{LabelEdit, others_labels, with_notes},
     parts::{Admits, FAMILIES, KINDS, Names, family_of, protocol_of, references},
     record::{Record, SetKeys},
     request::Grace,

@@ -50,10 +50,13 @@ pub(crate) struct Record {
     /// A release before 0.2.0 recorded none. It is added only by a write that is due anyway.
     #[serde(rename = "lbaddr/made-by", skip_serializing_if = "Option::is_none")]
     pub maker: Option<Maker>,
-    /// It did not admit everyone, which nothing else tells once its firewall rule is deleted. Like `maker`, it is
-    /// changed only by a write that is due anyway.
+    /// It does not admit everyone, which nothing else tells once its firewall rule is deleted. It can be relied on
+    /// only beside a `maker`.
     #[serde(rename = "lbaddr/restricted", skip_serializing_if = "std::ops::Not::not")]
     pub restricted: bool,
+    /// The `reclaim` by which it was last taken back.
+    #[serde(rename = "lbaddr/reclaimed", skip_serializing_if = "Option::is_none")]
+    pub reclaimed: Option<u32>,
     /// The owner that may take the balancer over.
     #[serde(rename = "lbaddr/moved-to", skip_serializing_if = "Option::is_none")]
     pub moved_to: Option<String>,
@@ -102,6 +105,11 @@ impl Record {
     /// Whether it names this very resource as adopted.
     pub(crate) fn has_adopted(&self, part: &Resource) -> bool {
         self.adopted.contains(&AdoptedPart::of(part))
+    }
+
+    /// Whether it is known to have admitted everyone when it was last applied.
+    pub(crate) fn is_open(&self) -> bool {
+        self.maker.is_some() && !self.restricted && !self.no_firewall && self.taken_from.is_none()
     }
 
     pub(crate) fn add_address(&mut self, address: &Address, is_own: bool) {

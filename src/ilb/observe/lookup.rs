@@ -5,6 +5,7 @@ use std::{cell::RefCell, collections::BTreeSet, net::IpAddr};
 use super::{
     catalog::{Catalog, Key},
     needs::{Answer, Need, Needs, Source},
+    owned::Owned,
     snapshot::Snapshot,
 };
 use crate::{
@@ -61,6 +62,20 @@ impl<'a> Lookup<'a> {
     pub(crate) fn catalog(&self, source: Source) -> Option<&'a Catalog> {
         self.has([Need::Catalog(source.clone())]);
         self.snapshot.catalog(&source)
+    }
+
+    /// Those of `listed` that are not the balancer's own. A listing may lag, so one that a GET finds gone is left out.
+    pub(crate) fn strangers<'l>(
+        &self,
+        owned: &Owned<'_>,
+        listed: impl IntoIterator<Item = &'l Link>,
+    ) -> Vec<&'l Link> {
+        let is_there = |link: &Link| {
+            let get = Need::Get(link.clone());
+            self.has([get.clone()]);
+            self.snapshot.resource(link).is_some() || self.snapshot.failure(&get).is_some()
+        };
+        listed.into_iter().filter(|link| !owned.owns(link) && is_there(link)).collect()
     }
 
     /// Everyone's firewall rules for traffic to `ip`.

@@ -23,7 +23,7 @@ pub use self::status::{Balancer, Frontend, VmHealth};
 pub(crate) use self::{
     adoptable::{Adoptable, check_firewall, check_one_balancer, is_unset},
     anchors::anchors,
-    catalog::Catalog,
+    catalog::{Catalog, Key},
     link_pool::LinkPool,
     lookup::Lookup,
     needs::{Answer, Need, Needs, Source},

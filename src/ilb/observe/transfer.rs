@@ -15,6 +15,7 @@ use crate::{
     ilb::{
         Error, Warning,
         model::{AdoptedPart, HeldBy, Names, Request},
+        spec::{Maker, Spec},
     },
 };
 
@@ -61,6 +62,7 @@ pub(super) fn find_transfer(
             && rules.iter().all(|rule| snapshot.resource(rule).is_none())
             && !(spec.ips.is_empty() && spec.addresses.is_empty());
         if !is_stale {
+            check_not_handed_back(request, owned, spec)?;
             return find_adopted(lookup, owned, spec);
         }
         let warning = Warning("no rule that `adopt` names exists, so it is made anew".into());
@@ -76,6 +78,17 @@ pub(super) fn find_transfer(
         }
     }
     Ok(Some(transfer))
+}
+
+/// An entry that has adopted its balancer may still be in Git after `ilb abandon`. Only `migrate` makes a Service adopt.
+fn check_not_handed_back(request: &Request<'_>, owned: &Owned<'_>, spec: &Spec) -> Result<(), Error> {
+    let Some(record) = owned.snapshot.owned_before_letting_go(owned.identity).record else { return Ok(()) };
+    let was_handed_back = record.held_by == Some(HeldBy::nobody()) && !record.adopted.is_empty();
+    let reclaim = record.reclaimed.unwrap_or(0).saturating_add(1);
+    if was_handed_back && spec.reclaim < Some(reclaim) && request.maker() != Maker::Controller {
+        return Err(Error::Abandoned { name: owned.identity.name.clone(), reclaim });
+    }
+    Ok(())
 }
 
 impl Transfer {

@@ -3,11 +3,11 @@
 use super::{
     diff::{Managed, Verdict, diff},
     step::{Action, FieldChange},
-    write::{Write, with_googles_labels},
+    write::Write,
 };
 use crate::{
     compute::{IpFamily, Labels, Link, Resource},
-    ilb::Cut,
+    ilb::{Cut, model::LabelEdit},
     text::listed,
 };
 
@@ -167,16 +167,13 @@ impl Changes {
         change
     }
 
-    pub(super) fn label(&mut self, purpose: Purpose, link: &Link, found: &Labels, wanted: &Labels) {
-        if with_googles_labels(found, wanted) != *found {
-            let googles = with_googles_labels(found, &Labels::new());
-            let text = |labels: &Labels| {
-                let managed =
-                    labels.iter().filter(|(key, _)| wanted.contains_key(*key) || !googles.contains_key(*key));
-                listed(managed.map(|(key, value)| format!("{key}={value}")))
-            };
-            let field = FieldChange { field: "labels", from: text(found), to: text(wanted) };
-            self.push(purpose, link, vec![field], Write::Label(wanted.clone()));
+    /// Adds a change only if a label differs. Their notes alone are no reason to write.
+    pub(super) fn label(&mut self, purpose: Purpose, link: &Link, found: &Labels, edit: LabelEdit) {
+        let (from, to) = (edit.concerned(found), edit.concerned(&edit.set));
+        if from != to {
+            let text = |labels: &Labels| listed(labels.iter().map(|(key, value)| format!("{key}={value}")));
+            let field = FieldChange { field: "labels", from: text(&from), to: text(&to) };
+            self.push(purpose, link, vec![field], Write::Label(edit));
         }
     }
 

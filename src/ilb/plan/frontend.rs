@@ -9,7 +9,10 @@ use super::{
 };
 use crate::{
     compute::{Address, ForwardingRule, Labels, Update},
-    ilb::{model::family_of, observe::Owned},
+    ilb::{
+        model::{LabelEdit, family_of, others_labels, with_notes},
+        observe::Owned,
+    },
 };
 
 pub(super) fn addresses(changes: &mut Changes, owned: &Owned<'_>, desired: &Desired<'_>) {
@@ -17,7 +20,7 @@ pub(super) fn addresses(changes: &mut Changes, owned: &Owned<'_>, desired: &Desi
         let address = &frontend.address;
         if frontend.is_new {
             let mut labelled = Box::new(address.clone());
-            labelled.labels = frontend.labels.clone();
+            labelled.labels = with_notes(&frontend.labels);
             let pool = if address.ip.is_none() { frontend.pool.clone() } else { None };
             let mut fields = diff(None, address).fields;
             if let Some(pool) = &pool {
@@ -34,7 +37,8 @@ pub(super) fn addresses(changes: &mut Changes, owned: &Owned<'_>, desired: &Desi
         } else {
             owned.labels_of(&address.link, &frontend.labels)
         };
-        changes.label(Purpose::LabelAddress, &address.link, &address.labels, &labels);
+        let edit = LabelEdit::between(&address.labels, &labels);
+        changes.label(Purpose::LabelAddress, &address.link, &address.labels, edit);
     }
     let is_wanted = |own: &Address| {
         desired.frontends.iter().any(|frontend| !frontend.is_new && frontend.address.link == own.link)
@@ -61,21 +65,23 @@ pub(super) fn rules(changes: &mut Changes, owned: &Owned<'_>, desired: &Desired<
                 let patch =
                     |rule: &ForwardingRule| Write::Patch(Update::global_access(rule.allow_global_access));
                 changes.update(Purpose::UpdateRule, found, wanted, patch);
-                changes.label(
-                    Purpose::LabelRule,
-                    &wanted.link,
-                    &found.labels,
-                    &owned.labels_of(&found.link, &wanted.labels),
-                );
+                let edit = LabelEdit::between(&found.labels, &owned.labels_of(&found.link, &wanted.labels));
+                changes.label(Purpose::LabelRule, &wanted.link, &found.labels, edit);
                 old.retain(|other| other.link != found.link);
             }
             None => {
                 let changes_service = |old: &&ForwardingRule| {
                     old.ip == wanted.ip && has_all_protocols(old) != has_all_protocols(wanted)
                 };
-                changes.insert(Purpose::CreateRule, found, wanted).moves.targets =
+                let labelled = ForwardingRule { labels: labels_of_new_rule(owned, wanted), ..wanted.clone() };
+                changes.insert(Purpose::CreateRule, found, &labelled).moves.targets =
                     old.iter().any(changes_service);
-                changes.label(Purpose::LabelRule, &wanted.link, &Labels::new(), &wanted.labels);
+                changes.label(
+                    Purpose::LabelRule,
+                    &wanted.link,
+                    &Labels::new(),
+                    LabelEdit::setting(labelled.labels),
+                );
                 new.push(wanted);
             }
         }
@@ -107,6 +113,15 @@ pub(super) fn rules(changes: &mut Changes, owned: &Owned<'_>, desired: &Desired<
         change.moves.targets =
             desired.backends.services.iter().all(|kept| rule.backend_service.as_ref() != Some(&kept.link));
     }
+}
+
+/// Other tools' labels pass to it from the rule of its name, or else from any. Google's services set theirs anew.
+fn labels_of_new_rule(owned: &Owned<'_>, rule: &ForwardingRule) -> Labels {
+    let predecessor = owned.all::<ForwardingRule>().min_by_key(|old| old.link != rule.link);
+    let mut labels = predecessor.map(|old| others_labels(&old.labels, &rule.labels)).unwrap_or_default();
+    labels.retain(|key, _| !key.starts_with("goog-"));
+    labels.extend(with_notes(&rule.labels));
+    labels
 }
 
 pub(super) fn delete_rule<'c>(

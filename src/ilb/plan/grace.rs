@@ -4,7 +4,10 @@ use super::{change::Changes, write::Write};
 use crate::{
     address::{CLUSTER_LABEL, UNUSED_LABEL, unused_since},
     compute::Link,
-    ilb::{model::Request, spec::RETAIN_LABEL},
+    ilb::{
+        model::{LabelEdit, Request},
+        spec::RETAIN_LABEL,
+    },
 };
 
 /// Turns each release into a label that starts the request's grace period, and drops it until that is over.
@@ -20,13 +23,12 @@ pub(super) fn postpone_releases(changes: &mut Changes, request: &Request<'_>) {
         if let Some(since) = unused_since(seen) {
             return grace.left(since).is_zero();
         }
-        let mut labels = seen.labels.clone();
-        labels.remove(RETAIN_LABEL);
-        labels.insert(UNUSED_LABEL.into(), grace.now.as_millisecond().to_string());
+        let mut edit = LabelEdit::setting([(UNUSED_LABEL.into(), grace.now.as_millisecond().to_string())]);
+        edit.remove.insert(RETAIN_LABEL.into());
         if let Some(cluster) = &request.cluster {
-            labels.insert(CLUSTER_LABEL.into(), cluster.to_string());
+            edit.set.insert(CLUSTER_LABEL.into(), cluster.to_string());
         }
-        change.write = Write::Label(labels);
+        change.write = Write::Label(edit);
         true
     });
 }

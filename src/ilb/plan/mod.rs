@@ -8,6 +8,7 @@ mod change;
 mod cluster;
 mod desired;
 mod diff;
+mod drift;
 mod firewall;
 mod frontend;
 mod grace;
@@ -38,10 +39,11 @@ pub(crate) use self::{
     quota::{over_quota, quota_metric, quota_needs},
     step::GapRole,
     teardown::Kept,
-    write::{Write, with_googles_labels},
+    write::Write,
 };
 pub use self::{
     approval::Approvals,
+    drift::Drift,
     policy::approve_deletes,
     step::{Action, FieldChange, Plan, Step},
 };
@@ -219,8 +221,11 @@ fn ensure(
     let mut warnings = Vec::from_iter(notices::warnings(owned, spec, &desired));
     warnings.extend(impact::assess(&mut changes, lookup, owned, spec, request.maker(), &desired));
     warnings.extend(owned.transfer().warnings.iter().cloned());
+    let mut drift = Vec::new();
     if request.has_a_reader() {
         warnings.extend(reach::assess(&mut changes, lookup, owned, spec, subnet, &desired));
+        drift = drift::find(lookup, owned, request, spec, &desired)?;
+        warnings.extend(drift.iter().filter_map(Drift::warning));
     }
     if spec.allow_interruption {
         changes.0.iter_mut().flat_map(|change| &mut change.cuts).for_each(|cut| cut.needs_consent = false);
@@ -228,8 +233,12 @@ fn ensure(
 
     warnings.extend(missing.iter().map(|error| Warning(format!("{error}; all else is applied"))));
 
-    let mut plan =
-        Plan { warnings, incomplete: missing, ..with_backends(changes, owned, request, &desired.backends) };
+    let mut plan = Plan {
+        warnings,
+        drift,
+        incomplete: missing,
+        ..with_backends(changes, owned, request, &desired.backends)
+    };
     plan.ips = desired.frontends.iter().filter_map(|frontend| frontend.address.ip).collect();
     plan.frontend.extend(desired.frontends.iter().map(|frontend| frontend.address.link.clone()));
     plan.frontend.extend(desired.rules.iter().map(|rule| rule.link.clone()));

@@ -42,6 +42,8 @@ pub(super) fn assess(
     desired: &Desired<'_>,
 ) -> Option<Warning> {
     let why = match Exposure::after(owned, spec, subnet, desired) {
+        // The other tool can add its groups only once the service is there.
+        None if desired.backends.groups.are_unmanaged && !owned.is_built() => return None,
         None => "it has no backend VM".into(),
         Some(_) if changes.0.is_empty() => return None,
         Some(exposure) => exposure.obstacle(lookup)?,

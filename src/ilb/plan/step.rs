@@ -4,7 +4,9 @@ use std::{fmt, net::IpAddr, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use super::{batch::Claim, health_gate::HealthGate, outputs::Outputs, teardown::Kept, write::Write};
+use super::{
+    batch::Claim, drift::Drift, health_gate::HealthGate, outputs::Outputs, teardown::Kept, write::Write,
+};
 use crate::{
     address::Identity,
     compute::{ForwardingRule, Kind, Link, Region, ResourceId, ResourceName},
@@ -29,6 +31,8 @@ pub struct Plan {
     pub steps: Vec<Step>,
     /// What the user should know about it.
     pub warnings: Vec<Warning>,
+    /// What was set by hand, and stays.
+    pub drift: Vec<Drift>,
     /// What it needs consent for.
     #[serde(skip)]
     pub(crate) harms: Vec<Harm>,
@@ -64,6 +68,7 @@ impl Plan {
             gives_up: Vec::new(),
             steps,
             warnings: Vec::new(),
+            drift: Vec::new(),
             harms: Vec::new(),
             claims: Vec::new(),
             outputs: Outputs::default(),
@@ -118,6 +123,11 @@ impl Plan {
     /// Whether there is nothing to write.
     pub fn is_empty(&self) -> bool {
         self.steps.is_empty()
+    }
+
+    /// Whether a hand edit that it leaves stops wanted traffic, or admits more.
+    pub fn has_harmful_drift(&self) -> bool {
+        self.drift.iter().any(|drift| drift.harm.is_some())
     }
 
     /// The longest run of slow Operations of which each waits for the one before. It bounds how long an apply takes.

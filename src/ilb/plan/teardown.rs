@@ -10,12 +10,13 @@ use super::{
 };
 use crate::{
     address::{Standing, check_settled},
-    compute::{Address, ErrorKind, ForwardingRule, Kind, Link, Resource, Typed, User},
+    compute::{Address, BackendService, ErrorKind, ForwardingRule, Kind, Link, Resource, Typed, User},
     ilb::{
         Error, Warning,
-        model::{Confirmed, Request, Retention, Version},
+        model::{Confirmed, LabelEdit, Request, Retention, Version},
         observe::{
-            Lookup, Need, Owned, check_all_zones_seen, check_firewalls_listed, is_retained, referrer_needs,
+            Key, Lookup, Need, Owned, Source, check_all_zones_seen, check_firewalls_listed, is_retained,
+            referrer_needs,
         },
         spec::RETAIN_LABEL,
     },
@@ -60,7 +61,7 @@ pub(super) fn delete_balancer<'a>(
             Resource::Address(address) => teardown.delete_own_address(address)?,
             // Whoever gets the IP next must not inherit the rule.
             Resource::Firewall(_) => changes.delete(Purpose::DisplaceFirewall, *part).moves.ip = true,
-            Resource::BackendService(_) => _ = changes.delete(Purpose::RetireService, *part),
+            Resource::BackendService(service) => teardown.delete_service(service)?,
             Resource::HealthCheck(_) => {}
             _ => _ = changes.delete(Purpose::RetireGroup, *part),
         }
@@ -148,6 +149,16 @@ impl<'a> Teardown<'a> {
         Ok(())
     }
 
+    /// Someone else's forwarding rule on our backend service needs all the rest too.
+    fn delete_service(&mut self, service: &BackendService) -> Result<(), Error> {
+        let (lookup, owned) = (self.lookup, self.owned);
+        let rules = lookup.catalog(Source::Here(Kind::ForwardingRule, service.link.project().clone()));
+        let users = rules.into_iter().flat_map(|rules| rules.find(&Key::RefersTo(service.link.clone())));
+        check_unreferenced(&service.link, lookup.strangers(owned, users.map(Resource::link)))?;
+        self.changes.delete(Purpose::RetireService, service);
+        Ok(())
+    }
+
     /// Nothing but a listing shows a route that names an IP. It does not matter on a shared IP, where the cloud drops
     /// routed traffic.
     fn check_listed(&mut self, listing: &Need, address: Option<&Address>) -> Result<(), Error> {
@@ -191,9 +202,8 @@ impl<'a> Teardown<'a> {
         users: Vec<User>,
     ) -> Result<(), Error> {
         if is_retained {
-            let mut labels = address.labels.clone();
-            labels.insert(RETAIN_LABEL.into(), "true".into());
-            self.changes.label(Purpose::LabelAddress, &address.link, &address.labels, &labels);
+            let retain = LabelEdit::setting([(RETAIN_LABEL.into(), "true".into())]);
+            self.changes.label(Purpose::LabelAddress, &address.link, &address.labels, retain);
             self.plan.ips.extend(address.ip);
             self.plan.kept.push((address.link.clone(), Kept::Retained));
         } else if !users.is_empty() {

@@ -8,10 +8,10 @@ use super::{
 };
 use crate::{
     address::{Holder, Marker},
-    compute::{BackendService, Firewall, HealthCheck, Labels, Resource, Update},
+    compute::{BackendService, Firewall, HealthCheck, Resource, Update},
     ilb::{
         Error, Warning,
-        model::{AdoptedPart, HeldBy, Record},
+        model::{AdoptedPart, HeldBy, LabelEdit, Record},
         observe::{Owned, Snapshot, check_all_zones_seen, check_firewalls_listed},
         spec::Spec,
     },
@@ -175,8 +175,6 @@ pub(super) fn check_not_let_go(owned: &Owned<'_>) -> Result<(), Error> {
 
 /// Says on a part, if it can carry that, who has it from now on.
 fn let_go(changes: &mut Changes, purpose: Purpose, part: &Resource, holder: &HeldBy) {
-    let labelled =
-        |labels: &Labels| Write::Label(labels.clone().into_iter().chain([holder.as_label()]).collect());
     let described =
         Marker::parse(part.description()).filter(|marker| marker.owner().is_some()).map(|marker| {
             Record { held_by: Some(holder.clone()), ..Record::parse(part.description()) }
@@ -184,8 +182,9 @@ fn let_go(changes: &mut Changes, purpose: Purpose, part: &Resource, holder: &Hel
         });
     let write = match (part, described) {
         _ if HeldBy::of(part).as_ref() == Some(holder) => return,
-        (Resource::Address(address), _) => labelled(&address.labels),
-        (Resource::ForwardingRule(rule), _) => labelled(&rule.labels),
+        (Resource::Address(_) | Resource::ForwardingRule(_), _) => {
+            Write::Label(LabelEdit::setting([holder.as_label()]))
+        }
         (Resource::HealthCheck(found), Some(description)) => Write::Patch(Update::replace_health_check(
             found,
             &HealthCheck { description, ..(**found).clone() },

@@ -7,9 +7,8 @@ use std::{
 
 use crate::{
     address::Pool,
-    compute::{
-        Address, Firewall, IpFamily, IpProtocol, Labels, Link, Resource, ResourceName, Update, ingress,
-    },
+    compute::{Address, Firewall, IpFamily, IpProtocol, Link, Resource, ResourceName, Update, ingress},
+    ilb::model::LabelEdit,
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -33,8 +32,8 @@ pub(crate) enum Write {
         rule: Box<PendingFirewall>,
         replaces: Option<Box<Firewall>>,
     },
-    /// Sets the labels, other than Google's own, unless the insert has kept them.
-    Label(Labels),
+    /// It sends nothing if the insert has kept the labels.
+    Label(LabelEdit),
     Attach(BTreeSet<ResourceName>),
     Detach(BTreeSet<ResourceName>),
     /// Takes groups out of a backend service as it is by then.
@@ -73,10 +72,4 @@ impl PendingFirewall {
         }
         Some(firewall)
     }
-}
-
-/// `wanted`, with the labels of Google's services, which would put them back.
-pub(crate) fn with_googles_labels(found: &Labels, wanted: &Labels) -> Labels {
-    let googles = found.iter().filter(|(key, _)| key.starts_with("goog-"));
-    googles.chain(wanted).map(|(key, value)| (key.clone(), value.clone())).collect()
 }

@@ -22,6 +22,8 @@ pub enum Backends {
     Instances(BTreeSet<Vm>),
     /// At most 50 existing groups: all instance groups, or all `GCE_VM_IP` endpoint groups.
     Groups(BTreeSet<Group>),
+    /// Whichever groups another tool gives its backend services, such as a deploy system.
+    Unmanaged,
 }
 
 impl Backends {
@@ -51,6 +53,7 @@ impl Backends {
         let (count, limit, what) = match self {
             Self::Instances(vms) => (vms.len(), max_vms(subsetting), "instances"),
             Self::Groups(groups) => (groups.len(), MAX_GROUPS, "groups"),
+            Self::Unmanaged => return Ok(()),
         };
         if count > limit {
             return Err(Error::invalid(

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{RETAIN_LABEL, Spec, SpecBuilder, ports::MAX_PORTS, settings};
+use super::{Backends, RETAIN_LABEL, Spec, SpecBuilder, ports::MAX_PORTS, settings};
 use crate::{
     address::{MAX_SHARES, Pool, Wanted, is_share_label},
     compute::{IpFamily, SessionAffinity},
@@ -13,8 +13,8 @@ const MAX_SOURCE_RANGES: usize = 5000;
 /// Ten on each of two addresses.
 const MAX_ADOPTED_RULES: usize = 20;
 const MAX_TARGET_TAGS: usize = 70;
-/// The API takes 64, and one is ours.
-const MAX_LABELS: usize = 63;
+/// The API takes 64. We need two for the lock, four to note the keys, one to retain and one for an adoption.
+const MAX_LABELS: usize = 56;
 
 pub(crate) struct Mistake {
     /// The keys that it follows from, spelled like `healthCheck.port`. The first is the one to change.
@@ -59,6 +59,12 @@ impl SpecBuilder {
         check_probe_port(&spec, &mut mistakes);
         if spec.abandon && spec.moved_to.is_some() {
             mistakes.add(&["abandon", "movedTo"], "give `abandon` or `movedTo`, not both");
+        }
+        if spec.backends == Backends::Unmanaged && spec.balancing.failover.is_some() {
+            mistakes.add(
+                &["backends.failover"],
+                "backends that are `unmanaged` cannot have others to fail over to",
+            );
         }
         settings::check(&spec, &mut mistakes);
         mistakes.limit("sourceRanges", spec.source_ranges.len(), MAX_SOURCE_RANGES);
@@ -130,6 +136,8 @@ pub(crate) fn check_label(key: &str, value: &str) -> Result<(), String> {
         "is ours; set `shareWith` instead"
     } else if crate::address::lock::is_lock_label(key) {
         "is ours, and lets runs take turns"
+    } else if key.starts_with("lbaddr-set-") {
+        "is ours, and notes which labels lbaddr has set"
     } else if key == crate::address::HOLDER_LABEL {
         "is ours, and marks what has been adopted"
     } else if !key.starts_with(is_letter) || !fits(key) {

@@ -95,6 +95,7 @@ pub struct Spec {
     pub(crate) allow_interruption: bool,
     pub(crate) adopt: BTreeSet<ResourceName>,
     pub(crate) adopt_firewalls: BTreeSet<ResourceName>,
+    pub(crate) reclaim: Option<u32>,
     pub(crate) moved_from: Option<ResourceName>,
     pub(crate) moved_to: Option<Owner>,
     pub(crate) share_with: BTreeSet<Owner>,
@@ -140,6 +141,7 @@ impl Spec {
             allow_interruption: false,
             adopt: BTreeSet::new(),
             adopt_firewalls: BTreeSet::new(),
+            reclaim: None,
             moved_from: None,
             moved_to: None,
             share_with: BTreeSet::new(),
@@ -206,6 +208,10 @@ impl Spec {
     /// Whether it says who is admitted, in any way.
     pub(crate) fn has_sources(&self) -> bool {
         !self.source_ranges.is_empty() || self.firewall.has_sources()
+    }
+
+    pub(crate) fn admits_everyone(&self) -> bool {
+        !self.has_sources() || self.source_ranges.iter().any(|range| range.prefix_len() == 0)
     }
 
     /// Whether a firewall rule of its own admits the probes.
@@ -334,6 +340,13 @@ impl SpecBuilder {
     /// Adds a firewall rule of the adopted load balancer, which one of lbaddr's then replaces. All others stay.
     pub fn adopt_firewall_rule(mut self, rule: ResourceName) -> Self {
         self.spec.adopt_firewalls.insert(rule);
+        self
+    }
+
+    /// Lets [`adopt`](Self::adopt) take back a load balancer that was adopted before and then abandoned. `time` is 1
+    /// the first time, and then counts up, so that a spec from before the abandon never undoes it.
+    pub fn reclaim(mut self, time: u32) -> Self {
+        self.spec.reclaim = Some(time);
         self
     }
 

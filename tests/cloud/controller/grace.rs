@@ -30,7 +30,7 @@ async fn a_service_that_is_replaced_or_retyped_gets_its_ip_back_and_keeps_it() {
     cluster.patch("a/web", json!({"spec": {"type": "LoadBalancer", "loadBalancerClass": "lbaddr/internal"}}));
     assert_eq!(cluster.served("a/web").await, vip);
     pass(700).await;
-    let labels = crate::support::but_for_the_lock(&cluster.parts::<Address>("a/web")[0].labels);
+    let labels = crate::support::but_for_bookkeeping(&cluster.parts::<Address>("a/web")[0].labels);
     assert!(labels.is_empty() && cluster.answers(vip, 80));
 }
 

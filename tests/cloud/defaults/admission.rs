@@ -21,6 +21,28 @@ async fn an_edit_admits_everyone_only_where_that_is_written_out() {
 }
 
 #[tokio::test]
+async fn a_deleted_rule_is_guarded_also_if_its_sources_came_later_or_from_an_earlier_release() {
+    for is_of_an_earlier_release in [false, true] {
+        let user = User::new();
+        user.apply("ports: [80]").await;
+        user.apply("ports: [80], sourceRanges: [10.1.0.0/16]").await;
+        if is_of_an_earlier_release {
+            let found = user.cloud.all::<lbaddr::compute::HealthCheck>().remove(0);
+            let mut earlier = found.clone();
+            earlier.description =
+                found.description.replace(r#","lbaddr/made-by":"file","lbaddr/restricted":true"#, "");
+            assert_ne!(earlier, found);
+            user.cloud
+                .edit(&found.link, &lbaddr::compute::Update::replace_health_check(&found, &earlier))
+                .unwrap();
+        }
+        without_writes(&user.cloud, user.apply("ports: [80], sourceRanges: [10.1.0.0/16]")).await;
+        user.cloud.remove(&user.firewall("orders-fw").unwrap().link).unwrap();
+        assert!(matches!(user.refused("ports: [80]").await, Error::WouldAdmitEveryone { .. }));
+    }
+}
+
+#[tokio::test]
 async fn a_rule_that_was_deleted_by_hand_does_not_come_back_for_everyone() {
     let user = User::new();
     let ip = user.apply(NARROW).await;

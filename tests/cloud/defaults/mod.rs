@@ -3,6 +3,7 @@
 mod addresses;
 mod admission;
 mod interruption;
+mod other_tools;
 mod owners;
 mod ports;
 mod reachability;

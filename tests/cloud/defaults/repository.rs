@@ -71,6 +71,22 @@ async fn an_entry_that_abandons_survives_each_fault_and_never_adopts_again() {
 }
 
 #[tokio::test]
+async fn a_stale_adopt_never_takes_back_what_the_command_abandoned() {
+    let user = User::new();
+    let ip = user.leave_a_strangers_balancer("ports: [80]").await;
+    user.must_keep_answering(ip, "80");
+    let mut keys = "adopt: legacy, ports: [80]".to_owned();
+    for time in 1..=2 {
+        user.apply(&keys).await;
+        user.provisioner().build().abandon(entry(&keys).id()).await.unwrap();
+        assert!(matches!(user.refused(&keys).await, Error::Abandoned { reclaim, .. } if reclaim == time));
+        without_writes(&user.cloud, prune_all_but_another(&user)).await;
+        keys = format!("adopt: legacy, reclaim: {time}, ports: [80]");
+    }
+    assert_eq!(user.apply(&keys).await, ip);
+}
+
+#[tokio::test]
 async fn an_entry_that_abandons_makes_nothing_and_leaves_the_next_holder_alone() {
     let (user, keys) = (User::new(), "ports: [80], abandon: true");
     without_writes(&user.cloud, user.try_apply(keys)).await.unwrap();

@@ -57,7 +57,7 @@ async fn wherever_an_adoption_stops_audit_names_it_and_it_serves_on_through_a_pr
         assert_eq!(kinds_found(&cloud).await, [FindingKind::UnfinishedTransfer], "{writes}");
         let rules = || {
             let unlocked = |mut rule: ForwardingRule| {
-                (rule.labels, rule.label_fingerprint) = (but_for_the_lock(&rule.labels), None);
+                (rule.labels, rule.label_fingerprint) = (but_for_bookkeeping(&rule.labels), None);
                 rule
             };
             Vec::from_iter(cloud.all().into_iter().map(unlocked))

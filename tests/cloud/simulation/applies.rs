@@ -50,10 +50,14 @@ impl File {
         };
         let provisioner = self.approvals.iter().cloned().fold(provisioner, ProvisionerBuilder::as_approved);
         let provisioner = provisioner.owner(parse(OWNER)).shutdown(shutdown).build();
-        match &self.specs[..] {
+        let results = match &self.specs[..] {
             [only] => vec![provisioner.ensure(only).await],
             specs => provisioner.ensure_all(specs).await,
+        };
+        for (wish, result) in self.wishes.iter().zip(&results) {
+            result.iter().for_each(|applied| self.promises.succeeded(*wish, &applied.ips));
         }
+        results
     }
 }
 
@@ -73,8 +77,7 @@ impl World {
             self.tell(format!("  a racer starts after {lag:?}"));
             self.take_results(&file, second.as_ref());
         }
-        let has_racer_failed = has_racer && second.is_none_or(|results| results.iter().any(Result::is_err));
-        self.recover(&file, first.ok(), has_racer_failed, 0.9).await;
+        self.recover(&file, first.ok(), 0.9).await;
     }
 
     pub(super) async fn apply(&mut self, indexes: &[usize]) {
@@ -86,7 +89,7 @@ impl World {
             true => Some(self.apply_and_shut_down(&file).await),
             false => timeout(self.arm_faults(40 * indexes.len()), file.apply()).await.ok(),
         };
-        self.recover(&file, results, false, 0.6).await;
+        self.recover(&file, results, 0.6).await;
     }
 
     /// As `plan --out` does, it saves nothing unless every balancer has a plan.
@@ -142,13 +145,7 @@ impl World {
     }
 
     /// Follows a run that met faults. Unless it is `finished` now, the next edit meets what it left.
-    async fn recover(
-        &mut self,
-        file: &File,
-        results: Option<Results>,
-        has_racer_failed: bool,
-        finished: f64,
-    ) {
+    async fn recover(&mut self, file: &File, results: Option<Results>, finished: f64) {
         self.cloud.clear_faults();
         self.take_results(file, results.as_ref());
         let is_interrupted = results.as_ref().is_none_or(|results| results.iter().any(is_unfinished));
@@ -160,11 +157,7 @@ impl World {
             self.take_results(file, Some(&rerun));
         }
         self.promises.settle();
-        // A run takes a resource for made while its insert is under way. So a success is judged once operations have
-        // ended, and not at all if it may rest on an insert of a run that failed or died: see docs/promises.md.
-        if !has_racer_failed {
-            self.judge_successes(file, results.as_deref().unwrap_or_default());
-        }
+
         if self.rng.random_bool(finished) {
             self.apply_without_faults(file).await;
             self.maybe_delete_something_by_hand().await;
@@ -186,14 +179,6 @@ impl World {
                     self.tally.count(Seen::IpFromPool, is_in_pool);
                 }
                 Err(error) => self.tell(format!("  {} fails: {error}", self.balancers[*index].wish.name)),
-            }
-        }
-    }
-
-    fn judge_successes(&self, file: &File, results: &[Result<Applied, Error>]) {
-        for (wish, result) in file.wishes.iter().zip(results) {
-            if let Ok(applied) = result {
-                self.promises.succeeded(*wish, &applied.ips);
             }
         }
     }

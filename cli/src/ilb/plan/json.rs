@@ -48,6 +48,7 @@ struct Removal<'a> {
     gives_up: Vec<IpAddr>,
     steps: Vec<Delete<'a>>,
     warnings: [(); 0],
+    drift: [(); 0],
 }
 
 #[derive(Serialize)]
@@ -63,8 +64,14 @@ struct Delete<'a> {
 }
 
 pub(super) fn element(About { subject, result }: &About<Proposal>) -> Element<'_> {
-    let removal =
-        |steps| Removal { name: &subject.name, ips: [], gives_up: result.gives_up(), steps, warnings: [] };
+    let removal = |steps| Removal {
+        name: &subject.name,
+        ips: [],
+        gives_up: result.gives_up(),
+        steps,
+        warnings: [],
+        drift: [],
+    };
     let body = match result {
         Proposal::Change(plan) => Body::Change(plan),
         Proposal::Prune(pruned) => Body::Prune {

@@ -35,7 +35,7 @@ pub(crate) struct PlanArgs {
     /// Save the plan with its input, for `apply --plan`
     #[arg(long, value_name = "FILE")]
     out: Option<PathBuf>,
-    /// Exit with 3 if there is anything to write
+    /// Exit with 3 if there is anything to write, or a hand edit stops traffic or admits more
     #[arg(long)]
     exit_code: bool,
     #[command(flatten)]
@@ -80,8 +80,8 @@ impl PlanArgs {
             (Some(_), Some(_)) => output::note("the plan is not saved, because not all of it could be made"),
             (None, _) => {}
         }
-        let writes = proposals.iter().any(|proposal| proposal.result.writes());
-        Ok(failures.status().unwrap_or(pending_if(self.exit_code && writes)))
+        let differs = proposals.iter().any(|one| one.result.writes() || one.result.has_harmful_drift());
+        Ok(failures.status().unwrap_or(pending_if(self.exit_code && differs)))
     }
 
     async fn plan(

@@ -44,6 +44,10 @@ impl Proposal {
         }
     }
 
+    pub(super) fn has_harmful_drift(&self) -> bool {
+        matches!(self, Self::Change(plan) if plan.has_harmful_drift())
+    }
+
     /// Each once, with side effects first.
     pub(super) fn cuts(&self) -> Vec<&Cut> {
         let mut cuts: Vec<&Cut> = match self {
@@ -69,13 +73,14 @@ impl Proposal {
 pub(super) fn totals(proposals: &[About<Proposal>]) -> String {
     let state = |proposal: &Proposal| match (proposal, proposal.writes()) {
         (Proposal::Change(_), true) => "to change",
+        (Proposal::Change(_), false) if proposal.has_harmful_drift() => "drifted",
         (Proposal::Change(_), false) => "up to date",
         (Proposal::Prune(_), true) => "to prune",
         (Proposal::Prune(_), false) => "spared",
         (Proposal::Failed(_), _) => "failed",
     };
     let mut totals = Vec::new();
-    for wanted in ["to change", "to prune", "failed", "spared", "up to date"] {
+    for wanted in ["to change", "to prune", "drifted", "failed", "spared", "up to date"] {
         let count = proposals.iter().filter(|one| state(&one.result) == wanted).count();
         if count > 0 {
             totals.push(format!("{count} {wanted}"));

@@ -2,7 +2,7 @@
 
 use lbaddr::{
     audit::Pruned,
-    ilb::{Action, Plan, Step},
+    ilb::{Action, Drift, Plan, Step},
 };
 
 use super::proposal::{Proposal, Style, carries_traffic, totals};
@@ -17,7 +17,8 @@ const INTERRUPTS: &str = "  [interrupts traffic]";
 pub(super) fn page(proposals: &[About<Proposal>], style: Style) -> Vec<String> {
     let mut lines = Vec::new();
     for About { subject, result } in proposals {
-        let is_unchanged = matches!(result, Proposal::Change(plan) if plan.is_empty());
+        let is_unchanged =
+            matches!(result, Proposal::Change(plan) if plan.is_empty() && !plan.has_harmful_drift());
         if let Some(summary) = summary(result, style)
             && (style.is_verbose || !is_unchanged)
         {
@@ -34,6 +35,9 @@ pub(super) fn page(proposals: &[About<Proposal>], style: Style) -> Vec<String> {
 
 pub(super) fn summary(proposal: &Proposal, style: Style) -> Option<String> {
     let mut summary = match proposal {
+        Proposal::Change(plan) if plan.is_empty() && plan.has_harmful_drift() => {
+            "has drifted, and an apply would not mend that".into()
+        }
         Proposal::Change(plan) if plan.is_empty() && plan.ips.is_empty() => "nothing to do".into(),
         Proposal::Change(plan) if plan.is_empty() => format!("up to date on {}", spaced(&plan.ips)),
         Proposal::Change(plan) => match shown_steps(plan, style).len() {
@@ -61,7 +65,10 @@ pub(super) fn summary(proposal: &Proposal, style: Style) -> Option<String> {
 
 pub(super) fn steps(proposal: &Proposal, style: Style) -> Vec<String> {
     match proposal {
-        Proposal::Change(plan) => shown_steps(plan, style).iter().flat_map(step_lines).collect(),
+        Proposal::Change(plan) => {
+            let drift = plan.drift.iter().filter(|drift| style.is_verbose || drift.harm.is_some());
+            shown_steps(plan, style).iter().flat_map(step_lines).chain(drift.flat_map(drift_lines)).collect()
+        }
         Proposal::Prune(pruned) => prune_lines(pruned),
         Proposal::Failed(_) => Vec::new(),
     }
@@ -89,6 +96,14 @@ pub(crate) fn step_lines(step: &Step) -> Vec<String> {
         format!("    {}: {cut}", if cut.still_wanted { "cuts, as a side effect" } else { "cuts, as asked" })
     });
     [format!("{sign} {step}{interrupts}{moves}")].into_iter().chain(changes).chain(cuts).collect()
+}
+
+fn drift_lines(drift: &Drift) -> Vec<String> {
+    let sign = if drift.harm.is_some() { '!' } else { '=' };
+    let mut lines = vec![format!("{sign} {} keeps what was set outside lbaddr", drift.resource.describe())];
+    lines.extend(drift.changes.iter().map(|change| format!("    {change}")));
+    lines.extend(drift.harm.iter().map(|harm| format!("    harm: {harm}")));
+    lines
 }
 
 fn prune_lines(pruned: &Pruned) -> Vec<String> {

@@ -26,6 +26,25 @@ pub(crate) struct DesiredFirewall {
     pub rule: PendingFirewall,
 }
 
+impl DesiredFirewall {
+    /// The rule without the fields that only a hand has set.
+    pub(crate) fn unedited(&self, spec: &Spec) -> PendingFirewall {
+        let mut unedited = self.rule.clone();
+        let rule = &mut unedited.firewall;
+        if spec.firewall.target_accounts.is_none() {
+            rule.target_service_accounts.clear();
+        }
+        if spec.firewall.logging.is_none() || self.admits == Admits::Probes {
+            rule.log_config.enable = false;
+        }
+        // Earlier releases gave every rule the usual priority.
+        if spec.firewall.priority.is_none() && rule.effective_priority() != USUAL_PRIORITY {
+            rule.priority = Some(default_priority(rule));
+        }
+        unedited
+    }
+}
+
 pub(super) fn firewalls(
     owned: &Owned<'_>,
     spec: &Spec,
@@ -105,15 +124,18 @@ fn predecessor<'a>(owned: &Owned<'a>, family: IpFamily, admits: Admits) -> Optio
 
 /// With no key, a rule keeps its priority. One at the default follows that, when it begins or ends to admit everyone.
 fn priority(keys: &mut SetKeys, firewall: &Firewall, before: Option<&Firewall>, spec: &Spec) -> u16 {
-    let default = |rule| if ingress::admits_everyone(rule) { LAST_PRIORITY } else { USUAL_PRIORITY };
     let given = spec.firewall.priority.and_then(|priority| priority.try_into().ok());
     let is_managed = keys.manages("firewallPriority", given.is_some());
     match before {
-        Some(before) if !is_managed && before.effective_priority() != default(before) => {
+        Some(before) if !is_managed && before.effective_priority() != default_priority(before) => {
             before.effective_priority()
         }
-        _ => given.unwrap_or(default(firewall)),
+        _ => given.unwrap_or(default_priority(firewall)),
     }
+}
+
+fn default_priority(rule: &Firewall) -> u16 {
+    if ingress::admits_everyone(rule) { LAST_PRIORITY } else { USUAL_PRIORITY }
 }
 
 fn texts<T: ToString>(items: &BTreeSet<T>) -> Vec<String> {

@@ -21,6 +21,8 @@ pub(crate) struct Groups {
     pub failover: BTreeSet<Link>,
     /// The VMs that an edit lists, and that do not exist.
     pub missing: Vec<Link>,
+    /// Whether another tool decides on them. Those that are there then count as named, ours too.
+    pub are_unmanaged: bool,
 }
 
 impl Groups {
@@ -45,6 +47,9 @@ pub(super) fn groups(
     network: &Link,
     request: &Request<'_>,
 ) -> Result<Groups, Error> {
+    if *primary == Backends::Unmanaged {
+        return Ok(as_found(owned, network));
+    }
     let vms = |backends: &Backends| {
         backends.vms().map(|vm| vm.link(&owned.identity.region)).collect::<Result<_, _>>()
     };
@@ -54,6 +59,22 @@ pub(super) fn groups(
         None => Default::default(),
     };
     assemble(owned, primary, failover, network, request)
+}
+
+fn as_found(owned: &Owned<'_>, network: &Link) -> Groups {
+    let services =
+        owned.services().filter(|service| service.network.as_ref().is_none_or(|its| its == network));
+    let mut groups = Groups { are_unmanaged: true, ..Groups::default() };
+    for backend in services.flat_map(|service| &service.backends) {
+        let Some(group) = backend.group.as_ref().filter(|group| !groups.named.contains(group)) else {
+            continue;
+        };
+        groups.named.push(group.clone());
+        if backend.failover {
+            groups.failover.insert(group.clone());
+        }
+    }
+    groups
 }
 
 /// The groups for `primary`, and the failover backends of `found` that are not among those.

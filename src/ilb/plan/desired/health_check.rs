@@ -8,7 +8,7 @@ use crate::{
         model::{AdoptedPart, FAMILIES, Record, Request, SetKeys},
         observe::Owned,
         plan::cluster::{claim_to_record, tokens_to_record},
-        spec::{DEFAULT_PROBE_SECONDS, ProbeKind, ProbeSettings, Protocol, Spec, seconds},
+        spec::{DEFAULT_PROBE_SECONDS, Maker, ProbeKind, ProbeSettings, Protocol, Spec, seconds},
     },
 };
 
@@ -26,27 +26,16 @@ pub(super) fn check(
     spec: &Spec,
     frontends: &[DesiredAddress<'_>],
 ) -> Result<DesiredCheck, Error> {
-    let link = owned.names.health_check();
     // One that is made beside an adopted balancer's check starts as its copy.
-    let found = owned.claim(&link)?.or(owned.probing_check());
-    let mut check =
-        HealthCheck { link: link.clone(), ..found.cloned().unwrap_or_else(|| HealthCheck::new(link)) };
-    if request.probes_fast && found.is_none() && spec.probe.interval.is_none() && spec.probe.timeout.is_none()
-    {
-        (check.check_interval_sec, check.timeout_sec) = (Some(3), Some(1));
-        (check.healthy_threshold, check.unhealthy_threshold) = (Some(1), Some(2));
-    }
-    let mut keys = SetKeys::of(&check.description);
-    set_probe(&mut keys, &mut check, spec, probe_port(owned, spec));
-    set_schedule(&mut keys, &mut check, &spec.probe)?;
-    keys.set("healthCheck.logging", &mut check.log_config.enable, spec.probe.logging);
-    check.description = keys.description(&owned.marker());
+    let found = owned.claim(&owned.names.health_check())?.or(owned.probing_check());
+    let check = with_settings(owned, request, spec, found)?;
 
     let mut record = Record {
         no_firewall: !spec.manage_firewall,
         no_probe_firewall: !spec.probe_firewall,
         protected: spec.protect,
-        restricted: spec.has_sources() && spec.source_ranges.iter().all(|range| range.prefix_len() > 0),
+        // A Service with no source ranges is open to all, whatever it was before.
+        restricted: request.maker() != Maker::Controller && !spec.admits_everyone(),
         ..Record::default()
     };
     // What is gone, and whom it was taken from, stay in the record until the plan's last step.
@@ -62,6 +51,10 @@ pub(super) fn check(
     };
     record.moved_to = spec.moved_to.as_ref().map(ToString::to_string);
     record.left_checks.clone_from(&transfer.left_checks);
+    record.reclaimed = owned.snapshot.record(&check.link).and_then(|found| found.reclaimed);
+    if transfer.taker.is_some() {
+        record.reclaimed = record.reclaimed.max(spec.reclaim);
+    }
     let mut interim_record = record.clone();
     for family in FAMILIES {
         let frontend = frontends.iter().find(|frontend| frontend.family == family);
@@ -77,6 +70,37 @@ pub(super) fn check(
         }
     }
     Ok(DesiredCheck { check, interim_record, record })
+}
+
+/// The check that the spec would make anew.
+pub(crate) fn unedited_check(
+    owned: &Owned<'_>,
+    request: &Request<'_>,
+    spec: &Spec,
+) -> Result<HealthCheck, Error> {
+    with_settings(owned, request, spec, None)
+}
+
+fn with_settings(
+    owned: &Owned<'_>,
+    request: &Request<'_>,
+    spec: &Spec,
+    found: Option<&HealthCheck>,
+) -> Result<HealthCheck, Error> {
+    let link = owned.names.health_check();
+    let mut check =
+        HealthCheck { link: link.clone(), ..found.cloned().unwrap_or_else(|| HealthCheck::new(link)) };
+    if request.probes_fast && found.is_none() && spec.probe.interval.is_none() && spec.probe.timeout.is_none()
+    {
+        (check.check_interval_sec, check.timeout_sec) = (Some(3), Some(1));
+        (check.healthy_threshold, check.unhealthy_threshold) = (Some(1), Some(2));
+    }
+    let mut keys = SetKeys::of(&check.description);
+    set_probe(&mut keys, &mut check, spec, probe_port(owned, spec));
+    set_schedule(&mut keys, &mut check, &spec.probe)?;
+    keys.set("healthCheck.logging", &mut check.log_config.enable, spec.probe.logging);
+    check.description = keys.description(&owned.marker());
+    Ok(check)
 }
 
 /// With no key, the port that is probed stays for as long as it is listed.

@@ -15,9 +15,9 @@ pub(crate) use addresses::{DesiredAddress, is_abandoned, serves_on};
 pub(crate) use denials::DesiredDenial;
 pub(crate) use firewalls::DesiredFirewall;
 pub(crate) use groups::Groups;
-pub(crate) use health_check::DesiredCheck;
+pub(crate) use health_check::{DesiredCheck, unedited_check};
 pub(crate) use one_ip::{RulesOn, capacity, competes, has_all_protocols, in_use, overlap, rules_on};
-pub(crate) use services::{FAILOVER_KEY, has_subsetting};
+pub(crate) use services::{FAILOVER_KEY, has_subsetting, unedited_service};
 
 use crate::{
     compute::{BackendService, ForwardingRule, Link, Subnetwork},
@@ -79,6 +79,9 @@ pub(crate) fn backends(
 ) -> Result<DesiredBackends, Error> {
     let network = owned.network().ok_or_else(|| Error::NotFound { name: owned.identity.name.clone() })?;
     backends.check_size(owned.services().all(has_subsetting))?;
+    if *backends == Backends::Unmanaged {
+        return Err(Error::invalid("backends", "name the instances or groups to change to"));
+    }
     let with_failover =
         owned.services().find(|found| Record::parse(&found.description).keys.contains(FAILOVER_KEY));
     let groups = match with_failover {

@@ -25,40 +25,70 @@ pub(super) fn services(
     network: &Link,
     groups: &Groups,
 ) -> Result<Vec<BackendService>, Error> {
-    let settings = &spec.balancing;
     let service = |protocol: Option<Protocol>| {
         let link = owned.service_for(protocol);
         let found = owned.claim::<BackendService>(&link)?;
-        // Whatever we do not manage stays as it is found.
         let mut service = found.cloned().unwrap_or_else(|| BackendService::new(link));
-        service.load_balancing_scheme = Some(Scheme::Internal);
         // An adopted one may carry several protocols, and may have left its network to its rules.
         service.protocol.get_or_insert(protocol.map_or(IpProtocol::Unspecified, Protocol::in_api));
         service.network = found.is_none_or(|found| found.network.is_some()).then(|| network.clone());
-        service.health_checks = vec![owned.names.health_check()];
-        service.session_affinity = Some(settings.affinity.clone().unwrap_or(SessionAffinity::None));
-
-        let mut keys = SetKeys::of(&service.description);
-        let is_raised = request.raises_zero_draining && service.connection_draining.draining_timeout_sec == 0;
-        if keys.manages("drainingTimeout", settings.draining_timeout.is_some())
-            || found.is_none()
-            || is_raised
-        {
-            let default = if service.protocol == Some(IpProtocol::Tcp) { TCP_DRAINING_SECONDS } else { 0 };
-            service.connection_draining.draining_timeout_sec =
-                settings.draining_timeout.map_or(default, seconds);
-        }
-        set_logging(&mut keys, &mut service.log_config, settings);
-        set_steering(&mut keys, &mut service, settings);
-        set_failover_policy(&mut keys, &mut service.failover_policy, settings);
-        let manages_failover = keys.manages(FAILOVER_KEY, settings.failover.is_some());
-        service.description = keys.description(&owned.marker());
-        check_combination(&service)?;
-        Ok(with_groups(service, groups, manages_failover))
+        with_settings(owned, request, spec, service, groups)
     };
     let mut services = spec.carried().into_iter().map(service).collect::<Result<Vec<_>, Error>>()?;
     services.dedup_by_key(|service| service.link.clone());
     Ok(services)
+}
+
+/// The service that the spec would make anew in the place of `wanted`.
+pub(crate) fn unedited_service(
+    owned: &Owned<'_>,
+    request: &Request<'_>,
+    spec: &Spec,
+    wanted: &BackendService,
+    groups: &Groups,
+) -> Result<BackendService, Error> {
+    let mut service = BackendService::new(wanted.link.clone());
+    (service.protocol, service.network) = (wanted.protocol.clone(), wanted.network.clone());
+    service = with_settings(owned, request, spec, service, groups)?;
+    if groups.are_unmanaged {
+        service.backends.clone_from(&wanted.backends);
+    }
+    Ok(service)
+}
+
+/// Whatever the spec does not manage stays as it is in `service`.
+fn with_settings(
+    owned: &Owned<'_>,
+    request: &Request<'_>,
+    spec: &Spec,
+    mut service: BackendService,
+    groups: &Groups,
+) -> Result<BackendService, Error> {
+    let (settings, is_new) = (&spec.balancing, service.load_balancing_scheme.is_none());
+    service.load_balancing_scheme = Some(Scheme::Internal);
+    service.health_checks = vec![owned.names.health_check()];
+    service.session_affinity = Some(settings.affinity.clone().unwrap_or(SessionAffinity::None));
+
+    let mut keys = SetKeys::of(&service.description);
+    let is_raised = request.raises_zero_draining && service.connection_draining.draining_timeout_sec == 0;
+    if keys.manages("drainingTimeout", settings.draining_timeout.is_some()) || is_new || is_raised {
+        let default = if service.protocol == Some(IpProtocol::Tcp) { TCP_DRAINING_SECONDS } else { 0 };
+        service.connection_draining.draining_timeout_sec = settings.draining_timeout.map_or(default, seconds);
+    }
+    set_logging(&mut keys, &mut service.log_config, settings);
+    set_steering(&mut keys, &mut service, settings);
+    set_failover_policy(&mut keys, &mut service.failover_policy, settings);
+    let manages_failover = keys.manages(FAILOVER_KEY, settings.failover.is_some());
+    service.description = keys.description(&owned.marker());
+    check_combination(&service)?;
+
+    // A new service starts with what the other tool has given its siblings.
+    if groups.are_unmanaged
+        && service.backends.iter().flat_map(|one| &one.group).any(|one| groups.named.contains(one))
+    {
+        return Ok(service);
+    }
+    Ok(with_groups(service, groups, manages_failover || groups.are_unmanaged))
 }
 
 fn set_logging(keys: &mut SetKeys, logging: &mut LogConfig, settings: &Balancing) {

@@ -121,6 +121,16 @@ impl<'a> Assessor<'a> {
         cuts
     }
 
+    pub(super) fn effect_of_edit(&self, unedited: &Firewall, edited: &Firewall) -> Option<String> {
+        if let Some(cut) =
+            self.backends_left_out(unedited, edited).or_else(|| self.gives_way(unedited, edited))
+        {
+            return Some(cut.description);
+        }
+        let deny = self.overtaking_denial(edited, unedited)?;
+        Some(format!("it now admits some whom {} denies", deny.link.describe()))
+    }
+
     fn backends_left_out(&self, from: &Firewall, to: &Firewall) -> Option<Cut> {
         const REMEDY: &str = "correct the targets, or tag the VMs first";
         if from.disabled || keeps_targets(from, to) {
@@ -139,9 +149,14 @@ impl<'a> Assessor<'a> {
         })
     }
 
-    /// With a later priority, a rule gives way to deny rules that it came before.
     fn gives_way(&self, from: &Firewall, to: &Firewall) -> Option<Cut> {
-        const REMEDY: &str = "set `firewallPriority` to what it is now";
+        let deny = self.overtaking_denial(from, to)?.link.describe();
+        let what = format!("{deny} now denies some that were admitted");
+        Some(Cut::side_effect(what, "set `firewallPriority` to what it is now"))
+    }
+
+    /// With a later priority, a rule gives way to deny rules that it came before.
+    fn overtaking_denial(&self, from: &Firewall, to: &Firewall) -> Option<&'a Firewall> {
         if from.disabled || to.effective_priority() <= from.effective_priority() {
             return None;
         }
@@ -154,14 +169,13 @@ impl<'a> Assessor<'a> {
                 !denied.and(&before).and(&after).is_empty()
             })
         };
-        let deny = others.into_iter().find(|deny| {
+        others.into_iter().find(|deny| {
             denies(deny)
                 && passed.contains(&deny.effective_priority())
                 && has_a_port(deny)
                 && may_share_a_source(deny, from)
                 && self.may_cover_a_backend(deny)
-        })?;
-        Some(Cut::side_effect(format!("{} now denies some that were admitted", deny.link.describe()), REMEDY))
+        })
     }
 
     fn may_cover_a_backend(&self, rule: &Firewall) -> bool {

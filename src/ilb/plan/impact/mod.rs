@@ -113,6 +113,18 @@ pub(super) fn assess_backends(
     }
 }
 
+/// How a hand edit of one of our firewall rules stops wanted traffic or admits more, if it does.
+pub(super) fn effect_of_firewall_edit(
+    lookup: &Lookup<'_>,
+    owned: &Owned<'_>,
+    spec: &Spec,
+    desired: &Desired<'_>,
+    unedited: &Firewall,
+    edited: &Firewall,
+) -> Option<String> {
+    Assessor { owned, spec, desired, lookup, maker: spec.origin.0 }.effect_of_edit(unedited, edited)
+}
+
 /// A delete is asked to end everything.
 pub(super) fn assess_teardown(changes: &mut Changes) {
     for change in &mut changes.0 {

@@ -8,8 +8,18 @@ use super::{
 use crate::{FileError, MAX_FILE_BYTES, ilb::spec::SpecBuilder};
 
 /// The keys that tell one load balancer from another, or that hand one over.
-const FOR_ONE_ENTRY: [&str; 9] =
-    ["ports", "backends", "ip", "address", "adopt", "adoptFirewallRules", "movedFrom", "movedTo", "abandon"];
+const FOR_ONE_ENTRY: [&str; 10] = [
+    "reclaim",
+    "ports",
+    "backends",
+    "ip",
+    "address",
+    "adopt",
+    "adoptFirewallRules",
+    "movedFrom",
+    "movedTo",
+    "abandon",
+];
 const MAX_ALIAS_BYTES: usize = MAX_FILE_BYTES;
 const MAX_DEFAULTS_BYTES: usize = 4 * MAX_FILE_BYTES;
 

@@ -37,6 +37,7 @@ pub(super) static KEYS: &[Key] = keys! {
     "region" => spec.region, "The region that it is in. The default is the command's.";
     "adopt" => spec.adopt, "The forwarding rules of a live load balancer to take over in place. It may stay once that is done.";
     "adoptFirewallRules" => spec.adopt_firewalls, "The firewall rules of the adopted load balancer that lbaddr replaces with its own. All others stay.";
+    "reclaim" => spec.reclaim, "Lets `adopt` take back what was abandoned after an earlier adoption: 1 the first time, then 2, and so on.";
     "movedFrom" => spec.moved_from, "The name under which lbaddr has this load balancer now. It may stay once it has moved.";
     "movedTo" => spec.moved_to, "The owner that may take this load balancer over. Once it has gone, the entry makes no new one.";
     "abandon" => spec.abandon, "Gives the load balancer up, and deletes nothing. From then on the entry makes and adopts nothing.";
@@ -54,7 +55,8 @@ pub(super) static KEYS: &[Key] = keys! {
     "otherProtocols" => spec.frontend.other_protocols, "Protocols that the firewall admits besides the ports. They imply `allProtocols`.";
     "serviceLabel" => spec.frontend.service_label, "The first label of an internal DNS name.";
     "sharedAddress" => spec.frontend.shared_address, "Whether a new IPv4 address can take several forwarding rules. The default is true, unless there is a `serviceLabel`.";
-    "backends", "Where the traffic goes: `instances` or `groups`.";
+    "backends", "Where the traffic goes: `instances` or `groups`. Or `unmanaged`, which leaves that to another tool.";
+    "backends.mode" => primary.mode, "`unmanaged` leaves the backends to another tool, such as a deploy system.";
     "backends.instances" => primary.instances, "VMs, as ZONE/NAME or URLs.";
     "backends.groups" => primary.groups, "Existing instance groups or GCE_VM_IP endpoint groups, as ZONE/NAME, REGION/NAME or URLs.";
     "backends.failover", "Backends that get traffic only when too few of the others are healthy.";
@@ -110,7 +112,8 @@ pub(super) static KEYS: &[Key] = keys! {
 pub(super) const REQUIRED: [&str; 3] = ["name", "ports", "backends"];
 
 /// The keys whose value may stand for their section, as in `logging: true`.
-const SHORTHANDS: [&str; 3] = ["connectionTracking.mode", "zonalAffinity.mode", "logging.enabled"];
+const SHORTHANDS: [&str; 4] =
+    ["backends.mode", "connectionTracking.mode", "zonalAffinity.mode", "logging.enabled"];
 
 impl Key {
     /// The key under this one that a single value is taken for.
@@ -149,19 +152,26 @@ pub(super) struct Draft {
 pub(super) struct BackendKeys {
     instances: Option<BTreeSet<Vm>>,
     groups: Option<BTreeSet<Group>>,
+    mode: Option<Unmanaged>,
 }
+
+/// The one word that can stand for the backends.
+pub(super) struct Unmanaged;
 
 impl BackendKeys {
     fn of(backends: Option<&Backends>) -> Self {
         match backends.cloned() {
             None => Self::default(),
-            Some(Backends::Instances(vms)) => Self { instances: Some(vms), groups: None },
-            Some(Backends::Groups(groups)) => Self { instances: None, groups: Some(groups) },
+            Some(Backends::Instances(vms)) => Self { instances: Some(vms), ..Self::default() },
+            Some(Backends::Groups(groups)) => Self { groups: Some(groups), ..Self::default() },
+            Some(Backends::Unmanaged) => Self { mode: Some(Unmanaged), ..Self::default() },
         }
     }
 
     pub(super) fn mistake(&self, required: bool) -> Option<&'static str> {
         match (&self.instances, &self.groups) {
+            (None, None) if self.mode.is_some() => None,
+            _ if self.mode.is_some() => Some("backends that are `unmanaged` cannot be listed too"),
             (None, None) if required => Some("give `instances` or `groups`"),
             (Some(vms), Some(groups)) if !vms.is_empty() && !groups.is_empty() => {
                 Some("give `instances` or `groups`, not both")
@@ -172,7 +182,7 @@ impl BackendKeys {
 
     fn into_backends(self) -> Option<Backends> {
         match (self.instances, self.groups) {
-            (None, None) => None,
+            (None, None) => self.mode.map(|Unmanaged| Backends::Unmanaged),
             (_, Some(groups)) if !groups.is_empty() => Some(Backends::Groups(groups)),
             (vms, _) => Some(Backends::Instances(vms.unwrap_or_default())),
         }

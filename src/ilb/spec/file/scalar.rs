@@ -6,6 +6,7 @@ use ipnet::IpNet;
 use jiff::SignedDuration;
 use serde_json::{Value, json};
 
+use super::keys::Unmanaged;
 use crate::{
     address::{Owner, Pool},
     compute::{
@@ -100,6 +101,25 @@ impl Scalar for Owner {
 
     fn schema() -> Value {
         <String as Scalar>::schema()
+    }
+}
+
+impl Scalar for Unmanaged {
+    fn parse(text: &str) -> Result<Self, String> {
+        match folded(text).as_str() {
+            "unmanaged" => Ok(Self),
+            _ => {
+                Err(format!("expected `unmanaged`, or the key `instances` or `groups`, not {}", quoted(text)))
+            }
+        }
+    }
+
+    fn write(&self) -> Value {
+        "unmanaged".into()
+    }
+
+    fn schema() -> Value {
+        matching(&any_case("unmanaged"))
     }
 }
 
