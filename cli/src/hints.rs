@@ -75,7 +75,8 @@ impl From<ilb::Error> for Failure {
                 "if this entry renames it, add `movedFrom: {balancer}`; to serve beside it, write `address: {}` instead of `ip`",
                 address.name()
             )),
-            Abandoned { reclaim, .. } => failure.hint(format!(
+            IpLost { .. } => failure.hint("name the IP that its clients use in `ip`; or, if any IP will do, pass --replace"),
+Abandoned { reclaim, .. } => failure.hint(format!(
                 "take its entry out, which deletes nothing; or, to take it back, add `reclaim: {reclaim}`"
             )),
             NotGiven { taker, .. } => {

@@ -207,7 +207,7 @@ impl PartialLink {
 /// A subnet as a person gives it: a name, a partial URL or a full URL.
 ///
 /// For Shared VPC, name the host project: `projects/HOST/regions/REGION/subnetworks/NAME`.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct SubnetRef {
     project: Option<ProjectId>,
     region: Option<ResourceName>,

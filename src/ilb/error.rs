@@ -92,6 +92,10 @@ pub enum Error {
     #[non_exhaustive]
     ReplaceNeeded { ips: Vec<IpAddr> },
 
+    /// The load balancer's address was deleted with all that told its IP, and the provisioner may not replace IPs.
+    #[error("{} is gone, and no part tells its IP, so the load balancer would get another", address.describe())]
+    #[non_exhaustive]
+    IpLost { address: Link },
     /// The load balancer would be deleted or lose an IP, and its record says `protect`.
     #[error("load balancer {name} is protected; to delete it or change its IP, first take `protect` off")]
     #[non_exhaustive]

@@ -4,11 +4,15 @@ use std::{fmt, net::IpAddr};
 
 use serde::Serialize;
 
+use crate::compute::Link;
+
 /// Something that a plan does, and that only a [`Policy`](super::Policy) can consent to.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Harm {
     /// An edit takes the load balancer off these IPs.
     GivesUpIps(Vec<IpAddr>),
+    /// It gets a new IP, since this address is gone and nothing tells the old one.
+    ReplacesLostIp(Link),
     /// An edit lets go of IPs that the spec retains. Only taking that key out consents.
     GivesUpRetainedIps(Vec<IpAddr>),
     /// Everyone is admitted in the place of these sources, though the spec names none. Only naming everyone consents.

@@ -21,6 +21,6 @@ pub use observe::{Balancer, Frontend, VmHealth};
 pub use plan::{Action, Drift, FieldChange, Plan, Step};
 pub use provisioner::{Deleted, Provisioner, ProvisionerBuilder};
 pub use spec::{
-    AccountEmail, Backends, Forwarding, Group, Id, LogFields, OtherProtocol, Port, Protocol, RETAIN_LABEL,
-    Settings, Spec, SpecBuilder, SpecFile, Vm,
+    AccountEmail, Backends, Forwarding, Group, Id, LogFields, OtherProtocol, Port, Protocol, Publish,
+    RETAIN_LABEL, Settings, Spec, SpecBuilder, SpecFile, StaticRoute, Vm,
 };

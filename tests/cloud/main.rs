@@ -45,6 +45,7 @@ mod promises_traffic;
 mod prune;
 mod read_costs;
 mod recorded;
+mod referrers;
 mod saved_plans;
 mod simulation;
 #[path = "../../fakes/tests/fakes/six_methods.rs"]

@@ -85,7 +85,7 @@ impl ApplyArgs {
         let fleet = self.prune.read_fleet(&self.file, options).await?;
         let provisioners = Provisioners::new(options, fleet.owner.clone())?;
         let pruning = match self.prune.pruner(options, provisioners.client.clone(), &fleet)? {
-            Some(pruner) => Pruning::start(pruner, self.replace).await?,
+            Some(pruner) => Pruning::start(pruner, self.replace, &fleet.naming).await?,
             None => None,
         };
         Ok(Job { fleet, provisioners, approvals: None, pruning })

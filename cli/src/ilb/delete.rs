@@ -7,7 +7,7 @@ use lbaddr::{
     address::{Owner, ServiceName},
     compute::{Region, ResourceName},
     ilb::{Deleted, Id, Retention, Spec},
-    internal::Intent,
+    internal::{Intent, Request},
 };
 
 use super::{
@@ -35,12 +35,16 @@ pub(crate) struct DeleteArgs {
     /// Delete its address even if that is retained
     #[arg(long)]
     include_retained: bool,
+    /// Delete it even if its service attachment has consumers
+    #[arg(long)]
+    allow_interruption: bool,
     /// How many load balancers to delete at once
     #[arg(long, default_value = "32", value_name = "N")]
     concurrency: NonZeroUsize,
 }
 
-type Targets = BTreeMap<Region, Vec<(Id, Retention)>>;
+/// Each with its entry, if a file names it.
+type Targets = BTreeMap<Region, Vec<(Id, Option<Spec>)>>;
 
 impl DeleteArgs {
     pub(super) async fn run(self, options: &Options) -> Outcome {
@@ -53,8 +57,12 @@ impl DeleteArgs {
         let provisioner = progress.watch(provisioner, &naming).build();
         let each =
             || targets.iter().flat_map(|(region, balancers)| balancers.iter().map(move |one| (region, one)));
-        let requests = Vec::from_iter(each().map(|(region, (id, retention))| {
-            provisioner.request(id, Intent::Delete(*retention)).in_region(region.clone())
+        let requests = Vec::from_iter(each().map(|(region, (id, entry))| {
+            let retention = self.retention(entry.as_ref().is_some_and(Spec::retains_address));
+            let request = provisioner.request(id, Intent::Delete(retention)).in_region(region.clone());
+            let mut request = entry.iter().fold(request, Request::as_in);
+            request.allows_interruption |= self.allow_interruption;
+            request
         }));
         let results =
             provisioner.run_all(&requests).await.into_iter().map(|result| result.map(Deleted::from));
@@ -68,7 +76,7 @@ impl DeleteArgs {
     async fn targets(&self, options: &Options) -> Result<(Owner, Targets, Naming), Failure> {
         if let Some(name) = &self.name {
             let region = options.cloud.region()?;
-            let target = (id(name.clone(), self.service.clone()), self.retention(false));
+            let target = (id(name.clone(), self.service.clone()), None);
             return Ok((
                 options.cloud.owner()?,
                 Targets::from([(region.clone(), vec![target])]),
@@ -76,8 +84,9 @@ impl DeleteArgs {
             ));
         }
         let Fleet { owner, regions, naming, .. } = Fleet::read(&self.file, &options.cloud).await?;
-        let target = |spec: &Spec| (spec.id().clone(), self.retention(spec.retains_address()));
-        let targets = regions.into_iter().map(|(region, specs)| (region, specs.iter().map(target).collect()));
+        let target = |spec: Spec| (spec.id().clone(), Some(spec));
+        let targets =
+            regions.into_iter().map(|(region, specs)| (region, specs.into_iter().map(target).collect()));
         Ok((owner, targets.collect(), naming))
     }
 

@@ -138,12 +138,20 @@ pub(super) struct Pruning {
 
 impl Pruning {
     /// `None` if there is nothing to prune. Too many deletes mean a wrong input, so they stop the apply too.
-    pub(super) async fn start(pruner: Pruner, may_delete: bool) -> Result<Option<Self>, Failure> {
+    /// So does the lack of --replace: a renamed entry would be built on a new IP, and be past its `movedFrom`.
+    pub(super) async fn start(
+        pruner: Pruner,
+        may_delete: bool,
+        naming: &Naming,
+    ) -> Result<Option<Self>, Failure> {
         let found = plan(&pruner).await;
         if let Ok(plan) = &found {
             pruner.approve(plan).map_err(|error| failure(&error).about("nothing was written"))?;
             if plan.balancers.is_empty() {
                 return Ok(None);
+            }
+            if !may_delete && !plan.is_empty() {
+                return Err(refusal(plan, naming, "nothing was written"));
             }
         }
         let candidates = found.map(|plan| plan.candidates().into_iter().map(Candidate::whole).collect());
@@ -172,7 +180,7 @@ impl Pruning {
         let candidates = self.candidates?;
         let plan = self.pruner.plan().await.map_err(|error| failure(&error))?.within(&candidates);
         if !self.may_delete && !plan.is_empty() {
-            return Err(refusal(&plan, naming));
+            return Err(refusal(&plan, naming, "nothing was pruned"));
         }
         run(self.pruner, &plan, naming, failures).await
     }
@@ -236,12 +244,10 @@ fn not_done(item: &Item) -> Option<Failure> {
     }
 }
 
-fn refusal(plan: &Prune, naming: &Naming) -> Failure {
+fn refusal(plan: &Prune, naming: &Naming, outcome: &str) -> Failure {
     let going: Vec<&Pruned> = plan.balancers.iter().filter(|one| one.planned().next().is_some()).collect();
-    let failure = Failure::failed(format!(
-        "nothing was pruned; it would delete {}",
-        counted(going.len(), "load balancer")
-    ));
+    let failure =
+        Failure::failed(format!("{outcome}; --prune would delete {}", counted(going.len(), "load balancer")));
     let lines = going
         .iter()
         .map(|one| format!("{} {}", naming.label(&one.region, &one.name), spaced(one.gives_up())));

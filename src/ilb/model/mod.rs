@@ -18,7 +18,7 @@ pub(crate) use self::{
     confirmed::{Confirmed, Version},
     holder::HeldBy,
     labels::{LabelEdit, others_labels, with_notes},
-    parts::{Admits, FAMILIES, KINDS, Names, family_of, protocol_of, references},
-    record::{Record, SetKeys},
+    parts::{Admits, FAMILIES, KINDS, Names, RouteId, family_of, protocol_of, references},
+    record::{ROUTES_KEY, Record, SetKeys, admits_routed_traffic},
     request::Grace,
 };

@@ -1,19 +1,25 @@
 //! The table of a load balancer's parts: their roles, kinds and names, and what each refers to. The names are in
 //! users' clouds, so they never change.
 
+use serde::{Deserialize, Serialize};
+
 use self::{Admits::*, IpFamily::*, Protocol::*};
 use crate::{
     compute::{
-        ForwardingRule, IpFamily, IpProtocol, Kind, Link, ProjectId, Region, Resource, ResourceName, Scope,
+        ForwardingRule, IpFamily, IpProtocol, Kind, Link, NextHop, ProjectId, Region, Resource, ResourceName,
+        Scope,
     },
-    ilb::spec::Protocol,
+    ilb::spec::{Protocol, StaticRoute},
     naming::{derived_name, may_have_role, short_hash},
+    text::listed,
 };
 
 pub(crate) const FAMILIES: [IpFamily; 2] = [V4, V6];
 
 /// The kinds of part, each before those that it uses.
-pub(crate) const KINDS: [Kind; 6] = [
+pub(crate) const KINDS: [Kind; 8] = [
+    Kind::ServiceAttachment,
+    Kind::Route,
     Kind::ForwardingRule,
     Kind::Firewall,
     Kind::BackendService,
@@ -27,6 +33,35 @@ pub(crate) const KINDS: [Kind; 6] = [
 pub(crate) enum Admits {
     Traffic,
     Probes,
+    /// What its routes bring, which is not addressed to its IP.
+    Routed,
+}
+
+/// What tells a balancer's routes apart, in their names and in its record.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(try_from = "String")]
+pub(crate) struct RouteId(String);
+
+impl RouteId {
+    const BYTES: usize = 4;
+
+    pub(crate) fn of(StaticRoute { to, priority, tags }: &StaticRoute, next_hop: &Link) -> Self {
+        Self(short_hash(&format!("{to}\n{priority}\n{}\n{next_hop}", listed(tags)), Self::BYTES))
+    }
+
+    pub(crate) fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl TryFrom<String> for RouteId {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let is_hash = text.len() == 2 * Self::BYTES
+            && text.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'));
+        if is_hash { Ok(Self(text)) } else { Err("a route's id must have eight hex digits") }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,10 +75,11 @@ enum Part {
     Firewall(IpFamily, Admits),
     /// The firewall rule that closes the ports which are forwarded and not listed.
     Denial(IpFamily),
+    Attachment,
 }
 
 /// Each part's roles, in order of preference. An empty role is the balancer's own name. Endpoint groups are named
-/// for their subnet instead.
+/// for their subnet instead, and routes for what they say.
 const ROLES: &[(Part, &[&str])] = &[
     // A new IP needs a free name while the old one is reserved; a hold and an interrupted change may each have one.
     (Part::Address(V4), &["", "ip-2", "ip-3", "ip-4"]),
@@ -69,6 +105,9 @@ const ROLES: &[(Part, &[&str])] = &[
     (Part::Firewall(V4, Probes), &["probes"]),
     (Part::Firewall(V6, Traffic), &["fw6"]),
     (Part::Firewall(V6, Probes), &["probes6"]),
+    (Part::Firewall(V4, Routed), &["routed"]),
+    (Part::Firewall(V6, Routed), &["routed6"]),
+    (Part::Attachment, &["psc"]),
     // Each is for one IP, so a change of IP needs a second.
     (Part::Denial(V4), &["deny", "deny-2"]),
     (Part::Denial(V6), &["deny6", "deny6-2"]),
@@ -81,6 +120,7 @@ impl Part {
             Self::Rule(..) | Self::AllProtocolsRule(_) => Kind::ForwardingRule,
             Self::Service(_) | Self::AllProtocolsService => Kind::BackendService,
             Self::HealthCheck => Kind::HealthCheck,
+            Self::Attachment => Kind::ServiceAttachment,
             Self::Firewall(..) | Self::Denial(_) => Kind::Firewall,
         }
     }
@@ -98,6 +138,11 @@ pub(crate) fn references(part: &Resource) -> Vec<&Link> {
             let groups = service.backends.iter().flat_map(|backend| &backend.group);
             service.health_checks.iter().chain(groups).collect()
         }
+        Resource::ServiceAttachment(attachment) => attachment.target().into_iter().collect(),
+        Resource::Route(route) => match &route.next_hop_ilb {
+            Some(NextHop::Rule(rule)) => vec![rule],
+            _ => Vec::new(),
+        },
         _ => Vec::new(),
     }
 }
@@ -167,6 +212,20 @@ impl Names<'_> {
         Part::Denial(family).roles().iter().map(link).collect()
     }
 
+    pub(crate) fn attachment(self) -> Link {
+        self.link(Part::Attachment)
+    }
+
+    pub(crate) fn route(self, project: &ProjectId, id: &RouteId) -> Link {
+        Link::new(project.clone(), Scope::Global, Kind::Route, self.name(&format!("route-{}", id.as_str())))
+    }
+
+    /// `None` for a route that does not have one of these names.
+    pub(crate) fn id_of_route(self, route: &Link) -> Option<RouteId> {
+        let id = RouteId::try_from(route.name().as_str().rsplit('-').nth(1)?.to_owned()).ok()?;
+        (self.route(route.project(), &id) == *route).then_some(id)
+    }
+
     /// An endpoint group takes the VMs of only one subnet. The second is for where some of those are for failover.
     pub(crate) fn endpoint_groups(self, zone: &Scope, subnet: &Link) -> [Link; 2] {
         ["", "-2"].map(|suffix| {
@@ -189,6 +248,9 @@ impl Names<'_> {
             (Resource::Firewall(_), Part::Firewall(..) | Part::Denial(_)) => true,
             _ => part.kind() == *link.kind() && *link == self.region.link(part.kind(), link.name()),
         };
+        if *link.kind() == Kind::Route {
+            return self.id_of_route(link).is_some();
+        }
         if let Resource::EndpointGroup(group) = resource {
             return group
                 .subnetwork

@@ -9,10 +9,11 @@ use serde_json::{Map, Value};
 use super::{
     cluster::ClusterClaim,
     holder::{AdoptedPart, HeldBy},
+    parts::RouteId,
 };
 use crate::{
     address::Marker,
-    compute::{Address, Resource, ResourceName},
+    compute::{Address, Firewall, Resource, ResourceName},
     ilb::spec::Maker,
 };
 
@@ -30,6 +31,11 @@ pub(crate) struct Record {
     /// Its probes are left to a firewall rule of the network's.
     #[serde(rename = "lbaddr/no-probe-firewall", skip_serializing_if = "std::ops::Not::not")]
     pub no_probe_firewall: bool,
+    /// It may have a service attachment, and these routes. One that has neither then needs no request to know so.
+    #[serde(rename = "lbaddr/published", skip_serializing_if = "std::ops::Not::not")]
+    pub published: bool,
+    #[serde(rename = "lbaddr/routes", skip_serializing_if = "BTreeSet::is_empty")]
+    pub routes: BTreeSet<RouteId>,
     #[serde(rename = "lbaddr/protected", skip_serializing_if = "std::ops::Not::not")]
     pub protected: bool,
     /// See [`SetKeys`].
@@ -151,6 +157,13 @@ fn unknown_keys(description: &str) -> Map<String, Value> {
         |value: &Value| value.is_null() || *value == false || value.as_array().is_some_and(Vec::is_empty);
     all.retain(|key, value| !known.contains_key(key) && !is_default(value));
     all
+}
+
+/// The key that the firewall rule for routed traffic records. Its name would not tell it once it has changed hands.
+pub(crate) const ROUTES_KEY: &str = "routes";
+
+pub(crate) fn admits_routed_traffic(rule: &Firewall) -> bool {
+    rule.description.contains(ROUTES_KEY) && Record::parse(&rule.description).keys.contains(ROUTES_KEY)
 }
 
 /// Sets the fields of one part that are ours only while their key is given. One request writes both the fields and the

@@ -39,6 +39,10 @@ pub struct Request<'a> {
     pub only_reserves: bool,
     /// Deletes it though it is protected. A Service that is being deleted can take the key off, but not apply that.
     pub lifts_protection: bool,
+    /// Refuses to delete it, though no apply has recorded that yet.
+    pub(crate) is_protected: bool,
+    /// Lets a delete take a service attachment away from its consumers.
+    pub allows_interruption: bool,
     /// What a sweep has shown, and may delete.
     pub(crate) confirmed: Option<&'a Confirmed>,
 }
@@ -116,6 +120,8 @@ impl<'a> Request<'a> {
             probes_fast: false,
             only_reserves: false,
             lifts_protection: false,
+            is_protected: false,
+            allows_interruption: false,
             confirmed: None,
         }
     }
@@ -125,6 +131,12 @@ impl<'a> Request<'a> {
     pub fn in_region(mut self, region: Region) -> Self {
         self.identity.region = region;
         self
+    }
+
+    /// The same delete, with the guard and the consent that the load balancer's entry has.
+    #[must_use]
+    pub fn as_in(self, entry: &Spec) -> Self {
+        Self { is_protected: entry.protect, allows_interruption: entry.allow_interruption, ..self }
     }
 
     pub(crate) fn spec(&self) -> Option<&'a Spec> {

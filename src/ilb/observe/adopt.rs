@@ -10,16 +10,17 @@ use super::{
     lookup::Lookup,
     needs::{Need, Source},
     owned::Owned,
+    referrers::referrer_needs,
     snapshot::Snapshot,
     strangers::kubernetes_service,
     transfer::Transfer,
 };
 use crate::{
     address::Marker,
-    compute::{HealthCheck, Kind, Link, Resource, ResourceName, Scope, ingress},
+    compute::{HealthCheck, IpFamily, Kind, Link, Resource, ResourceName, Scope, ingress},
     ilb::{
         Error, Warning,
-        model::{AdoptedPart, HeldBy, references},
+        model::{Admits, AdoptedPart, HeldBy, Names, references},
         spec::Spec,
     },
 };
@@ -82,10 +83,11 @@ pub(super) fn find_adopted(
     transfer.parts.extend(used.into_iter().filter(|part| is_exclusive(part) && comes_along(part)));
 
     let Some(firewalls) = firewalls(lookup, owned, spec, &rules, around)? else { return Ok(None) };
-    transfer.parts.extend(links.into_iter().chain(services).chain(firewalls));
+    let Some(referrers) = referrers(lookup, owned, spec, &rules)? else { return Ok(None) };
+    transfer.parts.extend(links.into_iter().chain(services).chain(firewalls).chain(referrers));
     for part in transfer.parts.iter().filter_map(|link| snapshot.resource(link)) {
         let text = part.description();
-        if !text.is_empty() && Marker::parse(text).is_none() {
+        if !text.is_empty() && Marker::parse(text).is_none() && *part.link().kind() != Kind::Route {
             let part = part.link().describe();
             transfer
                 .warnings
@@ -112,6 +114,13 @@ fn firewalls(
             Link::new(network.project().clone(), Scope::Global, Kind::Firewall, name.clone())
         };
         named.extend(spec.adopt_firewalls.iter().map(link));
+        let marker = Marker::parse(&adopted.service.description);
+        if let Some(balancer) = marker.as_ref().and_then(|marker| marker.balancer_in(&identity.region))
+            && !spec.routes.is_empty()
+        {
+            let names = Names { region: &identity.region, balancer };
+            made.insert(names.firewall(network.project(), IpFamily::of(*ip), Admits::Routed));
+        }
         lookup.require([Need::Catalog(Source::Here(Kind::Firewall, network.project().clone()))])?;
         let migrates =
             kubernetes_service(&rule.description).is_some_and(|service| service == identity.service.as_str());
@@ -133,6 +142,57 @@ fn firewalls(
         check_firewall(snapshot.require(link)?, rules, around)?;
     }
     Ok(Some(&named | &implied))
+}
+
+/// The attachment, if the entry has `publish`, and the routes that it lists. `None` while there is more to read.
+fn referrers(
+    lookup: &Lookup<'_>,
+    owned: &Owned<'_>,
+    spec: &Spec,
+    rules: &[Adoptable<'_>],
+) -> Result<Option<Vec<Link>>, Error> {
+    let (snapshot, mut listed) = (owned.snapshot, BTreeSet::new());
+    for Adoptable { rule, service, .. } in rules {
+        let was_lbaddrs = Marker::parse(&service.description).is_some_and(|marker| marker.owner().is_some());
+        let [routes, attachments] = referrer_needs(rule);
+        if was_lbaddrs {
+            lookup.has([routes.clone()]);
+        }
+        if spec.publish().is_some() && !lookup.require([attachments])?
+            || !spec.routes.is_empty() && !lookup.require([routes])?
+        {
+            return Ok(None);
+        }
+        let is_wanted = |link: &&Link| match link.kind() {
+            Kind::Route => was_lbaddrs || !spec.routes.is_empty(),
+            _ => spec.publish().is_some(),
+        };
+        listed.extend(snapshot.referrers_of(rule).into_iter().filter(is_wanted).cloned());
+    }
+    if !lookup.require(listed.iter().cloned().map(Need::Get))? {
+        return Ok(None);
+    }
+    let mut taken: Vec<Link> = Vec::new();
+    for found in listed.iter().filter_map(|link| snapshot.resource(link)) {
+        match found {
+            Resource::Route(route) if spec.routes.iter().any(|wanted| wanted.describes(route)) => {}
+            // A route cannot say that it was abandoned, so one that stayed behind would look like a leak.
+            Resource::Route(_) if snapshot.is_marked(found) => {
+                return Err(Error::unusable(
+                    found.link(),
+                    "it was made with this load balancer, so list it in `routes`",
+                ));
+            }
+            Resource::Route(_) => continue,
+            _ if taken.iter().any(|link| link.kind() == found.link().kind()) => {
+                let reason = "another attachment publishes this load balancer too; leave out `publish`, and both stay yours";
+                return Err(Error::unusable(found.link(), reason));
+            }
+            _ => {}
+        }
+        taken.push(found.link().clone());
+    }
+    Ok(Some(taken))
 }
 
 fn referred_to(snapshot: &Snapshot, users: &BTreeSet<Link>, kind: &Kind) -> BTreeSet<Link> {

@@ -67,13 +67,10 @@ fn keys(resource: &Resource) -> Vec<Key> {
                 keys.push(Key::ManyIps);
             }
         }
-        Resource::Route(route) => match &route.next_hop_ilb {
-            Some(NextHop::Rule(rule)) => keys.push(Key::RefersTo(rule.clone())),
-            Some(NextHop::Ip(ip)) => keys.push(Key::Ip(*ip)),
-            None => {}
-        },
-        Resource::ServiceAttachment(attachment) => {
-            keys.extend(attachment.target().cloned().map(Key::RefersTo))
+        Resource::Route(route) => {
+            if let Some(NextHop::Ip(ip)) = route.next_hop_ilb {
+                keys.push(Key::Ip(ip));
+            }
         }
         _ => {}
     }

@@ -29,7 +29,7 @@ pub(crate) use self::{
     needs::{Answer, Need, Needs, Source},
     owned::{Current, Owned, check_firewalls_listed, is_retained},
     reader::{Reader, each, vm_beside, vms_of},
-    referrers::referrer_needs,
+    referrers::{leads_to, referrer_needs},
     snapshot::{Members, Snapshot, check_all_zones_seen},
     status::{describe, read_health},
     strangers::{group_rules, kubernetes_service},

@@ -19,7 +19,10 @@ use crate::{
     },
     ilb::{
         Error,
-        model::{AdoptedPart, ClusterId, FAMILIES, HeldBy, Intent, Names, Record, Request, protocol_of},
+        model::{
+            AdoptedPart, ClusterId, FAMILIES, HeldBy, Intent, Names, Record, Request, admits_routed_traffic,
+            protocol_of,
+        },
         spec::{Maker, PortSet, Protocol, RETAIN_LABEL, Spec},
     },
 };
@@ -413,8 +416,9 @@ impl<'a> Owned<'a> {
         self.all()
     }
 
+    /// Those that are about its IPs.
     pub(crate) fn firewalls(&self) -> impl Iterator<Item = &'a Firewall> {
-        self.all()
+        self.all().filter(|rule| !admits_routed_traffic(rule))
     }
 }
 

@@ -1,13 +1,16 @@
-//! Routes and service attachments: what points at a forwarding rule from outside its load balancer. No I/O.
+//! Routes and service attachments: what points at a forwarding rule, be it ours or someone else's. No I/O.
+
+use std::collections::BTreeSet;
 
 use super::{
     catalog::Key,
     needs::{Need, Source},
+    owned::Owned,
     snapshot::Snapshot,
 };
 use crate::{
-    compute::{Address, ForwardingRule, Kind, Link, Resource, Route, Typed},
-    ilb::Error,
+    compute::{Address, ForwardingRule, Kind, Link, NextHop, Resource, Route, Typed},
+    ilb::{Error, spec::Publish},
 };
 
 /// Routes are in the project of the rule's network, and attachments in its own.
@@ -21,6 +24,44 @@ fn sources_of(rule: &ForwardingRule) -> [Source; 2] {
 
 pub(crate) fn referrer_needs(rule: &ForwardingRule) -> [Need; 2] {
     sources_of(rule).map(Need::Catalog)
+}
+
+/// Whether the route names the rule, by its URL or by its IP.
+pub(crate) fn leads_to(route: &Route, rule: &ForwardingRule) -> bool {
+    match &route.next_hop_ilb {
+        Some(NextHop::Rule(link)) => *link == rule.link,
+        Some(NextHop::Ip(ip)) => rule.ip == Some(*ip) && route.network == rule.network,
+        None => false,
+    }
+}
+
+impl Owned<'_> {
+    /// The attachment and the routes that its record names.
+    pub(crate) fn recorded_referrers(&self) -> Vec<Link> {
+        let Some(record) = self.record else { return Vec::new() };
+        let adopted = record.adopted.iter().filter_map(|part| part.link(&self.identity.region));
+        let mut links = Vec::from_iter(adopted.filter(|link| is_a_referrer(link.kind())));
+        if record.published {
+            links.push(self.names.attachment());
+        }
+        if let Some(network) = self.network() {
+            links.extend(record.routes.iter().map(|id| self.names.route(network.project(), id)));
+        }
+        links
+    }
+
+    pub(crate) fn nat_subnets(&self, publish: &Publish) -> Result<Vec<Link>, Error> {
+        let links = publish.nat_subnets.iter().map(|subnet| subnet.resolve(&self.identity.region));
+        let links = links.collect::<Result<BTreeSet<_>, _>>();
+        Ok(links
+            .map_err(|error| Error::invalid("publish", format!("natSubnets: {error}")))?
+            .into_iter()
+            .collect())
+    }
+}
+
+pub(super) fn is_a_referrer(kind: &Kind) -> bool {
+    matches!(kind, Kind::ServiceAttachment | Kind::Route)
 }
 
 impl Snapshot {

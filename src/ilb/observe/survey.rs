@@ -6,10 +6,11 @@ use super::{
     moved::former_name,
     needs::{Answer, Need, Needs, Selection, Source},
     reader::Reader,
+    referrers::is_a_referrer,
     snapshot::Snapshot,
     wanted_reads::{
-        expected_denials, expected_links, firewall_projects, groups_to_look_into, idle_groups,
-        instances_to_read, referred_links, unreserved_ips,
+        expected_denials, expected_links, firewall_projects, groups_to_look_into, instances_to_read,
+        referred_links, unconnected_parts, unreserved_ips,
     },
 };
 use crate::{
@@ -83,6 +84,9 @@ impl<'a> Survey<'a> {
                 projects.into_iter().map(|project| Need::List(Kind::Firewall, project, marked.clone())),
             );
         }
+        if is_complete {
+            needs.extend(referrer_listings(requests, &listed));
+        }
         reader.fill(&mut listed, needs).await;
         if is_complete {
             read_surroundings(requests, &mut listed, &reader, None).await;
@@ -112,8 +116,8 @@ impl<'a> Survey<'a> {
             links.extend(self.listed.marked_as(balancer).iter().map(|(link, _)| link.clone()));
         }
         self.follow(request, &mut snapshot, links.into_iter().map(Need::Get).collect()).await?;
-        // A group cannot say that another balancer has taken it over, but then no service of ours uses it.
-        let idle = idle_groups(&snapshot.owned(identity));
+        // A group or a route cannot say that another balancer has taken it over, but then it hangs on nothing of ours.
+        let idle = unconnected_parts(&snapshot.owned(identity));
         self.follow(request, &mut snapshot, idle.into_iter().map(Need::ClaimantsOf).collect()).await?;
         // What cannot be resolved is for the planner to refuse, once it is known whether another run is at work.
         while let Ok(answer) = snapshot.resolve(request) {
@@ -196,7 +200,9 @@ impl<'a> Survey<'a> {
     fn check_caught_up(&self, request: &Request<'_>, confirmed: &Snapshot) -> Result<(), Error> {
         let parts = |snapshot: &Snapshot| -> BTreeSet<_> {
             let marked = snapshot.marked_as(&request.identity.name).iter().map(|(link, _)| link);
+            // The record names those.
             marked
+                .filter(|link| !is_a_referrer(link.kind()))
                 .map(|link| (link.clone(), snapshot.resource(link).and_then(Resource::id).map(|id| id.0)))
                 .collect()
         };
@@ -219,6 +225,14 @@ fn mentioning(requests: &[Request<'_>], listed: &Snapshot) -> Selection {
 
 fn named_groups<'r>(requests: &'r [Request<'_>]) -> impl Iterator<Item = &'r Group> {
     requests.iter().flat_map(Request::backends).flat_map(Backends::named_groups)
+}
+
+/// They spare a large batch a GET of each attachment and route that its records name.
+fn referrer_listings(requests: &[Request<'_>], listed: &Snapshot) -> Needs {
+    let names = requests.iter().flat_map(|request| balancer_names(request, listed));
+    let balancers = names.flat_map(|name| listed.identities(&name));
+    let links = balancers.flat_map(|identity| listed.owned_before_letting_go(&identity).recorded_referrers());
+    links.map(|link| Need::all(link.kind().clone(), link.project())).collect()
 }
 
 /// Adopted rules and addresses have another's marker, and may be all that names a host project.
@@ -248,6 +262,8 @@ async fn read_surroundings(
                 needs.insert(Need::Catalog(Source::Here(Kind::Route, subnet.project().clone())));
             }
             needs.insert(Need::Get(subnet));
+            let nat_subnets = request.spec().and_then(|spec| owned.nat_subnets(spec.publish()?).ok());
+            needs.extend(nat_subnets.into_iter().flatten().map(Need::Get));
         }
         let groups = owned.groups().map(|group| &group.link).filter(|group| request.needs_members_of(group));
         needs.extend(groups.cloned().map(Need::Members));

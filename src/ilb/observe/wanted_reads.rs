@@ -96,14 +96,29 @@ pub(super) fn referred_links(owned: &Owned<'_>) -> Vec<Link> {
     if let Some(record) = owned.record {
         links.extend(record.addresses().map(|name| region.link(Kind::Address, name)));
         links.extend(record.adopted.iter().filter_map(|part| part.link(region)));
+        links.extend(owned.recorded_referrers());
+        if let Some(network) = owned.network().filter(|_| !record.routes.is_empty() && !record.no_firewall) {
+            let families = owned.all::<ForwardingRule>().map(family_of);
+            links.extend(
+                families.map(|family| owned.names.firewall(network.project(), family, Admits::Routed)),
+            );
+        }
     }
     links
 }
 
-/// Our endpoint groups that no backend service of ours uses.
-pub(super) fn idle_groups(owned: &Owned<'_>) -> Vec<ResourceName> {
-    let is_idle = |group: &&Link| owned.parts.iter().all(|part| !references(part).contains(group));
-    owned.groups().map(|group| &group.link).filter(is_idle).map(|group| group.name().clone()).collect()
+/// Our endpoint groups that no backend service of ours uses, and our attachments and routes that name no rule of ours.
+pub(super) fn unconnected_parts(owned: &Owned<'_>) -> Vec<ResourceName> {
+    let is_unconnected = |part: &&&Resource| match part {
+        Resource::EndpointGroup(group) => {
+            owned.parts.iter().all(|user| !references(user).contains(&&group.link))
+        }
+        Resource::ServiceAttachment(_) | Resource::Route(_) => {
+            references(part).iter().all(|rule| !owned.owns(rule))
+        }
+        _ => false,
+    };
+    owned.parts.iter().filter(is_unconnected).map(|part| part.link().name().clone()).collect()
 }
 
 /// The IPs that the request names or its rules have, and whose reservation has not been seen.

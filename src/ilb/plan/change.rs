@@ -23,6 +23,8 @@ pub(super) enum Purpose {
     UpdateCheck,
     /// Deletes an address that an unfinished change left.
     ClearAddress,
+    /// Deletes an attachment, or a route that no other takes over from.
+    Withdraw,
     /// Deletes a rule that needs nothing to be ready.
     ClearRule,
     Reserve,
@@ -49,13 +51,19 @@ pub(super) enum Purpose {
     CreateRule,
     UpdateRule,
     LabelRule,
+    /// Moves the attachment to another rule, or off a NAT subnet.
+    Retarget,
+    CreateRoute,
     /// From here on, what is no longer wanted goes.
+    RetireRoute,
     RetireRule,
     Detach,
     /// Attaches the VMs for which there was no room before.
     AttachRest,
     DropGroups,
     NarrowFirewall,
+    /// Makes or changes the attachment, once the firewall admits its consumers.
+    Publish,
     RetireFirewall,
     RetireService,
     RetireGroup,

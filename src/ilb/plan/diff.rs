@@ -6,11 +6,12 @@ use std::{collections::BTreeSet, fmt::Display};
 use super::{desired::has_subsetting, step::FieldChange, write::PendingFirewall};
 use crate::{
     compute::{
-        Address, Allowed, BackendService, EndpointGroup, ForwardingRule, HealthCheck, IpProtocol, Link,
-        LocalityPolicy, PortRange, Ratio, Scope, SessionAffinity, ingress,
+        AcceptedConsumer, Address, Allowed, BackendService, ConnectionPreference, EndpointGroup,
+        ForwardingRule, HealthCheck, IpProtocol, Link, LocalityPolicy, NextHop, PortRange, Ratio, Route,
+        Scope, ServiceAttachment, SessionAffinity, ingress,
     },
     ilb::{
-        model::{FAMILIES, HeldBy, Record},
+        model::{FAMILIES, HeldBy, Record, RouteId},
         spec::{DEFAULT_PROBE_SECONDS, ProbeKind},
     },
     text::listed,
@@ -284,6 +285,12 @@ impl Managed for HealthCheck {
             |check| record(check).cluster,
             |claim| listed(claim.map(|claim| claim.cluster)),
         );
+        diff.patched("notedPublished", |check| record(check).published, flag);
+        diff.patched(
+            "notedRoutes",
+            |check| record(check).routes,
+            |ids| listed(ids.iter().map(RouteId::as_str)),
+        );
         diff.patched("notedLeft", |check| record(check).left_checks, listed);
         diff.patched("movedTo", |check| record(check).moved_to, listed);
         diff.patched("protect", |check| record(check).protected, flag);
@@ -294,6 +301,49 @@ impl Managed for HealthCheck {
         diff.patched("notedNoProbeFirewall", |check| record(check).no_probe_firewall, flag);
         diff.patched("notedNoFirewall", |check| record(check).no_firewall, flag);
         diff.keys(|check| &check.description);
+    }
+}
+
+impl Managed for ServiceAttachment {
+    fn compare(diff: &mut Diff<'_, Self>) {
+        let link = &diff.wanted.link;
+        diff.patched("forwardingRule", Self::target, links(link));
+        diff.patched("natSubnets", |attachment| set(&attachment.nat_subnets), links(link));
+        diff.patched(
+            "accept",
+            |attachment| {
+                let is_open = attachment.connection_preference == Some(ConnectionPreference::AcceptAutomatic);
+                (!is_open).then(|| set(&attachment.consumer_accept_lists))
+            },
+            |list| {
+                let entry = |entry: &AcceptedConsumer| {
+                    format!("{} (at most {})", entry.consumer, entry.connection_limit)
+                };
+                list.map_or("everyone".into(), |list| listed(list.into_iter().map(entry)))
+            },
+        );
+        diff.patched("reject", |attachment| set(&attachment.consumer_reject_lists), listed);
+        diff.patched("reconcileConnections", |attachment| attachment.reconcile_connections, flag);
+        diff.patched("proxyProtocol", |attachment| attachment.enable_proxy_protocol, flag);
+        diff.fixed("domain", |attachment| &attachment.domain_names, listed);
+        diff.holder(|attachment| &attachment.description);
+    }
+}
+
+impl Managed for Route {
+    fn compare(diff: &mut Diff<'_, Self>) {
+        diff.fixed("to", |route| route.dest_range, listed);
+        diff.fixed("priority", |route| [route.effective_priority()], listed);
+        diff.fixed("tags", |route| set(&route.tags), listed);
+        diff.fixed(
+            "nextHop",
+            |route| &route.next_hop_ilb,
+            |hop| match hop {
+                Some(NextHop::Rule(rule)) => rule.name().to_string(),
+                Some(NextHop::Ip(ip)) => ip.to_string(),
+                None => String::new(),
+            },
+        );
     }
 }
 

@@ -9,7 +9,7 @@ use super::{
     write::{PendingFirewall, Write},
 };
 use crate::{
-    compute::{Allowed, Firewall, IpFamily, Resource},
+    compute::{Allowed, Firewall, IpFamily, Resource, ingress},
     ilb::{model::Admits, observe::Owned},
 };
 
@@ -46,6 +46,13 @@ pub(super) fn firewalls(changes: &mut Changes, owned: &Owned<'_>, desired: &Desi
         };
         match &found {
             None => write(Purpose::CreateFirewall, None, wanted),
+            Some(found) if *admits == Admits::Routed => {
+                let both = widened(&found.firewall, wanted, *admits);
+                // With no target, it would open every VM of the network.
+                let both = if ingress::has_targets(&both.firewall) { &both } else { wanted };
+                write(Purpose::WidenFirewall, Some(found), both);
+                write(Purpose::NarrowFirewall, Some(both), wanted);
+            }
             Some(found) if is_missing || moves.ip || moves.probe || loses_a_rule || gains_targets(found) => {
                 let both = widened(&found.firewall, wanted, *admits);
                 match is_missing {
@@ -65,7 +72,7 @@ pub(super) fn firewalls(changes: &mut Changes, owned: &Owned<'_>, desired: &Desi
     }
     let admitting = desired.firewalls.iter().map(|wanted| &wanted.rule);
     let kept = Vec::from_iter(admitting.chain(desired.denials.iter().map(|wanted| &wanted.rule)));
-    for found in owned.firewalls() {
+    for found in owned.all::<Firewall>() {
         if !in_network(&found) {
             changes.delete(Purpose::DisplaceFirewall, found).moves.ip = true;
         } else if kept.iter().all(|kept| kept.firewall.link != found.link) {

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use super::desired::Desired;
 use crate::{
-    compute::{Firewall, ForwardingRule, ingress},
+    compute::{Firewall, ForwardingRule, Kind, Link, ingress},
     ilb::{
         Harm,
         model::FAMILIES,
@@ -23,6 +23,16 @@ pub(super) fn given_up(owned: &Owned<'_>, desired: &Desired<'_>) -> Vec<IpAddr> 
         }
     });
     lost.collect()
+}
+
+/// The address that it has served on, if that is gone with all that told its IP, and the plan takes a new IP.
+pub(super) fn lost_address(owned: &Owned<'_>, maker: Maker, desired: &Desired<'_>) -> Option<Link> {
+    // A backend service is made only once the address is there. A Service's status tells its IP.
+    let has_had_an_ip = owned.services().next().is_some() && maker != Maker::Controller;
+    let has_one = FAMILIES.into_iter().any(|family| owned.ip(family).is_some());
+    let takes_any = desired.frontends.iter().all(|frontend| frontend.address.ip.is_none());
+    let name = owned.record?.addresses().next().filter(|_| has_had_an_ip && !has_one && takes_any)?;
+    Some(owned.identity.region.link(Kind::Address, name))
 }
 
 /// Those that only an edit of the spec can consent to.

@@ -23,6 +23,7 @@ mod outputs;
 mod policy;
 mod quota;
 mod reach;
+mod referrers;
 mod step;
 mod teardown;
 mod transfer;
@@ -50,11 +51,11 @@ pub use self::{
 use self::{change::Changes, desired::DesiredBackends};
 use crate::{
     address::{self, check_settled},
-    compute::{Address, Kind, Link, User},
+    compute::{Address, Kind, Link, Resource, User},
     ilb::{
         Error, Harm, Warning,
-        model::{FAMILIES, Intent, Removal, Request},
-        observe::{Answer, Lookup, Need, Owned, Snapshot, referrer_needs},
+        model::{FAMILIES, Intent, Removal, Request, references},
+        observe::{Answer, Key, Lookup, Need, Owned, Snapshot, Source, referrer_needs},
         spec::{Backends, Spec},
     },
 };
@@ -70,6 +71,10 @@ pub(crate) fn plan(request: &Request<'_>, snapshot: &Snapshot) -> Result<Answer<
     let lookup = Lookup::new(snapshot);
     let groups = owned.groups().map(|group| &group.link).filter(|group| request.needs_members_of(group));
     lookup.require(groups.cloned().map(Need::Members))?;
+    let referrers = owned.recorded_referrers().into_iter().filter(|link| request.concerns(link.kind()));
+    if !lookup.require(referrers.map(Need::Get))? {
+        return lookup.answer(Plan::new(owned.identity, Vec::new()));
+    }
 
     let mut plan = match request.intent {
         Intent::Ensure { spec, default_subnet } => {
@@ -89,7 +94,7 @@ pub(crate) fn plan(request: &Request<'_>, snapshot: &Snapshot) -> Result<Answer<
     }
     check_not_protected(request, owned, &plan)?;
     plan.found = owned.parts.iter().map(|part| part.link().clone()).collect();
-    look_before_writing(&lookup, snapshot, &plan)?;
+    look_before_writing(&lookup, owned, &plan)?;
     if request.spec().is_some() && !plan.gives_up.is_empty() {
         plan.harms.push(Harm::GivesUpIps(plan.gives_up.clone()));
     }
@@ -108,31 +113,54 @@ fn check_not_protected(request: &Request<'_>, owned: &Owned<'_>, plan: &Plan) ->
         Intent::Ensure { .. } => held.any(|current| plan.gives_up.contains(&current.ip)),
         _ => false,
     };
-    if does_harm && owned.record.is_some_and(|record| record.protected) {
+    if does_harm && owned.record.is_some_and(|record| record.protected || request.is_protected) {
         return Err(Error::Protected { name: plan.name.clone() });
     }
     Ok(())
 }
 
 /// Asks for what could stand in a step's way. Only the plan tells which names it takes and what it deletes.
-fn look_before_writing(lookup: &Lookup<'_>, snapshot: &Snapshot, plan: &Plan) -> Result<(), Error> {
+fn look_before_writing(lookup: &Lookup<'_>, owned: &Owned<'_>, plan: &Plan) -> Result<(), Error> {
     for step in &plan.steps {
         let link = &step.resource;
         match (step.action, link.kind(), &step.write) {
             (_, _, Write::Reserve { address, .. }) => check_not_a_vms(lookup, address)?,
-            (Action::Create, Kind::EndpointGroup | Kind::ForwardingRule | Kind::Firewall, _) => {
+            (
+                Action::Create,
+                Kind::EndpointGroup
+                | Kind::ForwardingRule
+                | Kind::Firewall
+                | Kind::ServiceAttachment
+                | Kind::Route,
+                _,
+            ) => {
                 lookup.require([Need::Get(link.clone())])?;
             }
             (Action::Delete, Kind::Address, _) => {
                 lookup.require([Need::ClaimantsOf(link.name().clone())])?;
             }
             (Action::Delete, Kind::ForwardingRule, _) => {
-                lookup.has(snapshot.get(link).into_iter().flat_map(referrer_needs));
+                lookup.has(owned.snapshot.get(link).into_iter().flat_map(referrer_needs));
+            }
+            (_, Kind::BackendService, Write::Delete) => {
+                check_unused(lookup, owned, link, Kind::ForwardingRule)?
+            }
+            (_, Kind::EndpointGroup | Kind::HealthCheck, Write::Delete) => {
+                check_unused(lookup, owned, link, Kind::BackendService)?
             }
             _ => {}
         }
     }
     Ok(())
+}
+
+/// The cloud would refuse that delete too, but only after the steps before it had cut the stranger's traffic.
+fn check_unused(lookup: &Lookup<'_>, owned: &Owned<'_>, part: &Link, user_kind: Kind) -> Result<(), Error> {
+    let all = lookup.catalog(Source::Here(user_kind, part.project().clone()));
+    let listed = all.into_iter().flat_map(|all| all.find(&Key::RefersTo(part.clone()))).map(Resource::link);
+    let mut users = lookup.strangers(owned, listed);
+    users.retain(|user| owned.snapshot.resource(user).is_none_or(|user| references(user).contains(&part)));
+    teardown::check_unreferenced(part, users)
 }
 
 /// The insert would succeed, by promoting the VM's IP, and would have to be undone.
@@ -213,8 +241,13 @@ fn ensure(
     backends::backends(&mut changes, lookup, owned, request, &desired.backends);
     health_check::health_check(&mut changes, owned, &desired.check);
     firewall::firewalls(&mut changes, owned, &desired);
+    referrers::referrers(&mut changes, owned, &desired)?;
     transfer::take_over(&mut changes, owned)?;
-    notices::check_referrers(&changes, owned)?;
+    if !spec.routes.is_empty() {
+        lookup.has(desired::own_subnets(owned, subnet, &desired.backends.groups).into_iter().map(Need::Get));
+    }
+    referrers::check_surroundings(&changes, lookup, owned, &desired)?;
+    notices::check_referrers(&changes, lookup, owned)?;
     let missing = missing_vm(&changes, owned, &desired.backends)?;
     neighbours::check(&changes, lookup, owned, spec, request.maker(), &desired)?;
 
@@ -244,6 +277,10 @@ fn ensure(
     plan.frontend.extend(desired.rules.iter().map(|rule| rule.link.clone()));
     plan.gives_up = harms::given_up(owned, &desired);
     plan.harms = harms::of_spec(owned, spec, request.maker(), &plan.gives_up);
+    if let Some(address) = harms::lost_address(owned, request.maker(), &desired) {
+        plan.warnings.push(Warning(Error::IpLost { address: address.clone() }.to_string()));
+        plan.harms.push(Harm::ReplacesLostIp(address));
+    }
     plan.outputs = outputs::Outputs::after(&plan.steps, owned);
     plan.claims = batch::claims(&plan, owned.snapshot);
     Ok(plan)

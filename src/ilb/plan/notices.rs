@@ -5,22 +5,28 @@ use std::collections::BTreeSet;
 use super::{
     change::Changes,
     desired::{Desired, serves_on},
+    teardown::check_unreferenced,
 };
 use crate::{
     compute::{ForwardingRule, Instance, IpFamily, IpProtocol, Kind, StackType, Typed},
-    ilb::{Error, Warning, observe::Owned, spec::Spec},
+    ilb::{
+        Error, Warning,
+        observe::{Lookup, Owned},
+        spec::Spec,
+    },
     text::listed,
 };
 
 /// Refuses to delete a rule that a route or a service attachment points at, or while that cannot be seen.
-pub(super) fn check_referrers(changes: &Changes, owned: &Owned<'_>) -> Result<(), Error> {
+pub(super) fn check_referrers(
+    changes: &Changes,
+    lookup: &Lookup<'_>,
+    owned: &Owned<'_>,
+) -> Result<(), Error> {
     let deleted =
         changes.0.iter().filter(|change| change.to.is_none()).filter_map(|change| change.from.as_ref());
     for rule in deleted.filter_map(ForwardingRule::of) {
-        let referrers: Vec<_> = owned.snapshot.referrers_of(rule).into_iter().cloned().collect();
-        if !referrers.is_empty() {
-            return Err(Error::Referenced { rule: rule.link.clone(), referrers });
-        }
+        check_unreferenced(&rule.link, lookup.strangers(owned, owned.snapshot.referrers_of(rule)))?;
         if let Some(error) = owned.snapshot.unlisted_referrers(rule).into_iter().next() {
             return Err(error);
         }

@@ -107,6 +107,27 @@ const RULES: &[Rule] = &[
     )
     .when(|rule, old| old.moves.ip || old.purpose == RetireService && rule.moves.targets),
     //
+    rule("record an attachment or a route before making it", &[Record], &[Publish, CreateRoute]),
+    rule(
+        "serve before others are sent here",
+        &[WidenFirewall, Attach, CreateFirewall, UpdateService, CreateRule, UpdateRule],
+        &[Retarget, CreateRoute, Publish],
+    ),
+    rule("admit a NAT range before consumers come from it", &[NarrowFirewall], &[Publish]),
+    rule("add a route before the old one goes", &[CreateRoute], &[RetireRoute]),
+    rule("point nothing at a rule that goes", &[Withdraw], RULE_DELETES),
+    rule("and move on from it first", &[Retarget, RetireRoute], &[RetireRule]),
+    rule(
+        "admit consumers and routed traffic for as long as they are sent here",
+        &[Withdraw, Retarget, RetireRoute],
+        &[DisplaceFirewall, NarrowFirewall, RetireFirewall],
+    ),
+    rule(
+        "record an attachment or a route until it is gone",
+        &[Withdraw, RetireRoute],
+        &[FinishRecord, RetireCheck],
+    ),
+    //
     rule(
         "admit probes before probing",
         &[RestoreProbes, WidenFirewall, CreateFirewall],

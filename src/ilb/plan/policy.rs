@@ -38,7 +38,8 @@ impl Policy {
 
     fn judge(&self, harm: &Harm) -> Result<(), Error> {
         match harm {
-            Harm::GivesUpIps(_) if self.replace => Ok(()),
+            Harm::GivesUpIps(_) | Harm::ReplacesLostIp(_) if self.replace => Ok(()),
+            Harm::ReplacesLostIp(address) => Err(Error::IpLost { address: address.clone() }),
             Harm::GivesUpIps(ips) => Err(Error::ReplaceNeeded { ips: ips.clone() }),
             &Harm::Deletes { deleted, kept } => {
                 let limit = self.max_deletes.unwrap_or(kept.max(FEW_DELETES));

@@ -22,6 +22,8 @@ pub(crate) fn quota_metric(kind: &Kind) -> Option<&'static str> {
         Kind::EndpointGroup => Some("NETWORK_ENDPOINT_GROUPS"),
         Kind::HealthCheck => Some("HEALTH_CHECKS"),
         Kind::Firewall => Some("FIREWALLS"),
+        Kind::Route => Some("ROUTES"),
+        Kind::ServiceAttachment => Some("SERVICE_ATTACHMENTS"),
         _ => None,
     }
 }

@@ -10,13 +10,12 @@ use super::{
 };
 use crate::{
     address::{Standing, check_settled},
-    compute::{Address, BackendService, ErrorKind, ForwardingRule, Kind, Link, Resource, Typed, User},
+    compute::{Address, ErrorKind, ForwardingRule, Kind, Link, Resource, Typed, User},
     ilb::{
         Error, Warning,
         model::{Confirmed, LabelEdit, Request, Retention, Version},
         observe::{
-            Key, Lookup, Need, Owned, Source, check_all_zones_seen, check_firewalls_listed, is_retained,
-            referrer_needs,
+            Lookup, Need, Owned, check_all_zones_seen, check_firewalls_listed, is_retained, referrer_needs,
         },
         spec::RETAIN_LABEL,
     },
@@ -61,7 +60,10 @@ pub(super) fn delete_balancer<'a>(
             Resource::Address(address) => teardown.delete_own_address(address)?,
             // Whoever gets the IP next must not inherit the rule.
             Resource::Firewall(_) => changes.delete(Purpose::DisplaceFirewall, *part).moves.ip = true,
-            Resource::BackendService(service) => teardown.delete_service(service)?,
+            Resource::BackendService(_) => _ = changes.delete(Purpose::RetireService, *part),
+            Resource::ServiceAttachment(_) | Resource::Route(_) => {
+                _ = changes.delete(Purpose::Withdraw, *part)
+            }
             Resource::HealthCheck(_) => {}
             _ => _ = changes.delete(Purpose::RetireGroup, *part),
         }
@@ -71,7 +73,11 @@ pub(super) fn delete_balancer<'a>(
     if let Err(error) = check_all_zones_seen(owned.snapshot) {
         teardown.plan.incomplete = Some(error);
     }
-    Ok(teardown.finish())
+    let mut plan = teardown.finish();
+    if request.allows_interruption {
+        plan.steps.iter_mut().flat_map(|step| &mut step.cuts).for_each(|cut| cut.needs_consent = false);
+    }
+    Ok(plan)
 }
 
 pub(super) fn release_hold<'a>(
@@ -139,23 +145,13 @@ impl<'a> Teardown<'a> {
         let snapshot = self.owned.snapshot;
         let needs = referrer_needs(rule);
         let are_all_listed = self.lookup.has(needs.clone());
-        check_unreferenced(&rule.link, snapshot.referrers_of(rule))?;
+        check_unreferenced(&rule.link, self.lookup.strangers(self.owned, snapshot.referrers_of(rule)))?;
         for need in &needs {
             self.check_listed(need, snapshot.reservation_of(rule))?;
         }
         // The cloud refuses to delete a rule that is named by URL. Going first, that refusal spares all the rest.
         let purpose = if are_all_listed { Purpose::ClearRule } else { Purpose::DisplaceRule };
         delete_rule(&mut self.changes, purpose, rule);
-        Ok(())
-    }
-
-    /// Someone else's forwarding rule on our backend service needs all the rest too.
-    fn delete_service(&mut self, service: &BackendService) -> Result<(), Error> {
-        let (lookup, owned) = (self.lookup, self.owned);
-        let rules = lookup.catalog(Source::Here(Kind::ForwardingRule, service.link.project().clone()));
-        let users = rules.into_iter().flat_map(|rules| rules.find(&Key::RefersTo(service.link.clone())));
-        check_unreferenced(&service.link, lookup.strangers(owned, users.map(Resource::link)))?;
-        self.changes.delete(Purpose::RetireService, service);
         Ok(())
     }
 
@@ -212,7 +208,10 @@ impl<'a> Teardown<'a> {
             let (snapshot, needs) = (self.owned.snapshot, self.owned.snapshot.route_needs(address));
             self.lookup.has(needs.clone());
             if needs.iter().all(|need| snapshot.has_tried(need)) {
-                check_unreferenced(&address.link, snapshot.routes_to(address))?;
+                check_unreferenced(
+                    &address.link,
+                    self.lookup.strangers(self.owned, snapshot.routes_to(address)),
+                )?;
             }
             for need in &needs {
                 self.check_listed(need, Some(address))?;
@@ -250,7 +249,7 @@ impl<'a> Teardown<'a> {
     }
 }
 
-fn check_unreferenced(target: &Link, referrers: Vec<&Link>) -> Result<(), Error> {
+pub(super) fn check_unreferenced(target: &Link, referrers: Vec<&Link>) -> Result<(), Error> {
     if referrers.is_empty() {
         return Ok(());
     }

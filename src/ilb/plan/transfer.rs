@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     address::{Holder, Marker},
-    compute::{BackendService, Firewall, HealthCheck, Resource, Update},
+    compute::{BackendService, Firewall, HealthCheck, Resource, ServiceAttachment, Update},
     ilb::{
         Error, Warning,
         model::{AdoptedPart, HeldBy, LabelEdit, Record},
@@ -195,6 +195,9 @@ fn let_go(changes: &mut Changes, purpose: Purpose, part: &Resource, holder: &Hel
         (Resource::Firewall(found), Some(description)) => {
             Write::Patch(Update::replace_firewall(found, &Firewall { description, ..(**found).clone() }))
         }
+        (Resource::ServiceAttachment(found), Some(description)) => Write::Patch(
+            Update::patch_service_attachment(found, &ServiceAttachment { description, ..(**found).clone() }),
+        ),
         _ => return,
     };
     let field = FieldChange { field: "heldBy", from: String::new(), to: holder.as_label().1 };

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::{Backends, RETAIN_LABEL, Spec, SpecBuilder, ports::MAX_PORTS, settings};
 use crate::{
     address::{MAX_SHARES, Pool, Wanted, is_share_label},
-    compute::{IpFamily, SessionAffinity},
+    compute::IpFamily,
     ilb::Error,
 };
 
@@ -51,7 +51,7 @@ impl SpecBuilder {
     /// The spec with its defaults filled in, and all that is wrong with it.
     pub(crate) fn check(self) -> (Spec, Vec<Mistake>) {
         let Self { mut spec } = self;
-        spec.balancing.affinity.take_if(|affinity| *affinity == SessionAffinity::None);
+        settings::tidy(&mut spec);
 
         let mut mistakes = Mistakes::default();
         check_ports(&mut spec, &mut mistakes);

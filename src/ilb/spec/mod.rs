@@ -16,7 +16,7 @@ pub use self::{
     backends::{Backends, Group, Vm},
     file::{Defaults, Expansion, Settings, SpecFile},
     ports::{Forwarding, Port, Protocol},
-    settings::{AccountEmail, LogFields, OtherProtocol},
+    settings::{AccountEmail, LogFields, OtherProtocol, Publish, StaticRoute},
 };
 pub(crate) use self::{
     backends::{MAX_GROUPS, max_vms},
@@ -113,7 +113,9 @@ pub struct Spec {
     pub(crate) frontend: FrontendSettings,
     pub(crate) source_ranges: BTreeSet<IpNet>,
     pub(crate) target_tags: BTreeSet<ResourceName>,
-    pub(crate) global_access: bool,
+    pub(crate) global_access: Option<bool>,
+    pub(crate) publish: Publish,
+    pub(crate) routes: BTreeSet<StaticRoute>,
     pub(crate) retain_address: bool,
     pub(crate) manage_firewall: bool,
     pub(crate) probe_firewall: bool,
@@ -159,7 +161,9 @@ impl Spec {
             frontend: FrontendSettings::default(),
             source_ranges: BTreeSet::new(),
             target_tags: BTreeSet::new(),
-            global_access: false,
+            global_access: None,
+            publish: Publish::default(),
+            routes: BTreeSet::new(),
             retain_address: false,
             manage_firewall: true,
             probe_firewall: true,
@@ -212,6 +216,11 @@ impl Spec {
 
     pub(crate) fn admits_everyone(&self) -> bool {
         !self.has_sources() || self.source_ranges.iter().any(|range| range.prefix_len() == 0)
+    }
+
+    /// A route is for the VMs of every region.
+    pub(crate) fn has_global_access(&self) -> bool {
+        self.global_access.unwrap_or(!self.routes.is_empty())
     }
 
     /// Whether a firewall rule of its own admits the probes.
@@ -388,9 +397,9 @@ impl SpecBuilder {
         self
     }
 
-    /// Lets clients in other regions connect.
+    /// Lets clients in other regions connect. The default is no, unless it has routes.
     pub fn global_access(mut self, allow: bool) -> Self {
-        self.spec.global_access = allow;
+        self.spec.global_access = Some(allow);
         self
     }
 

@@ -172,6 +172,45 @@ async fn backends_that_become_unmanaged_serve_on_and_can_be_managed_again() {
 }
 
 #[tokio::test]
+async fn a_group_of_ours_that_a_strangers_service_uses_is_neither_emptied_nor_deleted() {
+    let user = User::new();
+    user.apply("ports: [80]").await;
+    let mut theirs = sample::backend_service("theirs", "theirs");
+    theirs.backends = user.cloud.all::<BackendService>().remove(0).backends;
+    user.cloud.add(sample::health_check("theirs")).unwrap();
+    user.cloud.add(theirs).unwrap();
+    let error = user.refused("ports: [80], backends: {instances: [us-central1-a/vm-1]}").await;
+    assert!(matches!(error, Error::Referenced { .. }), "{error}");
+    assert!(matches!(
+        without_writes(&user.cloud, user.delete("orders")).await,
+        Err(Error::Referenced { .. })
+    ));
+}
+
+#[tokio::test]
+async fn an_ip_that_no_part_tells_any_more_is_not_replaced_unasked() {
+    let (user, keys) = (User::new(), "ports: [80], manageFirewall: false");
+    let ip = user.apply(keys).await;
+    for kind in [Kind::ForwardingRule, Kind::Address] {
+        user.cloud.remove(&sample::link(kind, "orders")).unwrap();
+    }
+    assert!(matches!(user.refused(keys).await, Error::IpLost { .. }));
+    assert_eq!(user.apply(&format!("{keys}, ip: {ip}")).await, ip);
+}
+
+#[test]
+fn a_key_of_sources_that_is_left_empty_is_bad_input() {
+    for key in ["sourceRanges", "sourceTags", "sourceServiceAccounts"] {
+        for value in ["", "''", "[]"] {
+            let file = format!("name: a\nports: 80\nbackends: unmanaged\n{key}: {value}\n");
+            refused(Spec::parse(file.as_bytes()), &[key, "0.0.0.0/0"]);
+            refused(lbaddr::ilb::Settings::parse(format!("{key}: {value}").as_bytes()), &[key, "0.0.0.0/0"]);
+        }
+    }
+    entry("ports: [80], sourceRanges: 10.0.0.0/8, sourceTags: ");
+}
+
+#[tokio::test]
 async fn a_balancer_whose_backend_service_a_strangers_rule_uses_is_spared_whole() {
     let user = User::new();
     user.apply("ports: [80]").await;

@@ -1,6 +1,6 @@
 //! Random edits of balancers and holds that borrow each other's addresses, alone and in batches, with faults,
 //! crashes, lagging listings and rivals. The promises are checked after every change. In every eighth seed a
-//! balancer changes hands instead, and in every fourth the user passes no flags and makes mistakes.
+//! balancer changes hands instead, in another it is published and routed to, and in every fourth the user passes no flags and makes mistakes.
 //!
 //! `LBADDR_SEEDS=100000` runs that many seeds, and `LBADDR_SEEDS=17..18` only one.
 
@@ -13,6 +13,7 @@ mod handovers;
 mod holds;
 mod hooks;
 mod project;
+mod referrers;
 mod removals;
 mod story;
 mod surroundings;
@@ -34,7 +35,7 @@ use self::{
 };
 use crate::support::parse;
 
-const QUICK_SEEDS: u64 = 150;
+const QUICK_SEEDS: u64 = 160;
 
 #[test]
 fn the_promises_hold_for_every_seed() {
@@ -76,6 +77,7 @@ fn the_promises_hold_for_every_seed() {
 async fn simulate(seed: u64) -> Tally {
     match seed % 8 {
         7 => handovers::run(seed).await,
+        3 => referrers::run(seed).await,
         1 | 5 => World::new(seed, User::Novice).run().await,
         _ => World::new(seed, User::Expert).run().await,
     }

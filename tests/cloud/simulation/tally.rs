@@ -23,6 +23,7 @@ pub(super) enum Seen {
     Swept,
     SparedForReferrer,
     SavedPlan,
+    PublishedOrRouted,
 }
 
 /// How often each must be seen in 100 seeds.
@@ -46,6 +47,7 @@ const LEAST: &[(Seen, u64)] = &[
     (Seen::Swept, 5),
     (Seen::SparedForReferrer, 8),
     (Seen::SavedPlan, 20),
+    (Seen::PublishedOrRouted, 25),
 ];
 
 #[derive(Default)]

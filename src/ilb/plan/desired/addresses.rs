@@ -144,7 +144,7 @@ fn frontend<'a>(
     let (address, is_new) = match choice.map_err(|error| explain_rename(owned, spec, error))? {
         Choice::Keep(address) | Choice::Borrow(address) => (address.clone(), false),
         Choice::Promote(mut target) | Choice::Reserve(mut target) => {
-            target.shared &= spec.frontend.shares_address();
+            target.shared &= spec.shares_address();
             (target.address(free_name(owned, &target, current)?, &owned.marker()), true)
         }
     };

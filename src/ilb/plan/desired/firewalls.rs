@@ -1,6 +1,8 @@
-//! Firewall rules for traffic and for probes, each limited to the balancer's IP.
+//! Firewall rules for traffic and for probes, each limited to the balancer's IP, and for what its routes bring.
 
 use std::collections::BTreeSet;
+
+use ipnet::IpNet;
 
 use super::{DesiredAddress, health_check::probe_port};
 use crate::{
@@ -10,7 +12,7 @@ use crate::{
     },
     ilb::{
         Error,
-        model::{Admits, SetKeys},
+        model::{Admits, ROUTES_KEY, SetKeys, admits_routed_traffic},
         observe::{Owned, check_firewalls_listed},
         plan::write::PendingFirewall,
         spec::{LAST_PRIORITY, Spec},
@@ -50,6 +52,8 @@ pub(super) fn firewalls(
     spec: &Spec,
     network: &Link,
     frontends: &[DesiredAddress<'_>],
+    nat_ranges: &[IpNet],
+    routed_ranges: &[IpNet],
 ) -> Result<Vec<DesiredFirewall>, Error> {
     check_firewalls_listed(
         owned,
@@ -61,10 +65,30 @@ pub(super) fn firewalls(
         return Ok(firewalls);
     }
     for DesiredAddress { family, address, .. } in frontends {
-        for admits in [Admits::Traffic, Admits::Probes] {
+        let of_family = |ranges: &[IpNet]| {
+            Vec::from_iter(ranges.iter().copied().filter(|range| IpFamily::of(range.addr()) == *family))
+        };
+        for admits in [Admits::Traffic, Admits::Probes, Admits::Routed] {
+            if admits == Admits::Routed && of_family(routed_ranges).is_empty() {
+                continue;
+            }
             let mut firewall = Firewall::new(owned.names.firewall(network.project(), *family, admits));
+            firewall.destination_ranges = address.ip.map(ingress::only).into_iter().collect();
             match admits {
-                Admits::Traffic => admit_clients(&mut firewall, spec, *family),
+                Admits::Traffic => {
+                    admit_clients(&mut firewall, spec, *family);
+                    let is_admitted =
+                        |range: &IpNet| firewall.source_ranges.iter().any(|source| source.contains(range));
+                    let further =
+                        Vec::from_iter(of_family(nat_ranges).into_iter().filter(|range| !is_admitted(range)));
+                    firewall.source_ranges.extend(further);
+                }
+                // The cloud routes every protocol and port, and it is the appliance's job to filter them.
+                Admits::Routed => {
+                    admit_clients(&mut firewall, spec, *family);
+                    (firewall.allowed, firewall.destination_ranges) =
+                        (vec![Allowed::new("all", Vec::new())], of_family(routed_ranges));
+                }
                 Admits::Probes if !spec.probe_firewall => continue,
                 Admits::Probes => {
                     firewall.source_ranges = probe_ranges(*family).collect();
@@ -82,13 +106,16 @@ pub(super) fn firewalls(
             set_targets(&mut keys, &mut firewall, found, spec);
             firewall.priority = Some(priority(&mut keys, &firewall, before, spec));
             firewall.log_config = before.map(|before| before.log_config.clone()).unwrap_or_default();
-            if admits == Admits::Traffic {
+            keys.manages(ROUTES_KEY, admits == Admits::Routed);
+            if admits != Admits::Probes {
                 keys.set("firewallLogging", &mut firewall.log_config.enable, spec.firewall.logging);
             }
             firewall.description = keys.description(&owned.marker());
             firewall.network = Some(network.clone());
-            firewall.destination_ranges = address.ip.map(ingress::only).into_iter().collect();
-            let rule = PendingFirewall { firewall, awaits: address.ip.is_none().then_some(*family) };
+            let rule = PendingFirewall {
+                awaits: firewall.destination_ranges.is_empty().then_some(*family),
+                firewall,
+            };
             firewalls.push(DesiredFirewall { family: *family, admits, rule });
         }
     }
@@ -113,6 +140,8 @@ fn admit_clients(firewall: &mut Firewall, spec: &Spec, family: IpFamily) {
 /// The adopted rule whose place a new one takes. The new one must stand to the network's deny rules as that did.
 fn predecessor<'a>(owned: &Owned<'a>, family: IpFamily, admits: Admits) -> Option<&'a Firewall> {
     let has_the_role = |rule: &&Firewall| match admits {
+        _ if admits_routed_traffic(rule) => admits == Admits::Routed,
+        Admits::Routed => false,
         Admits::Traffic => ingress::admits_clients(rule),
         Admits::Probes => !ingress::denies(rule) && ingress::source_ranges(rule).any(ingress::is_probe_range),
     };

@@ -2,7 +2,7 @@
 
 use super::DesiredAddress;
 use crate::{
-    compute::{HealthCheck, Probe, ProxyHeader},
+    compute::{HealthCheck, Probe, ProxyHeader, Route},
     ilb::{
         Error,
         model::{AdoptedPart, FAMILIES, Record, Request, SetKeys},
@@ -25,6 +25,7 @@ pub(super) fn check(
     request: &Request<'_>,
     spec: &Spec,
     frontends: &[DesiredAddress<'_>],
+    routes: &[Route],
 ) -> Result<DesiredCheck, Error> {
     // One that is made beside an adopted balancer's check starts as its copy.
     let found = owned.claim(&owned.names.health_check())?.or(owned.probing_check());
@@ -34,6 +35,8 @@ pub(super) fn check(
         no_firewall: !spec.manage_firewall,
         no_probe_firewall: !spec.probe_firewall,
         protected: spec.protect,
+        published: spec.publish().is_some(),
+        routes: routes.iter().filter_map(|route| owned.names.id_of_route(&route.link)).collect(),
         // A Service with no source ranges is open to all, whatever it was before.
         restricted: request.maker() != Maker::Controller && !spec.admits_everyone(),
         ..Record::default()
@@ -56,6 +59,11 @@ pub(super) fn check(
         record.reclaimed = record.reclaimed.max(spec.reclaim);
     }
     let mut interim_record = record.clone();
+    if let Some(before) = before {
+        interim_record.published |= before.published;
+
+        interim_record.routes.extend(before.routes.iter().cloned());
+    }
     for family in FAMILIES {
         let frontend = frontends.iter().find(|frontend| frontend.family == family);
         let wanted = frontend.map(|frontend| (&frontend.address, frontend.is_own));

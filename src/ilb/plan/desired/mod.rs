@@ -1,6 +1,7 @@
 //! From a spec to the resources that should exist. It refuses what cannot be, and knows nothing of order. No I/O.
 
 mod addresses;
+mod attachment;
 mod denials;
 mod firewalls;
 mod groups;
@@ -8,19 +9,22 @@ mod health_check;
 mod kept_groups;
 mod layout;
 mod one_ip;
+mod routes;
 mod rules;
 mod services;
 
 pub(crate) use addresses::{DesiredAddress, is_abandoned, serves_on};
+pub(crate) use attachment::DesiredAttachment;
 pub(crate) use denials::DesiredDenial;
 pub(crate) use firewalls::DesiredFirewall;
 pub(crate) use groups::Groups;
 pub(crate) use health_check::{DesiredCheck, unedited_check};
 pub(crate) use one_ip::{RulesOn, capacity, competes, has_all_protocols, in_use, overlap, rules_on};
+pub(crate) use routes::own_subnets;
 pub(crate) use services::{FAILOVER_KEY, has_subsetting, unedited_service};
 
 use crate::{
-    compute::{BackendService, ForwardingRule, Link, Subnetwork},
+    compute::{BackendService, ForwardingRule, Link, Route, Subnetwork},
     ilb::{
         Error,
         model::{Record, Request},
@@ -37,6 +41,8 @@ pub(crate) struct Desired<'a> {
     pub check: DesiredCheck,
     pub firewalls: Vec<DesiredFirewall>,
     pub denials: Vec<DesiredDenial>,
+    pub attachment: Option<DesiredAttachment>,
+    pub routes: Vec<Route>,
 }
 
 #[derive(Default)]
@@ -57,9 +63,13 @@ pub(crate) fn balancer<'a>(
     let rules = rules::rules(owned, spec, subnet, &frontends)?;
     let groups = groups::groups(owned, &spec.backends, spec.balancing.failover.as_ref(), network, request)?;
     let services = services::services(owned, request, spec, network, &groups)?;
-    let firewalls = firewalls::firewalls(owned, spec, network, &frontends)?;
+    let attachment = attachment::attachment(owned, spec, network, &rules)?;
+    let routes = routes::routes(owned, spec, network, &frontends, &rules)?;
+    let nat_ranges = attachment.as_ref().map_or(&[][..], |attachment| &attachment.nat_ranges);
+    let routed_ranges = routes::routed_ranges(owned, spec, subnet, &groups)?;
+    let firewalls = firewalls::firewalls(owned, spec, network, &frontends, nat_ranges, &routed_ranges)?;
     let denials = denials::denials(owned, spec, network, &frontends, &rules)?;
-    let check = health_check::check(owned, request, spec, &frontends)?;
+    let check = health_check::check(owned, request, spec, &frontends, &routes)?;
     Ok(Desired {
         network,
         frontends,
@@ -68,6 +78,8 @@ pub(crate) fn balancer<'a>(
         check,
         firewalls,
         denials,
+        attachment,
+        routes,
     })
 }
 

@@ -8,8 +8,8 @@ use super::{
 use crate::{
     address::{self, Mismatch},
     compute::{
-        Address, ForwardingRule, IpFamily, IpProtocol, Link, NetworkTier, PortRange, Purpose, Scheme,
-        Subnetwork, User,
+        Address, ForwardingRule, IpFamily, IpProtocol, Link, NetworkTier, PortRange, Purpose, Route, Scheme,
+        ServiceAttachment, Subnetwork, User,
     },
     ilb::{
         Error,
@@ -40,8 +40,9 @@ pub(super) fn rules(
         let demands: Vec<_> = spec.carried().into_iter().flatten().map(demand).collect();
         check_promotable(spec, frontend, &demands, own.len())?;
         let first = rules.len();
-        for layout in lay_out(spec.forwarding, &demands, room, frontend.address.is_shared()) {
-            for (link, ports) in named(owned, spec.forwarding, frontend, &layout, &own)? {
+        let forwarding = forwarding(owned, spec, &demands);
+        for layout in lay_out(forwarding, &demands, room, frontend.address.is_shared()) {
+            for (link, ports) in named(owned, forwarding, frontend, &layout, &own)? {
                 rules.push(rule(owned, spec, subnet, frontend, Some(layout.protocol), link, ports));
             }
         }
@@ -56,6 +57,23 @@ pub(super) fn rules(
     set_service_label(owned, spec, &mut rules);
     carry_over_other_fields(owned, &mut rules);
     Ok(rules)
+}
+
+/// Consumers reach only the ports of one rule, so that has all. An adopted one with fewer stays while it has those listed.
+fn forwarding(owned: &Owned<'_>, spec: &Spec, demands: &[Demand<'_>]) -> Forwarding {
+    let is_published =
+        |rule: &ForwardingRule| owned.all::<ServiceAttachment>().any(|own| own.target() == Some(&rule.link));
+    let will_do = |demand: &Demand<'_>| {
+        demand
+            .live
+            .iter()
+            .any(|rule| is_published(rule) && demand.wanted.without(&PortSet::of(&rule.ports)).is_empty())
+    };
+    match spec.publish() {
+        None => spec.forwarding,
+        Some(_) if demands.iter().any(will_do) => Forwarding::Additive,
+        Some(_) => Forwarding::All,
+    }
 }
 
 /// What no key manages passes from each live rule to one rule: that of its name, or else its nearest successor.
@@ -116,7 +134,7 @@ fn rule(
     rule.network = subnet.network.clone();
     rule.subnetwork = Some(subnet.link.clone());
     rule.network_tier = Some(NetworkTier::Premium);
-    rule.allow_global_access = spec.global_access;
+    rule.allow_global_access = spec.has_global_access();
     rule.labels = spec.labels.clone();
     rule
 }
@@ -146,11 +164,16 @@ fn named(
         // A rule's name is a part of its DNS name, so its successor takes that name first.
         let lacks_dns_name =
             |link: &Link| !live.iter().any(|rule| rule.link == *link && rule.service_label.is_some());
+        // An attachment or a route can move to a new IP's rule only while the old one is still there.
+        let has_referrers =
+            owned.all::<ServiceAttachment>().next().is_some() || owned.all::<Route>().next().is_some();
+        let is_pointed_at = |link: &Link| has_referrers && live.is_empty() && owned.owns(link);
         let free = owned
             .names
             .rules_of(frontend.family, layout.protocol)
             .filter(|link| named.iter().all(|(taken, _)| taken != link) && !is_anothers(link));
-        let Some(link) = free.min_by_key(|link| (lacks_dns_name(link), must_wait(link))) else {
+        let Some(link) = free.min_by_key(|link| (is_pointed_at(link), lacks_dns_name(link), must_wait(link)))
+        else {
             let most = capacity(&frontend.address);
             let reason = format!("it takes at most {most} forwarding rules, and these ports need more");
             return Err(Error::unusable(&frontend.address.link, reason));

@@ -15,7 +15,7 @@ use crate::{
     },
     ilb::{
         Cut,
-        model::{Admits, family_of},
+        model::{Admits, admits_routed_traffic, family_of},
         observe::{Lookup, Owned},
         plan::{
             change::{Change, Purpose},
@@ -98,7 +98,7 @@ impl<'a> Assessor<'a> {
         cuts.extend(self.gives_way(from, to));
         let mut desired = self.desired.firewalls.iter();
         let Some(family) = desired
-            .find(|wanted| wanted.rule.firewall.link == to.link && wanted.admits == Admits::Traffic)
+            .find(|wanted| wanted.rule.firewall.link == to.link && wanted.admits != Admits::Probes)
             .map(|wanted| wanted.family)
         else {
             return cuts;
@@ -233,7 +233,11 @@ impl<'a> Assessor<'a> {
         let family = ingress::family(firewall);
         // An adopted one gives way to ours of the same role.
         let is_for_probes = source_ranges(firewall).all(is_probe_range);
-        let admits = if is_for_probes { Admits::Probes } else { Admits::Traffic };
+        let admits = match (admits_routed_traffic(firewall), is_for_probes) {
+            (true, _) => Admits::Routed,
+            (_, true) => Admits::Probes,
+            _ => Admits::Traffic,
+        };
         let successor =
             self.desired.firewalls.iter().find(|ours| (ours.family, ours.admits) == (family, admits));
         let is_retired = change.purpose == Purpose::RetireFirewall;
@@ -243,6 +247,10 @@ impl<'a> Assessor<'a> {
         let is_ours_to_admit =
             if is_for_probes { self.spec.admits_probes() } else { self.spec.manage_firewall };
         let is_left_to_others = is_retired && !is_ours_to_admit && !firewall.disabled;
+        if admits == Admits::Routed && is_left_to_others && !self.desired.routes.is_empty() {
+            let what = "routed traffic is dropped, unless another firewall rule admits it";
+            return vec![Cut::side_effect(what, "make a firewall rule of your own first, and then consent")];
+        }
         let mut needed = firewall.clone();
         if is_for_probes {
             needed.source_ranges = vec![ingress::probe_range(family)];
@@ -250,6 +258,7 @@ impl<'a> Assessor<'a> {
         match self.frontend(family) {
             Some(frontend)
                 if is_left_to_others
+                    && admits != Admits::Routed
                     && frontend.leaves().is_none()
                     && !self.others_admit(frontend, &needed) =>
             {

@@ -2,6 +2,7 @@
 
 mod backends;
 mod firewall;
+mod referrers;
 
 pub(super) use self::backends::removes_backends;
 use super::{
@@ -80,7 +81,7 @@ pub(super) fn assess(
                     leaves_probes_behind.then(|| Cut::asked("probes no longer reach the IP that it leaves"));
                 assessor.probe_moved().into_iter().chain(left_behind).collect()
             }
-            _ => Vec::new(),
+            _ => referrers::cuts(change, &desired.routes),
         };
         change.cuts.extend(cuts);
         if removes_backends(change, owned) {
@@ -88,6 +89,9 @@ pub(super) fn assess(
         }
     }
     let mut warnings = Vec::from_iter(assessor.spare_ports().chain(assessor.few_rules_left(changes)));
+    if maker != Maker::Controller {
+        warnings.extend(assessor.strangers_hurt(changes));
+    }
     if !spec.probe_firewall && !changes.0.is_empty() && maker != Maker::Controller {
         warnings.extend(
             desired.frontends.iter().find_map(|frontend| assessor.probes_shut_out(frontend)).map(Warning),
@@ -125,9 +129,10 @@ pub(super) fn effect_of_firewall_edit(
     Assessor { owned, spec, desired, lookup, maker: spec.origin.0 }.effect_of_edit(unedited, edited)
 }
 
-/// A delete is asked to end everything.
+/// A delete is asked to end everything, but not what consumers cannot get back.
 pub(super) fn assess_teardown(changes: &mut Changes) {
     for change in &mut changes.0 {
+        change.cuts.extend(referrers::cuts(change, &[]));
         change.cuts.extend(match &change.from {
             Some(Resource::ForwardingRule(rule)) => {
                 Some(no_longer_forwarded(rule, &PortSet::of(&rule.ports)))

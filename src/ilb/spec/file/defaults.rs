@@ -8,7 +8,9 @@ use super::{
 use crate::{FileError, MAX_FILE_BYTES, ilb::spec::SpecBuilder};
 
 /// The keys that tell one load balancer from another, or that hand one over.
-const FOR_ONE_ENTRY: [&str; 10] = [
+const FOR_ONE_ENTRY: [&str; 12] = [
+    "publish",
+    "routes",
     "reclaim",
     "ports",
     "backends",

@@ -16,6 +16,8 @@ use crate::{
 const NO_SOURCES: &str =
     "the list is empty; name who is admitted, or write `sourceRanges: [0.0.0.0/0]` for everyone";
 
+const SOURCE_KEYS: [&str; 3] = ["sourceRanges", "sourceTags", "sourceServiceAccounts"];
+
 /// The keys of one map, as far as they could be read.
 pub(super) struct Entry<'a> {
     line: u64,
@@ -25,12 +27,15 @@ pub(super) struct Entry<'a> {
     /// The keys that have a mistake already. What follows from it is not reported as another.
     faulty: Vec<&'static str>,
     pub mistakes: Vec<FileError>,
+    /// A key that is there to name sources, and its line.
+    source_key: Option<(&'static str, u64)>,
 }
 
 impl<'a> Entry<'a> {
     pub(super) fn read(node: &'a Node) -> Self {
         let (given, faulty, mistakes) = Default::default();
-        let mut entry = Self { line: node.line, draft: Draft::default(), given, faulty, mistakes };
+        let mut entry =
+            Self { line: node.line, draft: Draft::default(), given, faulty, mistakes, source_key: None };
         match &node.content {
             Content::Map(pairs) => entry.read_section("", pairs),
             _ => {
@@ -47,7 +52,11 @@ impl<'a> Entry<'a> {
                 return;
             }
             let text = name.text().unwrap_or_default();
-            match Key::under(section).find(|key| key.name() == text) {
+            let key = Key::under(section).find(|key| key.name() == text);
+            if let Some(key) = key.filter(|key| SOURCE_KEYS.contains(&key.path)) {
+                self.source_key.get_or_insert((key.path, name.line));
+            }
+            match key {
                 Some(_) if matches!(value.content, Content::Null) => {}
                 Some(key) if self.line_of(key.path).is_some() => {
                     self.blame(key.path, name.line, "it is given twice")
@@ -132,6 +141,20 @@ impl<'a> Entry<'a> {
         }
     }
 
+    /// A key of sources that is left empty does not ask for everyone.
+    pub(super) fn check_sources(&mut self, has_sources: bool) {
+        if let Some((path, line)) = self.source_key
+            && !has_sources
+            && !SOURCE_KEYS.iter().any(|path| self.is_faulty(path))
+        {
+            self.blame(path, line, NO_SOURCES);
+        }
+    }
+
+    pub(super) fn has_sources(&self) -> bool {
+        self.draft.spec.has_sources()
+    }
+
     /// The line of its name.
     pub(super) fn line(&self) -> u64 {
         self.line_of("name").unwrap_or(self.line)
@@ -160,15 +183,7 @@ impl<'a> Entry<'a> {
         }
         self.check_backends(true);
         let (spec, mistakes) = self.over(defaults).check();
-        for path in ["sourceTags", "sourceServiceAccounts"] {
-            if let Some(Node { line, content: Content::List(_) }) = self.value_of(path)
-                && !spec.has_sources()
-                && !self.is_faulty(path)
-                && !self.is_faulty("sourceRanges")
-            {
-                self.blame(path, *line, NO_SOURCES);
-            }
-        }
+        self.check_sources(spec.has_sources());
         for mistake in mistakes {
             if !mistake.keys.iter().any(|path| self.is_faulty(path)) {
                 let line = mistake.keys.iter().find_map(|path| self.line_of(path)).unwrap_or(self.line());

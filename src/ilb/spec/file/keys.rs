@@ -54,7 +54,7 @@ pub(super) static KEYS: &[Key] = keys! {
     "allProtocols" => spec.frontend.all_protocols, "Forwards every protocol and port on one rule for each IP. The firewall admits only what is listed.";
     "otherProtocols" => spec.frontend.other_protocols, "Protocols that the firewall admits besides the ports. They imply `allProtocols`.";
     "serviceLabel" => spec.frontend.service_label, "The first label of an internal DNS name.";
-    "sharedAddress" => spec.frontend.shared_address, "Whether a new IPv4 address can take several forwarding rules. The default is true, unless there is a `serviceLabel`.";
+    "sharedAddress" => spec.frontend.shared_address, "Whether a new IPv4 address can take several forwarding rules. The default is true, unless it has `serviceLabel`, `publish` or `routes`.";
     "backends", "Where the traffic goes: `instances` or `groups`. Or `unmanaged`, which leaves that to another tool.";
     "backends.mode" => primary.mode, "`unmanaged` leaves the backends to another tool, such as a deploy system.";
     "backends.instances" => primary.instances, "VMs, as ZONE/NAME or URLs.";
@@ -86,7 +86,14 @@ pub(super) static KEYS: &[Key] = keys! {
     "targetServiceAccounts" => spec.firewall.target_accounts, "Service accounts of the VMs that the firewall rules apply to. They exclude all tags.";
     "firewallPriority" => spec.firewall.priority, "The priority of the rules that admit, from 0 to 65534. The default is 1000, or 65534 for a rule that admits everyone.";
     "firewallLogging" => spec.firewall.logging, "Logs the connections that the firewall admits, and those to ports that are not listed.";
-    "globalAccess" => spec.global_access, "Whether clients in other regions may connect.";
+    "globalAccess" => spec.global_access, "Whether clients in other regions may connect. The default is false, unless there are `routes`.";
+    "publish", "Publishes it to other networks through Private Service Connect.";
+    "publish.natSubnets" => spec.publish.nat_subnets, "Your subnets of purpose PRIVATE_SERVICE_CONNECT, from which consumers arrive.";
+    "publish.accept" => spec.publish.accept, "The projects or networks that may connect, each as a name or like {project: NAME, limit: 10}; or `everyone`.";
+    "publish.reject" => spec.publish.reject, "The projects or networks that are turned away.";
+    "publish.proxyProtocol" => spec.publish.proxy_protocol, "Starts each TCP connection with a PROXY header that names its consumer.";
+    "publish.domain" => spec.publish.domain, "The domain under which consumers get DNS names. It cannot change.";
+    "routes" => spec.routes, "Routes whose next hop it is, each like {to: CIDR}, with optional `priority` and `tags`.";
     "sessionAffinity" => spec.balancing.affinity, "Which connections go to the same VM.";
     "connectionTracking", "How the VM of a connection is remembered.";
     "connectionTracking.mode" => spec.balancing.tracking_mode, "Tracks each connection, which is the default, or each session of the affinity.";

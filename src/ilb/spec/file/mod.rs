@@ -3,6 +3,7 @@
 mod defaults;
 mod entry;
 mod field;
+mod items;
 mod keys;
 mod scalar;
 mod schema;

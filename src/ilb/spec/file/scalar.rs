@@ -10,8 +10,8 @@ use super::keys::Unmanaged;
 use crate::{
     address::{Owner, Pool},
     compute::{
-        ConnectionPersistence, HealthCheckType, IpFamily, ProjectId, Ratio, ResourceName, SessionAffinity,
-        Spillover, SubnetRef, TrackingMode, parse_cidr, parse_ip,
+        ConnectionPersistence, Consumer, HealthCheckType, IpFamily, ProjectId, Ratio, ResourceName,
+        SessionAffinity, Spillover, SubnetRef, TrackingMode, parse_cidr, parse_ip,
     },
     ilb::spec::{
         backends::{Group, Vm},
@@ -88,6 +88,20 @@ as_text! {
     Pool: parsed::<Self>, r"[.:0-9a-fA-F][-+,./:0-9a-fA-F\s]*";
     IpAddr: parse_ip, "[.:0-9a-fA-F]+(/96)?";
     IpNet: parse_cidr, r"[.:0-9a-fA-F]+(/\+?[0-9]+)?";
+}
+
+impl Scalar for Consumer {
+    fn parse(text: &str) -> Result<Self, String> {
+        parsed(text)
+    }
+
+    fn write(&self) -> Value {
+        self.to_string().into()
+    }
+
+    fn schema() -> Value {
+        json!({"type": ["string", "integer"]})
+    }
 }
 
 impl Scalar for Owner {

@@ -51,14 +51,17 @@ impl FrontendSettings {
     pub(crate) fn has_all_protocols(&self) -> bool {
         self.all_protocols.unwrap_or(!self.other_protocols.is_empty())
     }
-
-    /// Whether a new IPv4 address is shared. A DNS name hangs on one rule, and is not known to work on a shared one.
-    pub(crate) fn shares_address(&self) -> bool {
-        self.shared_address.unwrap_or(self.service_label.is_none())
-    }
 }
 
 impl Spec {
+    /// Whether a new IPv4 address is shared. A route must not lead to a shared one, and a DNS name or an attachment is
+    /// not known to work on one.
+    pub(crate) fn shares_address(&self) -> bool {
+        let has_one_rule =
+            self.frontend.service_label.is_some() || self.publish().is_some() || !self.routes.is_empty();
+        self.frontend.shared_address.unwrap_or(!has_one_rule)
+    }
+
     /// The protocol of each backend service and of its forwarding rules. `None` is all protocols.
     pub(crate) fn carried(&self) -> Vec<Option<Protocol>> {
         if self.frontend.has_all_protocols() {
@@ -90,7 +93,7 @@ impl SpecBuilder {
     }
 
     /// Whether a new IPv4 address can take several forwarding rules. The default is yes, unless there is a service
-    /// label. A route's next hop must not be shared. An address that exists stays as it is.
+    /// label, a route or an attachment. An address that exists stays as it is.
     pub fn shared_address(mut self, shared: bool) -> Self {
         self.spec.frontend.shared_address = Some(shared);
         self
@@ -102,7 +105,12 @@ pub(super) fn check(spec: &Spec, mistakes: &mut Mistakes) {
     if frontend.all_protocols == Some(false) && !frontend.other_protocols.is_empty() {
         mistakes.add(&["otherProtocols", "allProtocols"], "they need `allProtocols`, which is false");
     }
-    if spec.carried().len() > 1 && !frontend.shares_address() {
+    // `publish` and `routes` have their own advice.
+    if spec.carried().len() > 1
+        && !spec.shares_address()
+        && spec.publish().is_none()
+        && spec.routes.is_empty()
+    {
         let (key, advice) = match frontend.shared_address {
             Some(_) => ("sharedAddress", "set `allProtocols: true`"),
             None => ("serviceLabel", "set `allProtocols: true`, or `sharedAddress: true`"),

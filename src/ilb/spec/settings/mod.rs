@@ -6,6 +6,8 @@ mod balancing;
 mod firewall;
 mod frontend;
 mod health_check;
+mod publish;
+mod routes;
 
 use std::{ops::RangeInclusive, time::Duration};
 
@@ -17,13 +19,29 @@ pub(crate) use frontend::FrontendSettings;
 pub use frontend::OtherProtocol;
 pub(crate) use health_check::{DEFAULT_PROBE_SECONDS, Payload, ProbeKind, ProbeSettings};
 
+pub use publish::Publish;
+pub(crate) use publish::{Accept, DEFAULT_CONNECTION_LIMIT};
+pub(crate) use routes::DEFAULT_ROUTE_PRIORITY;
+pub use routes::StaticRoute;
+
 use super::{Spec, check::Mistakes};
+use crate::compute::SessionAffinity;
+
+/// Gives a value that can be said in two ways only one.
+pub(crate) fn tidy(spec: &mut Spec) {
+    spec.balancing.affinity.take_if(|affinity| *affinity == SessionAffinity::None);
+    // Only beside routes does it differ from leaving the key out.
+    spec.global_access.take_if(|allow| !*allow && spec.routes.is_empty());
+    publish::tidy(&mut spec.publish);
+}
 
 pub(crate) fn check(spec: &Spec, mistakes: &mut Mistakes) {
     health_check::check(spec, mistakes);
     balancing::check(spec, mistakes);
     firewall::check(spec, mistakes);
     frontend::check(spec, mistakes);
+    publish::check(spec, mistakes);
+    routes::check(spec, mistakes);
 }
 
 /// A checked duration, as the API takes it.
