@@ -131,7 +131,7 @@ async fn a_full_balancer_swaps_its_vms_without_passing_the_limit() {
 }
 
 #[tokio::test]
-async fn drift_is_mended_but_googles_labels_stay() {
+async fn drift_is_mended_but_others_labels_stay() {
     let cloud = FakeCloud::new();
     let served = ORDERS.apply(&cloud).await;
     let found = cloud.all::<Firewall>().remove(0);
@@ -148,7 +148,10 @@ async fn drift_is_mended_but_googles_labels_stay() {
         .edit(&own.link, &Update::labels([label("goog-tool"), label("stray")].into(), own.label_fingerprint))
         .unwrap();
     ORDERS.try_apply(&cloud).await.unwrap();
-    assert_eq!(but_for_bookkeeping(&cloud.all::<Address>()[0].labels), Labels::from([label("goog-tool")]));
+    assert_eq!(
+        but_for_bookkeeping(&cloud.all::<Address>()[0].labels),
+        Labels::from([label("goog-tool"), label("stray")])
+    );
     without_writes(&cloud, ORDERS.try_apply(&cloud)).await.unwrap();
 }
 

@@ -96,7 +96,7 @@ fn other_spellings_mean_the_same() {
         assert!(CLEAN.contains(clean));
         assert_eq!(read(CLEAN.replace(clean, other)), read(CLEAN), "{other}");
     }
-    let optional = "subnet ip address ipFamilies healthCheck sourceRanges targetTags globalAccess sessionAffinity \
+    let optional = "subnet ip address ipFamilies healthCheck targetTags globalAccess sessionAffinity \
                     retainAddress manageFirewall labels";
     for key in optional.split(' ') {
         for empty in ["", "~", "null", "''"]

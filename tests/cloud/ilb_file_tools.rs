@@ -94,6 +94,26 @@ const VALUES: &[(&str, &str, &str)] = &[
     ("healthCheck.path", r##"["/", "/a?b=c#d:e,[f]"]"##, "[]"),
     ("adoptFirewallRules", r#"["web-clients", ["a", " b "], []]"#, r#"["Web", [""]]"#),
     ("adopt", r#"["web-rule", ["a", " b "], []]"#, r#"["Web", [""]]"#),
+    ("reclaim", r#"[1, "2"]"#, r#"[true, -1]"#),
+    ("backends.mode", r#"[]"#, r#"["managed", 1]"#),
+    (
+        "publish.natSubnets",
+        r#"["nat", ["nat", "projects/host/regions/us-central1/subnetworks/a"]]"#,
+        r#"["a/b"]"#,
+    ),
+    (
+        "publish.accept",
+        r#"["everyone", [], ["partner", 42, {"network": "projects/p/global/networks/n", "limit": 3}]]"#,
+        r#"[{"limits": 1}]"#,
+    ),
+    ("publish.reject", r#"["rival", [42]]"#, r#"[[["a"]]]"#),
+    ("publish.proxyProtocol", r#"[true, "no"]"#, r#"["v1"]"#),
+    ("publish.domain", r#"["example.com"]"#, r#"[["a"]]"#),
+    (
+        "routes",
+        r#"[[], {"to": "0.0.0.0/0"}, [{"to": "10.0.0.0/8", "priority": 0, "tags": "a"}]]"#,
+        r#"["10.0.0.0/8", {"tags": "a"}]"#,
+    ),
     ("movedFrom", r#"["orders-old"]"#, r#"["a/b", ["a"]]"#),
     ("movedTo", r#"["platform", "Team A/prod"]"#, r#"[["a"]]"#),
     ("shareWith", r#"["platform", ["a", "Team B"], []]"#, r#"[{"a": "b"}]"#),
@@ -159,7 +179,7 @@ fn every_mistake_is_listed_once_with_its_line() {
 ";
     let expected = [
         "line 2: unknown key \"prots\"; did you mean `ports`?",
-        "line 3: backends: expected `key: value`, with the keys instances, groups, failover",
+        "line 3: backends: expected `key: value`, with the keys mode, instances, groups, failover",
         "line 4: unknown key \"path\"; did you mean `healthCheck: {path}`?",
         "line 6: sourceRanges: \"10.0.0.0/33\"",
         "line 7: sourceRanges: \"nowhere\"",
@@ -257,7 +277,8 @@ fn a_spec_is_written_without_its_defaults() {
 
 /// Specs of any keys whose values fit together.
 fn any_spec() -> impl Strategy<Value = Spec> {
-    let key = select(VALUES).prop_flat_map(|(path, good, _)| (Just(path), select(values(good))));
+    let with_values = Vec::from_iter(VALUES.iter().copied().filter(|(_, good, _)| !values(good).is_empty()));
+    let key = select(with_values).prop_flat_map(|(path, good, _)| (Just(path), select(values(good))));
     prop::collection::vec(key, 0..60).prop_map(|drawn| {
         let read = |keys: &[(&str, Value)]| Spec::parse(entry(keys.to_vec()).to_string().as_bytes());
         let mut keys = Vec::new();
@@ -354,13 +375,20 @@ fn the_schema_admits_what_the_parser_takes_and_no_other_form() {
         bad.extend([json!([[]]), json!({"a": {}})]);
         for (value, is_good) in good.into_iter().map(|v| (v, true)).chain(bad.into_iter().map(|v| (v, false)))
         {
-            let entry = entry([(*path, value)]);
+            // A key of sources may be empty only beside another.
+            let source = if *path == "sourceTags" {
+                ("sourceRanges", json!("::/0"))
+            } else {
+                ("sourceTags", json!("a"))
+            };
+            let entry = entry([source, (*path, value)]);
             assert_eq!((takes(&entry), admits(&schema, &schema, &entry)), (is_good, is_good), "{entry}");
         }
     }
     for (file, is_good) in [
         (json!([entry([]), entry([("name", json!("b"))])]), true),
         (entry([("logging", json!(true)), ("zonalAffinity", json!("StayWithinZone"))]), true),
+        (entry([("backends", json!("unmanaged"))]), true),
         (entry([("connectionTracking", json!(true))]), false),
         (entry([("colour", json!("red"))]), false),
         (entry([("healthCheck.colour", json!("red"))]), false),

@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use futures::{StreamExt, future::BoxFuture, stream};
+use futures::{FutureExt, StreamExt, future::BoxFuture, stream};
 use serde::Serialize;
 use tokio::sync::Semaphore;
 
@@ -93,7 +93,8 @@ impl Driver {
     pub(crate) async fn run(&self, requests: &[Request<'_>]) -> Vec<Result<Applied, Error>> {
         let mut outcomes = self.pass(requests, &[]).await;
         // Those that must check their work do so together, at the cost of one more listing.
-        for _ in 0..MAX_ROUNDS {
+        for round in 0..MAX_ROUNDS {
+            self.await_inserts(requests, &mut outcomes, round > 0).boxed().await;
             let unchecked: Vec<usize> =
                 (0..requests.len()).filter(|position| outcomes[*position].needs_check).collect();
             let again: Vec<Request<'_>> =
@@ -202,11 +203,12 @@ impl Driver {
     }
 }
 
-fn failed(error: Error) -> Outcome {
+pub(super) fn failed(error: Error) -> Outcome {
     Outcome {
         result: Err(error),
         needs_check: false,
         changed: false,
+        may_have_seen_an_insert: false,
         released: Vec::new(),
         worked_on: BTreeSet::new(),
     }

@@ -7,6 +7,7 @@ mod gaps;
 mod gcloud;
 mod graph;
 mod health;
+mod operations;
 mod run;
 mod send;
 mod shutdown;

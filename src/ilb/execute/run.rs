@@ -1,12 +1,9 @@
 //! The work on one request: wait for its turn, plan, approve, lock, write, verify, and repeat if the cloud has changed.
 
-use std::{collections::BTreeSet, net::IpAddr, slice, time::Duration};
+use std::{collections::BTreeSet, net::IpAddr, slice};
 
 use futures::future::BoxFuture;
-use tokio::{
-    sync::OwnedSemaphorePermit,
-    time::{Instant, sleep},
-};
+use tokio::sync::OwnedSemaphorePermit;
 
 use super::{
     batch::{Observed, Planned, observe},
@@ -27,13 +24,13 @@ use crate::{
     naming::is_named_for,
 };
 
-const OPERATIONS_POLL_PERIOD: Duration = Duration::from_secs(3);
-
 /// What came of one request in one pass.
 pub(super) struct Outcome {
     pub result: Result<Applied, Error>,
     /// Whether another run may have written between its writes, so that only a new plan can tell that it is done.
     pub needs_check: bool,
+    /// Whether a part may have been read while another run was inserting it, or this one had lost track of that.
+    pub may_have_seen_an_insert: bool,
     /// Whether it, or an earlier pass, has written.
     pub changed: bool,
     pub released: Vec<Address>,
@@ -51,9 +48,6 @@ struct Run<'a> {
     is_a_check: bool,
     /// Whether it has seen signs of a run that the lock does not keep out.
     has_company: bool,
-    /// Whether what it last read may have rested on an Operation that had not ended.
-    must_look_again: bool,
-    anchors: Vec<Anchor>,
 }
 
 impl Driver {
@@ -79,8 +73,6 @@ impl Driver {
             worked_on,
             is_a_check,
             has_company: false,
-            must_look_again: false,
-            anchors: Vec::new(),
         };
         let work = async {
             let planned = run.in_turn(Some(observed)).await;
@@ -94,8 +86,10 @@ impl Driver {
 
         // A delete takes its lock away with it, and an insert of a killed run may have landed since the listing.
         let was_unfenced = request.is_delete() || request.takes_a_lock() && run.executor.was_unfenced;
+        let is_in_doubt = run.has_company || was_unfenced || run.executor.has_unfinished_writes();
         Outcome {
-            needs_check: result.is_ok() && (run.changed && was_unfenced || run.must_look_again),
+            needs_check: result.is_ok() && run.changed && was_unfenced,
+            may_have_seen_an_insert: result.is_ok() && request.spec().is_some() && is_in_doubt,
             changed,
             result,
             released: run.executor.released,
@@ -139,8 +133,7 @@ impl Run<'_> {
                 if !turn.must_read_again {
                     self.worked_on.extend(anchors.iter().filter(|_| writes).filter_map(|anchor| anchor.id));
                     self.has_company |= anchors.iter().any(|anchor| lock.is_an_equal_runs(anchor));
-                    self.has_company |= request.has_a_reader() && is_yet_to_be_locked(&anchors);
-                    self.anchors = anchors;
+                    self.has_company |= !writes && request.has_a_reader() && is_yet_to_be_locked(&anchors);
                     return plan;
                 }
             }
@@ -163,62 +156,24 @@ impl Run<'_> {
             && anchors.iter().any(|anchor| is_new(anchor) && is_anothers(anchor))
     }
 
-    /// A read shows a resource from the start of its insert, which may yet fail. So a run that may have seen another's
-    /// insert, or one of its own that it lost track of, reports only what it finds once those have ended.
-    async fn await_unfinished_inserts(&mut self, plan: &Plan) -> Result<(), Error> {
-        let is_in_doubt =
-            self.has_company || self.executor.was_unfenced || self.executor.has_unfinished_writes();
-        if is_in_doubt && self.request.spec().is_some() {
-            let parts = plan.outputs.parts.iter().cloned().collect();
-            let has_waited = self.await_operations(&self.anchors, BTreeSet::new(), parts).await?;
-            self.must_look_again = has_waited || !self.is_a_check;
-        }
-        Ok(())
-    }
-
-    /// An Operation outlives the run that began it. Without the permission to list them, the lease's wait must do.
-    /// Returns whether there was any.
+    /// Waits for what the runs of `balancers` have left unfinished.
     async fn await_operations(
         &self,
         anchors: &[Anchor],
         mut balancers: BTreeSet<ResourceName>,
         mut links: BTreeSet<Link>,
-    ) -> Result<bool, Error> {
-        let (identity, started, mut has_waited) = (&self.request.identity, Instant::now(), false);
+    ) -> Result<(), Error> {
+        let identity = &self.request.identity;
         balancers.insert(identity.name.clone());
         links.extend(anchors.iter().map(|anchor| anchor.link.clone()));
-        let is_ours = |target: &Link| {
-            links.contains(target)
-                || balancers.iter().any(|name| is_named_for(&identity.region, name, target))
+        let whose = |target: &Link| {
+            let is_ours = links.contains(target)
+                || balancers.iter().any(|name| is_named_for(&identity.region, name, target));
+            is_ours.then_some(identity)
         };
         let mut projects: BTreeSet<_> = anchors.iter().filter_map(|anchor| anchor.host.clone()).collect();
         projects.insert(identity.region.project().clone());
-        projects.extend(links.iter().map(|link| link.project().clone()));
-        for project in projects {
-            loop {
-                let running = match self.driver.cloud.running_operations(&project).await {
-                    Err(cause) if cause.kind() == ErrorKind::Denied => None,
-                    listed => listed.map_err(|cause| Error::Cloud {
-                        step: format!("list the Operations of project {project}"),
-                        cause,
-                    })?,
-                };
-                let Some(target) = running.and_then(|running| running.targets.into_iter().find(&is_ours))
-                else {
-                    break;
-                };
-                if started.elapsed() >= self.driver.timeout {
-                    return Err(Error::Locked {
-                        resource: target,
-                        holder: "an Operation that a run left unfinished".into(),
-                    });
-                }
-                self.driver.report_wait(identity, &Wait::Operation(target));
-                sleep(OPERATIONS_POLL_PERIOD).await;
-                has_waited = true;
-            }
-        }
-        Ok(has_waited)
+        self.driver.await_operations(projects, whose).await.map(drop)
     }
 
     /// Whoever does not take the lock may have deleted a reservation or a rule meanwhile.
@@ -266,7 +221,7 @@ impl Reconcile for Run<'_> {
         if !plan.is_empty() && self.executor.needs_fencing(plan) {
             self.verify(plan, &ips).await?;
         }
-        self.await_unfinished_inserts(plan).await?;
+
         let (parts, dns_names) = (plan.outputs.parts.clone(), plan.outputs.dns_names.clone());
         Ok(Applied { name: plan.name.clone(), ips, changed: self.changed, parts, dns_names })
     }

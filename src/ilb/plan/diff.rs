@@ -295,7 +295,7 @@ impl Managed for HealthCheck {
         diff.patched("movedTo", |check| record(check).moved_to, listed);
         diff.patched("protect", |check| record(check).protected, flag);
         // A record of an earlier release, which has no maker, is not written for this alone.
-        if diff.found.is_some_and(|found| record(found).is_open()) {
+        if diff.found.is_some_and(|found| record(found).maker.is_some()) {
             diff.patched("notedRestricted", |check| record(check).restricted, flag);
         }
         diff.patched("notedNoProbeFirewall", |check| record(check).no_probe_firewall, flag);

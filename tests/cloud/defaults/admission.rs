@@ -10,9 +10,7 @@ async fn an_edit_admits_everyone_only_where_that_is_written_out() {
     for before in [NARROW, "ports: [80], sourceTags: [web]", "ports: [80], manageFirewall: false"] {
         let user = User::new();
         let ip = user.apply(before).await;
-        for keys in
-            ["ports: [80]", "ports: [81]", "ports: [80], sourceRanges: null", "ports: [80], sourceRanges: ''"]
-        {
+        for keys in ["ports: [80]", "ports: [81]"] {
             assert!(matches!(user.refused(keys).await, Error::WouldAdmitEveryone { .. }), "{before}: {keys}");
         }
         user.apply("ports: [80], sourceRanges: [0.0.0.0/0]").await;

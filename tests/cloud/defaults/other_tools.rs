@@ -204,8 +204,8 @@ fn a_key_of_sources_that_is_left_empty_is_bad_input() {
         for value in ["", "''", "[]"] {
             let file = format!("name: a\nports: 80\nbackends: unmanaged\n{key}: {value}\n");
             refused(Spec::parse(file.as_bytes()), &[key, "0.0.0.0/0"]);
-            refused(lbaddr::ilb::Settings::parse(format!("{key}: {value}").as_bytes()), &[key, "0.0.0.0/0"]);
         }
+        refused(lbaddr::ilb::Settings::parse(format!("{key}:").as_bytes()), &[key, "0.0.0.0/0"]);
     }
     entry("ports: [80], sourceRanges: 10.0.0.0/8, sourceTags: ");
 }

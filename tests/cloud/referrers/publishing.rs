@@ -89,7 +89,7 @@ async fn an_attachment_with_consumers_is_deleted_only_with_consent() {
     delete(&cloud, "api", true).await.unwrap();
     assert_nothing_is_left(&cloud);
     apply(&by_key, "allowInterruption: true").await;
-    by_leaving.disconnect(&endpoint);
+    by_leaving.disconnect(&endpoint).unwrap();
     apply(&by_leaving, "").await;
     for cloud in [by_key, by_leaving] {
         assert_eq!(cloud.all::<ServiceAttachment>(), []);
@@ -161,6 +161,8 @@ async fn an_adopted_attachment_keeps_its_consumers_and_its_rule() {
         .add(sample::service_attachment("theirs", &sample::link(Kind::ForwardingRule, "legacy"), "nat"))
         .unwrap();
     must_keep_reaching(&cloud, &connect(&cloud, "partner"), 80);
+    let unaware = refusal(&cloud, "adopt: legacy, publish: {natSubnets: nat, accept: other}").await;
+    assert!(matches!(unaware, Error::WouldInterrupt { .. }), "{unaware}");
     let keys = format!("adopt: legacy, {PUBLISHED}");
     apply(&cloud, &keys).await;
     assert_eq!(attachment(&cloud).id, theirs.id);

@@ -27,9 +27,17 @@ pub(super) enum Action {
         name: &'static str,
         vms: BTreeSet<&'static str>,
     },
-    Delete(&'static str),
+    Delete(&'static str, Way),
     Hold(Option<IpAddr>),
     Release,
+}
+
+/// How a balancer is deleted.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Way {
+    ByName,
+    Prune,
+    Sweep,
 }
 
 #[derive(Clone, Debug)]
@@ -128,7 +136,7 @@ impl State {
                 (Some(*name), None)
             }
             Action::Hold(ip) => (Some(HOLD), *ip),
-            Action::Delete(name) => {
+            Action::Delete(name, _) => {
                 next.serving.remove(name);
                 next.ips.remove(name);
                 (None, None)

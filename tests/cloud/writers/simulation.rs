@@ -11,6 +11,7 @@ use std::{
 
 use futures::future::join_all;
 use lbaddr::{
+    audit::{Outcome, Pruner, Selection},
     compute::Kind,
     ilb::{Backends, Id, Retention},
 };
@@ -19,11 +20,15 @@ use rand::{RngExt, SeedableRng, rngs::StdRng, seq::IndexedRandom};
 use tokio::time::{Instant, sleep};
 
 use super::{
-    model::{Action, Ending, HOLD, Run, State},
+    model::{Action, Ending, HOLD, Run, State, Way},
     pace::Pace,
     spec, unreserved_rules, writer,
 };
-use crate::support::*;
+use crate::{
+    audit_support::{file, sweeper},
+    support::*,
+    wish::{ORDERS, Wish},
+};
 
 const VMS: [&str; 3] = ["us-central1-a/vm-1", "us-central1-b/vm-2", "us-central1-c/vm-3"];
 
@@ -39,6 +44,7 @@ enum Theme {
 struct Dice {
     random: StdRng,
     theme: Theme,
+    way: Way,
 }
 
 impl Dice {
@@ -67,7 +73,7 @@ impl Dice {
         match (self.theme, self.random.random_range(0..10)) {
             (Theme::Holds, 0..3) => Action::Release,
             (Theme::Holds, _) => Action::Hold(self.new_ip(0.6)),
-            (_, 0..2) => Action::Delete(name),
+            (_, 0..2) => Action::Delete(name, self.way),
             (_, 2) => Action::SetBackends { name, vms: self.some_of(&VMS) },
             _ => self.ensure(name),
         }
@@ -76,12 +82,16 @@ impl Dice {
     /// What decides all that a killed run of `action` may have left half done.
     fn successor(&mut self, action: &Action) -> Action {
         match action {
-            _ if self.random.random() => action.clone(),
+            _ if self.random.random() => match action {
+                // A prune or a sweep may spare what it sees changing.
+                Action::Delete(name, _) => Action::Delete(name, Way::ByName),
+                _ => action.clone(),
+            },
             Action::Hold(_) | Action::Release => Action::Hold(self.new_ip(1.0)),
             Action::Ensure { name: "b", .. }
             | Action::SetBackends { name: "b", .. }
-            | Action::Delete("b") => Action::Delete("b"),
-            _ if self.random.random_bool(0.3) => Action::Delete("a"),
+            | Action::Delete("b", _) => Action::Delete("b", Way::ByName),
+            _ if self.random.random_bool(0.3) => Action::Delete("a", Way::ByName),
             _ => self.ensure("a"),
         }
     }
@@ -114,7 +124,10 @@ async fn perform(cloud: &FakeCloud, action: &Action) -> Result<Option<std::net::
         Action::SetBackends { name, vms } => {
             ours.update_backends(&id(name), &Backends::instances(vms.iter().map(|vm| parse(vm)))).await
         }
-        Action::Delete(name) => {
+        Action::Delete(name, way @ (Way::Prune | Way::Sweep)) => {
+            return take_out_of_the_file(cloud, name, *way).await.map(|()| None);
+        }
+        Action::Delete(name, Way::ByName) => {
             return ours
                 .delete(&id(name), Retention::ByLabel)
                 .await
@@ -130,6 +143,29 @@ async fn perform(cloud: &FakeCloud, action: &Action) -> Result<Option<std::net::
         }
     };
     applied.map(|applied| applied.ips.first().copied()).map_err(|error| error.to_string())
+}
+
+/// Succeeds if it reports the balancer's health check, its last part, as deleted.
+async fn take_out_of_the_file(cloud: &FakeCloud, name: &str, way: Way) -> Result<(), String> {
+    let other = Wish { name: if name == "a" { "b" } else { "a" }, ..ORDERS };
+    let items = async {
+        if way == Way::Prune {
+            let pruner =
+                Pruner::new(Arc::new(cloud.clone()), parse("shop"), [(cloud.region(), other.spec())])?;
+            let pruned = pruner.run(&pruner.plan().await?).await?;
+            return Ok(Vec::from_iter(pruned.balancers.into_iter().flat_map(|one| one.resources)));
+        }
+        let (sweeper, selection) = (sweeper(cloud, "shop"), Selection::Except(file("shop", &[other])));
+        sweeper.run(&selection, &sweeper.plan(&selection).await?).await.map(|swept| swept.resources)
+    };
+    let items = items.await.map_err(|error| error.to_string())?;
+    match items
+        .iter()
+        .any(|item| *item.resource.kind() == Kind::HealthCheck && item.outcome == Outcome::Deleted)
+    {
+        true => Ok(()),
+        false => Err(format!("{:?}", Vec::from_iter(items.iter().map(|item| &item.outcome)))),
+    }
 }
 
 async fn run(cloud: &FakeCloud, action: Action, pace: Pace) -> Run {
@@ -150,7 +186,8 @@ async fn run(cloud: &FakeCloud, action: Action, pace: Pace) -> Run {
 async fn simulate(seed: u64, may_lock: bool) -> Result<usize, String> {
     let theme = [Theme::OwnAddress, Theme::Guest, Theme::OwnAddress, Theme::Holds, Theme::UsersAddress]
         [seed as usize % 5];
-    let (cloud, mut dice) = (FakeCloud::new(), Dice { random: StdRng::seed_from_u64(seed), theme });
+    let way = [Way::Prune, Way::ByName, Way::Sweep][seed as usize / 5 % 3];
+    let (cloud, mut dice) = (FakeCloud::new(), Dice { random: StdRng::seed_from_u64(seed), theme, way });
     add_shared_address(&cloud, "users", "10.128.0.60");
     let first = if theme == Theme::Holds { Action::Hold(None) } else { dice.ensure("a") };
     if dice.random.random_bool(0.8) {
@@ -223,6 +260,15 @@ fn runs_at_once_end_as_they_would_in_some_order() {
     let succeeded: usize = results.iter().flatten().sum();
     println!("{succeeded} runs succeeded in {} seeds", results.len());
     assert!(results.len() < 100 || succeeded > 2 * results.len(), "only {succeeded} runs succeeded");
+}
+
+#[test]
+fn the_seeds_that_have_found_a_fault_pass() {
+    for seed in [411, 1119] {
+        if let Err(story) = simulate(seed, true) {
+            panic!("{story}");
+        }
+    }
 }
 
 #[test]

@@ -83,8 +83,19 @@ fn attachment_changed(from: &ServiceAttachment, to: &ServiceAttachment) -> Vec<C
     if !dropped.is_empty() {
         cuts.push(Cut::asked(format!("any endpoints of {} are disconnected", first_few(dropped.iter()))));
     }
-    if from.connection_preference != to.connection_preference || !from.reconcile_connections {
+    let is_on = |list: &BTreeSet<Consumer>, connected| {
+        list.iter().any(|entry| entry.includes(connected) == Some(true))
+    };
+    let were_listed = &accepted(from) | &accepted(to);
+    if from.connection_preference != to.connection_preference && from.description == to.description {
         cuts.push(Cut::asked("any endpoints that are not on the list are disconnected"));
+    } else if (!from.reconcile_connections || from.connection_preference != to.connection_preference)
+        && from.consumers().any(|connected| !is_on(&were_listed, connected))
+    {
+        // Whoever adopts it may not know of them.
+        let what =
+            "endpoints that were accepted earlier, and are not known to be on the list, are disconnected";
+        cuts.push(Cut::side_effect(what, "add their projects to `accept`; `lbaddr ilb status` lists them"));
     }
     cuts
 }

@@ -151,8 +151,9 @@ impl<'a> Entry<'a> {
         }
     }
 
-    pub(super) fn has_sources(&self) -> bool {
-        self.draft.spec.has_sources()
+    /// Whether a key of sources has a value. `[]` counts, since it takes away those of an earlier layer.
+    pub(super) fn sets_sources(&self) -> bool {
+        SOURCE_KEYS.iter().any(|path| self.value_of(path).is_some_and(|value| !value.is_blank()))
     }
 
     /// The line of its name.

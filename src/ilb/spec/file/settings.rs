@@ -79,7 +79,7 @@ impl Settings {
     fn read(node: &Node, refused: &[&str]) -> Result<Self, FileError> {
         let mut entry = Entry::read(node);
         entry.check_backends(false);
-        entry.check_sources(entry.has_sources());
+        entry.check_sources(entry.sets_sources());
         let mut values = Vec::new();
         for (key, line, value) in entry.given.clone().into_iter().filter(|(.., value)| !value.is_blank()) {
             if key.path == "name" || refused.iter().any(|refused| is_within(key.path, refused)) {
