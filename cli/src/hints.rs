@@ -92,10 +92,10 @@ Abandoned { reclaim, .. } => failure.hint(format!(
                 .hint("name the clients in `sourceRanges`; or, to admit everyone, write `0.0.0.0/0` or `::/0` there"),
             ReplaceNeeded { .. } => failure.hint(REPLACE),
             WouldInterrupt { cuts, .. } if cuts.iter().any(|cut| cut.needs_consent) => failure.hint(
-                "take the way round that is named above; or, if the cut is acceptable, pass --allow-interruption or set `allowInterruption: true`",
+                "follow the advice above; or, if the cut is acceptable, pass --allow-interruption or set `allowInterruption: true`",
             ),
             WouldInterrupt { .. } => failure
-                .hint("take the way round that is named above; or, if the cut is acceptable, leave out --no-interruption"),
+                .hint("follow the advice above; or, if the cut is acceptable, leave out --no-interruption"),
             NotOurs { holder: Holder::User, .. } => failure
                 .hint("`lbaddr ilb import RULE` takes over a live load balancer, and `address` uses a reservation of yours; or choose another name"),
             NotOurs { .. } => failure.hint("if it is yours, use the --owner and service that it was made with; in a file, the service is the name, and `movedFrom` takes it over"),

@@ -190,7 +190,7 @@ impl Assessor<'_> {
             {
                 "take out `forwarding`, which leaves it `additive`"
             }
-            _ => "apply it at a quiet time, as this address has no room for a second rule",
+            _ => "there is no way round it on this address, so apply it at a quiet time",
         };
         let (mut cuts, mut dropped) = (Vec::new(), ports.clone());
         for protocol in Protocol::ALL.into_iter().filter(|protocol| carries(rule, protocol.as_str())) {
