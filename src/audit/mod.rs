@@ -31,5 +31,7 @@ pub use sweep::{Item, Outcome, Reason, Selection, Sweep, Sweeper};
 
 pub(crate) use commands::{CONTROLLER_MENDS, Commands, NEEDS_A_NODE, Remedy, SEVERAL_RULES};
 pub(crate) use owners::{OwnerIndex, origin_of, reservation_of};
-pub(crate) use referrers::{DroppedRoute, nat_range, nat_subnet_needs};
+pub(crate) use referrers::{
+    DroppedRoute, keep_referrers, listing_of, lost_referrers, nat_range, nat_subnet_needs,
+};
 pub(crate) use usage::usable_ips;

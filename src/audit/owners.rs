@@ -194,7 +194,10 @@ fn users(snapshot: &Snapshot, balancers: &[Owned<'_>]) -> HashMap<Link, Vec<User
     };
     for resource in snapshot.resources() {
         let user = || User::Resource(resource.link().clone());
-        references(resource).into_iter().for_each(|used| add(used, user()));
+        // Those are added with their rule, which they may also name by its IP.
+        if !matches!(resource, Resource::Route(_) | Resource::ServiceAttachment(_)) {
+            references(resource).into_iter().for_each(|used| add(used, user()));
+        }
         match resource {
             Resource::Address(address) => {
                 let routes = snapshot.routes_to(address).into_iter().cloned().map(User::Resource);

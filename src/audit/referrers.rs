@@ -1,19 +1,63 @@
-//! What keeps the traffic of a route or a service attachment from a load balancer. No I/O.
+//! Routes and service attachments, and what keeps their traffic from a load balancer. No I/O.
 
-use std::fmt;
+use std::{collections::BTreeSet, fmt};
 
 use ipnet::IpNet;
 
 use super::{Remedy, reservation_of};
 use crate::{
     compute::{
-        Firewall, ForwardingRule, IpProtocol, Link, Route, ServiceAttachment, Subnetwork, Typed, ingress,
+        Firewall, ForwardingRule, IpProtocol, Kind, Link, Route, ServiceAttachment, Subnetwork, Typed,
+        ingress,
     },
     ilb::{
         model::{family_of, protocol_of},
-        observe::{Need, Snapshot},
+        observe::{Need, Needs, Owned, Snapshot, Source},
     },
 };
+
+/// Makes resources of the routes and service attachments in these catalogs, so that ours count as parts.
+pub(crate) fn keep_referrers(snapshot: &mut Snapshot, needs: &Needs) {
+    let mut referrers = Vec::new();
+    for need in needs {
+        let Need::Catalog(source @ Source::Here(Kind::Route | Kind::ServiceAttachment, _)) = need else {
+            continue;
+        };
+        let listed = snapshot.catalog(source).into_iter().flat_map(|catalog| catalog.all());
+        referrers.extend(
+            listed.filter(|one| Route::of(one).is_none_or(|route| route.next_hop_ilb.is_some())).cloned(),
+        );
+    }
+    referrers.into_iter().for_each(|referrer| snapshot.add(referrer));
+}
+
+/// The listing that has the route or the service attachment at `link`.
+pub(crate) fn listing_of(link: &Link) -> Need {
+    Need::Catalog(Source::Here(link.kind().clone(), link.project().clone()))
+}
+
+/// What its record names and a listing lacks, each worded to follow "it has no".
+pub(crate) fn lost_referrers(owned: &Owned<'_>) -> Vec<(Kind, String)> {
+    // An adopted attachment has a name of its own.
+    let is_published = owned.all::<ServiceAttachment>().next().is_some();
+    let mut lost = BTreeSet::new();
+    for link in owned.recorded_referrers() {
+        match link.kind() {
+            _ if !owned.snapshot.has_read(&listing_of(&link)) => {}
+            Kind::Route if !owned.owns(&link) => _ = lost.insert((Kind::Route, link.describe())),
+            kind @ Kind::ServiceAttachment if !is_published => {
+                _ = lost.insert((kind.clone(), kind.noun().into()))
+            }
+            _ => {}
+        }
+    }
+    lost.into_iter().collect()
+}
+
+/// Its service attachment, if that has consumers.
+pub(super) fn with_consumers<'a>(owned: &Owned<'a>) -> Option<&'a Link> {
+    owned.all::<ServiceAttachment>().find(|one| one.consumers().next().is_some()).map(|one| &one.link)
+}
 
 /// A route that the cloud takes, and whose packets it drops without a word.
 pub(crate) struct DroppedRoute<'a> {

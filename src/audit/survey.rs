@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use jiff::Timestamp;
 
 use super::{
-    Error, nat_subnet_needs,
+    Error, keep_referrers, nat_subnet_needs,
     overrides::overridden_denials,
     referrers::{UnadmittedRange, unadmitted_ranges},
 };
@@ -15,7 +15,7 @@ use crate::{
         Address, ComputeService, ErrorKind, ForwardingRule, HealthCheck, Kind, Link, Region, Resource, Typed,
     },
     ilb::{
-        model::{HeldBy, references},
+        model::{HeldBy, admits_routed_traffic, references},
         observe::{LinkPool, Need, Needs, Reader, Snapshot, referrer_needs},
     },
 };
@@ -161,6 +161,7 @@ impl Surveyor<'_> {
                 );
             }
             if needs.iter().all(|need| snapshot.has_tried(need)) {
+                keep_referrers(&mut self.survey.snapshot, &needs);
                 return Ok(());
             }
             self.read_unless_denied(needs).await?;
@@ -199,6 +200,8 @@ fn strip(resource: &mut Resource) {
         return;
     }
     match resource {
+        // Only its description tells what it is for.
+        Resource::Firewall(rule) if admits_routed_traffic(rule) => {}
         Resource::Firewall(rule) => {
             (rule.description, rule.other, rule.target_tags, rule.target_service_accounts) =
                 Default::default();

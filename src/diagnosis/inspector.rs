@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{
     address::{Owner, ServiceName},
-    audit::{Commands, DroppedRoute, Origin, OwnerIndex},
+    audit::{Commands, DroppedRoute, Origin, OwnerIndex, keep_referrers},
     compute::{
         Address, BaseUrl, ComputeService, ForwardingRule, Kind, ProjectId, Region, Resource, ResourceName,
         Typed,
@@ -222,8 +222,10 @@ impl Inspector {
     async fn read_parts(&self, region: &Region) -> Result<Snapshot, Error> {
         let (reader, mut snapshot) = (Reader::new(&*self.cloud, region), Snapshot::new(region.clone()));
         reader.list_balancers(&mut snapshot).await?;
-        let needs = reading::other_parts(&snapshot);
+        let referrers = reading::recorded_referrers(&snapshot);
+        let needs = &reading::other_parts(&snapshot) | &referrers;
         reader.fill(&mut snapshot, needs).await;
+        keep_referrers(&mut snapshot, &referrers);
         Ok(snapshot)
     }
 
@@ -271,6 +273,7 @@ async fn read_referrers(reader: &Reader<'_>, snapshot: &mut Snapshot, holders: &
             holders.iter().filter_map(Address::of).flat_map(|address| snapshot.route_needs(address));
         let needs: Needs = of_rules.chain(of_addresses).collect();
         if needs.iter().all(|need| snapshot.has_tried(need)) {
+            keep_referrers(snapshot, &needs);
             return needs.iter().filter_map(|need| Some(snapshot.check(need).err()?.to_string())).collect();
         }
         reader.fill(snapshot, needs).await;

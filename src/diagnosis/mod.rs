@@ -14,5 +14,5 @@ mod who;
 pub use catalog::{Summary, Target};
 pub use error::Error;
 pub use inspector::{Inspector, Question};
-pub use report::{Attachment, Check, Diagnosis, Hop, NatSubnet, Path, State, StaticRoute};
+pub use report::{Attachment, Check, Diagnosis, Hop, IncomingRoute, NatSubnet, Path, State};
 pub use who::{IpHolder, IpReport};

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, net::IpAddr};
 
 use super::{Summary, catalog::is_within};
 use crate::{
-    audit::nat_subnet_needs,
+    audit::{listing_of, nat_subnet_needs},
     compute::{
         self, BackendService, Instance, Kind, Link, ProjectId, Region, Resource, Scope, Subnetwork, Typed,
     },
@@ -16,6 +16,13 @@ pub(super) fn other_parts(snapshot: &Snapshot) -> Needs {
     let mut needs = snapshot.firewall_needs();
     needs.insert(Need::all(Kind::EndpointGroup, snapshot.region.project()));
     needs
+}
+
+/// The listings of routes and service attachments, if the record of some load balancer names one.
+pub(super) fn recorded_referrers(snapshot: &Snapshot) -> Needs {
+    let balancers = snapshot.balancers();
+    let links = balancers.iter().flat_map(|identity| snapshot.attributed_to(identity).recorded_referrers());
+    links.map(|link| listing_of(&link)).collect()
 }
 
 /// The subnets, health checks, VMs, health, routes and service attachments of these load balancers. A client is looked

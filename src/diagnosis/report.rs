@@ -32,7 +32,9 @@ pub struct Diagnosis {
     /// The service attachments that publish it, whoever made them.
     pub attachments: Vec<Attachment>,
     /// The routes that lead to it, whoever made them.
-    pub routes: Vec<StaticRoute>,
+    pub routes: Vec<IncomingRoute>,
+    /// A failure for each service attachment or route that it was given, and that is gone.
+    pub lost: Vec<Check>,
     /// The first hop that stops traffic; or else the first that failed. `None` if nothing is wrong.
     pub cause: Option<Check>,
     /// What may bear on the answer but was not read, each as a phrase.
@@ -44,7 +46,7 @@ impl Diagnosis {
     pub fn checks(&self) -> impl Iterator<Item = &Check> {
         let of_attachments = self.attachments.iter().flat_map(|attachment| &attachment.checks);
         let of_routes = self.routes.iter().flat_map(|route| &route.checks);
-        self.paths.iter().flat_map(|path| &path.hops).chain(of_attachments).chain(of_routes)
+        self.paths.iter().flat_map(|path| &path.hops).chain(of_attachments).chain(of_routes).chain(&self.lost)
     }
 }
 
@@ -84,7 +86,7 @@ pub struct NatSubnet {
 /// A route whose next hop is the load balancer, and what becomes of its packets.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
-pub struct StaticRoute {
+pub struct IncomingRoute {
     /// The route.
     pub link: Link,
     /// The destinations that it is for.

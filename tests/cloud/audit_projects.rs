@@ -5,8 +5,8 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use lbaddr::{
-    compute::{Kind, Link, Resource, ResourceId},
-    ilb::Retention,
+    compute::{Kind, Link, Resource, ResourceId, ServiceAttachment},
+    ilb::{Retention, Spec},
 };
 use lbaddr_fakes::{FakeCloud, Fault, Quirk, Verb, sample};
 use rand::{
@@ -14,6 +14,7 @@ use rand::{
     rngs::StdRng,
     seq::{IndexedRandom, SliceRandom},
 };
+use serde_json::{Value, json};
 
 use crate::{
     audit_support::*,
@@ -85,6 +86,11 @@ impl Project {
                     let wish = project.wish(owner, name);
                     project.add_balancer(owner, wish, Some(spare_ip)).await;
                 }
+            }
+        }
+        for attachment in project.cloud.all::<ServiceAttachment>() {
+            if project.random.random() {
+                project.cloud.connect(&attachment.link, &sample::consumer_network("partner")).unwrap();
             }
         }
         (0..6).for_each(|index| project.meddle(index));
@@ -165,16 +171,38 @@ impl Project {
         }
     }
 
+    /// The keys that give some of the balancers that can have them an attachment or routes.
+    fn attachment_or_routes(&mut self, wish: &Wish) -> Value {
+        if wish.ports.len() > 1 || wish.subnet.is_some() {
+            return json!({});
+        }
+        let number = NAMES.iter().position(|name| *name == wish.name).unwrap();
+        match self.random.random_range(0..6) {
+            0 | 1 => {
+                let subnet = sample::nat_subnet(&format!("nat-{number}"), &format!("10.200.{number}.0/24"));
+                let subnet = self.cloud.add(subnet).unwrap().link;
+                json!({"forwarding": "all", "publish": {"natSubnets": [subnet], "accept": "everyone"}})
+            }
+            2 => {
+                let routes = [0, 1].map(|half| json!({"to": format!("172.{}.{number}.0/24", 16 + half)}));
+                json!({"sharedAddress": false, "globalAccess": true, "targetTags": ["router"], "routes": routes})
+            }
+            _ => json!({}),
+        }
+    }
+
     async fn add_balancer(&mut self, owner: &'static str, wish: Wish, spare_ip: Option<&'static str>) {
         let maker = Maker::Balancer { owner, name: wish.name };
         let provisioner = provisioner(&self.cloud).owner(parse(owner)).build();
-        let spec = wish.spec();
+        let further = self.attachment_or_routes(&wish);
+        let spec = with_keys(wish, &further);
         let mut is_whole = self.job(maker, 22, provisioner.ensure(&spec)).await;
         let may_move = is_whole && wish.subnet.is_none() && wish.address.is_none();
         match self.random.random_range(0..5) {
             0 | 1 if may_move => {
-                is_whole =
-                    self.job(maker, 24, provisioner.ensure(&Wish { ip: spare_ip, ..wish }.spec())).await;
+                is_whole = self
+                    .job(maker, 24, provisioner.ensure(&with_keys(Wish { ip: spare_ip, ..wish }, &further)))
+                    .await;
             }
             2 => {
                 self.job(maker, 16, provisioner.delete(spec.id(), Retention::ByLabel)).await;
@@ -230,4 +258,14 @@ impl Project {
         }
         self.credit(Maker::User);
     }
+}
+
+fn with_keys(wish: Wish, keys: &Value) -> Spec {
+    let (mut entry, keys) = (json!(wish.spec()), keys.as_object().unwrap());
+    entry.as_object_mut().unwrap().extend(keys.clone());
+    // The firewall keys are bad input beside `manageFirewall: false`.
+    if !wish.firewall {
+        entry.as_object_mut().unwrap().remove("targetTags");
+    }
+    Spec::parse(entry.to_string().as_bytes()).unwrap().remove(0)
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use lbaddr::{
     audit::{FindingKind, Origin, Outcome, Report, Selection, Sweeper},
-    compute::{Kind, Link, Resource, User},
+    compute::{Kind, Link, NextHop, Resource, User},
     ilb::RETAIN_LABEL,
 };
 
@@ -43,6 +43,13 @@ impl<'a> Judge<'a> {
                     other => panic!("the fake lists {other} as a user"),
                 })),
                 Resource::ForwardingRule(rule) => uses.extend(rule.backend_service.iter().map(by_it)),
+                Resource::ServiceAttachment(attachment) => uses.extend(attachment.target().map(by_it)),
+                Resource::Route(route) => {
+                    let Some(NextHop::Rule(rule)) = &route.next_hop_ilb else {
+                        panic!("{route:?} names no rule")
+                    };
+                    uses.push(by_it(rule));
+                }
                 Resource::BackendService(service) => {
                     let groups = service.backends.iter().flat_map(|backend| &backend.group);
                     uses.extend(service.health_checks.iter().chain(groups).map(by_it));
@@ -87,7 +94,7 @@ impl<'a> Judge<'a> {
         let link = resource.link();
         let is_unused = self.users(link).next().is_none();
         let is_idle = match (resource, maker) {
-            (Resource::ForwardingRule(_), _) => false,
+            (Resource::ForwardingRule(_) | Resource::ServiceAttachment(_) | Resource::Route(_), _) => false,
             (Resource::Firewall(_), _) => {
                 self.made_by(maker).all(|part| *part.link().kind() != Kind::ForwardingRule)
             }
@@ -143,7 +150,10 @@ impl<'a> Judge<'a> {
     fn doomed(&self, all: bool) -> BTreeSet<Link> {
         let taken = self.resources.iter().filter(|(resource, maker)| {
             let is_selected = if all { maker.owner() == Some("dead") } else { self.is_unwanted(*maker) };
-            is_selected && !self.project.young.contains(maker) && !is_retained(resource)
+            let has_consumers = |part: &Resource| {
+                matches!(part, Resource::ServiceAttachment(attachment) if !attachment.connected_endpoints.is_empty())
+            };
+            is_selected && !self.made_by(*maker).any(has_consumers) && !self.project.young.contains(maker) && !is_retained(resource)
         });
         let serves_a_stranger = |maker: Maker| {
             let services =

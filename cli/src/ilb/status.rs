@@ -8,7 +8,7 @@ use lbaddr::{
     audit::Origin,
     compute::{ConnectedEndpoint, ProjectId, parse_ip},
     diagnosis::{
-        Attachment, Check, Diagnosis, Inspector, NatSubnet, Path, Question, State, StaticRoute, Summary,
+        Attachment, Check, Diagnosis, IncomingRoute, Inspector, NatSubnet, Path, Question, State, Summary,
         Target,
     },
     ilb::{Port, VmHealth},
@@ -190,7 +190,8 @@ fn lines(diagnosis: &Diagnosis) -> Vec<String> {
     let paths = diagnosis.paths.iter().map(|path| (vec![heading(path)], &path.hops));
     let attachments = diagnosis.attachments.iter().map(|one| (attachment_lines(one), &one.checks));
     let routes = diagnosis.routes.iter().map(|route| (vec![route_heading(route)], &route.checks));
-    for (heading, checks) in paths.chain(attachments).chain(routes) {
+    let lost = (!diagnosis.lost.is_empty()).then(|| (vec!["missing:".into()], &diagnosis.lost));
+    for (heading, checks) in paths.chain(attachments).chain(routes).chain(lost) {
         lines.push(String::new());
         lines.extend(heading);
         lines.extend(checks.iter().flat_map(|check| hop_lines(check, diagnosis.cause.as_ref())));
@@ -260,7 +261,7 @@ fn attachment_lines(attachment: &Attachment) -> Vec<String> {
     lines
 }
 
-fn route_heading(StaticRoute { link, to, priority, tags, .. }: &StaticRoute) -> String {
+fn route_heading(IncomingRoute { link, to, priority, tags, .. }: &IncomingRoute) -> String {
     let to = to.map(|to| format!(" to {to}")).unwrap_or_default();
     let tags =
         if tags.is_empty() { String::new() } else { format!(", for VMs tagged {}", tags.join(" or ")) };

@@ -82,16 +82,21 @@ impl<'a> Tofu<'a> {
     pub(crate) fn new(cloud: &'a ServedCloud, resources: &str) -> Self {
         let plugins = std::env::var("LBADDR_TOFU_PLUGINS").expect("run this test through scripts/interop");
         let mirror = format!("provider_installation {{\n  filesystem_mirror {{ path = {plugins:?} }}\n}}\n");
+        let tofu = Self { cloud, folder: TempDir::new().unwrap() };
+        fs::write(tofu.folder.path().join("tofurc"), mirror).unwrap();
+        tofu.configure(resources);
+        tofu.run("init").ok();
+        tofu
+    }
+
+    /// Replaces the module's resources, and keeps its state.
+    pub(crate) fn configure(&self, resources: &str) {
         let provider = r#"terraform {
             required_providers {
               google = { source = "registry.terraform.io/hashicorp/google" }
             }
         }"#;
-        let tofu = Self { cloud, folder: TempDir::new().unwrap() };
-        fs::write(tofu.folder.path().join("tofurc"), mirror).unwrap();
-        fs::write(tofu.folder.path().join("main.tf"), format!("{provider}\n{resources}\n")).unwrap();
-        tofu.run("init").ok();
-        tofu
+        fs::write(self.folder.path().join("main.tf"), format!("{provider}\n{resources}\n")).unwrap();
     }
 
     /// Runs `tofu` with these arguments, which are split at blanks.

@@ -32,6 +32,7 @@ mod prune;
 mod range;
 mod range_etcd;
 mod range_resize;
+mod referrers_interop;
 mod regions;
 mod repository;
 mod saved_plans;

@@ -5,7 +5,7 @@ use crate::{
     address::{Identity, Owner, unused_since},
     audit::{
         CONTROLLER_MENDS, Finding, FindingKind, NEEDS_A_NODE, Origin, expected::Verdict, owners::link_of,
-        transfers::Unfinished,
+        referrers::with_consumers, transfers::Unfinished,
     },
     compute::{Address, BackendService, Firewall, Kind, Link, Resource, Typed},
     ilb::observe::{Owned, is_retained},
@@ -181,6 +181,12 @@ impl Checker<'_> {
         let going = owned.parts.iter().filter(|part| !Address::of(part).is_some_and(is_retained));
         let users: Vec<_> = going.flat_map(|part| self.owners.outsiders(part.link(), owned)).collect();
         let command = self.commands.delete_balancer(owned.identity, false);
+        if let Some(published) = with_consumers(owned) {
+            return Remedy::advice(format!(
+                "{advice}, once the consumers of {} have disconnected",
+                published.describe()
+            ));
+        }
         if users.is_empty() {
             return Remedy::new(advice, command);
         }

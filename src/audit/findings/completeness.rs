@@ -3,8 +3,8 @@
 use std::collections::HashSet;
 
 use crate::{
-    audit::owners::OwnerIndex,
-    compute::{Address, BackendService, EndpointGroup, Firewall, ForwardingRule, IpFamily, Link},
+    audit::{lost_referrers, owners::OwnerIndex},
+    compute::{Address, BackendService, EndpointGroup, Firewall, ForwardingRule, IpFamily, Link, Route},
     ilb::{
         model::{Admits, FAMILIES, family_of},
         observe::Owned,
@@ -33,6 +33,7 @@ pub(super) fn missing(owners: &OwnerIndex<'_>, owned: &Owned<'_>, unclosed: &Has
         let idle = owned.all::<EndpointGroup>().filter(|group| is_spare(&group.link));
         missing.extend(idle.map(|group| format!("backend service for {}", group.link.describe())));
     }
+    missing.extend(lost_referrers(owned).into_iter().map(|(_, lost)| lost));
     match owned.record {
         None => missing.push("health check".into()),
         Some(record) if !record.no_firewall => missing.extend(missing_firewalls(owned, &rules, unclosed)),
@@ -69,6 +70,10 @@ fn missing_firewalls(owned: &Owned<'_>, rules: &[&ForwardingRule], unclosed: &Ha
     let mut missing = if is_closed { vec!["firewall rule for traffic".into()] } else { Vec::new() };
     if !is_closed && rules.iter().any(|rule| unclosed.contains(&rule.link)) {
         missing.push("firewall rule that closes the ports that are not listed".into());
+    }
+    let mut routed = owned.all::<Route>().filter_map(|route| Some(IpFamily::of(route.dest_range?.addr())));
+    if routed.any(|family| !has_firewall(owned, family, Admits::Routed)) {
+        missing.push("firewall rule for routed traffic".into());
     }
     missing.extend(unprobed.map(|family| format!("firewall rule for {family} probes")));
     missing

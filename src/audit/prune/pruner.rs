@@ -110,7 +110,7 @@ impl Pruner {
     /// # Errors
     /// If a listing fails or is incomplete.
     pub async fn plan(&self) -> Result<Prune, Error> {
-        let any_region = self.wanted.keys().next().ok_or(Error::NothingWanted)?.name();
+        let any_region = self.wanted.keys().next().ok_or(Error::NothingWanted)?;
         let found = search::file_made(&*self.cloud, &self.owner, &self.projects, any_region).await?;
         let wanted: BTreeSet<_> = (self.wanted.iter())
             .flat_map(|(region, specs)| specs.iter().map(move |spec| (region, spec.id().name())))

@@ -2,15 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use futures::future::try_join_all;
-
 use crate::{
     address::{Marker, Owner},
     audit::Error,
-    compute::{ComputeService, ErrorKind, Filter, Kind, ProjectId, Region, Resource, ResourceName},
+    compute::{ComputeService, ErrorKind, Kind, ProjectId, Region, Resource, ResourceName},
+    ilb::observe::{Need, Reader, Snapshot, Source},
 };
 
-/// An interrupted apply or delete may leave a part of any one kind.
+/// An interrupted apply or delete may leave a part of any one kind, but a route or an attachment only beside a rule.
 const REGIONAL_PARTS: [Kind; 5] =
     [Kind::HealthCheck, Kind::ForwardingRule, Kind::BackendService, Kind::EndpointGroup, Kind::Address];
 
@@ -20,34 +19,30 @@ pub(super) async fn file_made(
     cloud: &dyn ComputeService,
     owner: &Owner,
     projects: &BTreeSet<ProjectId>,
-    any_region: &ResourceName,
+    any_region: &Region,
 ) -> Result<BTreeSet<(Region, ResourceName)>, Error> {
-    let marked = &Filter::with_marker_key("lbaddr/balancer");
-    let listings = projects.iter().flat_map(|project| {
-        REGIONAL_PARTS.iter().map(move |kind| async move {
-            let listed = cloud.list_in_project(kind, project, marked).await;
-            listed.map_err(|cause| Error::Cloud {
-                step: format!("list the {kind} of project {project}"),
-                cause,
-            })
-        })
-    });
-    let mut parts: Vec<Resource> = try_join_all(listings).await?.into_iter().flatten().collect();
-    parts.retain(|part| balancer_of(part, owner).is_some());
+    let (reader, mut snapshot) = (Reader::new(cloud, any_region), Snapshot::new(any_region.clone()));
+    let of_project = |project: &ProjectId| REGIONAL_PARTS.map(|kind| Source::Parts(kind, project.clone()));
+    let mut sources: Vec<Source> = projects.iter().flat_map(of_project).collect();
+    reader.require(&mut snapshot, sources.iter().cloned().map(Need::Catalog)).await?;
 
-    let hosts: BTreeSet<&ProjectId> = parts.iter().filter_map(network_project).chain(projects).collect();
-    let listings = hosts.into_iter().map(|project| async move {
-        match cloud.list(&Kind::Firewall, &Region::new(project.clone(), any_region.clone()), marked).await {
-            // The sweep of each region decides whether it can do without them.
-            Err(cause) if cause.kind() == ErrorKind::Denied => Ok(Vec::new()),
-            listed => listed.map_err(|cause| Error::Cloud {
-                step: format!("list the firewall rules of project {project}"),
-                cause,
-            }),
+    let own = listed(&snapshot, &sources).filter(|part| balancer_of(part, owner).is_some());
+    let hosts: BTreeSet<&ProjectId> = own.filter_map(network_project).chain(projects).collect();
+    let firewalls: Vec<Source> =
+        hosts.into_iter().map(|host| Source::Parts(Kind::Firewall, host.clone())).collect();
+    reader.fill(&mut snapshot, firewalls.iter().cloned().map(Need::Catalog)).await;
+    for need in snapshot.failed_reads() {
+        // The sweep of each region decides whether it can do without them.
+        if snapshot.failure(need).is_some_and(|cause| cause.kind() != ErrorKind::Denied) {
+            snapshot.check(need)?;
         }
-    });
-    let firewalls = try_join_all(listings).await?;
-    Ok(parts.iter().chain(firewalls.iter().flatten()).filter_map(|part| balancer_of(part, owner)).collect())
+    }
+    sources.extend(firewalls);
+    Ok(listed(&snapshot, &sources).filter_map(|part| balancer_of(part, owner)).collect())
+}
+
+fn listed<'a>(snapshot: &'a Snapshot, sources: &[Source]) -> impl Iterator<Item = &'a Resource> {
+    sources.iter().filter_map(|source| snapshot.catalog(source)).flat_map(|catalog| catalog.all())
 }
 
 /// A file gives a balancer its own name as its service, which the controller never does.

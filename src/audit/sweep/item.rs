@@ -98,6 +98,9 @@ impl Outcome {
             (ilb::Error::Protected { .. }, _) => {
                 Self::spared(Reason::Protected, "its load balancer is protected")
             }
+            (ilb::Error::WouldInterrupt { cuts }, _) => {
+                Self::has_consumers(listed(cuts.iter().map(|cut| &cut.description)))
+            }
             (ilb::Error::Changed { .. }, _) => Self::spared(Reason::Changed, error.to_string()),
             (ilb::Error::FirewallDenied { commands, cause, .. }, _) => {
                 let note = format!("the network's administrator can run: {}", commands.join(" && "));
@@ -114,6 +117,13 @@ impl Outcome {
 
     pub(super) fn blocked_by(first: &Link) -> Self {
         Self::spared(Reason::Blocked, format!("{} must go first", first.describe()))
+    }
+
+    pub(super) fn has_consumers(harm: String) -> Self {
+        Self::spared(
+            Reason::InUse,
+            format!("{harm}; only `lbaddr ilb delete --allow-interruption` cuts them"),
+        )
     }
 
     pub(super) fn retained() -> Self {

@@ -11,7 +11,9 @@ use crate::{
     audit::{
         Error, Origin,
         expected::Verdict,
+        listing_of,
         owners::{OwnerIndex, ip_of, link_of},
+        referrers::with_consumers,
         transfers::{Unfinished, are_adopted_parts_untouched, is_adopted},
     },
     compute::{Address, BackendService, Kind, Link, Resource, Typed, User},
@@ -207,6 +209,10 @@ impl<'a> Selector<'a> {
                 format!("{subject} is offered to {taker}, who has yet to take it"),
             ));
         }
+        // The gate refuses this too, but only once the driver has read all that a delete needs.
+        if let Some(published) = unit.owned.and_then(with_consumers) {
+            return Some(Outcome::has_consumers(format!("{} has consumers", published.describe())));
+        }
         if let Some(youth) = self.youth(unit) {
             return Some(Outcome::spared(Reason::TooYoung, format!("{subject} {youth}")));
         }
@@ -332,9 +338,7 @@ impl<'a> Selector<'a> {
                 }
                 Some(_) => Outcome::spared(Reason::Changed, "it is not as it was when the sweep was planned"),
                 None if self.was_looked_for(&item.resource) => Outcome::Deleted,
-                None => {
-                    Outcome::spared(Reason::Changed, "its project's firewall rules were not listed again")
-                }
+                None => Outcome::spared(Reason::Changed, "its kind could not be listed again"),
             };
             Item { outcome, ..(*item).clone() }
         };
@@ -344,7 +348,12 @@ impl<'a> Selector<'a> {
     }
 
     fn was_looked_for(&self, link: &Link) -> bool {
-        *link.kind() != Kind::Firewall
-            || self.owners.snapshot.has_read(&Need::all(Kind::Firewall, link.project()))
+        let snapshot = self.owners.snapshot;
+        match link.kind() {
+            Kind::Firewall => snapshot.has_read(&Need::all(Kind::Firewall, link.project())),
+            // They are not listed where there is nothing left that they could point at.
+            Kind::Route | Kind::ServiceAttachment => snapshot.failure(&listing_of(link)).is_none(),
+            _ => true,
+        }
     }
 }

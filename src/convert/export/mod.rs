@@ -19,13 +19,15 @@ use crate::{
 };
 
 /// What is used comes before its users.
-const ORDER: [Kind; 6] = [
+const ORDER: [Kind; 8] = [
     Kind::Address,
     Kind::HealthCheck,
     Kind::EndpointGroup,
     Kind::BackendService,
     Kind::ForwardingRule,
     Kind::Firewall,
+    Kind::ServiceAttachment,
+    Kind::Route,
 ];
 
 /// A load balancer's parts as resources of Google's Terraform provider, each with an `import` block.

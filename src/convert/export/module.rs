@@ -142,7 +142,7 @@ impl<'a> Module<'a> {
                     |part: &&Resource| matches!(part, Resource::Address(address) if address.ip == ip);
                 (self.parts.iter().find(has_it)?, "address")
             }
-            "backendService" | "healthChecks" | "group" => {
+            "backendService" | "healthChecks" | "group" | "targetService" | "nextHopIlb" => {
                 let link: Link = text.parse().ok()?;
                 (self.parts.iter().find(|part| *part.link() == link)?, "self_link")
             }
@@ -169,7 +169,7 @@ impl<'a> Module<'a> {
     }
 }
 
-/// The API's fields, with those spelled out whose default in the provider is not the API's.
+/// The API's fields, with those spelled out that the provider requires, or whose default there is not the API's.
 fn fields_of(part: &Resource) -> Map<String, Value> {
     let Ok(Value::Object(mut fields)) = serde_json::to_value(part) else { return Map::new() };
     fields.retain(|field, _| !["name", "description", "connectionDraining"].contains(&field.as_str()));
@@ -180,6 +180,15 @@ fn fields_of(part: &Resource) -> Map<String, Value> {
             let backends = fields.get_mut("backends").and_then(Value::as_array_mut);
             for backend in backends.into_iter().flatten().filter_map(Value::as_object_mut) {
                 backend.entry("balancingMode").or_insert(json!("CONNECTION"));
+            }
+        }
+        Resource::ServiceAttachment(attachment) => {
+            fields.insert("targetService".into(), json!(attachment.target()));
+            fields.insert("enableProxyProtocol".into(), attachment.enable_proxy_protocol.into());
+            fields.insert("reconcileConnections".into(), attachment.reconcile_connections.into());
+            let accepted = fields.get_mut("consumerAcceptLists").and_then(Value::as_array_mut);
+            for entry in accepted.into_iter().flatten().filter_map(Value::as_object_mut) {
+                entry.entry("connectionLimit").or_insert(json!(0));
             }
         }
         // The provider takes the block itself as the switch.

@@ -33,6 +33,8 @@ pub(super) fn resource_type(link: &Link) -> Option<ResourceType> {
         (Kind::HealthCheck, _) => ("google_compute_region_health_check", CHECK),
         (Kind::Firewall, _) => ("google_compute_firewall", FIREWALL),
         (Kind::EndpointGroup, _) => ("google_compute_network_endpoint_group", GROUP),
+        (Kind::ServiceAttachment, _) => ("google_compute_service_attachment", ATTACHMENT),
+        (Kind::Route, _) => ("google_compute_route", ROUTE),
         _ => return None,
     };
     Some(ResourceType { name, fields })
@@ -148,3 +150,23 @@ const FIREWALL: Fields = &[
 ];
 
 const GROUP: Fields = &[Same("networkEndpointType"), Same("network"), Same("subnetwork")];
+
+const ATTACHMENT: Fields = &[
+    Same("targetService"),
+    Same("natSubnets"),
+    Same("connectionPreference"),
+    Same("consumerRejectLists"),
+    Same("reconcileConnections"),
+    Same("enableProxyProtocol"),
+    Same("domainNames"),
+    Same("propagatedConnectionLimit"),
+    Block(
+        "consumerAcceptLists",
+        "consumer_accept_lists",
+        &[Same("projectIdOrNum"), Same("networkUrl"), Same("endpointUrl"), Same("connectionLimit")],
+    ),
+    Implied("producerForwardingRule"),
+];
+
+const ROUTE: Fields =
+    &[Same("network"), Same("destRange"), Same("priority"), Same("tags"), Same("nextHopIlb")];

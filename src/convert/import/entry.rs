@@ -5,7 +5,9 @@ use std::{collections::BTreeSet, str::FromStr};
 use super::{
     Imported,
     admission::{Admission, Firewalls, Served},
-    notes, settings,
+    notes,
+    referrers::Referrers,
+    settings,
 };
 use crate::{
     compute::{ForwardingRule, Link, ParseError, PortRange, ingress},
@@ -17,7 +19,7 @@ use crate::{
     },
 };
 
-/// Also returns the firewall rules that the entry adopts. There is at least one of `frontends`.
+/// Also returns the firewall rules, routes and service attachment that the entry adopts. There is at least one of `frontends`.
 pub(super) fn describe(
     snapshot: &Snapshot,
     around: &Catalog,
@@ -39,11 +41,8 @@ pub(super) fn describe(
         .iter()
         .fold(builder, |builder, frontend| builder.ip(frontend.ip).adopt(frontend.rule.link.name().clone()));
     if let Some(subnet) = &first.rule.subnetwork {
-        let is_local = subnet.project() == region.project();
-        builder = builder.subnet(parsed(
-            "subnet",
-            &if is_local { subnet.name().to_string() } else { subnet.to_string() },
-        )?);
+        builder = builder
+            .subnet(settings::subnet(subnet, region).map_err(|error| Error::invalid("subnet", error))?);
     }
     builder = with_rule_settings(builder, frontends, &mut notes);
     builder = with_service_settings(builder, frontends, &mut notes);
@@ -52,7 +51,7 @@ pub(super) fn describe(
         let others = firewalls.iter().flat_map(|firewalls| firewalls.other_protocols(first));
         builder = others.fold(builder.all_protocols(true), SpecBuilder::other_protocol);
     }
-    let mut replaced = Vec::new();
+    let (mut replaced, without_firewall) = (Vec::new(), builder.clone().manage_firewall(false));
     builder = match firewalls.and_then(|firewalls| firewalls.admission(&served)) {
         Ok(admission) => {
             replaced.clone_from(&admission.replaced);
@@ -62,12 +61,20 @@ pub(super) fn describe(
             notes.push(format!(
                 "{reason}, so the entry has `manageFirewall: false` and the firewall stays yours to edit"
             ));
-            builder.manage_firewall(false)
+            without_firewall.clone()
         }
     };
+    let mut referrers = Referrers::of(snapshot, frontends);
+    builder = referrers.with_routes(builder, without_firewall);
+    builder = referrers.with_publish(builder);
+    if !builder.spec.manage_firewall {
+        replaced.clear();
+    }
+    notes.extend(referrers.notes);
     notes.extend(notes::unsaid_fields(frontends, &replaced));
     notes.extend(notes::other_parties(first));
-    Ok((Imported { spec: builder.build()?, notes }, replaced.iter().map(|rule| rule.link.clone()).collect()))
+    let taken = replaced.iter().map(|rule| rule.link.clone()).chain(referrers.taken).collect();
+    Ok((Imported { spec: builder.build()?, notes }, taken))
 }
 
 fn every_port() -> PortRange {

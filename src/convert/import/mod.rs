@@ -3,11 +3,13 @@
 mod admission;
 mod entry;
 mod notes;
+mod referrers;
 mod settings;
 
 use std::collections::BTreeSet;
 
 use crate::{
+    audit::{keep_referrers, nat_subnet_needs},
     compute::{
         BackendService, ComputeService, ForwardingRule, Kind, Link, Region, ResourceName, Scheme, Typed,
     },
@@ -16,6 +18,7 @@ use crate::{
         model::HeldBy,
         observe::{
             Adoptable, Catalog, Need, Needs, Reader, Snapshot, Source, check_one_balancer, group_rules,
+            referrer_needs,
         },
     },
 };
@@ -105,7 +108,11 @@ impl Import {
         reader.require(&mut snapshot, listings).await?;
         // A read that fails here costs only what it would have told.
         let needs = surroundings(&snapshot);
-        reader.fill(&mut snapshot, needs).await;
+        reader.fill(&mut snapshot, needs.clone()).await;
+        keep_referrers(&mut snapshot, &needs);
+        let rules = snapshot.resources().filter_map(ForwardingRule::of);
+        let nat_subnets: Needs = rules.flat_map(|rule| nat_subnet_needs(&snapshot, rule)).collect();
+        reader.fill(&mut snapshot, nat_subnets).await;
         Ok(snapshot
             .catalog(&all_rules)
             .map(|around| Self::of(&snapshot, around, is_asked_for))
@@ -132,9 +139,9 @@ impl Import {
                 group.iter().flat_map(|rule| Adoptable::new(snapshot, &rule.link, None)).collect();
             match check_one_balancer(&rules, around).and_then(|()| entry::describe(snapshot, around, &rules))
             {
-                Ok((entry, firewalls)) => {
+                Ok((entry, others)) => {
                     let parts = rules.iter().flat_map(|adopted| [&adopted.rule.link, &adopted.service.link]);
-                    import.taken.extend(parts.cloned().chain(firewalls));
+                    import.taken.extend(parts.cloned().chain(others));
                     import.entries.push(entry);
                 }
                 Err(error) => import.skip(names, &reason(&error)),
@@ -162,8 +169,8 @@ impl Import {
     }
 }
 
-/// Global health checks, which no listing of a region has; the networks' firewall rules; and the VMs of the groups
-/// that lbaddr has abandoned.
+/// Global health checks, which no listing of a region has; the networks' firewall rules; routes and service
+/// attachments; and the VMs of the groups that lbaddr has abandoned.
 fn surroundings(snapshot: &Snapshot) -> Needs {
     let mut needs = Needs::new();
     let passthrough = snapshot.resources().filter_map(ForwardingRule::of);
@@ -174,7 +181,7 @@ fn surroundings(snapshot: &Snapshot) -> Needs {
             continue;
         };
         needs.extend(service.health_checks.iter().cloned().map(Need::Get));
-        needs.extend(rule.network.iter().map(admission::listing));
+        needs.extend(rule.network.iter().map(admission::listing).chain(referrer_needs(rule)));
         if HeldBy::in_description(&service.description) == Some(HeldBy::nobody()) {
             needs.extend(
                 service.backends.iter().filter_map(|backend| backend.group.clone()).map(Need::GroupVms),

@@ -29,7 +29,7 @@ pub(super) fn unsaid_fields(frontends: &[Adoptable<'_>], firewalls: &[&Firewall]
     notes
 }
 
-fn note<'a>(
+pub(super) fn note<'a>(
     notes: &mut Vec<String>,
     part: &Link,
     description: &str,

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use crate::{
     compute::{
-        HealthCheck, Link, LocalityPolicy, OptionalLogFields, ProxyHeader, Ratio, SessionAffinity,
-        SubsettingPolicy,
+        HealthCheck, Link, LocalityPolicy, OptionalLogFields, ParseError, ProxyHeader, Ratio, Region,
+        SessionAffinity, SubnetRef, SubsettingPolicy,
     },
     ilb::{
         Group, LogFields,
@@ -14,6 +14,11 @@ use crate::{
         spec::{Balancing, DEFAULT_PROBE_SECONDS, Payload, ProbeKind, ProbeSettings},
     },
 };
+
+/// By its name alone, if it is in the load balancer's project.
+pub(super) fn subnet(link: &Link, region: &Region) -> Result<SubnetRef, ParseError> {
+    if link.project() == region.project() { Ok(link.name().clone().into()) } else { link.to_string().parse() }
+}
 
 /// The primary groups, or those to fail over to.
 pub(super) fn groups(frontend: &Adoptable<'_>, failover: bool) -> Vec<Group> {

@@ -16,7 +16,7 @@ use super::{
     reading::{self, services},
 };
 use crate::{
-    audit::Commands,
+    audit::{Commands, Origin, lost_referrers},
     compute::{
         Direction, Firewall, ForwardingRule, IpFamily, IpProtocol, Kind, Link, PortRange, Typed, ingress,
     },
@@ -100,12 +100,27 @@ impl<'a> Tracer<'a> {
             paths,
             attachments: vips.iter().flat_map(|vip| self.attachments(vip)).collect(),
             routes: vips.iter().flat_map(|vip| self.routes(vip)).collect(),
+            lost: self.lost(),
             cause: None,
             unseen: NEVER_SEEN.into_iter().map(String::from).chain(failed_reads).collect(),
         };
         let failures = diagnosis.checks().filter(|check| check.state == State::Failed);
         diagnosis.cause = failures.min_by_key(|check| !check.stops_traffic).cloned();
         Ok(diagnosis)
+    }
+
+    fn lost(&self) -> Vec<Check> {
+        let identities = self.snapshot.identities(&self.summary.balancer.name);
+        let own = identities
+            .iter()
+            .filter(|one| Origin::of(one) == self.summary.origin && self.question.client.is_none());
+        let failure = |(kind, lost)| {
+            let hop = if kind == Kind::Route { Hop::Route } else { Hop::Attachment };
+            Check::new(hop, State::Failed, format!("it should have a {lost}, and has none"))
+                .stopping(true)
+                .with(self.restore())
+        };
+        own.flat_map(|identity| lost_referrers(&self.snapshot.attributed_to(identity))).map(failure).collect()
     }
 
     fn own_rules(&self) -> impl Iterator<Item = &'a ForwardingRule> {

@@ -6,13 +6,13 @@ use super::{Tracer, Vip, named};
 use crate::{
     audit::{DroppedRoute, Remedy},
     compute::{Firewall, ForwardingRule, Instance, Kind, Route, Typed, ingress},
-    diagnosis::{Check, Hop, State, StaticRoute},
+    diagnosis::{Check, Hop, IncomingRoute, State},
     ilb::observe::Need,
 };
 
 impl Tracer<'_> {
-    pub(super) fn routes(&self, vip: &Vip<'_>) -> Vec<StaticRoute> {
-        let mut routes: Vec<StaticRoute> = Vec::new();
+    pub(super) fn routes(&self, vip: &Vip<'_>) -> Vec<IncomingRoute> {
+        let mut routes: Vec<IncomingRoute> = Vec::new();
         for rule in vip.rules.iter().filter(|rule| self.owns(&rule.link)) {
             for route in self.snapshot.referring::<Route>(rule) {
                 // A route that names a shared IP leads to every rule on it.
@@ -24,7 +24,7 @@ impl Tracer<'_> {
                     Some(_) => Vec::new(),
                 };
                 let (link, tags) = (route.link.clone(), route.tags.clone());
-                routes.push(StaticRoute {
+                routes.push(IncomingRoute {
                     link,
                     to: route.dest_range,
                     priority: route.effective_priority(),

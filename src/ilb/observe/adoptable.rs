@@ -196,7 +196,7 @@ pub(super) fn is_for_its_service(
 }
 
 /// Whether lbaddr made it for the same load balancer as the rule's backend service.
-pub(super) fn was_made_with(firewall: &Firewall, rule: &Adoptable<'_>) -> bool {
+pub(crate) fn was_made_with(firewall: &Firewall, rule: &Adoptable<'_>) -> bool {
     let marker = Marker::parse(&firewall.description).filter(|marker| marker.owner().is_some());
     marker.is_some() && marker == Marker::parse(&rule.service.description)
 }

@@ -21,7 +21,7 @@ mod wanted_reads;
 
 pub use self::status::{Balancer, Frontend, VmHealth};
 pub(crate) use self::{
-    adoptable::{Adoptable, check_firewall, check_one_balancer, is_unset},
+    adoptable::{Adoptable, check_firewall, check_one_balancer, is_unset, was_made_with},
     anchors::anchors,
     catalog::{Catalog, Key},
     link_pool::LinkPool,

@@ -48,6 +48,8 @@ pub(crate) enum Source {
     /// A global kind, or what is in the snapshot's region.
     Here(Kind, ProjectId),
     AllRegions(Kind, ProjectId),
+    /// What is marked as a part of a load balancer, wherever in the project it is.
+    Parts(Kind, ProjectId),
 }
 
 /// What a pure function makes of a snapshot.
@@ -73,7 +75,7 @@ impl Need {
     pub(crate) fn lists(&self, kind: &Kind) -> bool {
         matches!(
             self,
-            Self::List(listed, ..) | Self::Catalog(Source::Here(listed, _) | Source::AllRegions(listed, _))
+            Self::List(listed, ..) | Self::Catalog(Source::Here(listed, _) | Source::AllRegions(listed, _) | Source::Parts(listed, _))
                 if listed == kind
         )
     }
@@ -87,7 +89,10 @@ impl Need {
                 Kind::Route => write!(f, "list the routes of project {project}"),
                 _ => write!(f, "list the {kind} of {project}/{}", region.name()),
             },
-            Self::Catalog(Source::AllRegions(kind, project)) => {
+            Self::Catalog(Source::Parts(Kind::Firewall, project)) => {
+                write!(f, "list the firewall rules of project {project}")
+            }
+            Self::Catalog(Source::AllRegions(kind, project) | Source::Parts(kind, project)) => {
                 write!(f, "list the {kind} of project {project}")
             }
             Self::Members(group) | Self::GroupVms(group) => write!(f, "list the VMs of {}", group.describe()),

@@ -195,6 +195,13 @@ impl<'a> Reader<'a> {
                 Source::Here(kind, project) => {
                     cloud.list(kind, &self.place_in(project), &Filter::all()).await?
                 }
+                Source::Parts(kind, project) => {
+                    let marked = Filter::with_marker_key("lbaddr/balancer");
+                    match kind {
+                        Kind::Firewall => cloud.list(kind, &self.place_in(project), &marked).await?,
+                        _ => cloud.list_in_project(kind, project, &marked).await?,
+                    }
+                }
                 Source::AllRegions(kind, project) => {
                     cloud.list_in_project(kind, project, &Filter::all()).await?
                 }

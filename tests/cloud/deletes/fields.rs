@@ -1,13 +1,16 @@
 //! Every writable field of each part in Compute Engine's schema is mapped to a key, carried over, or refused by name.
 
 use lbaddr::{
-    compute::{Kind, Resource},
+    compute::{Kind, NextHop, Resource},
     ilb::{Error, Spec},
 };
 use lbaddr_fakes::{FakeCloud, sample};
 use serde_json::{Value, json};
 
-use super::adoption::{apply_json, import, imported, try_apply};
+use super::{
+    adoption::{apply_json, import, imported, try_apply},
+    imported_referrers::published_legacy,
+};
 use crate::{diagnosis_support::*, support::*};
 
 /// The writable fields of one kind, between blanks. A dot leads into an object, or into each one of a list.
@@ -25,7 +28,8 @@ struct Fields {
 const COMMON: &str = "name description";
 /// The cloud sets these, or takes them and never returns them.
 const NOT_KEPT_BY_THE_USER: &str = "creationTimestamp fingerprint id kind labelFingerprint params region selfLink \
-                                    selfLinkWithId serviceName usedBy pscConnectionId";
+                                    selfLinkWithId serviceName usedBy pscConnectionId \
+                                    connectedEndpoints pscServiceAttachmentId";
 
 /// The user's addresses and groups are used and never written to, so all their fields stay. The `direction`, `denied` and
 /// `disabled` of a firewall rule are refused in `adoption.rs`.
@@ -75,6 +79,24 @@ const PARTS: [Fields; 4] = [
         refused: "",
     },
 ];
+
+/// An import leaves out an attachment with a refused field, and says so by that name. The attachment stays the user's.
+const ATTACHMENT: Fields = Fields {
+    kind: Kind::ServiceAttachment,
+    mapped: "connectionPreference consumerAcceptLists.connectionLimit consumerAcceptLists.networkUrl \
+             consumerAcceptLists.projectIdOrNum consumerRejectLists domainNames enableProxyProtocol natSubnets \
+             producerForwardingRule reconcileConnections targetService",
+    carried: "metadata natIpsPerEndpoint propagatedConnectionLimit",
+    refused: "consumerAcceptLists.endpointUrl",
+};
+
+/// A route has one next hop, so one with another kind of next hop is no part.
+const ROUTE: Fields = Fields {
+    kind: Kind::Route,
+    mapped: "destRange network nextHopIlb priority tags",
+    carried: "",
+    refused: "",
+};
 
 fn json_of(cloud: &FakeCloud, kind: &Kind) -> Vec<Value> {
     cloud.all::<Resource>().iter().filter(|part| part.link().kind() == kind).map(|part| json!(part)).collect()
@@ -162,11 +184,33 @@ async fn a_field_that_could_not_be_kept_is_refused_by_name_by_both_an_import_and
     assert_eq!(not_taken, ["portRange", "target"], "the cloud refuses these on such a load balancer");
 }
 
+#[tokio::test(start_paused = true)]
+async fn each_field_of_an_attachment_that_has_no_key_is_kept_or_named() {
+    for field in ATTACHMENT.carried.split_whitespace() {
+        let value = if field == "metadata" { json!({"team": "shop"}) } else { json!(2) };
+        let cloud = published_legacy(json!({field: value}));
+        assert!(import(&cloud).await.entries[0].notes.iter().any(|note| note.contains(field)), "{field}");
+        let mut entry = imported(&cloud).await;
+        entry["publish"]["accept"] = json!(["partner", "newcomer"]);
+        apply_json(&cloud, &entry).await;
+        let attachment = json_of(&cloud, &ATTACHMENT.kind).remove(0);
+        assert_eq!(
+            (&attachment[field], attachment["consumerAcceptLists"].as_array().unwrap().len()),
+            (&value, 2)
+        );
+    }
+    let (list, field) = ATTACHMENT.refused.split_once('.').unwrap();
+    let cloud =
+        published_legacy(json!({list: [{field: "projects/partner/regions/us-central1/forwardingRules/42"}]}));
+    assert!(import(&cloud).await.entries[0].notes.iter().any(|note| note.contains(&format!("`{field}`"))));
+    assert!(imported(&cloud).await["publish"].is_null());
+}
+
 #[test]
 fn the_list_has_each_field_once_and_every_field_that_the_cloud_returns() {
-    let cloud = FakeCloud::new();
-    add_legacy(&cloud);
-    for Fields { kind, mapped, carried, refused } in PARTS {
+    let cloud = published_legacy(json!({}));
+    cloud.add(sample::route("egress", NextHop::Ip(ip(LEGACY_IP)))).unwrap();
+    for Fields { kind, mapped, carried, refused } in PARTS.into_iter().chain([ATTACHMENT, ROUTE]) {
         let lists = [mapped, carried, refused, COMMON, NOT_KEPT_BY_THE_USER];
         let mut fields: Vec<&str> = lists.into_iter().flat_map(str::split_whitespace).collect();
         fields.sort_unstable();

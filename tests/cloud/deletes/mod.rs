@@ -5,6 +5,8 @@ mod fields;
 mod findings;
 mod growth;
 mod holds;
+mod imported_referrers;
+mod own_referrers;
 mod referrers;
 mod transfers;
 
