@@ -214,7 +214,8 @@ pub struct SubnetUsage {
     pub subnet: Link,
     /// The range.
     pub range: IpNet,
-    /// The IPs of this project's addresses, forwarding rules and VMs. Alias IPs and other projects are not seen.
+    /// The IPs of this project's addresses, forwarding rules, VMs and attachments' consumers. Alias IPs and other
+    /// projects are not seen.
     pub used: u64,
     /// The IPs that can be used: all but the four that the cloud keeps.
     pub limit: u64,

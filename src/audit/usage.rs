@@ -35,6 +35,11 @@ pub(super) fn subnets(snapshot: &Snapshot) -> Vec<SubnetUsage> {
             Resource::Instance(vm) => {
                 vm.network_interfaces.iter().for_each(|nic| take(nic.subnetwork.as_ref(), nic.ip, None));
             }
+            Resource::ServiceAttachment(attachment) => {
+                for ip in attachment.connected_endpoints.iter().flat_map(|connected| &connected.nat_ips) {
+                    attachment.nat_subnets.iter().for_each(|subnet| take(Some(subnet), Some(*ip), None));
+                }
+            }
             _ => {}
         }
     }

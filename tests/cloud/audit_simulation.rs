@@ -150,10 +150,10 @@ impl<'a> Judge<'a> {
     fn doomed(&self, all: bool) -> BTreeSet<Link> {
         let taken = self.resources.iter().filter(|(resource, maker)| {
             let is_selected = if all { maker.owner() == Some("dead") } else { self.is_unwanted(*maker) };
-            let has_consumers = |part: &Resource| {
-                matches!(part, Resource::ServiceAttachment(attachment) if !attachment.connected_endpoints.is_empty())
-            };
-            is_selected && !self.made_by(*maker).any(has_consumers) && !self.project.young.contains(maker) && !is_retained(resource)
+            is_selected
+                && !self.made_by(*maker).any(has_consumers)
+                && !self.project.young.contains(maker)
+                && !is_retained(resource)
         });
         let serves_a_stranger = |maker: Maker| {
             let services =
@@ -212,6 +212,10 @@ fn is_retained(resource: &Resource) -> bool {
     matches!(resource, Resource::Address(address) if address.labels.contains_key(RETAIN_LABEL))
 }
 
+fn has_consumers(part: &Resource) -> bool {
+    matches!(part, Resource::ServiceAttachment(attachment) if !attachment.connected_endpoints.is_empty())
+}
+
 async fn report_on(project: &Project) -> Report {
     let auditor = auditor(&project.cloud).expected(file("dead", &project.in_file));
     without_writes(&project.cloud, auditor.run()).await.unwrap()
@@ -224,18 +228,22 @@ fn sweeper_of(project: &Project, owner: &str) -> Sweeper {
 #[tokio::test(start_paused = true)]
 async fn audit_finds_every_leak_and_sweep_deletes_nothing_else() {
     let seeds = std::env::var("LBADDR_AUDIT_SEEDS").map_or(100, |seeds| parse(&seeds));
-    let mut kinds = BTreeSet::new();
+    let (mut kinds, mut swept, mut has_spared_consumers) = (BTreeSet::new(), BTreeSet::new(), false);
     for seed in 0..seeds {
         let mut project = Project::build(seed).await;
         for all in [false, true] {
             let (judge, report) = (Judge::of(&project), report_on(&project).await);
             assert_eq!(judge.audit(&report), [], "seed {seed}: {:#?}", report.findings);
             kinds.extend(report.findings.iter().map(|finding| finding.kind));
+            swept.extend(judge.doomed(all).iter().map(|link| link.kind().clone()));
+            has_spared_consumers |=
+                judge.resources.iter().any(|(part, maker)| judge.is_unwanted(*maker) && has_consumers(part));
             assert_eq!(judge.sweep(sweeper_of(&project, "dead"), all).await, [], "seed {seed}, all {all}");
             project.whole.retain(|maker| maker.owner() != Some("dead"));
         }
     }
     assert_eq!(kinds.len(), 8, "the projects must show every kind of finding: {kinds:?}");
+    assert!(has_spared_consumers && swept.contains(&Kind::ServiceAttachment) && swept.contains(&Kind::Route));
 }
 
 #[tokio::test(start_paused = true)]

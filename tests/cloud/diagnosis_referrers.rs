@@ -129,6 +129,8 @@ async fn a_status_counts_the_nat_ips_and_fails_once_a_consumer_gets_none() {
         assert_eq!((attachment.nat_ips_used, attachment.nat_ips_limit), (used, Some(4)));
         assert_eq!((attachment.checks[0].state, status.cause.is_some()), (state, state == State::Failed));
     }
+    let nat = audit(&cloud).await.subnets.pop().unwrap();
+    assert_eq!((nat.range, nat.used, nat.limit), (parse(NAT), 4, 4));
     let who = inspector(&cloud).who(ip(LEGACY_IP), &[]).await;
     assert_eq!(who.holders[1].entry.used_by, ["service attachment psc"]);
 }

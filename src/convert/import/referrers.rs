@@ -15,7 +15,7 @@ use crate::{
     ilb::{
         Publish, SpecBuilder, StaticRoute,
         model::{admits_routed_traffic, family_of},
-        observe::{Adoptable, Snapshot, Source, was_made_with},
+        observe::{Adoptable, Catalog, Snapshot, Source, was_made_with},
     },
     text::listed,
 };
@@ -43,9 +43,12 @@ impl<'a> Referrers<'a> {
 
     /// Adds `routes`. Unless lbaddr made the firewall rule for their traffic, it adds them to `without_firewall`.
     pub(super) fn with_routes(&mut self, entry: SpecBuilder, without_firewall: SpecBuilder) -> SpecBuilder {
+        // This looks at every firewall rule, which only a load balancer with routes is worth.
+        let found = self.all::<Route>(|route| &route.link);
+        let firewalls = if found.is_empty() { Vec::new() } else { self.routed_firewalls() };
         let (mut links, mut routes) = (Vec::new(), Vec::new());
-        for (rule, route) in self.all::<Route>(|route| &route.link) {
-            match self.route(rule, route) {
+        for (rule, route) in found {
+            match self.route(rule, route, &firewalls) {
                 Ok(said) if routes.contains(&said) => self.leave(&route.link, "another route says the same"),
                 Ok(said) => {
                     links.push(route.link.clone());
@@ -57,7 +60,7 @@ impl<'a> Referrers<'a> {
         if routes.is_empty() {
             return entry;
         }
-        let gives_up_firewall = entry.spec.manage_firewall && self.routed_firewall().is_none();
+        let gives_up_firewall = entry.spec.manage_firewall && firewalls.is_empty();
         let base = if gives_up_firewall { without_firewall } else { entry.clone() };
         let routed = routes.into_iter().fold(base, SpecBuilder::route);
         if let Err(error) = routed.clone().build() {
@@ -67,24 +70,30 @@ impl<'a> Referrers<'a> {
         if gives_up_firewall {
             self.notes.push(ROUTED_TRAFFIC.into());
         }
+        if routed.spec.manage_firewall {
+            links.extend(firewalls.iter().map(|firewall| firewall.link.clone()));
+        }
         self.taken.extend(links);
         routed
     }
 
-    fn route(&self, rule: &ForwardingRule, route: &Route) -> Result<StaticRoute, String> {
+    fn route(
+        &self,
+        rule: &ForwardingRule,
+        route: &Route,
+        firewalls: &[&Firewall],
+    ) -> Result<StaticRoute, String> {
         if let Some(dropped) = DroppedRoute::of(self.snapshot, rule, route) {
             return Err(dropped.to_string());
         }
         let (Some(to), Ok(priority)) = (route.dest_range, route.effective_priority().try_into()) else {
             return Err("its range or its priority cannot be read".into());
         };
-        let is_admitted = |firewall: &Firewall| {
-            [to.network(), to.broadcast()]
-                .iter()
-                .all(|ip| firewall.destination_ranges.iter().any(|range| range.contains(ip)))
-        };
-        if !self.snapshot.is_marked(&route.clone().into()) && !self.routed_firewall().is_none_or(is_admitted)
-        {
+        let admits =
+            |ip| firewalls.iter().flat_map(|one| &one.destination_ranges).any(|range| range.contains(&ip));
+        let is_admitted =
+            self.snapshot.is_marked(&route.clone().into()) || admits(to.network()) && admits(to.broadcast());
+        if !firewalls.is_empty() && !is_admitted {
             return Err("the entry would open the firewall to its range".into());
         }
         let tags = route.tags.iter().map(|tag| tag.parse::<ResourceName>()).collect::<Result<Vec<_>, _>>();
@@ -92,12 +101,19 @@ impl<'a> Referrers<'a> {
         Ok(tags.into_iter().fold(StaticRoute::to(to).priority(priority), StaticRoute::tag))
     }
 
-    /// The firewall rule for routed traffic that it had when lbaddr abandoned it.
-    fn routed_firewall(&self) -> Option<&'a Firewall> {
+    /// The firewall rules for routed traffic that it had when lbaddr abandoned it.
+    fn routed_firewalls(&self) -> Vec<&'a Firewall> {
         let first = &self.frontends[0];
-        let source = Source::Here(Kind::Firewall, first.rule.network.as_ref()?.project().clone());
-        let mut firewalls = self.snapshot.catalog(&source)?.all().iter().filter_map(Firewall::of);
-        firewalls.find(|firewall| admits_routed_traffic(firewall) && was_made_with(firewall, first))
+        let source = first
+            .rule
+            .network
+            .as_ref()
+            .map(|network| Source::Here(Kind::Firewall, network.project().clone()));
+        let listed = source.and_then(|source| self.snapshot.catalog(&source)).map_or(&[][..], Catalog::all);
+        let firewalls = listed.iter().filter_map(Firewall::of);
+        firewalls
+            .filter(|firewall| admits_routed_traffic(firewall) && was_made_with(firewall, first))
+            .collect()
     }
 
     pub(super) fn with_publish(&mut self, entry: SpecBuilder) -> SpecBuilder {

@@ -116,7 +116,7 @@ impl<'a> Tracer<'a> {
             .filter(|one| Origin::of(one) == self.summary.origin && self.question.client.is_none());
         let failure = |(kind, lost)| {
             let hop = if kind == Kind::Route { Hop::Route } else { Hop::Attachment };
-            Check::new(hop, State::Failed, format!("it should have a {lost}, and has none"))
+            Check::new(hop, State::Failed, format!("it has no {lost}, though its record names one"))
                 .stopping(true)
                 .with(self.restore())
         };

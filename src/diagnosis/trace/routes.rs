@@ -2,7 +2,7 @@
 
 use ipnet::IpNet;
 
-use super::{Tracer, Vip, named};
+use super::{Tracer, Vip, firewall::Obstacle, named};
 use crate::{
     audit::{DroppedRoute, Remedy},
     compute::{Firewall, ForwardingRule, Instance, Kind, Route, Typed, ingress},
@@ -62,13 +62,20 @@ impl Tracer<'_> {
             return check(State::Unknown, "the firewall rules could not be read".into());
         };
         let firewalls = self.snapshot.resources().filter_map(Firewall::of);
-        let mut admitting: Vec<_> = firewalls
-            .filter(|firewall| {
-                admits_some(firewall, vip, to) && vms.iter().all(|vm| ingress::covers_vm(firewall, vm))
-            })
-            .map(|firewall| &firewall.link)
-            .collect();
+        let for_range: Vec<&Firewall> = firewalls.filter(|firewall| admits_some(firewall, vip, to)).collect();
+        let is_for_all = |firewall: &&&Firewall| vms.iter().all(|vm| ingress::covers_vm(firewall, vm));
+        let mut admitting: Vec<_> =
+            for_range.iter().filter(is_for_all).map(|firewall| &firewall.link).collect();
         admitting.sort_unstable();
+        if admitting.is_empty()
+            && let Some(own) = for_range.iter().find(|firewall| self.owns(&firewall.link))
+        {
+            let detail = format!("the packets of {name} miss some VMs: {}", Obstacle::OtherTargets(own));
+            let stops_all = !vms.iter().any(|vm| ingress::covers_vm(own, vm));
+            let advice =
+                Remedy::advice("correct the firewall's targets in its file, or give the VMs one of them");
+            return check(State::Failed, detail).stopping(stops_all).with(advice);
+        }
         if admitting.is_empty() {
             let detail = format!(
                 "the packets of {name} keep their destination in {to}, and no firewall rule admits that"

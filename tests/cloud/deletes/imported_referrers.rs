@@ -2,7 +2,7 @@
 
 use lbaddr::{
     audit::Selection,
-    compute::{ConnectionStatus, Firewall, Kind, NextHop, Route, ServiceAttachment, Update},
+    compute::{ConnectionStatus, Firewall, Kind, Link, NextHop, Route, ServiceAttachment, Update},
 };
 use lbaddr_fakes::{Connection, FakeCloud, Source, sample};
 use serde_json::{Value, json};
@@ -160,6 +160,8 @@ async fn an_abandoned_balancer_comes_back_with_both_and_leaves_nothing_behind() 
     provisioner(&cloud).owner(parse("former")).build().abandon(spec.id()).await.unwrap();
     assert_eq!(audit(&cloud).await.findings, []);
     let whole = links(&cloud);
+    let not_taken = &(&whole - &empty) - &import(&cloud).await.taken;
+    assert_eq!(Vec::from_iter(not_taken.iter().map(Link::kind)), [&Kind::Address, &Kind::EndpointGroup]);
     let mut entry = imported(&cloud).await;
     for key in ["publish", "routes", "sourceRanges", "targetTags", "manageFirewall"] {
         assert_eq!(entry[key], json!(spec)[key], "{key}");

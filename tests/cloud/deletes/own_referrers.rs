@@ -47,6 +47,11 @@ async fn they_are_parts_of_a_whole_balancer_and_each_is_missed_once_it_is_gone()
         assert_eq!(diagnose(&cloud, &about("web")).await.cause.unwrap().hop, hop, "{gone}");
     }
 
+    let untagged = whole.fork();
+    untagged.set_tags(&vm("vm-1"), &[]).unwrap();
+    let status = diagnose(&untagged, &about("web")).await;
+    assert!(status.routes[0].checks[0].detail.ends_with("only to VMs with the tag web"), "{status:#?}");
+
     for kind in [Kind::ServiceAttachment, Kind::Route] {
         whole.deny(&parse("demo"), kind, &[Verb::List]);
     }
