@@ -1,3 +1,4 @@
+# scripts/render-deploy makes this from chart/templates/alerts.yaml.
 # Scraping and example alerts, for the Prometheus Operator. Without it, put the `groups` in a rule file.
 apiVersion: monitoring.coreos.com/v1
 kind: PodMonitor

@@ -1,3 +1,4 @@
+# scripts/render-deploy makes this from chart/templates/deployment.yaml.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -36,7 +37,7 @@ spec:
           configMap: {name: lbaddr-defaults}
       containers:
         - name: controller
-          image: lbaddr
+          image: "lbaddr:0.2.0"
           args:
             - controller
             - --listen=0.0.0.0:8080
@@ -62,8 +63,11 @@ spec:
             httpGet: {path: /readyz, port: metrics}
             timeoutSeconds: 5
           resources:
-            requests: {cpu: 50m, memory: 128Mi}
-            limits: {memory: 512Mi}
+            limits:
+              memory: 512Mi
+            requests:
+              cpu: 50m
+              memory: 128Mi
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true

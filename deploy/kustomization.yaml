@@ -5,6 +5,7 @@ namespace: kube-system
 resources:
   - rbac.yaml
   - deployment.yaml
+  - disruption-budget.yaml
 # Build deploy/Dockerfile, push it, and name it here.
 images:
   - name: lbaddr

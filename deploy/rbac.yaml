@@ -1,6 +1,8 @@
+# scripts/render-deploy makes this from chart/templates/rbac.yaml.
 apiVersion: v1
 kind: ServiceAccount
 metadata:
+  # The controller finds other installations by this name, so it is fixed.
   name: lbaddr-controller
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -17,7 +19,7 @@ rules:
   - apiGroups: [authorization.k8s.io]
     resources: [subjectaccessreviews]
     verbs: [create]
-  # patch is for the finalizer.
+  # patch is for the finalizer and the annotations.
   - apiGroups: [""]
     resources: [services]
     verbs: [get, list, watch, patch]

@@ -1,4 +1,4 @@
-# Source this to put gcloud, OpenTofu, etcd, Kubernetes and actionlint on PATH, installing the missing ones.
+# Source this to put gcloud, OpenTofu, etcd, Kubernetes, helm, Lua and actionlint on PATH, installing the missing ones.
 tools=${LBADDR_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/lbaddr/tools}
 export PATH=$PATH:$tools/bin
 
@@ -9,6 +9,8 @@ need tofu opentofu
 need etcd etcd
 need kube-apiserver kubernetes-server=1.34
 need kubectl kubernetes-client=1.34
+need helm kubernetes-helm
+need lua lua
 need openssl openssl
 need actionlint actionlint
 

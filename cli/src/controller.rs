@@ -35,6 +35,10 @@ pub(crate) struct ControllerArgs {
     #[arg(long, value_name = "SUBNET", value_delimiter = ',')]
     allow_subnet: Vec<SubnetRef>,
 
+    /// A namespace whose Services may have the key `publish`, or * for all; may be repeated [default: none]
+    #[arg(long, value_name = "NS", value_delimiter = ',')]
+    allow_publish: Vec<String>,
+
     /// Take over the load balancers of the cluster whose kube-system has this UID; may be repeated
     #[arg(long, value_name = "UID")]
     inherit_from: Vec<ClusterId>,
@@ -103,6 +107,7 @@ pub(crate) async fn run(args: ControllerArgs, options: &Options) -> Outcome {
     controller = args.node_tag.into_iter().fold(controller, ControllerBuilder::node_tag);
     controller = args.inherit_from.into_iter().fold(controller, ControllerBuilder::inherit_from);
     controller = args.allow_subnet.into_iter().fold(controller, ControllerBuilder::allow_subnet);
+    controller = args.allow_publish.into_iter().fold(controller, ControllerBuilder::allow_publish);
     controller.build()?.run(async { _ = signals.next().await }).await?;
     Ok(ExitCode::SUCCESS)
 }

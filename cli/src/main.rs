@@ -30,6 +30,7 @@ mod store;
 mod streams;
 mod sweep;
 mod terminal;
+mod uninstall;
 mod who;
 
 use std::process::ExitCode;
@@ -79,8 +80,10 @@ enum Command {
     Service(service::Command),
     /// Give a Kubernetes cluster's Services internal load balancers, until interrupted
     Controller(controller::ControllerArgs),
-    /// Hand a live Service from Google's controller to lbaddr's, with its load balancer and IP
+    /// Hand live Services from Google's controller to lbaddr's or back, with their IPs
     Migrate(migrate::Migrate),
+    /// Take a stopped controller's finalizers off, and delete its load balancers or leave them serving
+    Uninstall(uninstall::UninstallArgs),
     /// Serve a fake Compute Engine on loopback, for COMMAND or until interrupted
     Emulator(emulator::EmulatorArgs),
     /// Print a completion script for a shell
@@ -123,6 +126,7 @@ async fn run(command: Command, options: &Options) -> Outcome {
         Command::Controller(args) => controller::run(args, options).await,
         // It must not be dropped while the Service has no IP, so it too watches for a stop itself.
         Command::Migrate(command) => command.run(options).await,
+        Command::Uninstall(command) => bounded(options, command.run(options)).await,
         Command::Emulator(args) => emulator::run(args, options).await,
         Command::Completions { shell } => bounded(options, async { completions(shell) }).await,
     }

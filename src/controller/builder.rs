@@ -74,6 +74,12 @@ impl ControllerBuilder {
         self
     }
 
+    /// Lets the Services of a namespace, or with `*` of all, have the key `publish`. By default none may.
+    pub fn allow_publish(mut self, namespace: impl Into<String>) -> Self {
+        self.0.translator = self.0.translator.allow_publish(namespace);
+        self
+    }
+
     /// Also serves Services with GKE's internal annotation and no class. Only for a cluster whose stock service
     /// controller is off.
     pub fn serve_annotated(mut self, serve: bool) -> Self {

@@ -25,7 +25,10 @@ pub use self::{builder::ControllerBuilder, error::Error, run::Controller, servic
 pub(crate) mod internal {
     pub use super::{
         kube::namespaces::namespace_pools,
-        migrate::{Leftover, Migration, MigrationError, MigrationPlan, MigrationStage},
+        migrate::{
+            Departure, Direction, Handback, Installation, Leftover, Migration, MigrationError, MigrationPlan,
+            MigrationStage, Uninstall,
+        },
         service::key::balancer_id,
         wanted::{WantedBalancers, wanted_balancers},
     };

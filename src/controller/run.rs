@@ -9,7 +9,7 @@ use tracing::{info, warn};
 
 use super::{
     backends::{Cloud, ClusterGuard},
-    election::{Elector, LeaderSettings, Leases, choose_owner, owners_in_cloud},
+    election::{Elector, LeaderSettings, Leases, find_owner},
     error::Error,
     kube::{Events, ServiceApi},
     schedule::{Leader, Options},
@@ -106,23 +106,12 @@ impl Controller {
         Ok(())
     }
 
-    /// The owner is the one that is named, or recorded, or found in the cloud, or else the cluster's UID.
     async fn identify(&self) -> Result<(Leases, Owner), Error> {
         let leases = Leases::open(&self.client, &self.lease_namespace).await?;
-        let found = match leases.recorded_owner(&leases.read().await?.unwrap_or_default())? {
-            Some(recorded) => [recorded].into(),
-            None => {
-                owners_in_cloud(
-                    &self.client,
-                    &*self.cloud,
-                    &self.translator.region,
-                    &leases.cluster,
-                    &self.inherit_from,
-                )
-                .await?
-            }
-        };
-        let owner = choose_owner(self.owner.as_ref(), &found)?.map_or_else(|| leases.default_owner(), Ok)?;
+        let (lease, region) = (leases.read().await?.unwrap_or_default(), &self.translator.region);
+        let owner =
+            find_owner(&leases, &lease, &*self.cloud, region, self.owner.as_ref(), &self.inherit_from)
+                .await?;
         Ok((leases, owner))
     }
 
@@ -140,6 +129,7 @@ impl Controller {
             translator: translator.clone(),
             cache: Default::default(),
             shared: Default::default(),
+            rules: Default::default(),
             metrics,
         });
         let mut balancers = Balancers::new(cloud.clone(), &translator, cluster.clone());

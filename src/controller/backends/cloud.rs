@@ -8,6 +8,7 @@ use async_trait::async_trait;
 use super::{
     burst::{SharedListing, SharedReads, stop_sharing},
     group_cache::{MemberWrite, Revision, SharedCache},
+    seen_rules::SeenRules,
 };
 use crate::{
     compute::{
@@ -22,6 +23,7 @@ pub(crate) struct Cloud {
     pub translator: Arc<Translator>,
     pub cache: SharedCache,
     pub shared: SharedReads,
+    pub rules: SeenRules,
     pub metrics: Arc<Metrics>,
 }
 
@@ -66,12 +68,16 @@ impl Cloud {
             Resource::HealthCheck(_) => self.cache.lock().see_check(resource, &self.translator, asked),
             Resource::Instance(vm) => self.cache.lock().see_vm(&vm.link, Some(vm)),
             Resource::BackendService(service) => self.cache.lock().see_backends(&service.backends),
+            Resource::ForwardingRule(rule) => self.rules.see(rule),
             _ => {}
         }
     }
 
     fn see_listing(&self, kind: &Kind, filter: &Filter, listing: &Listing, asked: Revision) {
         listing.resources.iter().for_each(|resource| self.see(resource, asked));
+        if *kind == Kind::ForwardingRule && *filter == Filter::all() {
+            self.rules.forget_unlisted(&listing.resources);
+        }
         let mut cache = self.cache.lock();
         match kind {
             // A zone is back only once all its groups are known.

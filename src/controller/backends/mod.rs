@@ -7,6 +7,7 @@ mod endpoints;
 pub(super) mod group_cache;
 mod membership;
 mod nodes;
+mod seen_rules;
 mod subset;
 
 pub(super) use self::{

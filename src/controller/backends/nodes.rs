@@ -99,6 +99,11 @@ impl Nodes {
         }
     }
 
+    /// Whether there are Nodes, and none is a VM of the project and region.
+    pub(crate) fn are_all_elsewhere(&self) -> bool {
+        !self.facts.is_empty() && self.facts.values().all(|facts| facts.machine.is_err())
+    }
+
     pub(crate) fn remove(&mut self, node: &Key) {
         self.facts.remove(&node.name);
     }

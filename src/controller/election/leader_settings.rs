@@ -24,6 +24,8 @@ pub(crate) struct LeaderSettings {
     subnet: Option<Link>,
     #[serde(default)]
     allowed_subnets: Vec<String>,
+    #[serde(default)]
+    publishers: Vec<String>,
     node_tags: Vec<ResourceName>,
     manage_firewall: bool,
     /// Keys of a load balancer file.
@@ -32,8 +34,16 @@ pub(crate) struct LeaderSettings {
 
 impl LeaderSettings {
     pub(crate) fn annotation(replica: &str, translator: &Translator) -> String {
-        let Translator { region, owner, subnet, allowed_subnets, node_tags, manage_firewall, defaults } =
-            translator;
+        let Translator {
+            region,
+            owner,
+            subnet,
+            allowed_subnets,
+            publishers,
+            node_tags,
+            manage_firewall,
+            defaults,
+        } = translator;
         let settings = Self {
             replica: replica.into(),
             owner: owner.clone(),
@@ -41,6 +51,7 @@ impl LeaderSettings {
             region: region.name().clone(),
             subnet: subnet.as_ref().and_then(|subnet| subnet.resolve(region).ok()),
             allowed_subnets: allowed_subnets.iter().map(ToString::to_string).collect(),
+            publishers: publishers.clone(),
             node_tags: node_tags.clone(),
             manage_firewall: *manage_firewall,
             defaults: defaults.to_json(),
@@ -63,6 +74,7 @@ impl LeaderSettings {
                 .iter()
                 .map(|subnet| subnet.parse().ok())
                 .collect::<Option<_>>()?,
+            publishers: self.publishers,
             node_tags: self.node_tags,
             manage_firewall: self.manage_firewall,
             defaults: Settings::parse(self.defaults.to_string().as_bytes()).ok()?,

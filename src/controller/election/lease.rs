@@ -24,7 +24,7 @@ const OWNER_ANNOTATION: &str = "lbaddr/owner";
 const CLUSTER_ANNOTATION: &str = "lbaddr/cluster";
 
 pub(crate) struct Leases {
-    client: Client,
+    pub(super) client: Client,
     namespace: String,
     pub cluster: ClusterId,
 }

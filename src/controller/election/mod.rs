@@ -11,5 +11,5 @@ pub(super) use self::{
     fence::Fence,
     leader_settings::LeaderSettings,
     lease::{Leases, SYSTEM_NAMESPACE},
-    owner::{choose_owner, owners_in_cloud},
+    owner::find_owner,
 };

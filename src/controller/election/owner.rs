@@ -2,8 +2,10 @@
 
 use std::collections::{BTreeSet, HashMap};
 
+use k8s_openapi::api::coordination::v1::Lease;
 use kube::{Client, ResourceExt};
 
+use super::Leases;
 use crate::{
     address::Owner,
     compute::{ComputeService, Filter, HealthCheck, Region},
@@ -17,8 +19,24 @@ use crate::{
     text::listed,
 };
 
+/// The owner that is named, or recorded, or found in the cloud, or else the cluster's UID.
+pub(crate) async fn find_owner(
+    leases: &Leases,
+    lease: &Lease,
+    cloud: &dyn ComputeService,
+    region: &Region,
+    named: Option<&Owner>,
+    inherit_from: &[ClusterId],
+) -> Result<Owner, Error> {
+    let found = match leases.recorded_owner(lease)? {
+        Some(recorded) => [recorded].into(),
+        None => owners_in_cloud(&leases.client, cloud, region, &leases.cluster, inherit_from).await?,
+    };
+    choose_owner(named, &found)?.map_or_else(|| leases.default_owner(), Ok)
+}
+
 /// The owners of the load balancers that are this cluster's. With none, those of the clusters that it inherits from.
-pub(crate) async fn owners_in_cloud(
+async fn owners_in_cloud(
     client: &Client,
     cloud: &dyn ComputeService,
     region: &Region,
@@ -58,7 +76,7 @@ pub(crate) async fn owners_in_cloud(
 }
 
 /// The owner to run under, or `None` for the default. Fails if that would abandon the load balancers of `found`.
-pub(crate) fn choose_owner(named: Option<&Owner>, found: &BTreeSet<Owner>) -> Result<Option<Owner>, Error> {
+pub(super) fn choose_owner(named: Option<&Owner>, found: &BTreeSet<Owner>) -> Result<Option<Owner>, Error> {
     match (named, found.first()) {
         (Some(named), Some(recorded)) if !found.contains(named) => {
             Err(Error::OwnerChanged { recorded: recorded.clone(), named: named.clone() })

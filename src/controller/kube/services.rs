@@ -10,7 +10,10 @@ use serde_json::Value;
 use super::call::call;
 use crate::controller::{
     error::Error,
-    service::{Key, Report, Role, set_finalizer},
+    service::{
+        AnnotationChanges, Key, Report, Role, part_annotations, role::has_another_controller,
+        set_annotations, set_finalizer,
+    },
 };
 
 /// How often a patch is worked out again because others wrote first.
@@ -43,11 +46,30 @@ impl ServiceApi {
         self.patch(service, |service| report.patch(service)).await
     }
 
+    pub(crate) async fn annotate(
+        &self,
+        service: &Service,
+        changes: &AnnotationChanges,
+    ) -> Result<Option<Service>, Error> {
+        self.patch(service, |service| set_annotations(service, changes)).await
+    }
+
+    /// Takes off all that says that the Service has a load balancer of ours, and the finalizer last.
+    pub(crate) async fn clear(&self, service: &Service) -> Result<(), Error> {
+        let Some(mut service) = self.report(service, &Report::gone()).await? else { return Ok(()) };
+        if service.metadata.deletion_timestamp.is_none() && !has_another_controller(&service) {
+            let Some(bare) = self.annotate(&service, &part_annotations::without_parts()).await? else {
+                return Ok(());
+            };
+            service = bare;
+        }
+        self.set_finalizer(&service, false).await.map(drop)
+    }
+
     /// Patches on condition of the Service's version.
     async fn patch(
         &self,
         service: &Service,
-
         change: impl Fn(&Service) -> Option<Value>,
     ) -> Result<Option<Service>, Error> {
         let (key, uid, role) = (Key::of(service), service.uid(), self.role(service));

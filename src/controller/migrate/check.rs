@@ -1,36 +1,27 @@
 //! All that is checked before a Service is touched.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
-use k8s_openapi::{
-    api::{
-        coordination::v1::Lease,
-        core::v1::{Node, Service},
-        discovery::v1::EndpointSlice,
-    },
-    jiff::{SignedDuration, Timestamp},
-};
-use kube::{Api, Client, ResourceExt, api::ListParams};
+use k8s_openapi::api::{core::v1::Service, discovery::v1::EndpointSlice};
+use kube::{Api, ResourceExt, api::ListParams};
+use serde_json::json;
 
 use super::{
-    Migration, MigrationPlan, MigrationStage, Subject, error::MigrationError, patches, switch::Position,
+    Installation, Migration, MigrationStage, Subject, error::MigrationError, patches, switch::Position,
 };
 use crate::{
-    compute::{ComputeService, Kind},
+    compute::Kind,
     controller::{
-        backends::{
-            Endpoints, Incumbents, MAX_VMS, Machines, NODES_FOR_CLUSTER, Nodes, SERVICE_LABEL, as_backends,
-        },
-        election::{LeaderSettings, Leases, SYSTEM_NAMESPACE, holder},
+        backends::{Endpoints, Incumbents, MAX_VMS, Machines, NODES_FOR_CLUSTER, SERVICE_LABEL, as_backends},
         error::Error,
-        kube::{ServiceApi, call, logging_config},
+        kube::{call, logging_config},
         service::{
-            CLASS, Handover, Key, Moves, class, has_finalizer, is_annotated, is_load_balancer, is_local,
-            published_ips, rival_finalizer,
+            AnnotationChanges, CLASS, HANDBACK, Handover, Moves, class, find, has_finalizer, is_annotated,
+            is_load_balancer, is_local, published_ips, rival_finalizer,
         },
-        sync::{Balancers, Decision, Transfer},
+        sync::{Decision, Transfer},
     },
-    ilb::{Action, Backends, Plan},
+    ilb::{Action, Backends, Plan, Step},
     text::listed,
 };
 
@@ -38,39 +29,15 @@ const GOOGLES_CLASSES: [&str; 2] =
     ["networking.gke.io/l4-regional-internal", "networking.gke.io/l4-regional-internal-legacy"];
 /// ingress-gce still has an external load balancer to delete. `l4-netlb-v1` is only ever left over, and is taken off.
 const EXTERNAL_FINALIZERS: [&str; 2] = ["gke.networking.io/l4-netlb-v2", "gke.networking.io/l4-netlb-v3"];
-/// The Lease's times are by the leader's clock.
-const CLOCK_SKEW: Duration = Duration::from_secs(60);
 const START_A_POD: &str = "start a pod of the Service, then run again";
 const CHECK_NODES: &str = "check the Nodes' providerID, and the controller's project and region";
 const START_CONTROLLER: &str = "run this release of `lbaddr controller` in the cluster, on every replica";
 
 impl Migration {
-    /// Checks the Service, the controller and the cloud, plans the adoption, and writes nothing. The project, the region,
-    /// the owner and the settings are those that the controller's leader records on its Lease.
+    /// Checks the Service `NAMESPACE/NAME`, the controller and the cloud, plans the adoption, and writes nothing.
     /// It fails if the Service cannot be handed over as it is, or the adoption would change its IP or cut what it still wants.
-    pub async fn check(
-        client: Client,
-        cloud: Arc<dyn ComputeService>,
-        namespace: &str,
-        name: &str,
-    ) -> Result<Self, MigrationError> {
-        let misspelt = || {
-            Error::invalid(
-                "the Service",
-                "each of NAMESPACE/NAME has 1 to 63 lowercase letters, digits and hyphens",
-            )
-        };
-        let key = Key::checked(namespace, name).ok_or_else(misspelt)?;
-        let leases = Leases::open(&client, SYSTEM_NAMESPACE).await?;
-        let lease = leases.oldest().await?.unwrap_or_default();
-        let settings = LeaderSettings::of(&lease);
-        let is_led = settings.as_ref().is_some_and(|settings| is_led_by(&lease, &settings.replica));
-        let translator = settings.and_then(LeaderSettings::translator).ok_or_else(no_controller)?;
-        let id = translator.id(&key).map_err(MigrationError::invalid)?;
-        let balancers = Balancers::new(cloud.clone(), &translator, leases.cluster);
-        let services = ServiceApi { client, serve_annotated: false };
-        let subject = Subject { key, id, balancers, services, cloud, translator };
-
+    pub async fn check(installation: &Arc<Installation>, service: &str) -> Result<Self, MigrationError> {
+        let subject = Subject::new(installation, service)?;
         let service = subject.read().await?;
         let recorded = Handover::of(&service).map_err(MigrationError::invalid)?;
         let stage = stage(&service, recorded.is_some())?;
@@ -78,57 +45,54 @@ impl Migration {
         if !published_ips(&service).is_empty() {
             handover.ips = published_ips(&service);
         }
-        let (mut decision, mut steps, mut warnings) = (None, Vec::new(), Vec::new());
+        let (mut decision, mut rule_annotations, mut plan) =
+            (None, AnnotationChanges::new(), subject.empty_plan(stage));
         match stage {
             // An earlier release would take the Service's change of type as its cue to delete.
-            MigrationStage::NotStarted if !is_led => return Err(no_controller()),
+            MigrationStage::NotStarted if !subject.can_adopt => return Err(no_controller()),
             MigrationStage::NotStarted => {
-                handover = subject.describe(&service, handover.ips).await?;
-                let (adopting, plan) = subject.plan_adoption(&service, &handover, &mut warnings).await?;
+                (handover, rule_annotations) = subject.describe(&service, handover.ips).await?;
+                let mut handed_over = service.clone();
+                handed_over.annotations_mut().retain(|key, _| !rule_annotations.contains_key(key.as_str()));
+                let named =
+                    rule_annotations.iter().filter_map(|(key, name)| Some(((*key).into(), name.clone()?)));
+                handed_over.annotations_mut().extend(named);
+                let (adopting, adoption) =
+                    subject.plan_adoption(&handed_over, &handover, &mut plan.warnings).await?;
                 subject.try_patches(&service, &handover).await?;
-                (decision, steps) = (Some(adopting), plan.steps);
+                (decision, plan.steps) = (Some(adopting), as_side_effects(adoption.steps));
             }
             // To have its IP back it needs no controller.
             MigrationStage::Interrupted | MigrationStage::HandedOver => {
                 subject.confirm_ips(&mut handover, stage).await?;
-                if !is_led {
-                    warnings.push(format!("no controller leads; {START_CONTROLLER}"));
+                if !subject.can_adopt {
+                    plan.warnings.push(format!("no controller leads; {START_CONTROLLER}"));
                 }
             }
             MigrationStage::Done => {}
         }
-        let region = &subject.translator.region;
-        let plan = MigrationPlan {
-            service: subject.key.to_string(),
-            stage,
-            name: subject.id.name().clone(),
-            owner: subject.translator.owner.clone(),
-            project: region.project().clone(),
-            region: region.name().clone(),
-            ips: handover.ips.clone(),
-            rules: Vec::from_iter(handover.rules.iter().cloned()),
-            steps,
-            warnings,
-        };
-        Ok(Self { subject, service, handover, decision, plan })
+        plan.ips = handover.ips.clone();
+        plan.rules = Vec::from_iter(handover.rules.iter().cloned());
+        plan.manifest = json!({"spec": {"loadBalancerClass": CLASS}});
+        Ok(Self { subject, service, handover, decision, rule_annotations, plan })
     }
+}
+
+/// To the engine, groups that a spec leaves out were asked to go. Whoever moves a Service asks for no cut.
+pub(super) fn as_side_effects(mut steps: Vec<Step>) -> Vec<Step> {
+    steps.iter_mut().flat_map(|step| &mut step.cuts).for_each(|cut| cut.still_wanted = true);
+    steps
 }
 
 fn no_controller() -> MigrationError {
     MigrationError::refused("no lbaddr controller that can adopt it leads in this cluster", START_CONTROLLER)
 }
 
-fn is_led_by(lease: &Lease, replica: &str) -> bool {
-    let is_fresh = lease.spec.as_ref().is_some_and(|spec| {
-        let duration = SignedDuration::from_secs(spec.lease_duration_seconds.unwrap_or(0).into());
-        let overdue =
-            spec.renew_time.as_ref().map(|renewed| Timestamp::now().duration_since(renewed.0) - duration);
-        overdue.is_some_and(|overdue| overdue.is_negative() || overdue.unsigned_abs() < CLOCK_SKEW)
-    });
-    holder(lease) == Some(replica) && is_fresh
-}
-
 fn stage(service: &Service, has_record: bool) -> Result<MigrationStage, MigrationError> {
+    if find(service, HANDBACK).is_some() {
+        let reason = "it is on its way back to Google's controller";
+        return Err(MigrationError::refused(reason, "finish that with --back, then run again"));
+    }
     let rival = rival_finalizer(service);
     if let Some(finalizer) = rival.filter(|_| class(service) == Some(CLASS)) {
         let reason = format!("it has lbaddr's class already, and another controller's finalizer {finalizer}");
@@ -143,10 +107,13 @@ fn stage(service: &Service, has_record: bool) -> Result<MigrationStage, Migratio
     }
 }
 
+pub(super) fn asks_google_for_internal(service: &Service) -> bool {
+    is_load_balancer(service)
+        && class(service).map_or_else(|| is_annotated(service), |class| GOOGLES_CLASSES.contains(&class))
+}
+
 fn check_is_googles(service: &Service) -> Result<(), MigrationError> {
-    let is_internal =
-        class(service).map_or_else(|| is_annotated(service), |class| GOOGLES_CLASSES.contains(&class));
-    if !is_load_balancer(service) || !is_internal {
+    if !asks_google_for_internal(service) {
         let reason =
             "it is not a Service of type LoadBalancer that Google's controller serves as an internal one";
         return Err(MigrationError::refused(
@@ -173,14 +140,6 @@ fn check_is_googles(service: &Service) -> Result<(), MigrationError> {
 }
 
 impl Subject {
-    pub(super) async fn nodes(&self) -> Result<Nodes, Error> {
-        let (mut nodes, api) = (Nodes::default(), Api::<Node>::all(self.services.client.clone()));
-        for node in call("list the Nodes", api.list(&ListParams::default())).await? {
-            nodes.put(&node, &self.translator.region);
-        }
-        Ok(nodes)
-    }
-
     /// Plans what the controller will, and refuses all but an adoption in place.
     async fn plan_adoption(
         &self,
@@ -246,7 +205,7 @@ impl Subject {
         let mut any_version = service.clone();
         any_version.metadata.resource_version = None;
         for patch in [
-            patches::leave(&any_version, handover),
+            patches::leave(&any_version, handover, &AnnotationChanges::new()),
             patches::annotate(handover),
             patches::publish(service, &handover.ips),
         ] {

@@ -15,12 +15,16 @@ pub enum MigrationError {
     #[error("{reason}")]
     Refused { reason: String, next_step: &'static str },
 
-    /// The Service has left Google's controller, or may have, and has no IP in its status.
+    /// The Service has left one controller, or may have, and has no IP in its status.
     #[error("it may be left with no IP in its status, and so take no new connection: {cause}")]
     Interrupted {
         #[source]
         cause: controller::Error,
     },
+
+    /// No Lease says where the controller's load balancers are.
+    #[error("no lbaddr controller has recorded its settings in this cluster")]
+    NoInstallation,
 
     /// It was asked to stop.
     #[error("stopped before the handover was confirmed")]

@@ -9,7 +9,7 @@ use crate::{
     compute::{Address, BackendService, Filter, ForwardingRule, Kind, Link, Region, ResourceName},
     controller::{
         reads::list,
-        service::{Handover, verify_rules},
+        service::{AnnotationChanges, Handover, part_annotations, verify_rules},
     },
     ilb::{
         self,
@@ -72,12 +72,12 @@ impl Subject {
         Ok(true)
     }
 
-    /// Finds what Google's controller has made for the Service on `ips`.
+    /// Finds what Google's controller has made for the Service on `ips`, and the annotations that name its rules.
     pub(super) async fn describe(
         &self,
         service: &Service,
         ips: Vec<IpAddr>,
-    ) -> Result<Handover, MigrationError> {
+    ) -> Result<(Handover, AnnotationChanges), MigrationError> {
         const WAIT: &str = "wait until Google's controller has served it, then run again";
         let region = &self.translator.region;
         if ips.is_empty() {
@@ -104,7 +104,9 @@ impl Subject {
         self.check_no_passing_address(&names).await?;
         let verified = verify_rules(&*self.cloud, region, &self.key, &names, &ips).await?;
         let old_parts = self.parts_around(&verified).await;
-        Ok(Handover { rules: names, ips, old_parts, set_aside: patches::set_aside(service), syncs_asked: 0 })
+        let handover =
+            Handover { rules: names, ips, old_parts, set_aside: patches::set_aside(service), syncs_asked: 0 };
+        Ok((handover, part_annotations::of_rules(service, &rules)))
     }
 
     /// Google's controllers hold the IP under the rule's name during a sync, and delete any address of that name.

@@ -1,31 +1,38 @@
-//! Hands a live Service from Google's controller to ours, with its load balancer.
+//! Hands live Services from Google's controller to ours and back, and takes ours out of a cluster.
 
+mod back;
 mod check;
 mod error;
 mod find;
+mod installation;
 mod patches;
 mod settle;
 mod switch;
+mod uninstall;
 
-use std::{fmt::Debug, net::IpAddr, pin::pin, sync::Arc, time::Duration};
+use std::{fmt::Debug, net::IpAddr, ops::Deref, pin::pin, sync::Arc, time::Duration};
 
 use k8s_openapi::api::core::v1::Service;
 use serde::Serialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{
     error::Error,
-    kube::ServiceApi,
-    service::{Handover, Key, Translator},
-    sync::{Balancers, Decision},
+    service::{AnnotationChanges, Handover, Key},
+    sync::Decision,
 };
 use crate::{
     address::Owner,
-    compute::{ComputeService, Link, ProjectId, ResourceName},
+    compute::{Link, ProjectId, ResourceName},
     ilb::{Id, Step},
 };
 
-pub use self::error::MigrationError;
+pub use self::{
+    back::Handback,
+    error::MigrationError,
+    installation::{Direction, Installation},
+    uninstall::{Departure, Uninstall},
+};
 
 /// Hands a live Service from Google's controller to a running [`Controller`](super::Controller), which adopts its load
 /// balancer in place.
@@ -37,12 +44,13 @@ pub struct Migration {
     /// As it was checked.
     service: Service,
     handover: Handover,
-    /// Only before the Service has been touched.
+    /// These two only before the Service has been touched.
     decision: Option<Decision>,
+    rule_annotations: AnnotationChanges,
     plan: MigrationPlan,
 }
 
-/// What a [`Migration`] has found, and would do.
+/// What a [`Migration`] or a [`Handback`] has found, and would do.
 #[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct MigrationPlan {
@@ -60,23 +68,25 @@ pub struct MigrationPlan {
     pub region: ResourceName,
     /// The IPs, which stay.
     pub ips: Vec<IpAddr>,
-    /// The forwarding rules that are adopted.
+    /// The forwarding rules that change hands as they are.
     pub rules: Vec<ResourceName>,
     /// The writes to the cloud. They are planned only at [`MigrationStage::NotStarted`].
     pub steps: Vec<Step>,
     /// What the user should know first.
     pub warnings: Vec<String>,
+    /// What its manifest must say afterwards, as a merge patch.
+    pub manifest: Value,
 }
 
 /// How far a Service has come.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub enum MigrationStage {
-    /// Google's controller has it.
+    /// It is still with the controller that it is to leave.
     NotStarted,
-    /// It has left Google's controller, and has no IP in its status.
+    /// It has left that controller, and may have no IP in its status.
     Interrupted,
-    /// It has our class and its IP. The adoption has yet to be confirmed.
+    /// It is with the other controller, which has yet to be seen serving it.
     HandedOver,
     /// There is nothing to do.
     Done,
@@ -91,14 +101,19 @@ pub struct Leftover {
     pub shared: bool,
 }
 
-/// The Service, and the controller that is to have it.
+/// One Service of an installation.
 struct Subject {
     key: Key,
     id: Id,
-    services: ServiceApi,
-    cloud: Arc<dyn ComputeService>,
-    translator: Translator,
-    balancers: Balancers,
+    installation: Arc<Installation>,
+}
+
+impl Deref for Subject {
+    type Target = Installation;
+
+    fn deref(&self) -> &Installation {
+        &self.installation
+    }
 }
 
 impl Migration {
@@ -142,13 +157,46 @@ impl Migration {
     /// Takes the record off the Service, once [`run`](Self::run) has succeeded and its result has been shown.
     pub async fn finish(&self) -> Result<(), MigrationError> {
         if self.plan.stage != MigrationStage::Done {
-            self.subject.patch(&patches::record(&self.service, None)).await?;
+            let service = self.subject.read().await?;
+            if service.metadata.uid == self.service.metadata.uid {
+                self.subject.patch(&patches::finish(&service, &self.handover)).await?;
+            }
         }
         Ok(())
     }
 }
 
 impl Subject {
+    /// `service` is `NAMESPACE/NAME`.
+    fn new(installation: &Arc<Installation>, service: &str) -> Result<Self, MigrationError> {
+        let key = service.split_once('/').and_then(|(namespace, name)| Key::checked(namespace, name));
+        let key = key.ok_or_else(|| {
+            Error::invalid(
+                "the Service",
+                "each of NAMESPACE/NAME has 1 to 63 lowercase letters, digits and hyphens",
+            )
+        })?;
+        let id = installation.translator.id(&key).map_err(MigrationError::invalid)?;
+        Ok(Self { key, id, installation: installation.clone() })
+    }
+
+    fn empty_plan(&self, stage: MigrationStage) -> MigrationPlan {
+        let region = &self.translator.region;
+        MigrationPlan {
+            service: self.key.to_string(),
+            stage,
+            name: self.id.name().clone(),
+            owner: self.translator.owner.clone(),
+            project: region.project().clone(),
+            region: region.name().clone(),
+            ips: Vec::new(),
+            rules: Vec::new(),
+            steps: Vec::new(),
+            warnings: Vec::new(),
+            manifest: json!({}),
+        }
+    }
+
     async fn patch(&self, patch: &Value) -> Result<Service, Error> {
         self.services.send(&self.key, patch, false).await
     }

@@ -7,12 +7,10 @@ use kube::ResourceExt;
 use serde_json::{Value, json};
 
 use crate::controller::service::{
-    CLASS, FINALIZER, HANDOVER, Handover, SOURCE_RANGES, SetAside, TYPE, class, is_stock_finalizer,
+    AnnotationChanges, CLASS, FINALIZER, HANDOVER, Handover, SOURCE_RANGES, SetAside, TYPE, class,
+    googles::{NOT_CLOUD_PROVIDERS, is_ingress_gces, marked_internal},
+    is_stock_finalizer,
 };
-
-/// With this, and no internal annotation, cloud-provider-gcp takes the Service for ingress-gce's and deletes nothing.
-/// It stays on: builds from before April 2025 ignore the class, and a late sync of theirs would delete the rule.
-const NOT_CLOUD_PROVIDERS: (&str, &str) = ("cloud.google.com/l4-rbs", "enabled");
 
 pub(super) fn set_aside(service: &Service) -> SetAside {
     let fields = service.spec.clone().unwrap_or_default();
@@ -38,15 +36,22 @@ pub(super) fn annotate(handover: &Handover) -> Value {
 
 /// All in one patch: each of these changes alone makes one of Google's controllers, or ours, delete or rebuild.
 /// ingress-gce deletes only under its finalizer, and only a change of type admits another class.
-pub(super) fn leave(service: &Service, handover: &Handover) -> Value {
+pub(super) fn leave(service: &Service, handover: &Handover, rule_annotations: &AnnotationChanges) -> Value {
+    let mut annotations = our_annotations(handover);
+    rule_annotations.iter().for_each(|(key, name)| annotations[key] = json!(name));
+    let mut patch = as_node_port(service, annotations);
     let kept = service.finalizers().iter().map(String::as_str);
     let kept = kept.filter(|finalizer| !is_stock_finalizer(finalizer) && *finalizer != FINALIZER);
-    let mut annotations = our_annotations(handover);
+    patch["metadata"]["finalizers"] = json!(Vec::from_iter(kept.chain([FINALIZER])));
+    patch
+}
+
+/// It loses its class, and all that is [set aside](set_aside).
+pub(super) fn as_node_port(service: &Service, mut annotations: Value) -> Value {
     annotations[SOURCE_RANGES[0]] = Value::Null;
     json!({
         "metadata": {
             "resourceVersion": service.resource_version(),
-            "finalizers": Vec::from_iter(kept.chain([FINALIZER])),
             "annotations": annotations,
         },
         "spec": {
@@ -66,16 +71,20 @@ pub(super) fn arrive(service: &Service, set_aside: &SetAside) -> Value {
 }
 
 /// Undoes [`leave`], which was applied to `original`.
-pub(super) fn go_back(original: &Service, set_aside: &SetAside) -> Value {
+pub(super) fn go_back(
+    original: &Service,
+    set_aside: &SetAside,
+    rule_annotations: &AnnotationChanges,
+) -> Value {
     let mut patch = as_load_balancer(original, class(original), set_aside);
     patch["metadata"]["finalizers"] = json!(original.finalizers());
-    for key in TYPE.iter().chain([&HANDOVER[0], &NOT_CLOUD_PROVIDERS.0]) {
+    for key in TYPE.iter().chain([&HANDOVER[0], &NOT_CLOUD_PROVIDERS.0]).chain(rule_annotations.keys()) {
         patch["metadata"]["annotations"][key] = json!(original.annotations().get(*key));
     }
     patch
 }
 
-fn as_load_balancer(service: &Service, class: Option<&str>, set_aside: &SetAside) -> Value {
+pub(super) fn as_load_balancer(service: &Service, class: Option<&str>, set_aside: &SetAside) -> Value {
     json!({
         "metadata": {"uid": service.uid(), "annotations": {SOURCE_RANGES[0]: set_aside.source_ranges_annotation}},
         "spec": {
@@ -93,8 +102,15 @@ pub(super) fn publish(service: &Service, ips: &[IpAddr]) -> Value {
     json!({"metadata": {"uid": service.uid()}, "status": {"loadBalancer": {"ingress": ingress}}})
 }
 
-/// `None` takes the record away.
-pub(super) fn record(service: &Service, handover: Option<&Handover>) -> Value {
-    let annotations = json!({HANDOVER[0]: handover.map(Handover::annotation)});
+pub(super) fn record(service: &Service, handover: &Handover) -> Value {
+    json!({"metadata": {"uid": service.uid(), "annotations": {HANDOVER[0]: handover.annotation()}}})
+}
+
+/// Takes the record away. What cloud-provider-gcp made is marked as internal later, by the controller.
+pub(super) fn finish(service: &Service, handover: &Handover) -> Value {
+    let mut annotations = AnnotationChanges::from([(HANDOVER[0], None)]);
+    if !handover.rules.is_empty() && handover.rules.iter().all(is_ingress_gces) {
+        annotations.extend(marked_internal(service));
+    }
     json!({"metadata": {"uid": service.uid(), "annotations": annotations}})
 }

@@ -16,8 +16,8 @@ use crate::{
 };
 
 /// For this long a status that was cleared may go unnoticed.
-const SERVICE_PERIOD: Duration = Duration::from_millis(250);
-const CLOUD_PERIOD: Duration = Duration::from_secs(5);
+pub(super) const SERVICE_PERIOD: Duration = Duration::from_millis(250);
+pub(super) const CLOUD_PERIOD: Duration = Duration::from_secs(5);
 
 impl Migration {
     pub(super) async fn settle(&self, watch: Duration) -> Result<Vec<Leftover>, MigrationError> {
@@ -48,7 +48,7 @@ impl Migration {
                             let mut handover =
                                 Handover::of(&service).ok().flatten().unwrap_or(self.handover.clone());
                             handover.syncs_asked = handover.syncs_asked.wrapping_add(1);
-                            self.subject.patch(&patches::record(&service, Some(&handover))).await?;
+                            self.subject.patch(&patches::record(&service, &handover)).await?;
                             adopted_since = None;
                         }
                     }
@@ -67,7 +67,8 @@ impl Migration {
         }
     }
 
-    /// The load balancer's backend services, if it has any and they refer only to its own groups and check.
+    /// The load balancer's backend services, if it has any and they refer only to its own groups and check, and Google's
+    /// firewall rules are gone.
     async fn adopted_services(&self) -> Result<Option<Vec<Link>>, ilb::Error> {
         let parts = self.subject.parts().await?;
         let services =
@@ -78,7 +79,8 @@ impl Migration {
                 return Ok(None);
             }
         }
-        Ok(Some(services).filter(|services| !services.is_empty()))
+        let late = self.subject.balancers.googles_firewalls(&[(&self.subject.id, &parts)]).await?.concat();
+        Ok((!services.is_empty() && late.is_empty()).then_some(services))
     }
 
     /// One that cannot be read may well be there.

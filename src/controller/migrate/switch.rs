@@ -6,14 +6,14 @@ use k8s_openapi::api::core::v1::Service;
 use kube::ResourceExt;
 use tracing::warn;
 
-use super::{Migration, MigrationStage, error::MigrationError, patches};
+use super::{Migration, MigrationStage, Subject, error::MigrationError, patches};
 use crate::controller::{
     error::Error,
     service::{CLASS, SetAside, class, is_between_controllers, is_load_balancer, published_ips},
 };
 
 /// Three are needed, and the rest are for those that fail.
-const MAX_PATCHES: usize = 10;
+pub(super) const MAX_PATCHES: usize = 10;
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(500);
 
 /// Where a Service is in the sequence.
@@ -55,7 +55,7 @@ impl Migration {
                 _ if service.uid() != self.service.uid() => return Err(changed()),
                 Position::Googles if has_left => return Err(handed_back()),
                 Position::Googles if !is_unchanged(&self.service, &service) => return Err(changed()),
-                Position::Googles => patches::leave(&service, &self.handover),
+                Position::Googles => patches::leave(&service, &self.handover, &self.rule_annotations),
                 Position::NodePort => patches::arrive(&service, &set_aside),
                 Position::Unpublished => patches::publish(&service, &self.handover.ips),
                 Position::Ours => return Ok(service),
@@ -71,29 +71,22 @@ impl Migration {
             if is_refusal(&error) && !has_left {
                 return Err(error.into());
             }
-            // The API server refuses a port that is taken with a 500, which only its message tells from others.
-            let is_refused = |port: &mut i32| error.to_string().contains(&format!("NodePort {port}"));
-            if let Some(port) = set_aside.health_check_node_port.take_if(is_refused) {
-                warn!(%error, "taking another healthCheckNodePort than {port}; probes are wrong until the adoption");
-            } else if !error.has_status(409) {
-                tokio::time::sleep(PAUSE_AFTER_FAILURE).await;
-            }
-            service = self.subject.read().await.unwrap_or(service);
+            service = self.subject.after_failure(&error, &mut set_aside).await.unwrap_or(service);
             let knows_way_back = self.plan.stage == MigrationStage::NotStarted;
             if is_refusal(&error) && Position::of(&service) == Position::NodePort && knows_way_back {
                 return Err(self.go_back(&set_aside, error).await);
             }
             failure = Some(error);
         }
-        let undone = || Error::invalid("the Service", "something in the cluster undoes each change");
-        Err(MigrationError::Interrupted { cause: failure.unwrap_or_else(undone) })
+        Err(gave_up(failure))
     }
 
     /// A policy of the cluster refuses our class, which no dry run could show. Google's controller gets it back.
     async fn go_back(&self, set_aside: &SetAside, cause: Error) -> MigrationError {
-        for patch in
-            [patches::go_back(&self.service, set_aside), patches::publish(&self.service, &self.handover.ips)]
-        {
+        for patch in [
+            patches::go_back(&self.service, set_aside, &self.rule_annotations),
+            patches::publish(&self.service, &self.handover.ips),
+        ] {
             if let Err(error) = self.subject.patch(&patch).await {
                 warn!(%error, "cannot give it back to Google's controller");
                 return MigrationError::Interrupted { cause };
@@ -106,17 +99,36 @@ impl Migration {
     }
 }
 
+impl Subject {
+    /// Gets ready to send a patch again, and returns the Service as it is now.
+    pub(super) async fn after_failure(&self, error: &Error, set_aside: &mut SetAside) -> Option<Service> {
+        // The API server refuses a port that is taken with a 500, which only its message tells from others.
+        let is_refused = |port: &mut i32| error.to_string().contains(&format!("NodePort {port}"));
+        if let Some(port) = set_aside.health_check_node_port.take_if(is_refused) {
+            warn!(%error, "taking another healthCheckNodePort than {port}; probes are wrong until the next sync");
+        } else if !error.has_status(409) {
+            tokio::time::sleep(PAUSE_AFTER_FAILURE).await;
+        }
+        self.read().await.ok()
+    }
+}
+
+pub(super) fn gave_up(last_failure: Option<Error>) -> MigrationError {
+    let undone = || Error::invalid("the Service", "something in the cluster undoes each change");
+    MigrationError::Interrupted { cause: last_failure.unwrap_or_else(undone) }
+}
+
 /// Whether the patch was not applied, and would not be if it were sent again.
 fn is_refusal(error: &Error) -> bool {
     [400, 401, 403, 404, 422].into_iter().any(|status| error.has_status(status))
 }
 
-fn is_unchanged(checked: &Service, now: &Service) -> bool {
+pub(super) fn is_unchanged(checked: &Service, now: &Service) -> bool {
     (&checked.spec, checked.annotations(), checked.finalizers(), published_ips(checked))
         == (&now.spec, now.annotations(), now.finalizers(), published_ips(now))
 }
 
-fn changed() -> MigrationError {
+pub(super) fn changed() -> MigrationError {
     MigrationError::refused("the Service has changed since it was checked", "run the command again")
 }
 

@@ -15,7 +15,7 @@ pub(crate) enum State {
     Blocked,
     /// The same, but it has had our finalizer. Its load balancer is left as it is.
     Suspended,
-    /// It was blocked and no longer asks for us. Our condition must go.
+    /// It was blocked and no longer asks for us, or it is going back to Google's controller. Our condition must go.
     Unblocked,
     /// Its load balancer, and then our finalizer, must go.
     Deleting,
@@ -48,6 +48,8 @@ impl State {
             (_, Seen { role: Contested, has_finalizer: true }) => Suspended,
             (Served | Suspended | Deleting | Orphaned, Seen { role: Contested | Stock, .. }) => Suspended,
             (_, Seen { role: Contested, .. }) => Blocked,
+
+            (_, Seen { role: Returning, .. }) => Unblocked,
 
             (Deleted, Seen { role: Leave, .. }) => Deleted,
             (_, Seen { role: Leave, .. }) => Deleting,

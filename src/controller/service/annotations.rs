@@ -18,11 +18,26 @@ pub(crate) const WEIGHTED: Keys = &["networking.gke.io/weighted-load-balancing"]
 pub(crate) const CONFIG: Keys = &["networking.gke.io/l4lb-config"];
 pub(crate) const RETAIN: Keys = &["lbaddr/retain-address"];
 pub(crate) const SETTINGS: Keys = &["lbaddr/settings"];
-/// `lbaddr migrate` writes it, not users.
+/// The controller writes it: the link that the consumers of a published Service connect to.
+pub(crate) const ATTACHMENT: Keys = &["lbaddr/service-attachment"];
+/// `lbaddr migrate` writes these two, not users.
 pub(crate) const HANDOVER: Keys = &["lbaddr/handover"];
+pub(crate) const HANDBACK: Keys = &["lbaddr/handback"];
 
-const HONOURED: &[Keys] =
-    &[TYPE, GLOBAL_ACCESS, SUBNET, ADDRESSES, SOURCE_RANGES, RETAIN, SETTINGS, WEIGHTED, CONFIG, HANDOVER];
+const HONOURED: &[Keys] = &[
+    TYPE,
+    GLOBAL_ACCESS,
+    SUBNET,
+    ADDRESSES,
+    SOURCE_RANGES,
+    RETAIN,
+    SETTINGS,
+    WEIGHTED,
+    CONFIG,
+    HANDOVER,
+    HANDBACK,
+    ATTACHMENT,
+];
 
 /// The key that is present, and its value.
 pub(crate) fn find(service: &Service, keys: Keys) -> Option<(&'static str, &str)> {

@@ -2,8 +2,10 @@
 
 mod annotations;
 mod fields;
+pub(super) mod googles;
 pub(super) mod handover;
 pub(super) mod key;
+pub(super) mod part_annotations;
 mod problem;
 mod reason;
 pub(super) mod role;
@@ -13,11 +15,13 @@ pub(super) mod translate;
 
 pub(super) use self::{
     annotations::{
-        CONFIG, HANDOVER, SETTINGS, SOURCE_RANGES, TYPE, find, is_addressed_to_us, looks_like_ours,
+        ADDRESSES, CONFIG, GLOBAL_ACCESS, HANDBACK, HANDOVER, SETTINGS, SOURCE_RANGES, SUBNET, TYPE, find,
+        is_addressed_to_us, looks_like_ours,
     },
     fields::{is_load_balancer, is_local, published_ips, requested_ip},
     handover::{Handover, SetAside, verify_rules},
     key::{Key, is_dns_label},
+    part_annotations::{AnnotationChanges, has_part_annotations, is_kept_for_google},
     problem::{Problem, not_shared, within},
     reason::{EventReason, Reason},
     role::{
@@ -25,6 +29,6 @@ pub(super) use self::{
         is_stock_finalizer, may_be_ours, rival_finalizer,
     },
     settings::Moves,
-    status::{Findings, Report, is_in_place, our_condition, set_finalizer, shown_pause},
+    status::{Findings, Report, is_in_place, our_condition, set_annotations, set_finalizer, shown_pause},
     translate::Translator,
 };

@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::Service;
 use kube::ResourceExt;
 
 use super::{
-    annotations::{self, HANDOVER, TYPE, looks_like_ours, says_internal},
+    annotations::{self, HANDBACK, HANDOVER, TYPE, looks_like_ours, says_internal},
     fields::is_load_balancer,
 };
 
@@ -24,6 +24,8 @@ pub(crate) enum Role {
     Contested,
     /// It has GKE's annotation and no class, and a stock controller has it or may take it.
     Stock,
+    /// `lbaddr migrate --back` is giving it to Google's controller, and alone writes to its load balancer.
+    Returning,
     Unrelated,
 }
 
@@ -31,6 +33,7 @@ impl Role {
     /// A Service with our finalizer stays ours without `serve_annotated`: a forgotten flag deletes nothing.
     pub(crate) fn of(service: &Service, serve_annotated: bool) -> Self {
         match (asks_for_us(service), has_finalizer(service)) {
+            _ if is_returning(service) => Self::Returning,
             _ if is_between_controllers(service) => Self::Contested,
             (false, true) => Self::Leave,
             (false, false) if misspelt_class(service).is_some() => Self::Contested,
@@ -55,6 +58,10 @@ fn asks_for_us(service: &Service) -> bool {
         && class(service).map_or_else(|| is_annotated(service) || is_misspelt(), |class| class == CLASS)
 }
 
+fn is_returning(service: &Service) -> bool {
+    annotations::find(service, HANDBACK).is_some() && service.metadata.deletion_timestamp.is_none()
+}
+
 /// In a handover it is of type NodePort for a moment, which is no reason to delete anything.
 pub(crate) fn is_between_controllers(service: &Service) -> bool {
     has_finalizer(service)
@@ -70,7 +77,9 @@ pub(crate) fn has_finalizer(service: &Service) -> bool {
 
 /// Whether a controller, with any flags, could have made a load balancer for it, or be about to.
 pub(crate) fn may_be_ours(service: &Service) -> bool {
-    has_finalizer(service) || class(service).map_or_else(|| is_annotated(service), |class| class == CLASS)
+    has_finalizer(service)
+        || is_returning(service)
+        || class(service).map_or_else(|| is_annotated(service), |class| class == CLASS)
 }
 
 /// Whether the IPs in its status may be another controller's.

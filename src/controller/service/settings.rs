@@ -22,12 +22,14 @@ pub(super) const NEVER_SET: &[&str] = &[
     "movedFrom",
     "movedTo",
     "abandon",
+    "reclaim",
+    "routes",
     "ipFrom",
 ];
 /// Those that are the operator's to set, since they reach beyond one Service.
 const FOR_OPERATORS: &[&str] = &["targetTags", "targetServiceAccounts", "manageFirewall", "probeFirewall"];
 /// Those that no two Services can share. A default subnet has its own setting, which moves no IP.
-pub(super) const FOR_ONE_SERVICE: &[&str] = &["ip", "address", "subnet"];
+pub(super) const FOR_ONE_SERVICE: &[&str] = &["ip", "address", "subnet", "publish"];
 /// Where a file names a load balancer, a Service names a Service.
 const MOVE_KEYS: [&str; 3] = ["movedFrom", "movedTo", "inheritFrom"];
 
@@ -84,7 +86,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::controller::samples::service;
+    use crate::controller::samples::{service, translator};
 
     fn saying(settings: &str) -> Service {
         service(json!({"metadata": { "annotations": {SETTINGS[0]: settings}}}))
@@ -99,6 +101,18 @@ mod tests {
             Moves { from: Key::checked("shop", "old"), to: Key::checked("a", "b"), inherit_from: None }
         );
         assert!(settings.sets("logging") && !settings.sets("movedFrom"));
+    }
+
+    #[test]
+    fn keys_that_reach_beyond_the_service_are_neither_a_tenants_nor_defaults() {
+        for settings in ["routes: [{to: 10.9.0.0/16}]", "abandon: true", "backends: unmanaged", "reclaim: 1"]
+        {
+            let message = parse_settings(&saying(settings)).unwrap_err().message;
+            assert!(message.contains("cannot be set here"), "{settings}: {message}");
+            let defaults = Settings::parse(settings.as_bytes()).unwrap();
+            let refusal = translator().default_settings(defaults).check().unwrap_err().to_string();
+            assert!(refusal.contains("cannot be a default"), "{settings}: {refusal}");
+        }
     }
 
     #[test]

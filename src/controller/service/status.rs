@@ -1,4 +1,4 @@
-//! The patches to a Service's status and finalizers. No I/O; `None` means that nothing needs writing.
+//! The patches to a Service's status, annotations and finalizers. No I/O; `None` means that nothing needs writing.
 
 use std::{collections::BTreeSet, fmt::Debug, net::IpAddr};
 
@@ -13,6 +13,7 @@ use serde_json::{Value, json};
 use super::{
     fields::{ingress, is_local, published_ips},
     handover,
+    part_annotations::AnnotationChanges,
     problem::Problem,
     reason::{EventReason, Reason},
     role::{
@@ -207,6 +208,11 @@ pub(crate) fn set_finalizer(service: &Service, present: bool) -> Option<Value> {
     let others = service.finalizers().iter().map(String::as_str).filter(|finalizer| *finalizer != FINALIZER);
     let finalizers: Vec<_> = others.chain(present.then_some(FINALIZER)).collect();
     (has_finalizer(service) != present).then(|| json!({"metadata": {"finalizers": finalizers}}))
+}
+
+pub(crate) fn set_annotations(service: &Service, changes: &AnnotationChanges) -> Option<Value> {
+    let differs = changes.iter().any(|(key, value)| service.annotations().get(*key) != value.as_ref());
+    differs.then(|| json!({"metadata": {"annotations": changes}}))
 }
 
 #[cfg(test)]

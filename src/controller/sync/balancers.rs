@@ -3,18 +3,24 @@
 use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Service;
+use kube::ResourceExt;
 use tokio::time::Instant;
 
 use super::decide::Decision;
 use crate::{
-    compute::ComputeService,
+    address::lock::{self, DEFAULT_TIMEOUT, Lock},
+    compute::{ComputeService, Region, Resource},
     controller::service::Translator,
     converge::when_settled,
     ilb::{
         self, Applied, Balancer, ClusterId, Id, Plan, Provisioner, ProvisionerBuilder, Retention, Shutdown,
         model::{Grace, Inheritance, Intent, Removal, Request},
+        observe::{Snapshot, Survey, anchors},
+        plan::check_cluster,
     },
     naming::short_hash,
+    text::listed,
 };
 
 const TOKEN_BYTES: usize = 4;
@@ -22,8 +28,9 @@ const TOKEN_BYTES: usize = 4;
 pub(crate) struct Balancers {
     /// What all provisioners share, such as the limit on rules that are being made again.
     builder: ProvisionerBuilder,
-    provisioner: Provisioner,
-    cluster: ClusterId,
+    pub provisioner: Provisioner,
+    pub region: Region,
+    pub cluster: ClusterId,
     /// The clusters that every Service may inherit from.
     pub inherit_from: Vec<ClusterId>,
     /// For how long an address that is given up stays reserved.
@@ -45,12 +52,17 @@ impl Balancers {
         Self {
             provisioner: builder.clone().build(),
             builder,
+            region: translator.region.clone(),
             cluster,
             inherit_from: Vec::new(),
             release_after: Duration::ZERO,
             started: (Timestamp::now(), Instant::now()),
             shutdown,
         }
+    }
+
+    pub(super) fn cloud(&self) -> &dyn ComputeService {
+        &*self.provisioner.driver.cloud
     }
 
     pub(super) fn grace(&self) -> Grace {
@@ -68,14 +80,65 @@ impl Balancers {
         }
     }
 
-    pub(super) async fn run(&self, request: &Request<'_>) -> Result<Applied, ilb::Error> {
-        self.provisioner.run(request).await
-    }
-
     /// While a load balancer is being written, its listing and its parts can disagree for a moment.
     pub(crate) async fn get(&self, id: &Id) -> Result<Option<Balancer>, ilb::Error> {
         let request = self.request(id, Intent::Delete(Retention::ByLabel));
         when_settled(|| self.provisioner.describe(&request)).await
+    }
+
+    /// The same, as the resources that it owns.
+    pub(crate) async fn parts(&self, id: &Id) -> Result<Vec<Resource>, ilb::Error> {
+        let request = self.request(id, Intent::Delete(Retention::ByLabel));
+        let snapshot = self.snapshot(&request).await?;
+        Ok(snapshot.owned(&request.identity).parts.into_iter().cloned().collect())
+    }
+
+    async fn snapshot(&self, request: &Request<'_>) -> Result<Snapshot, ilb::Error> {
+        let snapshot = when_settled(|| Survey::snapshot_of(self.cloud(), request)).await?;
+        let owned = snapshot.owned(&request.identity);
+        owned.check_records(request)?;
+        check_cluster(request, &owned)?;
+        Ok(snapshot)
+    }
+
+    /// Runs writes that no plan has, under the lock that a plan's would have. They must read what they change.
+    pub(crate) async fn locked<T>(
+        &self,
+        id: &Id,
+        writes: impl Future<Output = Result<T, ilb::Error>>,
+    ) -> Result<T, ilb::Error> {
+        let request = self.request(id, Intent::Delete(Retention::ByLabel));
+        let cloud = lock::Cloud::Compute(self.cloud());
+        let lock = Lock::new(cloud, &request.identity, &request.lock_key(), DEFAULT_TIMEOUT);
+        let in_turn = async {
+            loop {
+                let snapshot = self.snapshot(&request).await?;
+                let turn = lock.take_turn(anchors(&request, &snapshot, &snapshot), true, &|_, _| {}).await?;
+                if !turn.must_read_again {
+                    return lock.unless_lost(writes).await;
+                }
+            }
+        };
+        let result = lock.renewing(Box::pin(in_turn)).await;
+        let cause = result.as_ref().err().and_then(ilb::Error::cloud_error);
+        lock.release(cause.is_some_and(|cause| cause.is_outcome_unknown())).await;
+        result
+    }
+
+    /// With no Service, whatever the record says to protect stays.
+    pub(crate) fn delete_request(
+        &self,
+        translator: &Translator,
+        service: Option<&Service>,
+        id: &Id,
+        retention: Retention,
+    ) -> Request<'static> {
+        Request {
+            service_created: service.and_then(Service::creation_timestamp).map(|created| created.0),
+            allows_interruption: service.is_some_and(Translator::allows_interruption),
+            lifts_protection: service.is_some_and(|service| !translator.may_protect(service)),
+            ..self.request(id, Intent::Delete(retention))
+        }
     }
 
     fn request_for<'a>(&self, decision: &'a Decision) -> Request<'a> {
@@ -120,4 +183,22 @@ impl Balancers {
         let request = Request { only_reserves: true, ..self.request_for(decision) };
         self.provisioner_for(std::slice::from_ref(decision)).run(&request).await.map(drop)
     }
+}
+
+/// What a delete has done, or the error by which the load balancer is still there.
+pub(crate) fn deletion_note(id: &Id, result: Result<Applied, ilb::Error>) -> Result<String, ilb::Error> {
+    let name = id.name();
+    Ok(match result {
+        Ok(deleted) if !deleted.ips.is_empty() => {
+            format!("Deleted load balancer {name}, and kept {}", listed(deleted.ips))
+        }
+        Ok(_) | Err(ilb::Error::NotOurs { .. }) => format!("Deleted load balancer {name}"),
+        Err(ilb::Error::Remains { address, .. }) => {
+            format!("Deleted load balancer {name}, and kept {}, which others use", address.describe())
+        }
+        Err(ilb::Error::OtherCluster { cluster, .. }) => {
+            format!("Left load balancer {name} to cluster {cluster}")
+        }
+        Err(error) => return Err(error),
+    })
 }

@@ -3,28 +3,33 @@
 use std::{collections::BTreeSet, net::IpAddr};
 
 use k8s_openapi::api::core::v1::Service;
-use kube::ResourceExt;
 use tracing::{info, warn};
 
 use super::{
     Syncer,
+    balancers::deletion_note,
     decide::{Decision, transfer::Transfer},
     job::Outcome,
 };
 use crate::{
     controller::service::{
-        EventReason, HANDOVER, Handover, Key, Moves, Problem, Reason, Report, find, published_ips,
+        EventReason, HANDOVER, Handover, Key, Moves, Problem, Reason, Role, find, googles, published_ips,
         requested_ip, within,
     },
-    ilb::{
-        self, Id, Retention, Spec,
-        model::{Intent, Request},
-    },
+    ilb::{self, Id, Retention, Spec},
     text::listed,
 };
 
 impl Syncer {
     pub(super) async fn leave(&self, service: &Service, id: &Id) -> Result<Outcome, Problem> {
+        let mut service = service.clone();
+        if service.metadata.deletion_timestamp.is_none() {
+            match self.services.annotate(&service, &googles::marked_internal(&service)).await? {
+                Some(marked) if self.services.role(&marked) == Role::Leave => service = marked,
+                _ => return Ok(Outcome::Skipped),
+            }
+        }
+        let service = &service;
         let delete = async {
             self.finish_transfer(service, id).await?;
             let note = format!("Deleting load balancer {}", id.name());
@@ -35,9 +40,7 @@ impl Syncer {
             Ok(note) => self.events.publish(service, EventReason::DeletedLoadBalancer, &note).await,
             Err(problem) => return self.fail(service, problem, &[]).await,
         }
-        if let Some(service) = self.services.report(service, &Report::gone()).await? {
-            self.services.set_finalizer(&service, false).await?;
-        }
+        self.services.clear(service).await?;
         Ok(Outcome::Deleted)
     }
 
@@ -97,6 +100,7 @@ impl Syncer {
             self.events.publish(service, EventReason::SettingIgnored, &note).await;
         }
         let locks = self.locks.acquire(vec![key.clone()], &ips).await;
+        self.balancers.remove_late_firewalls_of(service, id).await?;
         let note = self.delete_balancer(Some(service), id, retention).await?;
         drop(locks);
         self.release_leftovers(&key, &ips).await.map(|()| note)
@@ -108,25 +112,8 @@ impl Syncer {
         id: &Id,
         retention: Retention,
     ) -> Result<String, ilb::Error> {
-        let name = id.name();
-        let request = Request {
-            service_created: service.and_then(Service::creation_timestamp).map(|created| created.0),
-            lifts_protection: service.is_some_and(|service| !self.translator.may_protect(service)),
-            ..self.balancers.request(id, Intent::Delete(retention))
-        };
-        let note = match self.balancers.run(&request).await {
-            Ok(deleted) if !deleted.ips.is_empty() => {
-                format!("Deleted load balancer {name}, and kept {}", listed(deleted.ips))
-            }
-            Ok(_) | Err(ilb::Error::NotOurs { .. }) => format!("Deleted load balancer {name}"),
-            Err(ilb::Error::Remains { address, .. }) => {
-                format!("Deleted load balancer {name}, and kept {}, which others use", address.describe())
-            }
-            Err(ilb::Error::OtherCluster { cluster, .. }) => {
-                format!("Left load balancer {name} to cluster {cluster}")
-            }
-            Err(error) => return Err(error),
-        };
+        let request = self.balancers.delete_request(&self.translator, service, id, retention);
+        let note = deletion_note(id, self.balancers.provisioner.run(&request).await)?;
         info!(service = %id.service(), "{note}");
         Ok(note)
     }

@@ -14,7 +14,7 @@ use super::{
     decide::{
         sharing::{IpHolder, IpUsers, Terms},
         subnets::most_common_subnet,
-        transfer::{Transfer, awaits, lack_of_consent},
+        transfer::{Transfer, awaits, lack_of_consent, obstacle},
     },
 };
 use crate::{
@@ -28,8 +28,9 @@ use crate::{
         latest::recently,
         reads::{list, read},
         service::{
-            EventReason, Handover, Key, Moves, Problem, Role, Translator, handover, is_in_place,
-            our_condition, published_ips, requested_ip, verify_rules,
+            AnnotationChanges, EventReason, Handover, Key, Moves, Problem, Role, Translator, googles,
+            handover, is_in_place, our_condition, part_annotations, published_ips, requested_ip,
+            verify_rules,
         },
     },
     ilb::{
@@ -82,14 +83,13 @@ impl Syncer {
             let note = "movedFrom: this Service has a load balancer already; to take over another, delete it and create it again";
             self.events.publish(service, EventReason::SettingIgnored, note).await;
         }
-        if let Some(pool) = pool
-            && refusal.is_none()
-            && from.namespace != key.namespace
-        {
-            let mut ips = self.balancers.get(&former).await?.into_iter().flat_map(|former| former.ips);
-            let outside = ips.find(|ip| !pool.contains(*ip));
-            refusal = outside
-                .map(|ip| format!("{ip} of Service {from} is not in the pool {pool} of this Namespace"));
+        if refusal.is_none() {
+            let balancer = match self.balancers.get(&former).await {
+                Err(ilb::Error::OtherCluster { .. }) => None,
+                found => found?,
+            };
+            let pool = pool.filter(|_| from.namespace != key.namespace);
+            refusal = balancer.and_then(|balancer| obstacle(&from, &balancer, pool));
         }
         let giver = refusal.is_none().then_some(from);
         Ok((Transfer::From { balancer: former.name().clone(), refusal }, giver))
@@ -123,6 +123,28 @@ impl Syncer {
             Err(ilb::Error::OtherCluster { .. }) => Ok(true),
             found => Ok(found?.is_some_and(|balancer| balancer.parts.iter().any(fits))),
         }
+    }
+
+    /// What Google's controllers should read on a Service whose load balancer has `parts`.
+    pub(super) async fn annotations(
+        &self,
+        service: &Service,
+        id: &Id,
+        parts: &[Link],
+    ) -> Result<AnnotationChanges, ilb::Error> {
+        let mut rules = Vec::new();
+        for link in parts.iter().filter(|part| *part.kind() == Kind::ForwardingRule) {
+            match self.cloud.rules.get(link) {
+                Some(rule) => rules.push(rule),
+                None => rules.extend(read::<ForwardingRule>(&*self.cloud, link).await?),
+            }
+        }
+        let names = Names { region: &self.translator.region, balancer: id.name() };
+        let mut annotations = part_annotations::of_parts(service, names, parts, &rules);
+        if googles::is_past_late_syncs(service, self.balancers.grace().now) {
+            annotations.extend(googles::marked_internal(service));
+        }
+        Ok(annotations)
     }
 
     /// The Namespaces' pools, from a listing that began after `since`. A watch could show a new Service before its

@@ -84,4 +84,6 @@ impl Outcome {
 pub(crate) struct Checked {
     pub plan: Plan,
     pub warnings: Vec<String>,
+    /// Whether a late sync of Google's controller has put back a firewall rule that the adoption removed.
+    pub has_late_firewall: bool,
 }

@@ -4,14 +4,17 @@ mod balancers;
 mod decide;
 mod delete;
 mod gather;
+mod held_up;
 mod job;
+mod late_firewalls;
 mod locks;
 mod release;
+mod resync;
 mod serve;
 mod zonal;
 
 pub(super) use self::{
-    balancers::Balancers,
+    balancers::{Balancers, deletion_note},
     decide::{Decision, transfer::Transfer},
     job::{Checked, Duty, Outcome, Serve, SyncJob, Work},
     release::{Releases, SHORTEST_RETRY},
@@ -37,7 +40,7 @@ use super::{
         EventReason, HANDOVER, Key, Problem, Reason, Report, Role, Translator, find, published_ips, within,
     },
 };
-use crate::{compute::Link, ilb::Plan};
+use crate::compute::Link;
 
 /// After this long with no patch, a handover is taken to have stopped.
 const HANDOVER_PATIENCE: Duration = Duration::from_secs(5);
@@ -82,7 +85,7 @@ impl Syncer {
             (None | Some((Role::Unrelated, _)), Duty::DeleteOrphan(last_seen)) => {
                 within(self.timeout, self.delete(&last_seen, &id)).await.map(|_| Outcome::Deleted)
             }
-            (Some((Role::Unrelated | Role::Stock, service)), Duty::ClearCondition) => {
+            (Some((Role::Unrelated | Role::Stock | Role::Returning, service)), Duty::ClearCondition) => {
                 self.services.report(service, &Report::withdrawn()).await?;
                 Ok(Outcome::Withdrawn)
             }
@@ -149,26 +152,5 @@ impl Syncer {
     ) -> Vec<String> {
         [self.translator.warnings(service), Pools::new(&Key::of(service).namespace, pools).warnings(ips)]
             .concat()
-    }
-
-    /// Plans all but the backends of each Service, from one listing of each kind.
-    pub(crate) async fn resync(&self, services: Vec<Service>) -> Vec<(Key, Result<Checked, Problem>)> {
-        let (mut results, mut planned, mut decisions) = (Vec::new(), Vec::new(), Vec::new());
-        for service in services {
-            match self.spec(&service).await {
-                Ok((spec, _)) => {
-                    decisions.push(Decision::new(&service, spec));
-                    planned.push(service);
-                }
-                Err(problem) => results.push((Key::of(&service), Err(problem))),
-            }
-        }
-        let (plans, pools) = (self.balancers.plan(&decisions).await, self.pools(Instant::now()).await);
-        for (service, plan) in planned.iter().zip(plans) {
-            let checked =
-                |plan: Plan| Checked { warnings: self.warnings(service, &plan.ips, pools.as_deref()), plan };
-            results.push((Key::of(service), plan.map(checked).map_err(Problem::from)));
-        }
-        results
     }
 }

@@ -11,13 +11,13 @@ use tracing::warn;
 use super::{Syncer, decide::sharing::IpHolder};
 use crate::{
     address::{CLUSTER_LABEL, HOLDER_LABEL, Marker, UNUSED_LABEL, unused_since},
-    compute::{Address, AddressService, Filter, Kind, Link, Resource},
+    compute::{Address, Filter, Kind, Labels, Link, Resource},
     controller::{
-        reads::{list, read},
+        reads::{list, relabel},
         service::{Key, Problem, Role, Translator, within},
     },
     ilb::{
-        self, Retention,
+        self, Id, Retention,
         observe::{Need, Reader, Snapshot},
     },
 };
@@ -73,15 +73,13 @@ impl Syncer {
     }
 
     /// Ends the wait of an address that a Service has begun to borrow. It starts anew when the last guest leaves.
-    pub(super) async fn keep_for_guest(&self, address: &Address) -> Result<(), ilb::Error> {
+    pub(super) async fn keep_for_guest(&self, guest: &Id, address: &Address) -> Result<(), ilb::Error> {
         if unused_since(address).is_none() {
             return Ok(());
         }
-        let Some(address) = read::<Address>(&*self.cloud, &address.link).await? else { return Ok(()) };
-        let mut labels = address.labels.clone();
-        labels.retain(|key, _| key != UNUSED_LABEL && key != CLUSTER_LABEL);
-        let written = self.cloud.set_address_labels(&address, &labels).await;
-        written.map(drop).map_err(|cause| ilb::Error::cloud("label", &address.link, cause))
+        let end_wait =
+            |labels: &mut Labels| labels.retain(|key, _| key != UNUSED_LABEL && key != CLUSTER_LABEL);
+        self.balancers.locked(guest, relabel(&*self.cloud, &address.link, end_wait)).await
     }
 
     /// Gives up the addresses of `ips` whose own Service has gone, unless they are retained or still in use.

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use k8s_openapi::api::core::v1::Service;
-use tracing::{info, warn};
+use tracing::info;
 
 use super::{
     Syncer,
@@ -11,25 +11,24 @@ use super::{
         Decision,
         pools::Pools,
         sharing::{Access, IpHolder},
-        sources::narrowed,
         subnets::{changes_network, has_ip, last_known},
         transfer::Transfer,
     },
     job::{Outcome, Serve, Work},
 };
 use crate::{
-    compute::{Address, Incarnation, Link, ResourceName, Update},
+    compute::{Address, ResourceName},
     controller::{
         backends::sharing_reads,
         reads::read,
         service::{
-            EventReason, Key, Problem, Reason, Report, Translator, has_finalizer, not_shared, published_ips,
-            within,
+            EventReason, Key, Problem, Reason, Report, has_finalizer, not_shared, part_annotations,
+            published_ips, within,
         },
     },
     ilb::{
-        self, Backends, Balancer, Id,
-        model::{Admits, FAMILIES, Intent, Names, Request},
+        Applied, Id,
+        model::{Intent, Request},
     },
     text::listed,
 };
@@ -115,9 +114,11 @@ impl Syncer {
             && decision.spec.moved_from.is_none();
         let since = if is_plain { job.shares_reads_since } else { None };
         let ensured = sharing_reads(since, self.balancers.ensure(&decision)).await;
-        let ips = ensured.map_err(|error| Problem::of_ensure(error, last_known, pools.own.err()))?.ips;
+        let Applied { ips, parts, .. } =
+            ensured.map_err(|error| Problem::of_ensure(error, last_known, pools.own.err()))?;
+        self.balancers.remove_late_firewalls(id, &parts).await?;
         for address in &borrowed {
-            self.keep_for_guest(address).await?;
+            self.keep_for_guest(id, address).await?;
         }
         drop(locks);
 
@@ -127,7 +128,10 @@ impl Syncer {
             self.events.publish(service, EventReason::AddressDropped, &note).await;
         }
         self.release_leftovers(&key, &left).await?;
-        self.report_served(service, &ips, job).await?;
+        let annotations = self.annotations(service, id, &parts).await?;
+        if let Some(annotated) = self.services.annotate(service, &annotations).await? {
+            self.report_served(&annotated, &ips, job).await?;
+        }
         info!(service = %key, balancer = %id.name(), ips = listed(&ips), "serving");
         let note = format!("Ensured load balancer {} on {}", id.name(), listed(&ips));
         self.events.publish(service, EventReason::EnsuredLoadBalancer, &note).await;
@@ -239,11 +243,12 @@ impl Syncer {
         let message = format!("movedTo gives its load balancer to Service {to}, so it has none of its own");
         let report = Report::failing(service, &Problem::new(Reason::Moved, message), &[]);
         // kube-proxy takes the IP's traffic only while some Service shows it.
-        self.leave_alone(
-            service,
-            &if self.is_awaited(service).await? { report } else { report.without_ips() },
-        )
-        .await?;
+        if self.is_awaited(service).await? {
+            self.leave_alone(service, &report).await?;
+        } else {
+            self.leave_alone(service, &report.without_ips()).await?;
+            self.services.annotate(service, &part_annotations::without_parts()).await?;
+        }
         Ok(Outcome::Paused(Reason::Moved))
     }
 
@@ -267,52 +272,12 @@ impl Syncer {
         Ok(())
     }
 
-    async fn add_backends(&self, id: &Id, job: &Serve) -> Result<(), Problem> {
+    pub(super) async fn add_backends(&self, id: &Id, job: &Serve) -> Result<(), Problem> {
         let request =
             self.balancers.request(id, Intent::SetBackends { backends: &job.vms, skip_missing: true });
         let _lock = self.locks.acquire(vec![job.key.clone()], &[]).await;
-        within(self.timeout, self.balancers.run(&Request { removal: job.removal, ..request })).await.map(drop)
-    }
-
-    /// A load balancer whose Service has a bad edit goes on serving, so it must go on following the Nodes, and must
-    /// not go on admitting those whom the Service has shut out. Returns the IPs that it serves on.
-    async fn keep_following(&self, service: &Service, id: &Id, job: &Serve) -> Vec<IpAddr> {
-        let Ok(Some(mut balancer)) = within(self.timeout, self.balancers.get(id)).await else {
-            return Vec::new();
-        };
-        if let Err(problem) = within(self.timeout, self.narrow_sources(service, &balancer)).await {
-            warn!(service = %job.key, error = problem.message, "cannot narrow the sources either");
-        }
-        balancer.ips.retain(|ip| balancer.frontends.iter().any(|frontend| frontend.ip == *ip));
-        if !balancer.ips.is_empty()
-            && job.vms != Backends::instances([])
-            && let Err(problem) = self.add_backends(id, job).await
-        {
-            warn!(service = %job.key, error = problem.message, "cannot update the backends either");
-        }
-        balancer.ips
-    }
-
-    async fn narrow_sources(&self, service: &Service, balancer: &Balancer) -> Result<(), ilb::Error> {
-        let wanted = Translator::own_sources(service);
-        if wanted.is_empty() {
-            return Ok(());
-        }
-        let names = Names { region: &self.translator.region, balancer: &balancer.name };
-        let admits_traffic = |part: &&Link| {
-            FAMILIES
-                .into_iter()
-                .any(|family| names.firewall(part.project(), family, Admits::Traffic) == **part)
-        };
-        for link in balancer.parts.iter().filter(admits_traffic) {
-            if let Some(found) = read(&*self.cloud, link).await?
-                && let Some(rule) = narrowed(&found, &wanted)
-            {
-                let update = Update::replace_firewall(&found, &rule);
-                let written = Incarnation::new(link, rule.id).update(&*self.cloud, &update).await;
-                written.map_err(|cause| ilb::Error::cloud("narrow", link, cause))?;
-            }
-        }
-        Ok(())
+        within(self.timeout, self.balancers.provisioner.run(&Request { removal: job.removal, ..request }))
+            .await
+            .map(drop)
     }
 }

@@ -1,4 +1,4 @@
-//! As much of kube-apiserver as the controller uses, in process. It grants what `deploy/rbac.yaml` does.
+//! As much of kube-apiserver as the controller uses, in process. It grants the controller what `deploy/rbac.yaml` does.
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
@@ -31,10 +31,20 @@ pub(crate) struct Store {
     pub forbidden: BTreeSet<&'static str>,
     /// The namespaces besides `kube-system` whose account `lbaddr-controller` has the controller's rights.
     pub installed_in: BTreeSet<&'static str>,
+    /// How many of a command's patches get through before one fails, and how.
+    pub failing_patch: Option<(usize, PatchFault)>,
     objects: BTreeMap<[String; 3], Value>,
     /// Each change's plural and watch event. Its position is its resource version.
     history: Vec<(String, String)>,
     watches: Vec<(String, UnboundedSender<String>)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum PatchFault {
+    Refuse,
+    LoseReply,
+    /// It is applied, and the command never hears of it, like one that is killed.
+    ApplyAndHang,
 }
 
 impl ApiServer {
@@ -45,11 +55,27 @@ impl ApiServer {
     pub(crate) fn client(&self) -> kube::Client {
         kube::Client::new(Router::new().fallback(answer).with_state(self.clone()), "default")
     }
+
+    /// For an administrator's command, whose patches may fail.
+    pub(crate) fn admin_client(&self) -> kube::Client {
+        kube::Client::new(Router::new().fallback(answer_admin).with_state(self.clone()), "default")
+    }
 }
 
 impl Store {
     pub(crate) fn get(&self, path: Path<'_>) -> Option<Value> {
         self.objects.get(&key(path)).cloned()
+    }
+
+    /// Every version of an object, oldest first.
+    pub(crate) fn versions(&self, path: Path<'_>) -> Vec<Value> {
+        let events = self.history.iter().filter(|(plural, _)| plural == path.0);
+        let objects = events.map(|(_, event)| serde_json::from_str::<Value>(event).unwrap()["object"].take());
+        objects
+            .filter(|object| {
+                object["metadata"]["namespace"] == path.1 && object["metadata"]["name"] == path.2
+            })
+            .collect()
     }
 
     pub(crate) fn all(&self, plural: &str) -> Vec<Value> {
@@ -147,6 +173,14 @@ fn normalize_service(service: &mut Value) {
     }
 }
 
+/// The class of a LoadBalancer is immutable.
+fn changes_class(found: &Value, patch: &Value) -> bool {
+    let mut patched = found.clone();
+    merge(&mut patched, patch.clone());
+    [found, &patched].iter().all(|service| service["spec"]["type"] == "LoadBalancer")
+        && found["spec"]["loadBalancerClass"] != patched["spec"]["loadBalancerClass"]
+}
+
 fn is_granted(verb: &str, resource: &str) -> bool {
     static RULES: std::sync::LazyLock<Vec<Value>> = std::sync::LazyLock::new(|| {
         let documents: Vec<Value> =
@@ -163,12 +197,49 @@ fn refusal(status: StatusCode) -> Response {
     (status, Json(body)).into_response()
 }
 
+type Parameters = Query<HashMap<String, String>>;
+
 async fn answer(
     State(server): State<ApiServer>,
     method: Method,
     uri: Uri,
-    Query(query): Query<HashMap<String, String>>,
+    query: Parameters,
     body: Bytes,
+) -> Response {
+    respond(&server, false, &method, &uri, &query, &body)
+}
+
+async fn answer_admin(
+    State(server): State<ApiServer>,
+    method: Method,
+    uri: Uri,
+    query: Parameters,
+    body: Bytes,
+) -> Response {
+    let mut fault = None;
+    if method == Method::PATCH && !query.contains_key("dryRun") {
+        let failing = &mut server.lock().failing_patch;
+        fault = failing.take_if(|(before, _)| *before == 0).map(|(_, fault)| fault);
+        failing.iter_mut().for_each(|(before, _)| *before -= 1);
+    }
+    if fault == Some(PatchFault::Refuse) {
+        return refusal(StatusCode::INTERNAL_SERVER_ERROR);
+    }
+    let response = respond(&server, true, &method, &uri, &query, &body);
+    match fault {
+        Some(PatchFault::ApplyAndHang) => std::future::pending().await,
+        Some(_) => refusal(StatusCode::INTERNAL_SERVER_ERROR),
+        None => response,
+    }
+}
+
+fn respond(
+    server: &ApiServer,
+    is_admin: bool,
+    method: &Method,
+    uri: &Uri,
+    query: &Parameters,
+    body: &Bytes,
 ) -> Response {
     let segments = Vec::from_iter(uri.path().split("/v1/").nth(1).unwrap().split('/'));
     let (namespace, rest) = match &segments[..] {
@@ -186,10 +257,10 @@ async fn answer(
     };
     let mut store = server.lock();
     let resource = if is_status { format!("{plural}/status") } else { plural.into() };
-    if !is_granted(verb, &resource) || store.forbidden.contains(plural) {
+    if !is_admin && (!is_granted(verb, &resource) || store.forbidden.contains(plural)) {
         return refusal(StatusCode::FORBIDDEN);
     }
-    let body: Value = serde_json::from_slice(&body).unwrap_or_default();
+    let body: Value = serde_json::from_slice(body).unwrap_or_default();
     let name = name.or(body["metadata"]["name"].as_str()).unwrap_or_default().to_owned();
     let path = (plural, namespace, name.as_str());
     let version = &body["metadata"]["resourceVersion"];
@@ -209,6 +280,8 @@ async fn answer(
         (_, Some(found)) if !version.is_null() && *version != found["metadata"]["resourceVersion"] => {
             return refusal(StatusCode::CONFLICT);
         }
+        (_, Some(found)) if changes_class(&found, &body) => return refusal(StatusCode::UNPROCESSABLE_ENTITY),
+        (_, Some(found)) if query.contains_key("dryRun") => found,
         ("update", _) => store.store(path, body),
         _ if is_status => store.patch(path, json!({"status": body["status"]})),
         _ => store.patch(path, body),

@@ -6,6 +6,7 @@ use lbaddr::{
     address::Marker,
     compute::{BackendService, ComputeService, Instance, Resource},
     controller::{self, Controller, ControllerBuilder},
+    internal::Installation,
 };
 use lbaddr_fakes::{Connection, FakeCloud, ResourceType, sample};
 use serde_json::{Value, json};
@@ -75,7 +76,7 @@ impl Cluster {
     pub(crate) fn in_cloud(cloud: &FakeCloud, id: &str, vms: &[&str]) -> Self {
         let cluster = Self { api: ApiServer::default(), cloud: cloud.clone() };
         cluster.api.lock().id = id.into();
-        for namespace in ["kube-system", "a", "b", "c"] {
+        for namespace in ["kube-system", "default", "a", "b", "c"] {
             cluster.api.lock().create(("namespaces", "", namespace), json!({}));
         }
         vms.iter().for_each(|vm| cluster.add_node(vm));
@@ -167,6 +168,20 @@ impl Cluster {
     pub(crate) async fn delete(&self, name: &str) {
         self.api.lock().delete(service_path(name));
         eventually(|| self.get(name), Option::is_none).await;
+    }
+
+    pub(crate) fn object(&self, name: &str) -> Value {
+        self.api.lock().get(service_path(name)).expect("the Service exists")
+    }
+
+    pub(crate) fn annotation(&self, name: &str, key: &str) -> Option<String> {
+        self.object(name)["metadata"]["annotations"][key].as_str().map(Into::into)
+    }
+
+    /// What a command finds of the controller.
+    pub(crate) async fn installation(&self) -> Arc<Installation> {
+        let fallback = Some((self.cloud.region(), None));
+        Installation::find(self.api.admin_client(), Arc::new(self.cloud.clone()), fallback).await.unwrap()
     }
 
     pub(crate) fn get(&self, name: &str) -> Option<Shown> {

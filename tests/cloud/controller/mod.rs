@@ -1,16 +1,23 @@
 //! The controller, in process, between a fake API server and the fake cloud.
 
+mod after_migrate;
 mod api_server;
 mod backends;
 mod cluster;
 mod clusters;
 mod consent;
+mod google;
 mod grace;
+mod handback;
+mod locks;
 mod moves;
+mod part_annotations;
 mod protection;
+mod publishing;
 mod simulation;
 mod speed;
 mod tenants;
+mod uninstall;
 
 use std::net::IpAddr;
 

@@ -9,9 +9,9 @@ use std::{
 
 use lbaddr::{
     address::Marker,
-    compute::{Address, ForwardingRule, HealthCheck, Resource},
+    compute::{Address, ForwardingRule, HealthCheck, Resource, ResourceId, ServiceAttachment},
 };
-use lbaddr_fakes::{Connection, FakeCloud, Fault};
+use lbaddr_fakes::{Connection, FakeCloud, Fault, sample};
 use rand::{RngExt, SeedableRng, rngs::StdRng, seq::IndexedRandom};
 use serde_json::{Value, json};
 use tokio::time::Instant;
@@ -19,12 +19,16 @@ use tokio::time::Instant;
 use super::{
     annotated, both,
     cluster::{Cluster, Replica, eventually, pass, service_path},
-    ip, on_ip, on_ports, plain, saying,
+    ip, on_ip, on_ports, plain,
+    publishing::PUBLISH,
+    saying,
 };
 
 /// Each with ports of its own. The last two pass one load balancer between them, and never consent to share it.
 const SERVICES: [(&str, u16); 6] =
     [("a/web", 100), ("a/api", 200), ("b/web", 300), ("c/x", 400), ("a/old", 500), ("a/new", 500)];
+/// The only Service whose namespace may publish.
+const PUBLISHED: &str = "c/x";
 const NODES: [&[&str]; 2] = [&["us-central1-a/vm-1", "us-central1-b/vm-2"], &["us-central1-a/new-1"]];
 const MAX_CALLS_AT_ONCE: usize = 1000;
 const STEPS: usize = 30;
@@ -40,6 +44,8 @@ struct Judge {
     told: BTreeSet<(String, String)>,
     /// The cluster of each health check, by the check's id.
     holders: BTreeMap<String, Value>,
+    /// The attachment that a consumer is connected to, until its Service consents to losing it.
+    consumed: Option<ResourceId>,
     faults: Vec<String>,
 }
 
@@ -67,6 +73,13 @@ impl Judge {
                 self.faults.push(format!("{guest} serves on the IP of {holder} without consent"));
             }
         }
+        let attachments = cloud.all::<ServiceAttachment>();
+        if attachments.iter().any(|attachment| service_of(&attachment.description) != PUBLISHED) {
+            self.faults.push("a Service is published without permission".into());
+        }
+        if self.consumed.is_some() && attachments.iter().all(|attachment| attachment.id != self.consumed) {
+            self.faults.push("a consumer has lost its attachment".into());
+        }
         for check in cloud.all::<HealthCheck>() {
             let cluster =
                 serde_json::from_str::<Value>(&check.description).unwrap()["lbaddr/cluster"][0].take();
@@ -87,10 +100,15 @@ struct World {
     story: Vec<String>,
 }
 
+fn start(cluster: &Cluster) -> Replica {
+    Replica::start(cluster.builder().owner("prod".parse().unwrap()).allow_publish(namespace_of(PUBLISHED)))
+}
+
 impl World {
     fn new(seed: u64) -> Self {
         let (cloud, judge) = (FakeCloud::new(), Arc::<Mutex<Judge>>::default());
         cloud.set_operation_delay(Duration::from_secs(1));
+        cloud.add(sample::nat_subnet("nat", "10.200.0.0/24")).unwrap();
         let clusters =
             [Cluster::in_cloud(&cloud, "prod", NODES[0]), Cluster::in_cloud(&cloud, "drill", NODES[1])];
         let watching = judge.clone();
@@ -112,7 +130,7 @@ impl World {
                 panic!("a paused clock would never move on");
             }
         });
-        let replicas = clusters.each_ref().map(|cluster| Some(cluster.start_as("prod")));
+        let replicas = clusters.each_ref().map(|cluster| Some(start(cluster)));
         Self {
             random: StdRng::seed_from_u64(seed),
             clusters,
@@ -136,16 +154,25 @@ impl World {
         }
     }
 
+    /// Every story starts with a Service that has a consumer.
+    async fn publish(&self) {
+        let cluster = &self.clusters[0];
+        cluster.serve(PUBLISHED, both(saying(PUBLISH), on_ports(&[400]))).await;
+        let attachment = cluster.cloud.all::<ServiceAttachment>().remove(0);
+        cluster.cloud.connect(&attachment.link, &sample::consumer_network("partner")).unwrap();
+        self.judge.lock().unwrap().consumed = attachment.id;
+    }
+
     async fn step(&mut self) {
         let side = usize::from(self.random.random_bool(0.2));
         let (cluster, other) = (self.clusters[side].clone(), self.clusters[1 - side].clone());
         let (name, port) = *SERVICES[..5].choose(&mut self.random).unwrap();
-        let (found, action) = (cluster.api.lock().get(service_path(name)), self.random.random_range(0..12));
+        let (found, action) = (cluster.api.lock().get(service_path(name)), self.random.random_range(0..13));
         let mut said = Value::Null;
         let done = match (found, action) {
             (_, 0) => {
                 self.replicas[side] = None;
-                self.replicas[side] = Some(cluster.start_as("prod"));
+                self.replicas[side] = Some(start(&cluster));
                 "the leader is killed"
             }
             (_, 1) => {
@@ -165,6 +192,11 @@ impl World {
                 cluster.create(name, both(said.clone(), on_ports(&[port])));
                 "is created"
             }
+            (Some(_), 12) if name == PUBLISHED && self.random.random_bool(0.3) => {
+                self.judge.lock().unwrap().consumed = None;
+                cluster.patch(name, saying("allowInterruption: true"));
+                "gives up its consumer"
+            }
             (Some(found), _) if !found["metadata"]["deletionTimestamp"].is_null() => "is still being deleted",
             (Some(_), 2 | 3) => {
                 cluster.api.lock().delete(service_path(name));
@@ -177,7 +209,7 @@ impl World {
                 }
                 "moves"
             }
-            (Some(_), 4) => return self.replace(&cluster, name).await,
+            (Some(_), 4) if name != PUBLISHED => return self.replace(&cluster, name).await,
             (Some(_), action) => {
                 let mut judge = self.judge.lock().unwrap();
                 said = match action {
@@ -190,6 +222,7 @@ impl World {
                         judge.told.insert((name.into(), cluster.uid()));
                         saying(&format!("inheritFrom: {}", other.uid()))
                     }
+                    12 => saying(PUBLISH),
                     8 | 9 => {
                         drop(judge);
                         self.some_ip(port)
@@ -257,9 +290,10 @@ impl World {
 
     /// Deletes every Service, after which the cloud must come to be as it was.
     async fn wind_up(&self, untouched: &[Resource]) {
+        self.judge.lock().unwrap().consumed = None;
         for cluster in &self.clusters {
             for (name, _) in SERVICES.iter().filter(|(name, _)| cluster.get(name).is_some()) {
-                cluster.patch(name, saying(""));
+                cluster.patch(name, saying(if *name == PUBLISHED { "allowInterruption: true" } else { "" }));
                 if cluster.get(name).is_some() {
                     cluster.api.lock().delete(service_path(name));
                 }
@@ -287,6 +321,7 @@ fn no_story_shares_an_ip_without_consent_or_shows_a_false_serving_or_leaks() {
         runtime.unwrap().block_on(async {
             let mut world = World::new(seed);
             let untouched = world.clusters[0].cloud.all::<Resource>();
+            world.publish().await;
             for _ in 0..STEPS {
                 world.step().await;
 
@@ -310,11 +345,14 @@ async fn the_judge_catches_what_a_wrong_controller_would_do() {
     let vip = prod.serve("a/web", saying("shareWith: [b]")).await;
     prod.serve("b/web", on_ip(vip, 81)).await;
     drill.serve("a/web", saying(&format!("inheritFrom: {}", prod.uid()))).await;
+    world.publish().await;
+    prod.patch(PUBLISHED, saying("allowInterruption: true"));
+    pass(10).await;
     world.replicas[0] = None;
     pass(10).await;
     world.check_serving();
     let faults = world.faults().concat();
-    for words in ["without consent", "without being told", "not served as it says"] {
+    for words in ["without consent", "without being told", "lost its attachment", "not served as it says"] {
         assert!(faults.contains(words), "{words}: {faults}");
     }
 }

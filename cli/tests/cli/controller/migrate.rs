@@ -44,7 +44,7 @@ impl Rig {
         run(&mut self.migrate_command(&self.server.kubeconfig(), name, flags))
     }
 
-    fn service(&self, name: &str) -> Service {
+    pub(super) fn service(&self, name: &str) -> Service {
         self.runtime.block_on(self.services.get(name)).unwrap()
     }
 
@@ -54,13 +54,15 @@ impl Rig {
 
     /// Asserts that it is ours on `ips`, which are reserved, and that Google's controllers have no hold on it.
     #[track_caller]
-    fn assert_migrated(&self, name: &str, ips: &[IpAddr]) {
+    pub(super) fn assert_migrated(&self, name: &str, ips: &[IpAddr]) {
         let (service, shown) = (self.service(name), self.wait(name, |shown| shown.reason == "Serving"));
         assert_eq!((&shown.ips[..], service.finalizers()), (ips, &[FINALIZER.to_owned()][..]));
         let annotation = |key| service.annotations().get(key).map(String::as_str);
+        let rule = ["tcp", "udp"].map(|protocol| format!("service.kubernetes.io/{protocol}-forwarding-rule"));
+        let rule = rule.iter().find_map(|key| service.annotations().get(key)).unwrap();
         assert_eq!(
             [INTERNAL, HANDOVER, "cloud.google.com/l4-rbs"].map(annotation),
-            [None, None, Some("enabled")]
+            [rule.starts_with("k8s2-").then_some("Internal"), None, Some("enabled")]
         );
         let reserved =
             Vec::from_iter(self.cloud.all::<Address>().into_iter().filter_map(|address| address.ip));
@@ -129,6 +131,11 @@ impl Drop for Running {
 fn bad_arguments_are_refused_before_any_request() {
     let migrate = |arguments: &[&str]| run(lbaddr().arg("migrate").args(arguments));
     migrate(&["web", "--kubeconfig=k"]).fails(2, &["NAMESPACE/NAME"]);
+    migrate(&["--kubeconfig=k"]).fails(2, &["--all", "--namespace"]);
+    migrate(&["default/web", "--all", "--kubeconfig=k"]).fails(2, &["cannot be used with"]);
+    migrate(&["--all", "--rebuild", "--kubeconfig=k"]).fails(2, &["--back"]);
+    migrate(&["--all", "--at-once=0", "--kubeconfig=k"]).fails(2, &["--at-once"]);
+    run(lbaddr().args(["uninstall", "--kubeconfig=k"])).fails(2, &["--delete-balancers", "--keep-balancers"]);
     migrate(&["default/web"]).fails(2, &["--kubeconfig"]);
     migrate(&["default/web", "--kubeconfig=k", "--watch=10m"]).fails(2, &["--watch", "--timeout"]);
 }
@@ -210,7 +217,7 @@ fn nothing_changes_without_a_yes(rig: &Rig) {
     let before = rig.get("first");
     rig.assert_refused("first", &[], &["no terminal", "--yes"]);
     let listed = rig.migrate("first", &["--dry-run"]);
-    for words in ["+ create address k8s-default-first-", "never drained", "three calls in a row"] {
+    for words in ["+ create address k8s-default-first-", "cuts, as a side effect", "three calls in a row"] {
         assert!(listed.ok().contains(words), "{words}: {listed:#?}");
     }
     assert!(listed.stderr.contains("instance groups") && !listed.stderr.contains("let go"), "{listed:#?}");

@@ -2,6 +2,7 @@
 //! in the library's `tests/cloud/controller`.
 
 mod backends;
+mod chart;
 mod cluster;
 mod failover;
 mod figures;
@@ -9,7 +10,9 @@ mod googles;
 mod inheritance;
 mod installations;
 mod migrate;
+mod migrate_many;
 mod moves;
+mod pages;
 mod pool;
 mod proxy;
 mod relay;

@@ -20,8 +20,12 @@ use serde_json::json;
 
 use crate::loopback::ApiServer;
 
-/// Room for 1,000 Services, and both families.
-const RANGES: &str = "--service-cluster-ip-range=10.0.0.0/20,fd00::/112";
+/// Room for 1,000 Services, both families, and the chart's admission policy.
+const USUAL: [&str; 3] = [
+    "--service-cluster-ip-range=10.0.0.0/20,fd00::/112",
+    "--feature-gates=MutatingAdmissionPolicy=true",
+    "--runtime-config=admissionregistration.k8s.io/v1beta1=true",
+];
 
 /// Those that no test has, each with its flags and its reaper.
 static IDLE: Mutex<Vec<(String, ApiServer, Child)>> = Mutex::new(Vec::new());
@@ -34,7 +38,7 @@ pub(crate) struct Lent {
 impl Lent {
     /// What an earlier test has left is still there; see [`clear`].
     pub(crate) fn with_flags(flags: &[&str]) -> Self {
-        let flags = if flags.is_empty() { &[RANGES] } else { flags };
+        let flags = if flags.is_empty() { &USUAL } else { flags };
         let (text, mut idle) = (flags.join(" "), IDLE.lock().unwrap());
         let found =
             idle.iter().position(|(its_flags, ..)| *its_flags == text).map(|index| idle.remove(index));

@@ -26,6 +26,7 @@ fn a_setting_that_cannot_work_is_refused_before_any_call() {
         ("--lease-duration=10ms", "lease duration"),
         ("--lease-namespace=a/../b", "lease namespace"),
         ("--resync-period=0s", "resync period"),
+        ("--allow-publish=Shop", "allow-publish"),
         ("--timeout=0s", "timeout"),
         ("--subnet=regions/europe-west1/subnetworks/a", "europe-west1"),
     ] {

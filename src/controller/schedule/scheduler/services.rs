@@ -18,8 +18,8 @@ use crate::{
             state::{Input, State},
         },
         service::{
-            CONFIG, HANDOVER, Key, Moves, Problem, Reason, Report, Role, find, has_finalizer,
-            is_addressed_to_us, published_ips, shown_pause,
+            CONFIG, HANDOVER, Key, Moves, Problem, Reason, Report, Role, SETTINGS, find, has_finalizer,
+            has_part_annotations, is_addressed_to_us, is_kept_for_google, published_ips, shown_pause,
         },
         sync::{Checked, Duty, Outcome, Serve, SyncJob, Work},
     },
@@ -133,7 +133,8 @@ impl Scheduler {
             )
         };
         let lost_our_marks = has_finalizer(old) && !has_finalizer(new)
-            || !published_ips(old).is_empty() && published_ips(new).is_empty();
+            || !published_ips(old).is_empty() && published_ips(new).is_empty()
+            || has_part_annotations(old) && !has_part_annotations(new) && !published_ips(new).is_empty();
         // The end of a handover changes nothing.
         let handover = |service| (find(service, HANDOVER), published_ips(service));
         let handover_goes_on = find(new, HANDOVER).is_some() && handover(old) != handover(new);
@@ -146,7 +147,7 @@ impl Scheduler {
             State::Deleting => {
                 is_replaced
                     || self.translator.retention(old) != self.translator.retention(new)
-                    || Moves::of(old) != Moves::of(new)
+                    || find(old, SETTINGS) != find(new, SETTINGS)
             }
             State::Deleted => is_replaced,
             State::Untracked | State::Unblocked | State::Orphaned => false,
@@ -334,7 +335,10 @@ impl Scheduler {
                 }
             }
             _ if entry.paused.is_some() => self.request(key, Work::Full, Priority::Normal, now),
-            Ok(Checked { plan, warnings }) if plan.is_empty() => {
+            Ok(Checked { has_late_firewall: true, .. }) => {
+                self.request(key, Work::Full, Priority::Urgent, now)
+            }
+            Ok(Checked { plan, warnings, .. }) if plan.is_empty() => {
                 let status = entry.backends.status();
                 let report = Report::served(&entry.service, &plan.ips, warnings, &status);
                 entry.backends.reported = report.patch(&entry.service).is_none().then_some(status);
@@ -375,6 +379,6 @@ impl Entry {
 fn slim(mut service: Service) -> Service {
     service.metadata.managed_fields = None;
     service.metadata.labels = None;
-    service.annotations_mut().retain(|key, _| is_addressed_to_us(key));
+    service.annotations_mut().retain(|key, _| is_addressed_to_us(key) || is_kept_for_google(key));
     service
 }

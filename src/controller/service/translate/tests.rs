@@ -1,9 +1,15 @@
+use std::str::FromStr;
+
 use serde_json::{Value, json};
 
 use super::*;
-use crate::controller::{
-    samples::{service, translator},
-    service::reason::Reason,
+use crate::{
+    compute::IpFamily,
+    controller::{
+        samples::{service, translator},
+        service::{annotations::*, reason::Reason},
+    },
+    ilb::Retention,
 };
 
 fn backends() -> Backends {

@@ -6,10 +6,12 @@ use ipnet::IpNet;
 
 use crate::compute::Firewall;
 
-/// The rule with only those of its sources that are still wanted, or `None` if that is all of them.
-pub(crate) fn narrowed(rule: &Firewall, wanted: &[IpNet]) -> Option<Firewall> {
+/// The rule with only those of its sources that are still wanted, or `None` if that is all of them. The
+/// consumers of its attachment, who come from `nat_ranges`, are no sources of the Service's, and stay.
+pub(crate) fn narrowed(rule: &Firewall, wanted: &[IpNet], nat_ranges: &[IpNet]) -> Option<Firewall> {
     let is_wanted = |range: &IpNet| wanted.iter().any(|wanted| wanted.contains(range));
-    if rule.disabled || rule.source_ranges.iter().all(is_wanted) {
+    if rule.disabled || rule.source_ranges.iter().all(|range| is_wanted(range) || nat_ranges.contains(range))
+    {
         return None;
     }
     let is_admitted = |range: &&IpNet| rule.source_ranges.iter().any(|admitted| admitted.contains(*range));
@@ -20,6 +22,7 @@ pub(crate) fn narrowed(rule: &Firewall, wanted: &[IpNet]) -> Option<Firewall> {
         let is_ipv4 = rule.source_ranges[0].addr().is_ipv4();
         ranges.extend(wanted.iter().filter(|range| range.addr().is_ipv4() == is_ipv4));
     }
+    ranges.extend(nat_ranges.iter().filter(is_admitted).filter(|range| !is_wanted(range)));
     // To the API no sources mean all.
     Some(match ranges.is_empty() {
         true => Firewall { disabled: true, ..rule.clone() },
@@ -43,7 +46,7 @@ mod tests {
         ] {
             let mut rule = Firewall::new("projects/demo/global/firewalls/web".parse().unwrap());
             rule.source_ranges = ranges(admitted);
-            let found = narrowed(&rule, &ranges(wanted)).map(|rule| (rule.source_ranges, rule.disabled));
+            let found = narrowed(&rule, &ranges(wanted), &[]).map(|rule| (rule.source_ranges, rule.disabled));
             assert_eq!(found, expected.map(|(text, is_disabled)| (ranges(text), is_disabled)), "{admitted}");
         }
     }

@@ -5,8 +5,10 @@ use std::{collections::BTreeSet, fmt::Debug};
 use k8s_openapi::api::core::v1::Service;
 
 use crate::{
-    compute::ResourceName,
-    controller::service::{Key, Moves, SETTINGS, has_finalizer, published_ips},
+    address::Pool,
+    compute::{Kind, ResourceName},
+    controller::service::{Key, Moves, SETTINGS, googles::has_googles_name, has_finalizer, published_ips},
+    ilb::Balancer,
 };
 
 #[derive(Debug, PartialEq)]
@@ -46,6 +48,25 @@ pub(crate) fn lack_of_consent(taker: &Key, from: &Key, giver: Option<&Service>) 
         Some(giver) if consents(giver, taker) => None,
         Some(_) => Some(format!("Service {from} must agree, with `movedTo: {taker}` in its {}", SETTINGS[0])),
     }
+}
+
+/// Why the load balancer of the Service `from` cannot move, whoever consents. `pool` is what its IPs must be in.
+pub(crate) fn obstacle(from: &Key, balancer: &Balancer, pool: Option<&Pool>) -> Option<String> {
+    let mut named = balancer
+        .parts
+        .iter()
+        .filter(|part| matches!(part.kind(), Kind::ForwardingRule | Kind::BackendService));
+    if let Some(part) = named.find(|part| has_googles_name(part.name())) {
+        return Some(format!(
+            "{} has the name that Google's controller gives it, which would change or delete it for a later Service \
+             {from}. To have only the IP, take out movedFrom and movedTo, name the IP in loadBalancerIP, and delete \
+             {from}; traffic stops meanwhile",
+            part.describe()
+        ));
+    }
+    let pool = pool?;
+    let outside = balancer.ips.iter().find(|ip| !pool.contains(**ip))?;
+    Some(format!("{outside} of Service {from} is not in the pool {pool} of this Namespace"))
 }
 
 #[cfg(test)]
