@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     compute::{self, ComputeService, ErrorKind, Kind, Link, Region, Resource},
-    converge::MAX_SMALL_BATCH,
+    converge::{MAX_SMALL_BATCH, when_settled},
     ilb::{
         Error,
         model::{HeldBy, Names, Removal, Request},
@@ -99,7 +99,13 @@ impl<'a> Survey<'a> {
         cloud: &'a dyn ComputeService,
         request: &Request<'_>,
     ) -> Result<Snapshot, Error> {
-        Self::take(cloud, &request.identity.region, slice::from_ref(request)).await?.confirm(request).await
+        let read = || async {
+            Self::take(cloud, &request.identity.region, slice::from_ref(request))
+                .await?
+                .confirm(request)
+                .await
+        };
+        when_settled(read).await
     }
 
     /// One balancer as it is now: whatever the listings show of it, is expected of it, or is referred to by those.
@@ -142,10 +148,12 @@ impl<'a> Survey<'a> {
         if request.is_delete() {
             self.check_caught_up(request, &snapshot)?;
         }
-        for link in
-            named_groups(slice::from_ref(request)).flat_map(|group| group.candidates(region)).flatten()
-        {
-            snapshot.copy(&self.listed, &link);
+        for candidates in named_groups(slice::from_ref(request)).flat_map(|group| group.candidates(region)) {
+            candidates.iter().for_each(|link| snapshot.copy(&self.listed, link));
+            // One that was made a moment ago may not be listed yet.
+            if candidates.iter().all(|link| snapshot.resource(link).is_none()) {
+                self.reader.fill(&mut snapshot, candidates.into_iter().map(Need::Get)).await;
+            }
         }
         read_surroundings(slice::from_ref(request), &mut snapshot, &self.reader, Some(&self.listed)).await;
         Ok(snapshot)

@@ -198,6 +198,16 @@ async fn an_ip_that_no_part_tells_any_more_is_not_replaced_unasked() {
     assert_eq!(user.apply(&format!("{keys}, ip: {ip}")).await, ip);
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_group_that_was_just_made_is_used_and_its_balancer_is_read_while_listings_lag() {
+    let (user, keys) = (User::new(), "ports: [80], backends: {groups: us-central1-a/blue}");
+    user.cloud.set_quirk(lbaddr_fakes::Quirk::LaggingListings, true);
+    tokio::time::sleep(10 * SECOND).await;
+    user.cloud.add(sample::endpoint_group("blue")).unwrap();
+    let ips = user.try_apply(keys).await.unwrap().ips;
+    assert_eq!(user.provisioner().build().get(entry(keys).id()).await.unwrap().unwrap().ips, ips);
+}
+
 #[test]
 fn a_key_of_sources_that_is_left_empty_is_bad_input() {
     for key in ["sourceRanges", "sourceTags", "sourceServiceAccounts"] {
