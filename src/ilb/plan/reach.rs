@@ -2,7 +2,11 @@
 
 use std::{collections::BTreeSet, net::IpAddr};
 
-use super::{change::Changes, desired::Desired, health_gate::may_have_vms};
+use super::{
+    change::{Changes, Purpose},
+    desired::Desired,
+    health_gate::may_have_vms,
+};
 use crate::{
     compute::{
         Firewall, ForwardingRule, Instance, Link, PortRange, Subnetwork,
@@ -43,13 +47,23 @@ pub(super) fn assess(
 ) -> Option<Warning> {
     let why = match Exposure::after(owned, spec, subnet, desired) {
         // The other tool can add its groups only once the service is there.
-        None if desired.backends.groups.are_unmanaged && !owned.is_built() => return None,
+        None if desired.backends.groups.are_unmanaged && !owned.is_built() && desired.routes.is_empty() => {
+            return None;
+        }
         None => "it has no backend VM".into(),
         Some(_) if changes.0.is_empty() => return None,
         Some(exposure) => exposure.obstacle(lookup)?,
     };
     let text = format!("no connection could reach it: {why}");
     let is_refused_anyway = changes.any(|change| change.cuts.iter().any(|cut| cut.needs_consent));
+    // Even a new balancer has something to cut, if its route takes traffic from another.
+    if let Some(route) = changes.0.iter_mut().find(|change| change.purpose == Purpose::CreateRoute) {
+        route.cuts.push(Cut::side_effect(
+            format!("its route would take traffic, and {text}"),
+            "correct that first",
+        ));
+        return None;
+    }
     // A step that cuts something is the likeliest cause.
     if let Some(change) = changes.0.iter_mut().min_by_key(|change| change.cuts.is_empty())
         && !is_refused_anyway

@@ -82,6 +82,15 @@ async fn what_only_the_cloud_shows_to_drop_routed_traffic_is_refused_before_any_
 }
 
 #[tokio::test]
+async fn no_route_takes_traffic_to_a_balancer_that_nothing_can_reach() {
+    let cloud = project();
+    for keys in ["targetTags: typo", "backends: {instances: []}", "backends: unmanaged"] {
+        let error = refusal(&cloud, &format!("{ROUTED}, {keys}")).await;
+        assert!(matches!(error, Error::WouldInterrupt { .. }), "{keys}: {error}");
+    }
+}
+
+#[tokio::test]
 async fn an_adoption_takes_the_routes_that_the_entry_lists_and_no_others() {
     let cloud = project();
     let vip = apply(&cloud, "name: legacy, routes: {to: 172.16.0.0/12}").await;
