@@ -109,7 +109,7 @@ fn settings_come_from_the_cluster_the_annotation_and_the_nodes_network() {
     assert!(rig.served("cart").to_string().starts_with("10.9.0."));
     assert_eq!(rig.parts_of::<HealthCheck>("cart")[0].effective_port(), Some(9879));
     let rule = &rig.parts_of::<ForwardingRule>("cart")[0];
-    let labels = rule.labels.keys().filter(|key| !key.starts_with("lbaddr-lock"));
+    let labels = rule.labels.keys().filter(|key| !key.starts_with("lbaddr-"));
     assert!(rule.allow_global_access && labels.eq(["cluster", "team"]), "{rule:?}");
     let sources =
         Vec::from_iter(rig.parts_of::<Firewall>("cart").into_iter().flat_map(|rule| rule.source_ranges));
