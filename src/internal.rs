@@ -8,7 +8,11 @@ pub use crate::{
     ilb::plan::{Approvals, approve_deletes},
     ilb::spec::{Defaults, Expansion},
     saved_plan::{SavedPlan, SavedPlanError},
+    scratch::PartNames,
 };
+
+#[cfg(feature = "client")]
+pub use crate::compute::raw::{Observer, OnReply, RawReply, RawRequest, operation_error};
 
 #[cfg(feature = "controller")]
 pub use crate::controller::internal::*;

@@ -50,6 +50,8 @@ mod naming;
 pub mod range;
 #[cfg(feature = "balancers")]
 mod saved_plan;
+#[cfg(feature = "balancers")]
+mod scratch;
 #[cfg(feature = "ranges")]
 pub mod store;
 mod text;
@@ -75,4 +77,5 @@ pub use serde_json;
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/library.md")]
+#[doc = include_str!("../docs/fake-cloud.md")]
 struct ExamplesInTheManual;

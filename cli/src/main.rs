@@ -24,6 +24,7 @@ mod places;
 mod progress;
 mod question;
 mod range;
+mod selftest;
 mod service;
 mod stop;
 mod store;
@@ -84,6 +85,8 @@ enum Command {
     Migrate(migrate::Migrate),
     /// Take a stopped controller's finalizers off, and delete its load balancers or leave them serving
     Uninstall(uninstall::UninstallArgs),
+    /// Check that lbaddr works in your project, and that the cloud behaves as lbaddr assumes
+    Selftest(selftest::Selftest),
     /// Serve a fake Compute Engine on loopback, for COMMAND or until interrupted
     Emulator(emulator::EmulatorArgs),
     /// Print a completion script for a shell
@@ -127,6 +130,8 @@ async fn run(command: Command, options: &Options) -> Outcome {
         // It must not be dropped while the Service has no IP, so it too watches for a stop itself.
         Command::Migrate(command) => command.run(options).await,
         Command::Uninstall(command) => bounded(options, command.run(options)).await,
+        // It must clean up after a stop.
+        Command::Selftest(command) => command.run(options).await,
         Command::Emulator(args) => emulator::run(args, options).await,
         Command::Completions { shell } => bounded(options, async { completions(shell) }).await,
     }

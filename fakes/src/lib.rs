@@ -4,6 +4,7 @@
 //! REST API for any client. [`sample`] has resources to set a test up with, and [`Fault`] and [`Quirk`] list
 //! what can be made to go wrong. [`FakeCloud::trace`] says whether a connection would arrive.
 
+mod assumption;
 mod call;
 mod change;
 mod cloud;
@@ -18,6 +19,7 @@ mod resource_type;
 pub mod sample;
 mod trace;
 
+pub use assumption::{Assumption, Guess, Quirk};
 pub use call::{Call, Verb};
 pub use change::{Change, Origin};
 pub use cloud::FakeCloud;
@@ -26,6 +28,5 @@ pub use fault::Fault;
 pub use filter::ListFilter;
 pub use http::Emulator;
 pub use model::{Departure, Metric};
-pub use quirk::Quirk;
 pub use resource_type::ResourceType;
 pub use trace::{Connection, Hop, Member, Source, Trace, Verdict};

@@ -24,6 +24,17 @@ impl BaseUrl {
         host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
     }
 
+    /// Where Resource Manager is served. Any host but Google's is taken to serve it too, so that no request
+    /// goes anywhere that the user did not name.
+    pub(super) fn resource_manager(&self) -> Self {
+        let mut url = self.0.clone();
+        if url.host_str() == Some("compute.googleapis.com") {
+            url.set_host(Some("cloudresourcemanager.googleapis.com")).ok();
+        }
+        url.set_path("/v1/");
+        Self(url)
+    }
+
     /// Each segment is escaped, so none can reach outside the base or into the query.
     pub(super) fn join(&self, segments: &[String]) -> Url {
         let mut url = self.0.clone();
@@ -84,6 +95,17 @@ mod tests {
         for base in ["http://localhost", "http://localhost/compute/v1", "http://localhost/compute/v1/"] {
             let url = base.parse::<BaseUrl>().unwrap().join(&["operations".into(), "../a?b#c".into()]);
             assert_eq!(url.as_str(), "http://localhost/compute/v1/operations/..%2Fa%3Fb%23c");
+        }
+    }
+
+    #[test]
+    fn resource_manager_is_on_the_same_host_unless_that_is_googles() {
+        for (base, expected) in [
+            ("https://compute.googleapis.com", "https://cloudresourcemanager.googleapis.com/v1/"),
+            ("https://proxy.example:8443/compute/v1/", "https://proxy.example:8443/v1/"),
+            ("http://127.0.0.1:8080", "http://127.0.0.1:8080/v1/"),
+        ] {
+            assert_eq!(base.parse::<BaseUrl>().unwrap().resource_manager().to_string(), expected);
         }
     }
 

@@ -25,6 +25,8 @@ pub use base_url::BaseUrl;
 #[cfg(feature = "google-auth")]
 pub use client::ApplicationDefault;
 #[cfg(feature = "client")]
+pub(crate) use client::raw;
+#[cfg(feature = "client")]
 pub use client::{Client, ClientBuilder, RateLimit, Token, TokenSource};
 pub(crate) use error::if_found;
 pub use error::{Error, ErrorKind, Result};

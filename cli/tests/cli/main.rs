@@ -36,6 +36,8 @@ mod referrers_interop;
 mod regions;
 mod repository;
 mod saved_plans;
+#[cfg(unix)]
+mod selftest;
 mod service;
 mod service_parity;
 mod settings;

@@ -148,6 +148,16 @@ fn pages_that_need_only_lbaddr() {
 }
 
 #[test]
+fn the_self_tests_page() {
+    follow_on_a_new_cloud(&page("docs/selftest.md"));
+}
+
+#[test]
+fn the_fake_clouds_page() {
+    follow_on_a_new_cloud(&page("docs/fake-cloud.md"));
+}
+
+#[test]
 #[ignore = "needs gcloud; run scripts/interop"]
 fn pages_that_need_gcloud() {
     // `scripts/compat` names those of the last release.

@@ -124,7 +124,7 @@ impl State {
     }
 }
 
-fn permission(call: &Call) -> String {
+pub(super) fn permission(call: &Call) -> String {
     let collection = match (call.kind.as_str(), &call.scope) {
         ("backendServices", Some(Scope::Region(_))) => "regionBackendServices",
         ("healthChecks", Some(Scope::Region(_))) => "regionHealthChecks",

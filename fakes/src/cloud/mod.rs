@@ -4,6 +4,7 @@ mod controls;
 mod direct;
 mod interceptor;
 mod operations;
+mod permissions;
 mod service;
 
 use std::{

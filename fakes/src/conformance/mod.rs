@@ -1,6 +1,7 @@
 //! Checks that an implementation of lbaddr's service traits behaves as Compute Engine does.
 //!
-//! The fake passes in process and over HTTP. Run the suites on your own implementation, or on a real project.
+//! The fake passes in process and over HTTP. Run the suites on your own implementation; for a real project there is
+//! `lbaddr selftest`.
 //!
 //! ```
 //! use lbaddr_fakes::{FakeCloud, conformance::Suite, sample};

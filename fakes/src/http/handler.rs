@@ -26,6 +26,8 @@ use crate::{
 };
 
 const LONGEST_WAIT: Duration = Duration::from_secs(120);
+/// For how long [`Quirk::DoneAtOnce`] holds back the answer to a write.
+const SHORT_WRITE: Duration = Duration::from_secs(1);
 
 struct Request {
     call: Call,
@@ -36,7 +38,7 @@ struct Request {
 
 enum Reply {
     Now(Value),
-    AfterWaiting(Arc<Operation>),
+    AfterWaiting(Arc<Operation>, Duration),
 }
 
 pub(super) async fn api(
@@ -99,9 +101,9 @@ impl Request {
         let quirks = cloud.lock().world.quirks;
         let mut reply = match reply {
             Reply::Now(reply) => reply,
-            Reply::AfterWaiting(operation) => {
-                if !quirks.has(Quirk::EarlyWaits) {
-                    tokio::time::timeout(LONGEST_WAIT, operation.outcome.wait()).await.ok();
+            Reply::AfterWaiting(operation, patience) => {
+                if !patience.is_zero() {
+                    tokio::time::timeout(patience, operation.outcome.wait()).await.ok();
                 }
                 operation::current(&operation)
             }
@@ -141,15 +143,23 @@ impl Request {
                 json!({ "kind": "compute#backendServiceGroupHealth", "healthStatus": health })
             }
             Route::Operation(link) => operation::current(&*operation::find(&state, link)?),
-            Route::Wait(link) => return operation::find(&state, link).map(Reply::AfterWaiting),
+            Route::Wait(link) => {
+                let patience =
+                    if world.quirks.has(Quirk::EarlyWaits) { Duration::ZERO } else { LONGEST_WAIT };
+                return Ok(Reply::AfterWaiting(operation::find(&state, link)?, patience));
+            }
             Route::Insert(_) | Route::Write(..) => {
-                let is_done_at_once = call.verb == Verb::SetLabels || world.quirks.has(Quirk::DoneAtOnce);
-                let show = if is_done_at_once { operation::current } else { operation::running };
+                let holds_the_answer = world.quirks.has(Quirk::DoneAtOnce);
+                let show = if call.verb == Verb::SetLabels { operation::current } else { operation::running };
                 drop(state);
                 let (link, action) = self.target()?;
                 let write =
                     Write { link, id: call.id, action, body: self.body.clone()?, origin: Origin::Api };
-                show(&*cloud.start(write, parameters.request_id()?, late_error)?)
+                let operation = cloud.start(write, parameters.request_id()?, late_error)?;
+                if holds_the_answer {
+                    return Ok(Reply::AfterWaiting(operation, SHORT_WRITE));
+                }
+                show(&operation)
             }
         }))
     }

@@ -8,6 +8,7 @@ mod handler;
 mod listing;
 mod operation;
 mod parameters;
+mod permissions;
 mod places;
 mod reply;
 mod route;
@@ -87,6 +88,7 @@ impl FakeCloud {
         let server = Server { cloud: self.clone(), running };
         let api = Router::new()
             .route("/compute/{version}/projects/{*path}", any(handler::api))
+            .route("/v1/projects/{target}", post(permissions::test))
             .fallback(handler::elsewhere)
             .with_state(server.clone());
         let router = api.clone().route("/batch/compute/{version}", post(batch::serve).with_state(api));

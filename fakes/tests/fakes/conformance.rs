@@ -3,7 +3,7 @@
 use std::{panic::AssertUnwindSafe, time::Duration};
 
 use futures::FutureExt;
-use lbaddr::compute::{Client, ComputeService, Kind, Region, Resource, SubnetRef};
+use lbaddr::compute::{ComputeService, Kind, Resource};
 use lbaddr_fakes::{ApiError, FakeCloud, Fault, Quirk, Verb, conformance::Suite, sample};
 
 fn suite() -> Suite {
@@ -91,14 +91,4 @@ async fn the_suite_names_what_it_could_not_clean_up() {
     let cloud = FakeCloud::new();
     cloud.deny(cloud.region().project(), Kind::Address, &[Verb::Delete]);
     suite().check_addresses(&cloud).await;
-}
-
-#[tokio::test]
-#[ignore = "reserves addresses in a real project; see docs/fake-cloud.md"]
-async fn live_project() {
-    let [project, region, subnet] = ["LBADDR_LIVE_PROJECT", "LBADDR_LIVE_REGION", "LBADDR_LIVE_SUBNET"]
-        .map(|name| std::env::var(name).unwrap_or_else(|_| panic!("set {name} to run this test")));
-    let region = Region::new(project.parse().unwrap(), region.parse().unwrap());
-    let subnet = subnet.parse::<SubnetRef>().unwrap().resolve(&region).unwrap();
-    Suite::new(region, subnet).check_addresses(&Client::builder().build().unwrap()).await;
 }

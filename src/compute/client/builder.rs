@@ -99,7 +99,8 @@ impl ClientBuilder {
             Error::new(ErrorKind::Other, format!("cannot set up HTTP: {}", super::reply::with_causes(&error)))
         })?;
         let Self { rate_limit, retry_deadline, operation_deadline, .. } = self;
-        let transport = Transport { http, base, tokens, rate_limit, retry_deadline, operation_deadline };
+        let transport =
+            Transport { http, base, tokens, rate_limit, retry_deadline, operation_deadline, observer: None };
         Ok(Client { transport: Arc::new(transport) })
     }
 }

@@ -5,6 +5,7 @@ mod adc;
 mod builder;
 mod listing;
 mod rate_limit;
+pub(crate) mod raw;
 mod read_back;
 mod reply;
 mod retry;

@@ -5,7 +5,13 @@ use std::{fmt::Display, sync::Arc, time::Duration};
 use reqwest::{Method, Response};
 use serde::{Serialize, de::DeserializeOwned};
 
-use super::{BaseUrl, RateLimit, TokenSource, rate_limit::QuotaGroup, reply, retry::Retry};
+use super::{
+    BaseUrl, RateLimit, TokenSource,
+    rate_limit::QuotaGroup,
+    raw::{Observer, RawReply, RawRequest},
+    reply,
+    retry::Retry,
+};
 use crate::compute::{Error, ErrorKind, Result};
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
@@ -19,17 +25,18 @@ const MAX_REPLY_BYTES: usize = 64 << 20;
 pub(super) struct Request {
     method: Method,
     segments: Vec<String>,
-    query: Vec<(&'static str, String)>,
+    query: Vec<(String, String)>,
     body: Option<Vec<u8>>,
     /// Set for a call that blocks by design, and so may outlast the retry deadline.
     blocks_for: Option<Duration>,
+    waits_until_ready: bool,
 }
 
 impl Request {
     /// `path` must be made of checked names; anything else goes through [`Self::segment`].
     pub(super) fn new(method: Method, path: impl Display) -> Self {
         let segments = path.to_string().split('/').map(Into::into).collect();
-        Self { method, segments, query: Vec::new(), body: None, blocks_for: None }
+        Self { method, segments, query: Vec::new(), body: None, blocks_for: None, waits_until_ready: true }
     }
 
     pub(super) fn segment(mut self, segment: &str) -> Self {
@@ -37,8 +44,8 @@ impl Request {
         self
     }
 
-    pub(super) fn query(mut self, name: &'static str, value: Option<impl ToString>) -> Self {
-        self.query.extend(value.map(|value| (name, value.to_string())));
+    pub(super) fn query(mut self, name: &str, value: Option<impl ToString>) -> Self {
+        self.query.extend(value.map(|value| (name.into(), value.to_string())));
         self
     }
 
@@ -62,6 +69,20 @@ impl Request {
 
     pub(super) fn blocking_for(self, limit: Duration) -> Self {
         Self { blocks_for: Some(limit), ..self }
+    }
+
+    pub(super) fn reporting_not_ready(self) -> Self {
+        Self { waits_until_ready: false, ..self }
+    }
+
+    fn is_retried_after(&self, error: &Error) -> bool {
+        error.kind().is_transient() && (self.waits_until_ready || error.kind() != ErrorKind::NotReady)
+    }
+
+    fn to_raw(&self) -> RawRequest {
+        let body = self.body.as_ref().and_then(|body| serde_json::from_slice(body).ok()).unwrap_or_default();
+        let query = self.query.iter().cloned().collect();
+        RawRequest { query, ..RawRequest::new(self.method.as_str(), self.segments.join("/"), body) }
     }
 }
 
@@ -93,6 +114,7 @@ impl AttemptError {
     }
 }
 
+#[derive(Clone)]
 pub(super) struct Transport {
     pub http: reqwest::Client,
     pub base: BaseUrl,
@@ -100,6 +122,7 @@ pub(super) struct Transport {
     pub rate_limit: RateLimit,
     pub retry_deadline: Duration,
     pub operation_deadline: Duration,
+    pub observer: Option<Observer>,
 }
 
 impl Transport {
@@ -120,7 +143,7 @@ impl Transport {
                 Err(failure) => failure,
             };
             in_doubt |= matches!(failure.delivery, Delivery::MaybeApplied | Delivery::Garbled);
-            if !failure.error.kind().is_transient() {
+            if !request.is_retried_after(&failure.error) {
                 return Outcome { result: Err(failure.error), in_doubt };
             }
             looks_wrong &= matches!(failure.delivery, Delivery::NoConnection | Delivery::Garbled);
@@ -157,18 +180,28 @@ impl Transport {
                 token.insert(source.token().await.map_err(not_sent)?).sign(builder).map_err(not_sent)?;
         }
 
+        let on_reply = self.observer.as_ref().map(|observe| observe(request.to_raw()));
         let response = builder.send().await.map_err(|error| self.no_answer(error))?;
         let status = response.status();
         tracing::debug!(method = %request.method, path = request.segments.join("/"), status = status.as_u16());
         let retry_after = reply::retry_after(response.headers()).unwrap_or_default();
-        let body = self.read_body(response).await?;
+        let mut body = self.read_body(response).await?;
+        if let Some(token) = token.filter(|_| !status.is_success()) {
+            body = token.redact(&body);
+        }
+        if let Some(on_reply) = on_reply {
+            on_reply(RawReply {
+                status: status.as_u16(),
+                body: serde_json::from_slice(&body).unwrap_or_default(),
+            });
+        }
         if status.is_success() {
             return serde_json::from_slice(&body).map_err(|error| match error.is_data() {
                 true => AttemptError::new(reply::unreadable(error), Delivery::MaybeApplied),
                 false => AttemptError::new(reply::not_json(&error), Delivery::Garbled),
             });
         }
-        let error = reply::api_error(status, &token.map(|token| token.redact(&body)).unwrap_or(body));
+        let error = reply::api_error(status, &body);
         let delivery = if error.kind() == ErrorKind::Unavailable {
             Delivery::MaybeApplied
         } else {

@@ -15,7 +15,7 @@ use super::{
 use crate::compute::{Error, ErrorKind, Link, Resource, ResourceId, Result};
 
 /// The server holds a wait for up to about two minutes.
-const WAIT_TIMEOUT: Duration = Duration::from_secs(150);
+pub(super) const WAIT_TIMEOUT: Duration = Duration::from_secs(150);
 
 /// What an update or a delete is sent to. It prints as the request's path.
 #[derive(Clone, Copy)]
@@ -44,7 +44,7 @@ impl fmt::Display for Target<'_> {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Operation {
+pub(super) struct Operation {
     name: String,
     status: Status,
     target_id: Option<ResourceId>,
@@ -62,7 +62,7 @@ pub(super) enum Status {
 }
 
 impl Operation {
-    fn outcome(self) -> Result<Option<ResourceId>> {
+    pub(super) fn outcome(self) -> Result<Option<ResourceId>> {
         let status = self.http_error_status_code.filter(|status| *status >= 400);
         if self.error.is_none() && status.is_none() {
             return Ok(self.target_id);

@@ -1,0 +1,207 @@
+//! Nothing is left after a failure, a signal or a kill.
+
+use std::{
+    process::{Child, Stdio},
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicBool, AtomicUsize, Ordering},
+        mpsc,
+    },
+    time::Duration,
+};
+
+use lbaddr::compute::{Address, Kind, Resource};
+use lbaddr_fakes::{ApiError, Call, Fault, Quirk, Verb};
+use rustix::process::{Pid, Signal, kill_process};
+
+use super::{FULL_RUN, PROBES, everything, is_named, on_each, report, rows};
+use crate::{cloud::ServedCloud, support::lbaddr};
+
+fn start(served: &ServedCloud, arguments: &str) -> Child {
+    let mut command = served.aim(lbaddr());
+    command.args(arguments.split(' ')).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
+}
+
+/// Runs until the first call that `picks` accepts, and then signals. Returns the status and stderr.
+fn signalled(
+    served: &ServedCloud,
+    signal: Signal,
+    picks: impl Fn(&Call) -> bool + Send + Sync + 'static,
+) -> (Option<i32>, String) {
+    let (process, has_fired) = (Arc::new(OnceLock::new()), AtomicBool::new(false));
+    let target = process.clone();
+    served.cloud.before_call(move |_, call| {
+        if picks(call) && !has_fired.swap(true, Ordering::SeqCst) {
+            kill_process(*target.wait(), signal).unwrap();
+        }
+    });
+    let child = start(served, FULL_RUN);
+    process.set(Pid::from_child(&child)).unwrap();
+    let ended = child.wait_with_output().unwrap();
+    served.cloud.clear_hooks();
+    (ended.status.code(), String::from_utf8(ended.stderr).unwrap())
+}
+
+fn nth_write(nth: usize) -> impl Fn(&Call) -> bool + Send + Sync {
+    let writes = AtomicUsize::new(0);
+    move |call| call.is_write() && writes.fetch_add(1, Ordering::SeqCst) + 1 == nth
+}
+
+/// `LBADDR_FAULTS=500` tries that many places in place of a few.
+#[test]
+fn a_fault_at_any_call_leaves_nothing_and_is_never_blamed_on_the_clouds_ways() {
+    // A little less than a run makes.
+    let (calls, writes) = (2000, 380);
+    let denial = ApiError::new(403, "forbidden", "Denied.");
+    let faults = [
+        Fault::RefuseWith(denial.clone()),
+        Fault::LoseReply,
+        Fault::FailOperationWith(denial),
+        Fault::FailOperation,
+        Fault::Refuse,
+    ];
+    let samples = std::env::var("LBADDR_FAULTS").map_or(5, |count| count.parse().unwrap());
+    on_each(&Vec::from_iter(0..samples), |&sample| {
+        let served = ServedCloud::start();
+        let (before, fault) = (everything(&served.cloud), faults[sample % faults.len()].clone());
+        // Most calls are reads, so every other sample counts only writes.
+        if sample % 2 == 0 {
+            served.cloud.fail_once(nth_write(1 + sample * writes / samples), fault);
+        } else {
+            served.cloud.fail_call(sample * calls / samples, fault);
+        }
+        let ran = served.lbaddr(FULL_RUN);
+        let hit = served.cloud.calls().into_iter().find(|call| call.fault.is_some());
+        assert!(hit.is_some(), "sample {sample} met no fault");
+        assert!(matches!(ran.status, Some(0 | 1)), "{hit:?}: {ran:#?}");
+        assert_eq!(everything(&served.cloud), before, "{hit:?}");
+    });
+}
+
+#[test]
+fn a_signal_leaves_nothing_though_writes_are_under_way_and_hidden() {
+    on_each(&[(Signal::INT, 1), (Signal::TERM, 30), (Signal::HUP, 120)], |&(signal, nth)| {
+        let served = ServedCloud::start();
+        served.cloud.set_operation_delay(Duration::from_millis(100));
+        served.cloud.set_quirk(Quirk::HideUnfinished, true);
+        served.cloud.set_quirk(Quirk::LaggingListings, true);
+        let before = everything(&served.cloud);
+        let (status, stderr) = signalled(&served, signal, nth_write(nth));
+        assert!(status == Some(1) && stderr.contains("could not tell: interrupted"), "{stderr}");
+        assert_eq!(everything(&served.cloud), before, "at write {nth}");
+    });
+}
+
+#[test]
+fn a_call_that_hangs_ends_at_the_timeout_with_nothing_left() {
+    let served = ServedCloud::start();
+    let before = everything(&served.cloud);
+    served.cloud.fail_once(|call| call.is(Verb::Insert, Kind::ForwardingRule), Fault::ApplyAndHang);
+    served.lbaddr("selftest --yes --timeout 3s").fails(1, &["not done within --timeout 3s"]);
+    assert_eq!(everything(&served.cloud), before);
+}
+
+#[test]
+fn what_cannot_be_deleted_is_named_and_its_firewall_rules_and_ips_stay() {
+    let served = ServedCloud::start();
+    let denial = Fault::RefuseWith(ApiError::new(403, "forbidden", "Denied."));
+    served
+        .cloud
+        .fail_when(|call| call.is(Verb::Delete, Kind::ForwardingRule) && is_named(call, "-vm"), denial);
+    served
+        .lbaddr(FULL_RUN)
+        .fails(1, &["was not cleaned up: Denied", "--clean-up", "/forwardingRules/lbaddr-selftest-"]);
+    let left = everything(&served.cloud);
+    let has = |kind, part| {
+        left.iter().any(|each| *each.link().kind() == kind && each.link().name().as_str().contains(part))
+    };
+    assert!(has(Kind::Firewall, "-guard-deny") && has(Kind::Address, "-vm"), "{left:#?}");
+}
+
+#[test]
+fn the_next_run_removes_what_killed_ones_left() {
+    let served = ServedCloud::start();
+    let before = everything(&served.cloud);
+    signalled(&served, Signal::KILL, |call| {
+        call.is(Verb::Update, Kind::BackendService) && is_named(call, "-by-hand")
+    });
+    let left = everything(&served.cloud);
+    assert!(left.len() > before.len() + 10);
+
+    assert!(served.lbaddr("selftest").ok().contains("if it is dead"));
+    // Its firewall rules are global, and no run in another region may take them.
+    let subnet = serde_json::json!({ "name": "default", "network": "global/networks/default", "ipCidrRange": "10.9.0.0/24" });
+    served.cloud.write_json("POST", "projects/demo/regions/europe-west1/subnetworks", &subnet).unwrap();
+    assert!(served.lbaddr("selftest --clean-up --region europe-west1").ok().contains("none has anything"));
+    served.cloud.remove(&"projects/demo/regions/europe-west1/subnetworks/default".parse().unwrap()).unwrap();
+    assert_eq!(everything(&served.cloud), left);
+
+    assert_eq!(rows(&served.lbaddr(PROBES).json(), "cleanUps").len(), 2);
+    assert_eq!(everything(&served.cloud), before);
+}
+
+#[test]
+fn a_sweep_removes_all_that_is_marked() {
+    on_each(&[130, 240], |&nth| {
+        let served = ServedCloud::start();
+        let before = everything(&served.cloud);
+        signalled(&served, Signal::KILL, nth_write(nth));
+        let addresses = served.cloud.all::<Address>();
+        let owner =
+            addresses.iter().find_map(|address| address.link.name().as_str().strip_suffix("-alive")).unwrap();
+        // A lock that the killed run holds would make the sweep wait for most of a minute.
+        for locked in everything(&served.cloud)
+            .iter()
+            .filter(|each| matches!(each, Resource::Address(_) | Resource::ForwardingRule(_)))
+        {
+            let seen = serde_json::to_value(locked).unwrap();
+            let mut labels = seen["labels"].as_object().cloned().unwrap_or_default();
+            labels.retain(|key, _| !key.starts_with("lbaddr-lock"));
+            let fingerprint = match locked {
+                Resource::Address(address) => &address.label_fingerprint,
+                Resource::ForwardingRule(rule) => &rule.label_fingerprint,
+                _ => continue,
+            };
+            let body = serde_json::json!({ "labels": labels, "labelFingerprint": fingerprint });
+            served.cloud.write_json("POST", &format!("{}/setLabels", locked.link()), &body).unwrap();
+        }
+        let swept =
+            served.lbaddr(&format!("sweep --owner {owner} --all --include-retained --min-age 0s --yes"));
+        swept.ok();
+        let left = everything(&served.cloud).into_iter().filter(|each| !before.contains(each));
+        let marked = Vec::from_iter(left.filter(|each| !each.description().starts_with("Made by")));
+        assert!(
+            marked.is_empty(),
+            "at write {nth}: {:#?} {swept:#?}",
+            Vec::from_iter(marked.iter().map(Resource::link))
+        );
+    });
+}
+
+#[test]
+fn two_runs_at_once_leave_each_other_alone() {
+    let served = ServedCloud::start();
+    let before = everything(&served.cloud);
+    // The first run is held up in one write until the second has ended.
+    let (is_held, held) = mpsc::channel();
+    let is_first = AtomicBool::new(true);
+    served.cloud.before_call(move |cloud, call| {
+        let holds = call.is(Verb::Insert, Kind::ForwardingRule)
+            && is_named(call, "-rules")
+            && is_first.swap(false, Ordering::SeqCst);
+        cloud.set_operation_delay(Duration::from_secs(if holds { 100 } else { 0 }));
+        if holds {
+            is_held.send(()).unwrap();
+        }
+    });
+    let first = start(&served, PROBES);
+    held.recv().unwrap();
+    let second = served.lbaddr(PROBES);
+    served.cloud.settle();
+
+    assert!(second.ok().contains("is alive, and was left alone"));
+    assert_eq!(rows(&report(&second), "cleanUps").len(), 1);
+    let first = first.wait_with_output().unwrap();
+    assert!(first.status.success(), "{}", String::from_utf8_lossy(&first.stdout));
+    assert_eq!(everything(&served.cloud), before);
+}

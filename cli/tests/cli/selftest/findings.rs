@@ -1,0 +1,193 @@
+//! What a full run reports, and what it may touch.
+
+use std::{
+    collections::BTreeSet,
+    net::IpAddr,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
+};
+
+use lbaddr::compute::{Allowed, BackendService, ForwardingRule, Kind, Resource};
+use lbaddr_fakes::{ApiError, Assumption, Connection, Fault, Guess, Metric, Quirk, Verb, sample};
+use serde_json::json;
+
+use super::{FULL_RUN, PROBES, assumptions, everything, is_named, on_each, report, rows, with_slow_probes};
+use crate::cloud::ServedCloud;
+
+#[test]
+fn a_cloud_with_no_quirk_is_as_assumed_and_the_run_makes_what_it_said() {
+    let served = with_slow_probes();
+    served.cloud.set_real_draining(true);
+    let report = served.lbaddr(FULL_RUN).json();
+
+    for step in rows(&report, "lifeCycle") {
+        assert_eq!(step["verdict"], "asAssumed", "{step}");
+    }
+    assert_eq!(rows(&report, "assumptions").len(), Assumption::ALL.len());
+    assert_eq!(assumptions(&report, "differs"), BTreeSet::new());
+    assert_eq!(
+        assumptions(&report, "notSeen"),
+        ["DoneAtOnce", "EarlyWaits", "LaggingListings", "SparsePages"].into()
+    );
+    let out_of_reach = Assumption::ALL.iter().skip_while(|each| **each != Guess::WritesSpareTraffic.into());
+    let open =
+        Vec::from_iter(out_of_reach.chain([&Quirk::QuotaInOperation.into()]).map(Assumption::to_string));
+    assert_eq!(assumptions(&report, "notProbed"), open.iter().map(String::as_str).collect());
+
+    // Another cloud might take the inserts that this one refuses.
+    let inserts = served.cloud.writes().into_iter().filter(|call| call.verb == Verb::Insert);
+    let made = BTreeSet::from_iter(inserts.filter_map(|call| call.link));
+    let count = |kind: &str| made.iter().filter(|link| link.kind().as_str() == kind).count();
+    let kinds = BTreeSet::from_iter(made.iter().map(|link| link.kind().as_str()));
+    let mut announced = rows(&report, "creates").to_vec();
+    announced.sort_by_key(|row| row["kind"].to_string());
+    assert_eq!(
+        announced,
+        Vec::from_iter(kinds.iter().map(|kind| json!({ "kind": kind, "atMost": count(kind) })))
+    );
+}
+
+fn quirks() -> Vec<Quirk> {
+    let quirks = Assumption::ALL.iter().filter_map(|assumption| match assumption {
+        Assumption::Quirk(quirk) => Some(*quirk),
+        Assumption::Guess(_) => None,
+    });
+    quirks.collect()
+}
+
+/// Runs `command` on a cloud with these quirks, and requires that it names them and nothing else.
+fn names_exactly(quirks: &[Quirk], command: &str) {
+    let served = with_slow_probes();
+    quirks.iter().for_each(|quirk| served.cloud.set_quirk(*quirk, true));
+    if quirks.contains(&Quirk::QuotaInOperation) {
+        served.cloud.set_quota(&sample::region(), Metric::InstanceGroups, 0);
+    }
+    let before = everything(&served.cloud);
+    let ran = served.lbaddr(command);
+    let report = report(&ran);
+
+    for step in rows(&report, "lifeCycle") {
+        assert_eq!(step["verdict"], "asAssumed", "{quirks:?}: {step}");
+    }
+    let names = Vec::from_iter(quirks.iter().map(|quirk| format!("{quirk:?}")));
+    assert_eq!(assumptions(&report, "differs"), names.iter().map(String::as_str).collect());
+    assert_eq!(assumptions(&report, "couldNotTell"), BTreeSet::new(), "{quirks:?}");
+    let matters = quirks.iter().any(|quirk| Assumption::from(*quirk).at_stake().is_some());
+    assert_eq!(ran.status, Some(if matters { 3 } else { 0 }), "{quirks:?}: {ran:#?}");
+    assert_eq!(everything(&served.cloud), before, "{quirks:?}");
+}
+
+#[test]
+fn each_quirk_is_named_and_no_other() {
+    on_each(&quirks(), |quirk| names_exactly(&[*quirk], PROBES));
+}
+
+#[test]
+fn the_life_cycle_passes_with_the_quirks_all_at_once() {
+    // These two would hide how pages are cut.
+    let hiding = [Quirk::RefuseFilters, Quirk::IgnoreFilters];
+    names_exactly(&Vec::from_iter(quirks().into_iter().filter(|quirk| !hiding.contains(quirk))), FULL_RUN);
+}
+
+#[test]
+fn what_cannot_be_probed_here_is_not_called_as_assumed() {
+    let served = ServedCloud::start();
+    served.cloud.add(sample::subnet("old", "default", "10.9.0.0/24")).unwrap();
+    for kind in [Kind::InstanceGroup, Kind::Route] {
+        served.cloud.deny(sample::region().project(), kind, &[Verb::Delete]);
+    }
+    let report = served.lbaddr("selftest --yes --probes-only --subnet old -o json").json();
+    let open = assumptions(&report, "notProbed");
+    for name in ["HideUnfinished", "StrictIpv6Forms", "RefuseVmInTwoGroups", "SwapGroupKinds", "RouteByIp"] {
+        assert!(open.contains(name), "{name} is not in {open:?}");
+    }
+}
+
+#[test]
+fn a_guess_that_is_wrong_is_named() {
+    let served = ServedCloud::start();
+    let refusal = || Fault::RefuseWith(ApiError::new(400, "invalid", "not here"));
+    for part in ["-promoted", "-again"] {
+        let is_ipv4 = |call: &_| !is_named(call, "-v6-");
+        served.cloud.fail_when(
+            move |call| call.verb == Verb::Insert && is_named(call, part) && is_ipv4(call),
+            refusal(),
+        );
+    }
+    served.cloud.fail_once(|call| call.verb == Verb::Insert && is_named(call, "-rules-tcp-3"), refusal());
+    served.cloud.fail_once(|call| call.verb == Verb::Delete && is_named(call, "-rules-tcp-2"), refusal());
+    let ran = served.lbaddr(PROBES);
+    assert_eq!(ran.status, Some(3));
+    assert_eq!(
+        assumptions(&report(&ran), "differs"),
+        ["LabelOnSharedIp", "Promotion", "ReservedIpIsTaken", "RouteByIp"].into()
+    );
+}
+
+#[test]
+fn a_second_plan_that_is_not_empty_is_a_difference_and_an_outage_is_not() {
+    // This cloud forgets the session affinity whenever it is read.
+    let served = ServedCloud::start();
+    served.cloud.before_call(|cloud, call| {
+        let service = call.link.as_ref().and_then(|link| cloud.find::<BackendService>(link));
+        if let Some(service) = service.filter(|_| call.verb == Verb::Get && is_named(call, "-by-hand")) {
+            let patch = json!({ "sessionAffinity": "NONE", "fingerprint": service.fingerprint });
+            if json!(service.session_affinity) == "CLIENT_IP" {
+                cloud.write_json("PATCH", &service.link.to_string(), &patch).unwrap();
+            }
+        }
+    });
+    let ran = served.lbaddr("selftest --yes");
+    assert_eq!(ran.status, Some(3), "{ran:#?}");
+    assert!(ran.stdout.contains("The cloud differs in a way that matters: adoption: edit it."), "{ran:#?}");
+
+    let served = ServedCloud::start();
+    let spent = Fault::RefuseWith(ApiError::new(403, "quotaExceeded", "Quota exceeded."));
+    served.cloud.fail_when(|call| call.is(Verb::Insert, Kind::ForwardingRule), spent);
+    served.lbaddr("selftest --yes").fails(1, &["could not tell", "Quota exceeded"]);
+}
+
+#[test]
+fn it_touches_only_what_it_made_and_admits_no_client() {
+    let served = ServedCloud::start();
+    let cloud = &served.cloud;
+    served
+        .lbaddr_with_input(
+            "ilb apply -f -",
+            "{name: orders, ports: [80], backends: {instances: us-central1-a/vm-1}}",
+        )
+        .ok();
+    let mut open = sample::firewall("everyone");
+    (open.priority, open.source_ranges) = (Some(0), vec!["0.0.0.0/0".parse().unwrap()]);
+    open.allowed = vec![Allowed::new("all", Vec::new())];
+    cloud.add(open).unwrap();
+    // A name alone makes nothing the self-test's.
+    cloud.add(sample::internal_address("lbaddr-selftest-0123abcd-alive", None)).unwrap();
+    let before = everything(cloud);
+    cloud.clear_calls();
+
+    let with_a_vm = Arc::new(AtomicUsize::new(0));
+    let traced = with_a_vm.clone();
+    cloud.after_change(move |cloud, change| {
+        let client: IpAddr = "10.128.9.9".parse().unwrap();
+        for rule in cloud.all::<ForwardingRule>().iter().filter(|rule| rule.link.name().as_str() != "orders")
+        {
+            let Some(ip) = rule.ip else { continue };
+            for port in rule.ports.iter().map(|ports| ports.first()).chain([80]) {
+                let trace = cloud.trace(&Connection::tcp(client, ip, port));
+                assert!(trace.reached().is_empty(), "after {change:?}, {ip}:{port} {trace}");
+                traced.fetch_add(trace.members.len(), Ordering::SeqCst);
+            }
+        }
+    });
+    let report = served.lbaddr(FULL_RUN).json();
+
+    assert!(with_a_vm.load(Ordering::SeqCst) > 0, "no trace met the VM");
+    let prefix = format!("{}-", report["run"].as_str().unwrap());
+    for write in cloud.writes() {
+        assert!(write.link.as_ref().unwrap().name().as_str().starts_with(&prefix), "{write}");
+    }
+    assert_eq!(cloud.all::<Resource>(), before);
+}

@@ -1,0 +1,70 @@
+//! `lbaddr selftest`, on the emulator.
+
+mod cleanup;
+mod findings;
+mod pages;
+mod reading;
+mod recording;
+
+use std::{collections::BTreeSet, time::Duration};
+
+use lbaddr::compute::{Kind, Resource};
+use lbaddr_fakes::{Call, FakeCloud, Verb};
+use serde_json::Value;
+
+use crate::{cloud::ServedCloud, support::Ran};
+
+const FULL_RUN: &str = "selftest --yes --backend us-central1-a/vm-1 -o json";
+/// It makes a fraction of the calls.
+const PROBES: &str = "selftest --yes --probes-only --backend us-central1-a/vm-1 -o json";
+
+/// What a run printed with `-o json`, whatever its status.
+fn report(ran: &Ran) -> Value {
+    serde_json::from_str(&ran.stdout).unwrap_or_else(|error| panic!("{error}: {ran:#?}"))
+}
+
+fn rows<'a>(report: &'a Value, list: &str) -> &'a [Value] {
+    report[list].as_array().unwrap()
+}
+
+/// The names of the assumptions with this verdict.
+fn assumptions<'a>(report: &'a Value, verdict: &str) -> BTreeSet<&'a str> {
+    let with_it = rows(report, "assumptions").iter().filter(|row| row["verdict"] == verdict);
+    with_it.map(|row| row["name"].as_str().unwrap()).collect()
+}
+
+fn is_named(call: &Call, part: &str) -> bool {
+    call.link.as_ref().is_some_and(|link| link.name().as_str().contains(part))
+}
+
+fn everything(cloud: &FakeCloud) -> Vec<Resource> {
+    cloud.settle();
+    cloud.all()
+}
+
+/// The writes that a probe must catch in the act last until a second after it has looked. All others take no time.
+fn with_slow_probes() -> ServedCloud {
+    let served = ServedCloud::start();
+    served.cloud.before_call(|cloud, call| {
+        let is_watched = is_named(call, "-slow");
+        let is_slow = is_watched && (call.kind == Kind::Address || call.verb == Verb::Update);
+        cloud.set_operation_delay(Duration::from_secs(if is_slow { 100 } else { 0 }));
+        if call.is(Verb::Get, "operations".into()) || (is_watched && call.verb == Verb::SetLabels) {
+            let cloud = cloud.clone();
+            std::thread::spawn(move || {
+                std::thread::sleep(Duration::from_secs(1));
+                cloud.settle();
+            });
+        }
+    });
+    served
+}
+
+/// Runs `test` on each case, a few at once, since they mostly wait.
+fn on_each<T: Sync>(cases: &[T], test: impl Fn(&T) + Sync) {
+    std::thread::scope(|scope| {
+        for some in cases.chunks(cases.len().div_ceil(4)) {
+            scope.spawn(|| some.iter().for_each(&test));
+        }
+    });
+}
