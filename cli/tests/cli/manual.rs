@@ -86,12 +86,10 @@ fn first_missing<'a>(printed: &str, shown: &'a [String]) -> Option<&'a String> {
     shown.iter().filter(|shown| *shown != "…").find(|shown| !printed.any(|line| is_shown_as(line, shown)))
 }
 
-/// Types a page into one shell that has the variables of `client`, and returns all that it printed.
+/// Types a page into a shell on a new emulator, with the settings of `client`, and returns all that it printed.
 fn follow(text: &str, client: &Command) -> String {
     let folder = tempfile::tempdir().unwrap();
     symlink(pages().join("examples"), folder.path().join("examples")).unwrap();
-    let programs = env::var_os("PATH").unwrap();
-    let path = Path::new(LBADDR).parent().map(Path::to_owned).into_iter().chain(env::split_paths(&programs));
 
     let steps = steps(text);
     assert!(!steps.is_empty(), "the page has no example");
@@ -100,10 +98,10 @@ fn follow(text: &str, client: &Command) -> String {
         script += &format!("{}printf %s '{END_OF_STEP}'\n", step.script());
     }
 
-    let mut shell = Command::new("sh");
-    shell.env_clear().envs(client.get_envs().filter_map(|(name, value)| Some((name, value?))));
-    shell.env("PATH", env::join_paths(path).unwrap()).env("LBADDR_STORE", folder.path().join("store.db"));
-    let ran = run(shell.current_dir(&folder).args(["-ec", &script]));
+    let mut emulator = lbaddr();
+    emulator.envs(client.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    emulator.env("LBADDR_STORE", folder.path().join("store.db")).current_dir(&folder);
+    let ran = run(emulator.args(["emulator", "--operation-delay", "0s", "--", "sh", "-ec", &script]));
 
     let outputs: Vec<&str> = ran.stdout.split(END_OF_STEP).collect();
     for (index, (step, printed)) in steps.iter().zip(&outputs).enumerate() {
@@ -116,14 +114,7 @@ fn follow(text: &str, client: &Command) -> String {
 }
 
 fn follow_on_a_new_cloud(text: &str) -> String {
-    let served = ServedCloud::start();
-    follow(text, &served.aim(lbaddr()))
-}
-
-fn follow_with_gcloud(text: &str) {
-    let served = ServedCloud::start();
-    let gcloud = Gcloud::new(&served);
-    follow(text, &gcloud.command());
+    follow(text, &lbaddr())
 }
 
 #[test]
@@ -160,10 +151,13 @@ fn the_fake_clouds_page() {
 #[test]
 #[ignore = "needs gcloud; run scripts/interop"]
 fn pages_that_need_gcloud() {
+    // This confines gcloud to loopback. Each page's emulator then takes the place of this cloud.
+    let served = ServedCloud::start();
+    let gcloud = Gcloud::new(&served);
     // `scripts/compat` names those of the last release.
     for name in env::var("LBADDR_PAGE_NAMES").as_deref().unwrap_or("publishing").split(' ') {
         println!("docs/{name}.md");
-        follow_with_gcloud(&page(&format!("docs/{name}.md")));
+        follow(&page(&format!("docs/{name}.md")), &gcloud.command());
     }
 }
 
@@ -171,7 +165,7 @@ fn pages_that_need_gcloud() {
 fn a_page_that_shows_something_else_is_caught() {
     let is_caught = |session: &str| {
         let text = format!("```console\n{session}\n```");
-        std::panic::catch_unwind(|| follow(&text, &lbaddr())).is_err()
+        std::panic::catch_unwind(|| follow_on_a_new_cloud(&text)).is_err()
     };
     assert!(!is_caught("$ echo one; echo two  words\no…e\n…\ntwo words"));
     assert!(!is_caught("$ echo 'error: no' >&2; false\nerror: no"));
