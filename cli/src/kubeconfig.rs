@@ -81,12 +81,12 @@ impl From<controller::Error> for Failure {
                 failure.hint("check that kubectl reaches the cluster with the same kubeconfig")
             }
             OwnerChanged { .. } => failure
-                .hint("leave out --owner and LBADDR_OWNER; docs/controller.md says how to change the owner"),
+                .hint("leave out --owner and LBADDR_OWNER; docs/installing.md says how to change the owner"),
             OwnerUnknown { .. } => {
                 failure.hint("`lbaddr ilb list` shows the owners; name the right one with --owner")
             }
             OtherInstallation { .. } => failure.hint(
-                "give every replica that --lease-namespace; docs/controller.md says how to move the Lease",
+                "give every replica that --lease-namespace; docs/installing.md says how to move the Lease",
             ),
             Listen { .. } => failure.hint("choose another address with --listen"),
             Invalid { .. } => Self::usage(&error),
