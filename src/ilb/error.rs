@@ -203,6 +203,10 @@ pub enum Error {
     #[non_exhaustive]
     Locked { resource: Link, holder: String },
 
+    /// The run stalled for longer than its lease, and another has had its turn since.
+    #[error("its lease ran out, and another run has taken the lock on {}; run it again if it is still wanted", resource.describe())]
+    #[non_exhaustive]
+    Overtaken { resource: Link },
     /// A [`Shutdown`](super::Shutdown) was requested before the work was done.
     #[error("stopped before load balancer {name} was done; run it again to finish")]
     #[non_exhaustive]

@@ -88,10 +88,7 @@ impl Lock<'_> {
         loop {
             let weakest = {
                 let held = changes.borrow_and_update();
-                held.values()
-                    .filter(|held| !held.is_leaving)
-                    .min_by_key(|held| (!held.is_lost, held.renewed))
-                    .cloned()
+                held.values().min_by_key(|held| (!held.is_lost, held.renewed)).cloned()
             };
             let ends = weakest.as_ref().map_or_else(Instant::now, |held| held.renewed + VALIDITY);
             if let Some(lost) = weakest.as_ref().filter(|held| !held.is_valid()) {
@@ -105,6 +102,30 @@ impl Lock<'_> {
                 result = &mut writes => return result,
             }
         }
+    }
+
+    /// Renews the leases that have run out, unless another run has taken one meanwhile. Returns that one.
+    pub(crate) async fn resume(&self) -> Result<Option<Link>, Error> {
+        let lapsed = Vec::from_iter(self.held.borrow().values().filter(|held| !held.is_valid()).cloned());
+        for held in lapsed {
+            let link = &held.anchor.link;
+            let failed = |cause| Error::cloud("keep the lock on", link, cause);
+            let now = self.cloud.read(&held.anchor).await.map_err(failed)?;
+            let is_ours = now.as_ref().map_or(held.is_leaving, |now| held.tenure_in(now).is_some());
+            if !is_ours {
+                return Ok(Some(link.clone()));
+            }
+            let Some(now) = now.filter(|_| !held.is_leaving) else { continue };
+            let sent = Instant::now();
+            match self.cloud.swap(&now, &now.lease.renewed()).await {
+                Ok(_) => self.change(link, |held| {
+                    (held.renewed, held.is_lost, held.is_current) = (sent, false, false)
+                }),
+                Err(cause) if cause.kind() == ErrorKind::ConditionNotMet => return Ok(Some(link.clone())),
+                Err(cause) => return Err(failed(cause)),
+            }
+        }
+        Ok(None)
     }
 
     /// The run is about to delete this resource.
@@ -198,9 +219,8 @@ impl Lock<'_> {
             self.change(link, |still| still.is_lost |= still.term == held.term);
             return Ok(());
         };
-        let (lease, sent) =
-            (Lease { counter: now.lease.counter.wrapping_add(1), ..now.lease.clone() }, Instant::now());
-        let _ = self.cloud.swap(&now, &lease).await?;
+        let sent = Instant::now();
+        let _ = self.cloud.swap(&now, &now.lease.renewed()).await?;
         self.change(link, |still| {
             // One that has run out stays so: its writes were dropped, and another run may have made some.
             if still.term == held.term && still.is_valid() {

@@ -63,6 +63,10 @@ impl Lease {
         Some(Self { counter, tenure: Some(Box::new(tenure)) })
     }
 
+    pub(super) fn renewed(&self) -> Self {
+        Self { counter: self.counter.wrapping_add(1), ..self.clone() }
+    }
+
     pub(super) fn labels(&self) -> Labels {
         let Some(tenure) = &self.tenure else {
             return Labels::from([(STATE_LABEL.into(), self.counter.to_string())]);

@@ -229,7 +229,7 @@ impl<'a> Executor<'a> {
             }
         };
         self.shared.has_failed_gap.store(true, Relaxed);
-        if matches!(*cause, Error::Locked { .. }) || self.lock.has_run_out() {
+        if matches!(*cause, Error::Locked { .. } | Error::Overtaken { .. }) || self.lock.has_run_out() {
             return Err(Error::Down { rules: self.missing.keys().cloned().collect(), cause });
         }
         let restores = self.missing.values().map(|rule| put_back(&*driver.cloud, rule));

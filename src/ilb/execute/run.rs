@@ -104,6 +104,12 @@ impl Run<'_> {
         let Self { driver, request, lock, .. } = *self;
         let is_down = self.executor.is_down();
         let planning = async move {
+            // Another run has built on what this one left half done. To go on would put it both before and after that.
+            if self.changed
+                && let Some(resource) = lock.resume().await?
+            {
+                return Err(Error::Overtaken { resource });
+            }
             loop {
                 let Observed { anchors, plan } = match observed.take() {
                     Some(observed) => observed,

@@ -23,7 +23,7 @@ pub(super) enum Purpose {
     UpdateCheck,
     /// Deletes an address that an unfinished change left.
     ClearAddress,
-    /// Deletes an attachment, or a route that no other takes over from.
+    /// Deletes what must go before any rule: an attachment, a route that no other takes over from, or a firewall rule.
     Withdraw,
     /// Deletes a rule that needs nothing to be ready.
     ClearRule,

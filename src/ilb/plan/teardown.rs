@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     address::{Standing, check_settled},
-    compute::{Address, ErrorKind, ForwardingRule, Kind, Link, Resource, Typed, User},
+    compute::{Address, ErrorKind, ForwardingRule, Kind, Link, Resource, Typed, User, ingress},
     ilb::{
         Error, Warning,
         model::{Confirmed, LabelEdit, Request, Retention, Version},
@@ -50,6 +50,11 @@ pub(super) fn delete_balancer<'a>(
     let has_firewalls = owned.record.is_some_and(|record| !record.no_firewall);
     check_firewalls_listed(owned, &owned.firewall_projects(), has_firewalls)?;
 
+    // A delete by name takes what a next writer adds, and a sweep does not. A referrer would have to go first.
+    let firewalls_go_first = request.confirmed.is_some()
+        && owned.all::<Address>().next().is_none()
+        && owned.recorded_referrers().is_empty()
+        && owned.all::<ForwardingRule>().all(|rule| lookup.has(referrer_needs(rule)));
     for part in &owned.parts {
         if !teardown.may_delete(part.link()) {
             continue;
@@ -58,6 +63,10 @@ pub(super) fn delete_balancer<'a>(
         match part {
             Resource::ForwardingRule(rule) => teardown.delete_rule(rule)?,
             Resource::Address(address) => teardown.delete_own_address(address)?,
+            // With no address of ours the lock goes with the forwarding rules, and a next writer would rely on this.
+            Resource::Firewall(rule) if firewalls_go_first && !ingress::denies(rule) => {
+                _ = changes.delete(Purpose::Withdraw, *part);
+            }
             // Whoever gets the IP next must not inherit the rule.
             Resource::Firewall(_) => changes.delete(Purpose::DisplaceFirewall, *part).moves.ip = true,
             Resource::BackendService(_) => _ = changes.delete(Purpose::RetireService, *part),

@@ -9,6 +9,7 @@ use lbaddr::{
     ilb::{Applied, Error, ProvisionerBuilder, Shutdown, Spec},
     internal::Approvals,
 };
+use lbaddr_fakes::Verb;
 use rand::RngExt;
 use tokio::time::{sleep, timeout};
 
@@ -233,7 +234,7 @@ impl World {
         let needs_an_insert = match error {
             Error::Address(address::Error::IpInUse { .. }) => true,
             Error::Address(address::Error::Taken { .. }) => {
-                writes.iter().filter_map(|call| call.link.as_ref()).all(|link| *link.kind() == Kind::Address)
+                !has_written || writes.iter().any(|call| call.is(Verb::Insert, Kind::Address))
             }
             _ => false,
         };

@@ -16,11 +16,13 @@ pub(super) struct Balancer {
     pub last_met: Option<Wish>,
     /// As last reported.
     pub ips: Vec<IpAddr>,
+    /// Whether those are a bare hold's of its name, which it need not take.
+    pub is_only_a_hold: bool,
 }
 
 impl Balancer {
     pub(super) fn new(wish: Wish) -> Self {
-        Self { wish, last_met: None, ips: Vec::new() }
+        Self { wish, last_met: None, ips: Vec::new(), is_only_a_hold: false }
     }
 
     fn holder(&self, family: IpFamily) -> String {
@@ -32,7 +34,7 @@ impl Balancer {
         let wish = self.wish;
         wish.address.iter().for_each(|name| promises.may_be_shared(name));
         // Without `--replace`, no key gives up an IP.
-        if user == User::Novice {
+        if user == User::Novice && !self.is_only_a_hold {
             return;
         }
         let is_moving = FAMILIES.iter().any(|family| promises.is_moving(&self.holder(*family)));
@@ -65,6 +67,7 @@ impl Balancer {
                 None => assert!(!promises.guards(&holder), "the address of {holder} was dropped unasked"),
             }
         }
+        self.is_only_a_hold = false;
         std::mem::replace(&mut self.ips, ips.to_vec()).iter().any(|old| !ips.contains(old))
     }
 

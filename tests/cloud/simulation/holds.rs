@@ -23,6 +23,7 @@ impl World {
             self.tell("hold orders".into());
             let held = self.manager("orders").shared(true).build().unwrap().hold().await.unwrap();
             self.balancers[0].report(&[held.ip], &self.promises);
+            self.balancers[0].is_only_a_hold = true;
         }
         if self.rng.random_bool(0.7) {
             self.hold(None).await;

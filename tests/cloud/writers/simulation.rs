@@ -228,7 +228,7 @@ async fn simulate(seed: u64, may_lock: bool) -> Result<usize, String> {
             async move {
                 sleep(Duration::from_millis(delay * delay / 5000)).await;
                 let mut runs = vec![run(cloud, action, pace).await];
-                if matches!(&runs[0].ending, Ending::InDoubt(why) if why == "killed") {
+                if matches!(&runs[0].ending, Ending::InDoubt(why) if why == "killed" || why.contains("another run has taken the lock")) {
                     runs.push(run(cloud, successor, Pace { seed: pace.seed, ..Pace::default() }).await);
                 }
                 runs
@@ -264,7 +264,7 @@ fn runs_at_once_end_as_they_would_in_some_order() {
 
 #[test]
 fn the_seeds_that_have_found_a_fault_pass() {
-    for seed in [411, 1119] {
+    for seed in [411, 1119, 1642, 1702, 1916, 2351, 2626, 2817, 2984, 4409] {
         if let Err(story) = simulate(seed, true) {
             panic!("{story}");
         }
