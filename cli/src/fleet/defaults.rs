@@ -68,7 +68,13 @@ fn with_own_file(
     let mut files = Vec::from(EXTENSIONS.map(|extension| folder.join(STEM).with_extension(extension)));
     files.retain(|file| file.symlink_metadata().is_ok());
     match files.as_slice() {
-        [] => Ok(inherited),
+        [] => misnamed_file(folder).map_or(Ok(inherited), |file| {
+            Err(Mistake::new(
+                &file,
+                None,
+                format!("a folder's defaults are read only from {STEM}.yaml; rename it"),
+            ))
+        }),
         [file] if !file.is_file() => Err(Mistake::unreadable(file, "it is not a regular file")),
         [file] => {
             let bytes = read_limited(file).map_err(|error| Mistake::unreadable(file, error))?;
@@ -78,6 +84,12 @@ fn with_own_file(
             Err(Mistake::new(second, None, format!("{} has this folder's defaults already", first.display())))
         }
     }
+}
+
+/// Some editors add `.txt`. To pass over such a file would drop its sources, and admit everyone.
+fn misnamed_file(folder: &Path) -> Option<PathBuf> {
+    let endings = ["", "txt", "yaml.txt", "yml.txt", "json.txt"];
+    endings.into_iter().map(|ending| folder.join(STEM).with_extension(ending)).find(|file| file.is_file())
 }
 
 /// Anyone may put a file into such a folder as /tmp, so it sets nothing for those below it.

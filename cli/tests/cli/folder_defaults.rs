@@ -6,6 +6,15 @@ use serde_json::json;
 use crate::repository::{Repository, entry};
 
 #[test]
+fn defaults_that_an_editor_has_saved_as_text_are_not_passed_over() {
+    let repository = Repository::new();
+    repository.write("lb/_defaults.yaml.txt", "sourceRanges: [10.0.0.0/8]");
+    repository.write("lb/orders.yaml", entry("orders", ""));
+    repository.lbaddr("ilb apply -f lb").fails(2, &["_defaults.yaml.txt", "rename"]);
+    assert_eq!(repository.rules(), [""; 0]);
+}
+
+#[test]
 fn an_entry_gets_what_it_leaves_out_from_the_nearest_folder_that_has_it() {
     let repository = Repository::new();
     repository.write(

@@ -97,6 +97,40 @@ async fn an_adoption_that_stopped_at_any_write_is_finished_or_given_back() {
 }
 
 #[tokio::test]
+async fn an_old_health_check_is_named_where_backend_services_may_not_be_listed_everywhere() {
+    let user = User::new();
+    user.leave_a_strangers_balancer("ports: [80]").await;
+    let old = user.cloud.all::<HealthCheck>().remove(0).link;
+    let denied = Fault::RefuseWith(lbaddr_fakes::ApiError::new(403, "forbidden", "No."));
+    user.cloud.fail_when(|call| call.is(Verb::List, Kind::BackendService) && call.scope.is_none(), denied);
+    user.apply("adopt: legacy, ports: [80]").await;
+    assert!(user.plan("ports: [80]").await.warnings[0].to_string().contains(old.name().as_str()));
+    user.cloud.clear_faults();
+    user.apply("ports: [80]").await;
+    assert_eq!(user.cloud.find::<HealthCheck>(&old), None);
+}
+
+#[tokio::test]
+async fn a_step_that_the_cloud_refuses_as_in_use_is_reported_as_kept_and_why() {
+    let user = User::new();
+    user.leave_a_strangers_balancer("ports: [80]").await;
+    let old = user.cloud.all::<HealthCheck>().remove(0).link;
+    user.cloud.before_call(move |cloud, call| {
+        if call.is(Verb::Delete, Kind::HealthCheck) {
+            cloud.add(sample::backend_service("latecomer", old.name().as_str())).unwrap();
+        }
+    });
+    let (sender, reasons) = std::sync::mpsc::channel();
+    let provisioner = user.provisioner().on_progress(move |event| {
+        if let lbaddr::ilb::Event::Finished { kept: Some(why), .. } = event {
+            sender.send(why.to_owned()).unwrap();
+        }
+    });
+    provisioner.build().ensure(&entry("adopt: legacy, ports: [80]")).await.unwrap();
+    assert!(matches!(&Vec::from_iter(reasons.try_iter())[..], [why] if why.contains("latecomer")));
+}
+
+#[tokio::test]
 async fn an_old_health_check_that_had_to_be_left_is_named_and_taken_by_a_later_apply() {
     for is_used_by_others in [false, true] {
         let user = User::new();
