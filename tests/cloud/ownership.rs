@@ -77,6 +77,7 @@ async fn adopting(cloud: &FakeCloud, capture: &Capture) -> String {
     let probed = cloud.find::<HealthCheck>(&service.health_checks[0]).unwrap().effective_port().unwrap();
     let names: Vec<_> = rules.iter().map(|rule| rule.link.name().as_str()).collect();
     let import = Import::rules(cloud, &cloud.region(), [rules[0].link.name().clone()]).await.unwrap();
+    assert!(import.skipped.is_empty(), "{:?}", import.skipped);
     let firewalls = &serde_json::json!(import.entries[0].spec)["adoptFirewallRules"];
     format!(
         "name: web, adopt: {names:?}, adoptFirewallRules: {firewalls}, ports: [{}], {VMS}, \

@@ -161,7 +161,7 @@ impl Snapshot {
                 self.resources.contains_key(link)
                     || self.unreachable.contains(link.scope())
                     || is_firewall && self.unlisted_firewalls.contains_key(link.project())
-                    || (*link.scope() == Scope::Global || self.region.covers(link.scope()))
+                    || (is_firewall || *link.kind() == Kind::Route || self.region.covers(link.scope()))
                         && has_all(link.kind(), link.project())
             }
             Need::HoldersOf(_) => has_all(&Kind::Address, self.region.project()),

@@ -120,8 +120,9 @@ const RULES: &[Rule] = &[
     rule(
         "admit consumers and routed traffic for as long as they are sent here",
         &[Withdraw, Retarget, RetireRoute],
-        &[DisplaceFirewall, NarrowFirewall, RetireFirewall],
+        &[NarrowFirewall, RetireFirewall],
     ),
+    rule("also when the balancer is deleted", &[Withdraw], &[DisplaceFirewall]),
     rule(
         "record an attachment or a route until it is gone",
         &[Withdraw, RetireRoute],

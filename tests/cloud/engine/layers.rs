@@ -5,7 +5,7 @@ use std::{fs, path::Path};
 use regex::Regex;
 
 /// In each list, a module may use only those before it.
-const CRATE: [&str; 7] = ["compute", "address", "ilb", "convert", "audit", "diagnosis", "controller"];
+const CRATE: [&str; 7] = ["compute", "address", "ilb", "audit", "convert", "diagnosis", "controller"];
 const ENGINE: [&str; 6] = ["spec", "model", "observe", "plan", "execute", "provisioner"];
 
 /// The paths that `code` names under `crate`, with groups in braces spelled out.

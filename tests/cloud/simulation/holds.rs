@@ -64,7 +64,7 @@ impl World {
         }
     }
 
-    async fn release(&mut self) {
+    pub(super) async fn release(&mut self) {
         self.promises.releases(HOLD);
         let released = self.manager(HOLD).build().unwrap().release().await;
         self.tell(format!("release {HOLD}: {released:?}"));

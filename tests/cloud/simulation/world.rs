@@ -82,6 +82,8 @@ impl World {
             self.promises.assert_kept("after a round");
             self.pause().await;
         }
+        // The hold must stay while a balancer serves on it.
+        self.release().await;
         self.delete_all().await;
         self.release_holds().await;
         self.promises.all_released();

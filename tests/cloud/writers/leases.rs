@@ -64,18 +64,24 @@ async fn another_request_waits_for_the_operations_that_a_killed_or_stopped_run_l
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_run_that_froze_past_its_lease_writes_nothing_until_it_has_the_lock_again() {
-    let cloud = serving("").await;
-    let (first, swapped) = (writer(&cloud).build(), spec(ON_VM_2));
-    let mut first = Box::pin(first.ensure(&swapped));
-    timeout(SECOND / 2, &mut first).await.unwrap_err();
-    apply(&cloud, "ports: [80, 443]").await.unwrap();
-
-    cloud.clear_calls();
-    first.await.unwrap();
-    assert!(cloud.writes()[0].is(Verb::SetLabels, Kind::Address));
-    assert_eq!(members(&cloud), ["vm-2"]);
-    assert!(!apply(&cloud, ON_VM_2).await.unwrap().changed);
+async fn a_run_that_froze_past_its_lease_goes_on_only_if_no_other_has_had_a_turn() {
+    for is_overtaken in [true, false] {
+        let cloud = serving("").await;
+        let (first, swapped) = (writer(&cloud).build(), spec(ON_VM_2));
+        let mut first = Box::pin(first.ensure(&swapped));
+        timeout(SECOND / 2, &mut first).await.unwrap_err();
+        if is_overtaken {
+            apply(&cloud, "ports: [80, 443]").await.unwrap();
+            assert!(matches!(without_writes(&cloud, first).await, Err(Error::Overtaken { .. })));
+            assert_eq!(members(&cloud), ["vm-1"]);
+        } else {
+            sleep(70 * SECOND).await;
+            cloud.clear_calls();
+            first.await.unwrap();
+            assert!(cloud.writes()[0].is(Verb::SetLabels, Kind::Address));
+            assert_eq!(members(&cloud), ["vm-2"]);
+        }
+    }
 }
 
 #[tokio::test(start_paused = true)]
