@@ -14,6 +14,7 @@ fn applied() -> ServedCloud {
     let (mut appliance, mut second) = (sample::vm("appliance-1", None), NetworkInterface::default());
     second.subnetwork = Some(cloud.add(sample::subnet("inside", "inside", "10.40.0.0/24")).unwrap().link);
     appliance.network_interfaces.push(second);
+    (appliance.can_ip_forward, appliance.tags.items) = (true, vec!["appliance".into()]);
     let group = cloud.add(sample::regional_instance_group("appliances")).unwrap().link;
     cloud.add_to_instance_group(&group, &cloud.add(appliance).unwrap().link).unwrap();
     assert_eq!(apply(&served), [true; 4]);

@@ -18,8 +18,7 @@ use crate::cloud::ServedCloud;
 
 #[test]
 fn a_cloud_with_no_quirk_is_as_assumed_and_the_run_makes_what_it_said() {
-    let served = with_slow_probes();
-    served.cloud.set_real_draining(true);
+    let served = super::with_slow_probes_and_a_drain_of(std::time::Duration::from_secs(31));
     let report = served.lbaddr(FULL_RUN).json();
 
     for step in rows(&report, "lifeCycle") {

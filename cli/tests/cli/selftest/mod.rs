@@ -44,15 +44,27 @@ fn everything(cloud: &FakeCloud) -> Vec<Resource> {
 
 /// The writes that a probe must catch in the act last until a second after it has looked. All others take no time.
 fn with_slow_probes() -> ServedCloud {
+    with_slow_probes_and_a_drain_of(Duration::ZERO)
+}
+
+/// To end the slow Operations ends all others too, so that waits while a VM drains.
+fn with_slow_probes_and_a_drain_of(drain: Duration) -> ServedCloud {
     let served = ServedCloud::start();
-    served.cloud.before_call(|cloud, call| {
+    served.cloud.set_real_draining(!drain.is_zero());
+    let drained = std::sync::Arc::new(std::sync::Mutex::new(std::time::Instant::now()));
+    served.cloud.before_call(move |cloud, call| {
+        if call.verb == Verb::Detach && is_named(call, "-neg-") {
+            *drained.lock().unwrap() = std::time::Instant::now() + drain;
+        }
         let is_watched = is_named(call, "-slow");
         let is_slow = is_watched && (call.kind == Kind::Address || call.verb == Verb::Update);
         cloud.set_operation_delay(Duration::from_secs(if is_slow { 100 } else { 0 }));
         if call.is(Verb::Get, "operations".into()) || (is_watched && call.verb == Verb::SetLabels) {
-            let cloud = cloud.clone();
+            let (cloud, drained) = (cloud.clone(), drained.clone());
             std::thread::spawn(move || {
                 std::thread::sleep(Duration::from_secs(1));
+                let drained = *drained.lock().unwrap();
+                std::thread::sleep(drained.saturating_duration_since(std::time::Instant::now()));
                 cloud.settle();
             });
         }
