@@ -28,7 +28,9 @@ fn a_cloud_with_no_quirk_is_as_assumed_and_the_run_makes_what_it_said() {
     assert_eq!(assumptions(&report, "differs"), BTreeSet::new());
     assert_eq!(
         assumptions(&report, "notSeen"),
-        ["DoneAtOnce", "EarlyWaits", "LaggingListings", "SparsePages"].into()
+        ["DoneAtOnce", "EarlyWaits", "LaggingListings", "SparsePages"].into(),
+        "{}",
+        report["assumptions"]
     );
     let out_of_reach = Assumption::ALL.iter().skip_while(|each| **each != Guess::WritesSpareTraffic.into());
     let open =

@@ -6,7 +6,11 @@ mod pages;
 mod reading;
 mod recording;
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{
+    collections::BTreeSet,
+    sync::{Arc, Mutex},
+    time::{Duration, Instant},
+};
 
 use lbaddr::compute::{Kind, Resource};
 use lbaddr_fakes::{Call, FakeCloud, Verb};
@@ -51,10 +55,10 @@ fn with_slow_probes() -> ServedCloud {
 fn with_slow_probes_and_a_drain_of(drain: Duration) -> ServedCloud {
     let served = ServedCloud::start();
     served.cloud.set_real_draining(!drain.is_zero());
-    let drained = std::sync::Arc::new(std::sync::Mutex::new(std::time::Instant::now()));
+    let drained = Arc::new(Mutex::new(Instant::now()));
     served.cloud.before_call(move |cloud, call| {
         if call.verb == Verb::Detach && is_named(call, "-neg-") {
-            *drained.lock().unwrap() = std::time::Instant::now() + drain;
+            *drained.lock().unwrap() = Instant::now() + drain;
         }
         let is_watched = is_named(call, "-slow");
         let is_slow = is_watched && (call.kind == Kind::Address || call.verb == Verb::Update);
@@ -63,8 +67,9 @@ fn with_slow_probes_and_a_drain_of(drain: Duration) -> ServedCloud {
             let (cloud, drained) = (cloud.clone(), drained.clone());
             std::thread::spawn(move || {
                 std::thread::sleep(Duration::from_secs(1));
-                let drained = *drained.lock().unwrap();
-                std::thread::sleep(drained.saturating_duration_since(std::time::Instant::now()));
+                while Instant::now() < *drained.lock().unwrap() {
+                    std::thread::sleep(Duration::from_secs(1));
+                }
                 cloud.settle();
             });
         }
