@@ -120,6 +120,11 @@ fn settings_come_from_the_cluster_the_annotation_and_the_nodes_network() {
 
     logging_comes_from_an_l4lbconfig_and_zero_draining_is_raised(&rig);
 
+    // The last sync gives its lock back after its writes show.
+    eventually(
+        || rig.parts_of::<Address>("cart").remove(0),
+        |address| !address.labels.contains_key("lbaddr-lock-by"),
+    );
     rig.cloud.clear_calls();
     rig.patch("cart", annotated(SETTINGS, "globalAccess: true\ntargetTags: [databases]"));
     let shown = rig.wait("cart", |shown| shown.reason == "InvalidService");
