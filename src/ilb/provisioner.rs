@@ -135,7 +135,7 @@ impl Provisioner {
     /// Changes the backends of an existing load balancer, and nothing else.
     ///
     /// # Errors
-    /// As [`ensure`](Self::ensure), and [`Error::NotFound`] if it has not been built.
+    /// As [`ensure`](Self::ensure), and [`Error::NotFound`] if it has no backend service.
     pub async fn update_backends(&self, id: &Id, backends: &Backends) -> Result<Applied, Error> {
         backends.check_size(true)?;
         self.run(&self.request(id, Intent::SetBackends { backends, skip_missing: false })).await

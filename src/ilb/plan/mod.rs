@@ -51,7 +51,7 @@ pub use self::{
 use self::{change::Changes, desired::DesiredBackends};
 use crate::{
     address::{self, check_settled},
-    compute::{Address, ForwardingRule, Kind, Link, Resource, User},
+    compute::{Address, Kind, Link, Resource, User},
     ilb::{
         Error, Harm, Warning,
         model::{FAMILIES, Intent, Removal, Request, references},
@@ -199,12 +199,6 @@ fn set_backends(
     request: &Request<'_>,
     backends: &Backends,
 ) -> Result<Plan, Error> {
-    // On the user's address, nothing can be locked before the first rule, and the run that makes it would undo this.
-    let has_no_lock =
-        owned.all::<ForwardingRule>().next().is_none() && owned.all::<Address>().next().is_none();
-    if has_no_lock && request.takes_a_lock() && request.has_a_reader() {
-        return Err(Error::NotFound { name: owned.identity.name.clone() });
-    }
     let mut changes = Changes::default();
     let desired = desired::backends(owned, backends, request)?;
     backends::backends(&mut changes, lookup, owned, request, &desired);
