@@ -17,7 +17,7 @@ use tokio::runtime::Runtime;
 const STAGES: [(&str, &str, &str, u32, u32); 4] = [
     ("create", "apply", "80", 3, 5),
     ("no change", "apply", "80", 0, 2),
-    ("port edit", "apply", "80, 443", 2, 5),
+    ("port edit", "apply", "80, 443", 1, 5),
     ("delete", "delete", "80, 443", 3, 5),
 ];
 
