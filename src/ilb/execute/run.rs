@@ -77,7 +77,12 @@ impl Driver {
         let work = async {
             let planned = run.in_turn(Some(observed)).await;
             let result = converge(&mut run, planned).await;
-            run.executor.finish(result).await
+            let applied = run.executor.finish(result).await?;
+            // While the lock is held, an equal run can tell that a part may be unfinished.
+            if run.executor.has_unfinished_writes() && request.spec().is_some() {
+                run.await_operations(&[], BTreeSet::new(), applied.parts.iter().cloned().collect()).await?;
+            }
+            Ok::<_, Error>(applied)
         };
         let mut result = lock.renewing(Box::pin(work)).await;
         let changed = run.changed || earlier.is_some_and(|earlier| earlier.changed);
@@ -179,6 +184,7 @@ impl Run<'_> {
         };
         let mut projects: BTreeSet<_> = anchors.iter().filter_map(|anchor| anchor.host.clone()).collect();
         projects.insert(identity.region.project().clone());
+        projects.extend(links.iter().map(|link| link.project().clone()));
         self.driver.await_operations(projects, whose).await.map(drop)
     }
 

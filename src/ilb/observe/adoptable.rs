@@ -197,8 +197,14 @@ pub(super) fn is_for_its_service(
 
 /// Whether lbaddr made it for the same load balancer as the rule's backend service.
 pub(crate) fn was_made_with(firewall: &Firewall, rule: &Adoptable<'_>) -> bool {
-    let marker = Marker::parse(&firewall.description).filter(|marker| marker.owner().is_some());
-    marker.is_some() && marker == Marker::parse(&rule.service.description)
+    // After a move to another owner, a part that needed no write still names the first.
+    let balancer = |description: &str| {
+        let marker = Marker::parse(description)?;
+        let region = marker.place()?;
+        Some((marker.balancer_in(&region)?.clone(), region))
+    };
+    let made_for = balancer(&firewall.description);
+    made_for.is_some() && made_for == balancer(&rule.service.description)
 }
 
 pub(super) fn is_abandoned(description: &str) -> bool {

@@ -73,6 +73,13 @@ fn the_promises_hold_for_every_seed() {
     }
 }
 
+#[test]
+fn the_seeds_that_have_found_a_fault_pass() {
+    for seed in [2839, 2908] {
+        simulate(seed);
+    }
+}
+
 #[tokio::main(flavor = "current_thread", start_paused = true)]
 async fn simulate(seed: u64) -> Tally {
     match seed % 8 {
