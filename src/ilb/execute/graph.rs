@@ -92,6 +92,10 @@ impl<'a> Executor<'a> {
         self.unfinished > 0
     }
 
+    pub(super) fn forget_unfinished_writes(&mut self) {
+        self.unfinished = 0;
+    }
+
     /// A controller is the only one to make a Service's balancer, and keeps looking at it afterwards.
     pub(super) fn needs_fencing(&self, plan: &Plan) -> bool {
         !self.is_of_a_controller || !plan.found.is_empty() || self.lock.is_held()

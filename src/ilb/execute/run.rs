@@ -76,13 +76,14 @@ impl Driver {
         };
         let work = async {
             let planned = run.in_turn(Some(observed)).await;
-            let result = converge(&mut run, planned).await;
-            let applied = run.executor.finish(result).await?;
-            // While the lock is held, an equal run can tell that a part may be unfinished.
-            if run.executor.has_unfinished_writes() && request.spec().is_some() {
-                run.await_operations(&[], BTreeSet::new(), applied.parts.iter().cloned().collect()).await?;
+            let mut result = converge(&mut run, planned).await;
+            if let Ok(applied) = &result
+                && run.executor.has_unfinished_writes()
+                && request.spec().is_some()
+            {
+                result = run.look_again(applied.parts.iter().cloned().collect()).await;
             }
-            Ok::<_, Error>(applied)
+            run.executor.finish(result).await
         };
         let mut result = lock.renewing(Box::pin(work)).await;
         let changed = run.changed || earlier.is_some_and(|earlier| earlier.changed);
@@ -154,6 +155,21 @@ impl Run<'_> {
         }
         Box::pin(async move {
             driver.shutdown.unless_requested(planning).await.unwrap_or_else(|| Err(stopped(request)))
+        })
+    }
+
+    /// A write that it lost track of may yet fail. It keeps the lock until that shows, so that no run comes between.
+    fn look_again(&mut self, parts: BTreeSet<Link>) -> BoxFuture<'_, Result<Applied, Error>> {
+        Box::pin(async move {
+            let waiting = self.await_operations(&[], BTreeSet::new(), parts);
+            self.driver
+                .shutdown
+                .unless_requested(waiting)
+                .await
+                .unwrap_or_else(|| Err(stopped(self.request)))?;
+            self.executor.forget_unfinished_writes();
+            let planned = self.in_turn(None).await;
+            converge(self, planned).await
         })
     }
 
