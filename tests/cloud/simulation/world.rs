@@ -82,6 +82,7 @@ impl World {
             self.promises.assert_kept("after a round");
             self.pause().await;
         }
+        self.let_a_colleague_reach_in().await;
         // The hold must stay while a balancer serves on it.
         self.release().await;
         self.delete_all().await;
