@@ -1,5 +1,8 @@
 //! Plans the writes of a hold, and makes them.
 
+use std::time::Duration;
+
+use tokio::time::sleep;
 use tracing::{info, warn};
 
 use super::{
@@ -15,6 +18,10 @@ use crate::{
     compute::{self, Address, AddressType, ErrorKind, Kind, Labels, Subnetwork, if_found},
     converge::{Reconcile, converge, when_settled},
 };
+
+/// A run that replaces the IP has no address, and so no lock, between its last two writes. Whoever was waiting for it
+/// looks this many more times, a second apart, before it believes that the address was released.
+const LOOKS_AFTER_A_WAIT: usize = 10;
 
 #[derive(PartialEq)]
 enum Write {
@@ -46,14 +53,14 @@ struct Run<'a> {
     manager: &'a AddressManager,
     picker: &'a Picker,
     lock: &'a Lock<'a>,
-    /// Whether it has deleted the address under the hold's own name.
+    /// Whether it has deleted the address under the hold's own name, or the last one that carried the lock.
     has_freed_name: bool,
 }
 
 impl Run<'_> {
     /// A plan that was made while no other request was changing the address. If it deletes, the lock is held.
     async fn in_turn(&self, previous: Option<&Plan>, mut listing: Option<&Listing>) -> Result<Plan, Error> {
-        let manager = self.manager;
+        let (manager, mut looks_left) = (self.manager, 0);
         loop {
             let (reader, is_listed) = (manager.reader(listing), listing.is_some_and(Listing::is_complete));
             listing = None;
@@ -61,6 +68,11 @@ impl Run<'_> {
                 Err(_) if is_listed => continue,
                 named => named?,
             };
+            if named.first.is_none() && named.second.is_none() && looks_left > 0 {
+                looks_left -= 1;
+                sleep(Duration::from_secs(1)).await;
+                continue;
+            }
             let (anchors, first) = (manager.anchors(&named), named.first.clone());
             let planned = manager.decide(previous, named, reader).await;
             // A listing may be minutes old: too old to delete or to refuse by. An insert finds out for itself.
@@ -75,6 +87,7 @@ impl Run<'_> {
             if manager.take_turn(self.lock, anchors, planned.as_ref().is_ok_and(Plan::deletes)).await? {
                 return planned;
             }
+            looks_left = LOOKS_AFTER_A_WAIT;
         }
     }
 
@@ -82,11 +95,13 @@ impl Run<'_> {
     async fn write(&mut self, plan: &Plan) -> Result<Option<Address>, Error> {
         let (manager, cloud) = (self.manager, &*self.manager.cloud);
         let mut reserved: Option<Address> = None;
-        for write in &plan.writes {
+        for (position, write) in plan.writes.iter().enumerate() {
             match write {
                 Write::Delete(address) => {
                     manager.delete_in_turn(self.lock, address).await?;
-                    self.has_freed_name |= *address.link.name() == manager.identity.name;
+                    let next = plan.writes.get(position + 1);
+                    self.has_freed_name |= address.link == plan.holder.link
+                        || matches!(next, Some(Write::Reserve(next)) if next.link == plan.holder.link);
                 }
                 Write::Share(labels) => share(cloud, &plan.holder.link, labels).await?,
                 Write::Reserve(body) => {

@@ -203,8 +203,8 @@ pub enum Error {
     #[non_exhaustive]
     Locked { resource: Link, holder: String },
 
-    /// The run stalled for longer than its lease, and another has had its turn since.
-    #[error("its lease ran out, and another run has taken the lock on {}; run it again if it is still wanted", resource.describe())]
+    /// Another run has had its turn in the middle of this one, which stalled or had nothing to lock yet.
+    #[error("another run has had its turn on {} in the middle of this one; run it again if it is still wanted", resource.describe())]
     #[non_exhaustive]
     Overtaken { resource: Link },
     /// A [`Shutdown`](super::Shutdown) was requested before the work was done.

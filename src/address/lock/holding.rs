@@ -177,6 +177,7 @@ impl Lock<'_> {
             let stays = holders > 0 || has_unfinished_writes;
             let tenure = stays.then(|| Box::new(Tenure { holders, ..tenure.clone() }));
             let lease = Lease { counter: held.anchor.lease.counter.wrapping_add(1), tenure };
+            self.note_leaving(&held.anchor.link, lease.counter);
             result = self.cloud.swap(&held.anchor, &lease).await.map(drop);
             match &result {
                 // Counting this run out twice would free the lock under an equal one.

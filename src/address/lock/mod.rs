@@ -5,6 +5,7 @@
 //! takes it over, so each run needs only its own clock. Runs of one request share a lock, since they make the same
 //! writes; that is how a killed run can be repeated at once.
 
+mod first_rule;
 mod holding;
 mod labels;
 mod lease;
@@ -22,11 +23,12 @@ use tokio::{
 };
 use tracing::warn;
 
-use self::{holding::Held, lease::spelled_for_a_label};
 pub(crate) use self::{
+    first_rule::FirstRule,
     labels::Cloud,
     lease::{Anchor, Lease, Tenure, is_lock_label},
 };
+use self::{holding::Held, lease::spelled_for_a_label};
 use super::{Error, Identity};
 use crate::{
     compute::{self, ErrorKind, LabelWrite, Link, ResourceName},
@@ -64,6 +66,7 @@ struct State {
     unwritable: BTreeSet<Link>,
     /// Whether an equal run, dead or alive, shares a lease.
     is_shared: bool,
+    first_rule: Option<FirstRule>,
 }
 
 /// What a run has learnt by waiting for its turn.
@@ -237,6 +240,7 @@ impl<'a> Lock<'a> {
         let tenure = match equal {
             Some(tenure) => Tenure { holders: tenure.holders.saturating_add(1), ..tenure.clone() },
             None => {
+                self.note_earlier_turns(anchor);
                 let term = hex::encode(&uuid::Uuid::new_v4().as_bytes()[..3]);
                 Tenure { term, since: Some(Timestamp::now()), ..self.ours.clone() }
             }

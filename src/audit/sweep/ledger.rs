@@ -7,7 +7,7 @@ use std::{
 
 use super::{Item, Outcome, Reason, select::Target};
 use crate::{
-    compute::{Link, ResourceName},
+    compute::{self, ErrorKind, Kind, Link, ResourceName},
     ilb::{self, Event, Plan, plan::Kept},
 };
 
@@ -72,6 +72,9 @@ impl Ledger {
 
     /// Settles what is left of a target, once the driver is done with it.
     pub(super) fn close(&self, target: &Target, error: Option<ilb::Error>) {
+        if matches!(error, Some(ilb::Error::Changed { .. })) {
+            self.fail_unlocked_firewall_deletes(target);
+        }
         let undone = self.entries().undone.remove(&target.identity.name).unwrap_or_default();
         let failure = undone.iter().find_map(|(link, undone)| match undone {
             Undone::Failed(outcome) => Some((link, outcome)),
@@ -89,6 +92,19 @@ impl Ledger {
                 None => &of_the_rest,
             };
             self.settle(part, outcome.clone());
+        }
+    }
+
+    /// With no address and no forwarding rule there was no lock, and the cloud deletes a firewall rule that is in use.
+    fn fail_unlocked_firewall_deletes(&self, target: &Target) {
+        let carries_a_lock = |link: &Link| matches!(link.kind(), Kind::Address | Kind::ForwardingRule);
+        if target.confirmed.shown.keys().any(carries_a_lock) {
+            return;
+        }
+        let why = "it was deleted while another run was making its load balancer; repeat that run";
+        for link in target.confirmed.going.iter().filter(|link| *link.kind() == Kind::Firewall) {
+            let failed = Outcome::Failed { error: compute::Error::new(ErrorKind::Other, why) };
+            self.change_outcome(link, &Outcome::Deleted, failed);
         }
     }
 
@@ -110,8 +126,12 @@ impl Ledger {
 
     /// Gives a resource its outcome and reports it, unless it has one.
     fn settle(&self, link: &Link, outcome: Outcome) {
+        self.change_outcome(link, &Outcome::Planned, outcome);
+    }
+
+    fn change_outcome(&self, link: &Link, from: &Outcome, outcome: Outcome) {
         let settled = match self.entries().items.get_mut(link) {
-            Some(item) if item.outcome == Outcome::Planned => {
+            Some(item) if item.outcome == *from => {
                 item.outcome = outcome;
                 item.clone()
             }

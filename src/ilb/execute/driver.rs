@@ -211,6 +211,7 @@ pub(super) fn failed(error: Error) -> Outcome {
         may_have_seen_an_insert: false,
         released: Vec::new(),
         worked_on: BTreeSet::new(),
+        first_rule: None,
     }
 }
 

@@ -24,9 +24,9 @@ use super::{
 use crate::{
     address::{
         Identity, Picker,
-        lock::{Anchor, Lock},
+        lock::{Anchor, FirstRule, Lock},
     },
-    compute::{Address, ForwardingRule, IpFamily, Link, Priority},
+    compute::{Address, ForwardingRule, IpFamily, Kind, Link, Priority},
     ilb::{
         Error,
         model::Request,
@@ -129,6 +129,8 @@ impl<'a> Executor<'a> {
             (0..steps.len()).filter(reserves).collect()
         };
         let locks_rules = deciding.is_empty() && !lock.has_an_address();
+        let is_rule = |link: &Link| *link.kind() == Kind::ForwardingRule;
+        let makes_first_rule = is_fenced && locks_rules && !lock.is_held() && !plan.found.iter().any(is_rule);
         loop {
             if with_role(GapRole::Closes).all(|index| succeeded[index]) {
                 self.close_gaps();
@@ -160,6 +162,12 @@ impl<'a> Executor<'a> {
                         }
                         let sent =
                             send(&*driver.cloud, &balancer.region, &shared.picker, step, &known).await?;
+                        if let Sent::Inserted(id) = sent
+                            && makes_first_rule
+                            && is_rule(&step.resource)
+                        {
+                            lock.watch(FirstRule::new(step.resource.clone(), id));
+                        }
                         if is_fenced {
                             lock_what_is_new(driver, lock, step, &sent, locks_rules).await?;
                         }

@@ -12,12 +12,12 @@ use super::{
     graph::{Executor, Shared},
 };
 use crate::{
-    address::lock::{Anchor, Cloud, Lock, Tenure},
+    address::lock::{Anchor, Cloud, FirstRule, Lock, Tenure},
     compute::{self, Address, ErrorKind, Kind, Link, Priority, Resource, ResourceId, ResourceName},
     converge::{Reconcile, converge},
     ilb::{
         Error,
-        model::Request,
+        model::{Intent, Request},
         observe::{Need, Reader, Snapshot, Survey},
         plan::Plan,
     },
@@ -35,6 +35,7 @@ pub(super) struct Outcome {
     pub changed: bool,
     pub released: Vec<Address>,
     pub worked_on: BTreeSet<ResourceId>,
+    pub first_rule: Option<FirstRule>,
 }
 
 struct Run<'a> {
@@ -61,6 +62,9 @@ impl Driver {
     ) -> Outcome {
         let lock =
             &Lock::new(Cloud::Compute(&*self.cloud), &request.identity, &request.lock_key(), self.timeout);
+        if let Some(rule) = earlier.and_then(|earlier| earlier.first_rule.clone()) {
+            lock.watch(rule);
+        }
         let executor = Executor::new(self, shared, request, lock, slot);
         let worked_on = earlier.map(|earlier| earlier.worked_on.clone()).unwrap_or_default();
         let is_a_check = earlier.is_some();
@@ -100,6 +104,7 @@ impl Driver {
             result,
             released: run.executor.released,
             worked_on: run.worked_on,
+            first_rule: lock.first_rule(),
         }
     }
 }
@@ -128,6 +133,9 @@ impl Run<'_> {
                 if request.is_delete() && self.is_made_anew(&anchors) {
                     return Ok(Plan::new(&request.identity, Vec::new()));
                 }
+                if plan.is_ok() && anchors.is_empty() && edits_backends_under_a_lock(request) {
+                    return Err(has_nothing_to_lock(request));
+                }
                 let plan = plan.and_then(|plan| driver.policy.approve(&plan).map(|()| plan));
                 if anchors.iter().any(|anchor| lock.is_anothers(anchor)) {
                     self.executor.give_up_slot();
@@ -143,6 +151,12 @@ impl Run<'_> {
                     self.await_operations(&anchors, turn.unfinished, found.cloned().collect()).await?;
                 }
                 if !turn.must_read_again {
+                    if let Ok(plan) = &plan
+                        && writes
+                        && let Some(resource) = lock.overtaken_on(&plan.found)
+                    {
+                        return Err(Error::Overtaken { resource });
+                    }
                     self.worked_on.extend(anchors.iter().filter(|_| writes).filter_map(|anchor| anchor.id));
                     self.has_company |= anchors.iter().any(|anchor| lock.is_an_equal_runs(anchor));
                     self.has_company |= !writes && request.has_a_reader() && is_yet_to_be_locked(&anchors);
@@ -232,6 +246,16 @@ fn is_yet_to_be_locked(anchors: &[Anchor]) -> bool {
     let is_a_new_rule =
         |anchor: &Anchor| *anchor.link.kind() == Kind::ForwardingRule && anchor.lease.counter == 0;
     !anchors.is_empty() && anchors.iter().all(is_a_new_rule)
+}
+
+fn edits_backends_under_a_lock(request: &Request<'_>) -> bool {
+    matches!(request.intent, Intent::SetBackends { .. }) && request.takes_a_lock() && request.has_a_reader()
+}
+
+/// Whoever is making the forwarding rule would undo the edit, so it waits for that rule.
+fn has_nothing_to_lock(request: &Request<'_>) -> Error {
+    let cause = compute::Error::new(ErrorKind::NotReady, "it has no forwarding rule; apply it first");
+    Error::Cloud { step: format!("lock load balancer {}", request.identity.name), cause }
 }
 
 impl Reconcile for Run<'_> {

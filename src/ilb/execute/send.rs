@@ -23,6 +23,7 @@ pub(crate) type Ips = BTreeMap<IpFamily, IpAddr>;
 pub(super) enum Sent {
     Done,
     Reserved(Box<Address>),
+    Inserted(Option<ResourceId>),
     /// It was to be deleted only if nothing uses it, and stays for this reason.
     Kept(String),
 }
@@ -37,6 +38,12 @@ pub(crate) async fn send(
     let link = &step.resource;
     let target = Incarnation::new(link, step.id);
     let failed = |cause| Error::cloud(step.action.verb(), link, cause);
+    let refused = |cause: compute::Error| {
+        if cause.kind() == ErrorKind::Invalid && step.write.inserts_all_protocols_on_ipv6() {
+            return Error::AllProtocolsRefused { rule: link.clone(), cause };
+        }
+        failed(cause)
+    };
     // Sent without its IP, a rule would take an ephemeral one, and a firewall would open every IP.
     let no_ip = || failed(compute::Error::new(ErrorKind::Other, "its IP has not been reserved"));
     let mut firewall = (*link.kind() == compute::Kind::Firewall && step.write.deletes())
@@ -55,9 +62,9 @@ pub(crate) async fn send(
         Write::Insert(Resource::ForwardingRule(rule)) if rule.ip.is_none() => {
             let mut rule = rule.clone();
             rule.ip = Some(*ips.get(&rule.ip_version.unwrap_or(IpFamily::V4)).ok_or_else(no_ip)?);
-            cloud.insert(&Resource::ForwardingRule(rule)).await.map(drop)
+            return cloud.insert(&Resource::ForwardingRule(rule)).await.map(Sent::Inserted).map_err(refused);
         }
-        Write::Insert(resource) => cloud.insert(resource).await.map(drop),
+        Write::Insert(resource) => return cloud.insert(resource).await.map(Sent::Inserted).map_err(refused),
         Write::Patch(update) => target.update(cloud, update).await,
         Write::Firewall { rule, replaces } => {
             let firewall = firewall.insert(rule.resolve(ips).ok_or_else(no_ip)?);
@@ -82,9 +89,6 @@ pub(crate) async fn send(
         Some(firewall) if cause.kind() == ErrorKind::Denied => {
             let commands = vec![firewall_command(step.action, &firewall)];
             Error::FirewallDenied { project: link.project().clone(), commands, cause }
-        }
-        _ if cause.kind() == ErrorKind::Invalid && step.write.inserts_all_protocols_on_ipv6() => {
-            Error::AllProtocolsRefused { rule: link.clone(), cause }
         }
         _ => failed(cause),
     })

@@ -269,6 +269,9 @@ impl Managed for HealthCheck {
         diff.setting("healthyThreshold", 2, |check| check.healthy_threshold.unwrap_or(2));
         diff.setting("unhealthyThreshold", 2, |check| check.unhealthy_threshold.unwrap_or(2));
         diff.setting("logging", false, |check| check.log_config.enable);
+        if diff.found.is_some_and(|found| found.description == diff.wanted.description) {
+            return;
+        }
         diff.patched(
             "notedAddresses",
             |check| (set(record(check).own), set(record(check).borrowed)),

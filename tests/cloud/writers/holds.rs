@@ -3,7 +3,7 @@
 use lbaddr::{address::Error, compute::Kind};
 use lbaddr_fakes::Verb;
 
-use super::*;
+use super::{pace::Pace, *};
 
 async fn holding() -> FakeCloud {
     let cloud = FakeCloud::new();
@@ -33,6 +33,19 @@ async fn a_plain_hold_reports_no_ip_that_a_running_replace_releases() {
         let (replaced, held) = tokio::join!(replace.hold(), after(delay, plain.hold()));
         assert_eq!(Some(held.unwrap().ip), address(&cloud, "z").unwrap().ip, "{delay:?}");
         assert!(matches!(replaced, Ok(_) | Err(Error::Overtaken { .. })), "{replaced:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_hold_that_waits_for_a_slow_replace_does_not_take_its_name() {
+    for wake_up in 2..30 {
+        let cloud = holding().await;
+        let (replace, plain) =
+            (hold(&cloud).ip(ip("10.128.0.51")).build().unwrap(), hold(&cloud).build().unwrap());
+        let slow = Pace { freeze: Some((wake_up, 6 * SECOND)), ..Pace::default() };
+        let (replaced, held) = tokio::join!(slow.run(replace.hold()), after(SECOND / 2, plain.hold()));
+        replaced.unwrap().and(held).unwrap();
+        assert_eq!(addresses(&cloud), ["z=10.128.0.51"], "{wake_up}");
     }
 }
 

@@ -2,11 +2,11 @@
 
 use lbaddr::{
     compute::{Address, Firewall, Kind},
-    ilb::Retention,
+    ilb::{Backends, Retention},
 };
 use lbaddr_fakes::{Connection, Verb, sample};
 
-use super::*;
+use super::{pace::Pace, *};
 
 /// From before the first run's first write to after its last.
 fn delays() -> impl Iterator<Item = Duration> {
@@ -134,6 +134,26 @@ async fn on_the_users_address_the_rules_carry_the_lock() {
     );
     assert_eq!(members(&cloud), ["vm-1"]);
     assert_eq!(cloud.find::<Address>(&users.link).unwrap().labels, users.labels);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_create_on_the_users_address_does_not_undo_an_edit_that_built_on_it() {
+    let mut overtaken = 0;
+    for wake_up in 2..50 {
+        let cloud = FakeCloud::new();
+        add_shared_address(&cloud, "users", "10.128.0.60");
+        let frozen = Pace { freeze: Some((wake_up, 100 * SECOND)), ..Pace::default() };
+        let (editor, spec) = (writer(&cloud).build(), spec(""));
+        let backends = Backends::instances([parse("us-central1-b/vm-2")]);
+        let edit = after(SECOND, editor.update_backends(spec.id(), &backends));
+        match tokio::join!(frozen.run(Box::pin(apply(&cloud, "address: users"))), edit) {
+            (Some(Err(Error::Overtaken { .. })), Ok(_)) => overtaken += 1,
+            (Some(Ok(_)), Ok(_)) => assert_eq!(members(&cloud), ["vm-2"], "{wake_up}"),
+            (Some(Ok(_)), Err(Error::NotFound { .. })) => assert_eq!(members(&cloud), ["vm-1"]),
+            other => panic!("{wake_up}: {other:?}"),
+        }
+    }
+    assert!(overtaken > 0);
 }
 
 #[tokio::test(start_paused = true)]

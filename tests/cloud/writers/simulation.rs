@@ -32,6 +32,9 @@ use crate::{
 
 const VMS: [&str; 3] = ["us-central1-a/vm-1", "us-central1-b/vm-2", "us-central1-c/vm-3"];
 
+/// How a run ends that may have left its work half done. Another run follows it.
+const CUT_SHORT: [&str; 3] = ["killed", "in the middle of this one", "while another run was making"];
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Theme {
     OwnAddress,
@@ -145,7 +148,7 @@ async fn perform(cloud: &FakeCloud, action: &Action) -> Result<Option<std::net::
     applied.map(|applied| applied.ips.first().copied()).map_err(|error| error.to_string())
 }
 
-/// Succeeds if it reports the balancer's health check, its last part, as deleted.
+/// Succeeds if it reports no failure, and the balancer's health check, its last part, as deleted.
 async fn take_out_of_the_file(cloud: &FakeCloud, name: &str, way: Way) -> Result<(), String> {
     let other = Wish { name: if name == "a" { "b" } else { "a" }, ..ORDERS };
     let items = async {
@@ -159,9 +162,11 @@ async fn take_out_of_the_file(cloud: &FakeCloud, name: &str, way: Way) -> Result
         sweeper.run(&selection, &sweeper.plan(&selection).await?).await.map(|swept| swept.resources)
     };
     let items = items.await.map_err(|error| error.to_string())?;
-    match items
-        .iter()
-        .any(|item| *item.resource.kind() == Kind::HealthCheck && item.outcome == Outcome::Deleted)
+    let has_failed = items.iter().any(|item| matches!(item.outcome, Outcome::Failed { .. }));
+    match !has_failed
+        && items
+            .iter()
+            .any(|item| *item.resource.kind() == Kind::HealthCheck && item.outcome == Outcome::Deleted)
     {
         true => Ok(()),
         false => Err(format!("{:?}", Vec::from_iter(items.iter().map(|item| &item.outcome)))),
@@ -228,7 +233,7 @@ async fn simulate(seed: u64, may_lock: bool) -> Result<usize, String> {
             async move {
                 sleep(Duration::from_millis(delay * delay / 5000)).await;
                 let mut runs = vec![run(cloud, action, pace).await];
-                if matches!(&runs[0].ending, Ending::InDoubt(why) if why == "killed" || why.contains("another run has taken the lock")) {
+                if matches!(&runs[0].ending, Ending::InDoubt(why) if CUT_SHORT.iter().any(|words| why.contains(words))) {
                     runs.push(run(cloud, successor, Pace { seed: pace.seed, ..Pace::default() }).await);
                 }
                 runs
@@ -264,7 +269,8 @@ fn runs_at_once_end_as_they_would_in_some_order() {
 
 #[test]
 fn the_seeds_that_have_found_a_fault_pass() {
-    for seed in [411, 1119, 1642, 1702, 1916, 2351, 2626, 2817, 2984] {
+    for seed in [411, 1119, 1642, 1702, 1916, 2351, 2626, 2817, 2984, 4409, 9459, 15474, 16083, 17629, 20259]
+    {
         if let Err(story) = simulate(seed, true) {
             panic!("{story}");
         }

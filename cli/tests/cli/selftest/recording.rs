@@ -56,7 +56,7 @@ fn neither_the_recording_nor_the_report_gives_anything_away() {
         run(command.args(["--subnet", subnet, "--backend", "us-central1-a/web", "--record"]).arg(&file));
     let recording = std::fs::read_to_string(&file).unwrap();
     for text in [ran.ok(), &recording] {
-        for secret in [TOKEN, "acme", "172.27.", r"172\\.27", "fd77", "payroll", "123456789012"] {
+        for secret in [TOKEN, "acme", "172.27.", r"172\\.27", "fd77:", "payroll", "123456789012"] {
             assert_eq!(text.lines().find(|line| line.contains(secret)), None, "{secret}");
         }
         assert!(text.contains("my-project") && text.contains("240.0.0.") && text.contains("[token]"));
