@@ -369,8 +369,10 @@ fn the_schema_admits_what_the_parser_takes_and_no_other_form() {
     };
     for (path, good, bad) in VALUES {
         let (mut good, mut bad) = (values(good), values(bad));
-        if !["name", "ports"].contains(path) {
-            good.extend([json!(null), json!(" ")]);
+        match *path {
+            "name" | "ports" => {}
+            "publish.accept" | "routes" => bad.push(json!(null)),
+            _ => good.extend([json!(null), json!(" ")]),
         }
         bad.extend([json!([[]]), json!({"a": {}})]);
         for (value, is_good) in good.into_iter().map(|v| (v, true)).chain(bad.into_iter().map(|v| (v, false)))

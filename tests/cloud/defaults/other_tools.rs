@@ -209,7 +209,7 @@ async fn a_group_that_was_just_made_is_used_and_its_balancer_is_read_while_listi
 }
 
 #[test]
-fn a_key_of_sources_that_is_left_empty_is_bad_input() {
+fn a_key_of_sources_routes_or_consumers_that_is_left_empty_is_bad_input() {
     for key in ["sourceRanges", "sourceTags", "sourceServiceAccounts"] {
         for value in ["", "''", "[]"] {
             let file = format!("name: a\nports: 80\nbackends: unmanaged\n{key}: {value}\n");
@@ -218,6 +218,15 @@ fn a_key_of_sources_that_is_left_empty_is_bad_input() {
         refused(lbaddr::ilb::Settings::parse(format!("{key}:").as_bytes()), &[key, "0.0.0.0/0"]);
     }
     entry("ports: [80], sourceRanges: 10.0.0.0/8, sourceTags: ");
+
+    for key in ["routes", "publish", "publish:\n  natSubnets: nat\n  accept"] {
+        for value in ["", "null", "''"] {
+            let file = format!("name: a\nports: 80\nbackends: unmanaged\n{key}: {value}\n");
+            refused(Spec::parse(file.as_bytes()), &["it is empty"]);
+        }
+        refused(lbaddr::ilb::Settings::parse(format!("{key}:").as_bytes()), &["it is empty"]);
+    }
+    assert_eq!(entry("ports: [80], routes: []"), entry("ports: [80]"));
 }
 
 #[tokio::test]

@@ -57,6 +57,12 @@ impl<'a> Entry<'a> {
                 self.source_key.get_or_insert((key.path, name.line));
             }
             match key {
+                Some(key)
+                    if value.is_blank()
+                        && let Some(advice) = key.advice_if_blank() =>
+                {
+                    self.blame(key.path, name.line, &format!("it is empty; {advice}"));
+                }
                 Some(_) if matches!(value.content, Content::Null) => {}
                 Some(key) if self.line_of(key.path).is_some() => {
                     self.blame(key.path, name.line, "it is given twice")

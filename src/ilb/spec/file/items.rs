@@ -56,7 +56,7 @@ fn has_key(pairs: &[(Node, Node)], key: &str) -> bool {
 
 impl Field for Accept {
     fn read(&mut self, node: &Node, report: Report<'_>) {
-        *self = Self { is_given: !node.is_blank(), ..Self::default() };
+        *self = Self { is_given: true, ..Self::default() };
         for item in items(node) {
             if item.text().is_ok_and(|text| text.eq_ignore_ascii_case(EVERYONE)) {
                 self.everyone = true;

@@ -118,6 +118,14 @@ pub(super) static KEYS: &[Key] = keys! {
 /// The keys that every load balancer has.
 pub(super) const REQUIRED: [&str; 3] = ["name", "ports", "backends"];
 
+/// The keys that must have a value if they are written, each with its advice. An unset variable in a template must not
+/// take away an attachment, its consumers or the routes.
+const NEVER_BLANK: [(&str, &str); 3] = [
+    ("publish", "give `natSubnets` and `accept`, or take the key out"),
+    ("publish.accept", "list the projects or networks that may connect, or write `everyone`"),
+    ("routes", "list the routes, or take the key out"),
+];
+
 /// The keys whose value may stand for their section, as in `logging: true`.
 const SHORTHANDS: [&str; 4] =
     ["backends.mode", "connectionTracking.mode", "zonalAffinity.mode", "logging.enabled"];
@@ -126,6 +134,11 @@ impl Key {
     /// The key under this one that a single value is taken for.
     pub(super) fn shorthand(&self) -> Option<&'static Self> {
         Self::under(self.path).find(|key| SHORTHANDS.contains(&key.path))
+    }
+
+    /// What to write instead, if this key may not be left blank.
+    pub(super) fn advice_if_blank(&self) -> Option<&'static str> {
+        NEVER_BLANK.iter().find(|(path, _)| *path == self.path).map(|(_, advice)| *advice)
     }
 
     /// The keys right under `section`, which is empty for the top.

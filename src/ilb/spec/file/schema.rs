@@ -36,7 +36,7 @@ fn section(path: &str) -> Value {
         forms.extend(
             key.shorthand().and_then(|inner| inner.field).map(|field| field(&mut Draft::default()).schema()),
         );
-        if !REQUIRED.contains(&key.path) {
+        if !REQUIRED.contains(&key.path) && key.advice_if_blank().is_none() {
             forms.push(json!({"$ref": "#/definitions/leftOut"}));
         }
         (key.name().to_owned(), json!({"description": key.about, "anyOf": forms}))

@@ -75,7 +75,7 @@ impl Node {
         }
     }
 
-    /// Whether it is null or empty text, which is as good as leaving its key out.
+    /// Whether it is null or empty text, which for most keys is the same as leaving them out.
     pub(super) fn is_blank(&self) -> bool {
         self.text() == Ok("")
     }
