@@ -274,20 +274,22 @@ pub(crate) fn probe_ranges(family: IpFamily) -> impl Iterator<Item = IpNet> {
 
 /// Every source of a family but the health checks. A rule cannot name an exception, so these are the ranges around them.
 pub(crate) fn all_but_probes(family: IpFamily) -> &'static [IpNet] {
-    fn around(range: IpNet, holes: &[IpNet]) -> Vec<IpNet> {
-        if holes.contains(&range) {
-            Vec::new()
-        } else if holes.iter().any(|hole| range.contains(hole)) {
-            let halves = range.subnets(range.prefix_len() + 1).into_iter().flatten();
-            halves.flat_map(|half| around(half, holes)).collect()
-        } else {
-            vec![range]
-        }
-    }
     static RANGES: LazyLock<[Vec<IpNet>; 2]> = LazyLock::new(|| {
-        [IpFamily::V4, IpFamily::V6].map(|family| around(everyone(family), &[probe_range(family)]))
+        [IpFamily::V4, IpFamily::V6].map(|family| without(everyone(family), probe_range(family)))
     });
     &RANGES[usize::from(family == IpFamily::V6)]
+}
+
+/// The fewest ranges that cover all of `range` but `hole`, in order.
+pub(crate) fn without(range: IpNet, hole: IpNet) -> Vec<IpNet> {
+    if hole.contains(&range) {
+        return Vec::new();
+    }
+    if !range.contains(&hole) {
+        return vec![range];
+    }
+    let halves = range.subnets(range.prefix_len() + 1).into_iter().flatten();
+    halves.flat_map(|half| without(half, hole)).collect()
 }
 
 pub(crate) fn everyone(family: IpFamily) -> IpNet {

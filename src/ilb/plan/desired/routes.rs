@@ -6,7 +6,7 @@ use ipnet::IpNet;
 
 use super::{DesiredAddress, Groups};
 use crate::{
-    compute::{EndpointGroup, ForwardingRule, InstanceGroup, Link, NextHop, Route, Subnetwork},
+    compute::{EndpointGroup, ForwardingRule, InstanceGroup, Link, NextHop, Route, Subnetwork, ingress},
     ilb::{
         Error,
         model::{RouteId, family_of},
@@ -87,7 +87,7 @@ pub(super) fn routed_ranges(
         for link in own_subnets(owned, &subnet.link, groups) {
             let own = owned.snapshot.get::<Subnetwork>(&link).filter(|own| own.network == subnet.network);
             if let Some(hole) = own.and_then(|own| own.internal_range(route.family())) {
-                left = left.into_iter().flat_map(|range| without(range, hole)).collect();
+                left = left.into_iter().flat_map(|range| ingress::without(range, hole)).collect();
             }
         }
         if left.is_empty() {
@@ -99,15 +99,4 @@ pub(super) fn routed_ranges(
         ranges.extend(left);
     }
     Ok(IpNet::aggregate(&ranges))
-}
-
-fn without(range: IpNet, hole: IpNet) -> Vec<IpNet> {
-    if hole.contains(&range) {
-        return Vec::new();
-    }
-    if !range.contains(&hole) {
-        return vec![range];
-    }
-    let halves = range.subnets(range.prefix_len() + 1).into_iter().flatten();
-    halves.flat_map(|half| without(half, hole)).collect()
 }
