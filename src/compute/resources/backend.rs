@@ -47,6 +47,12 @@ resource! {
     }
 }
 
+impl BackendService {
+    pub(crate) fn groups(&self) -> impl Iterator<Item = &Link> {
+        self.backends.iter().flat_map(|backend| &backend.group)
+    }
+}
+
 /// One group of a backend service.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]

@@ -134,10 +134,7 @@ impl Part {
 pub(crate) fn references(part: &Resource) -> Vec<&Link> {
     match part {
         Resource::ForwardingRule(rule) => rule.backend_service.iter().collect(),
-        Resource::BackendService(service) => {
-            let groups = service.backends.iter().flat_map(|backend| &backend.group);
-            service.health_checks.iter().chain(groups).collect()
-        }
+        Resource::BackendService(service) => service.health_checks.iter().chain(service.groups()).collect(),
         Resource::ServiceAttachment(attachment) => attachment.target().into_iter().collect(),
         Resource::Route(route) => match &route.next_hop_ilb {
             Some(NextHop::Rule(rule)) => vec![rule],

@@ -182,7 +182,7 @@ impl<'a> Owned<'a> {
     /// Whether a backend service of ours in `network` has the group.
     pub(crate) fn is_backend(&self, network: &Link, group: &Link) -> bool {
         let services = self.services().filter(|service| service.network.as_ref() == Some(network));
-        services.flat_map(|service| &service.backends).any(|backend| backend.group.as_ref() == Some(group))
+        services.flat_map(BackendService::groups).any(|its| its == group)
     }
 
     pub(crate) fn group_holding(&self, network: &Link, vm: &Link) -> Option<&'a EndpointGroup> {
@@ -283,9 +283,7 @@ impl<'a> Owned<'a> {
         let (of_rule, of_service) = protocol
             .map_or((IpProtocol::L3Default, IpProtocol::Unspecified), |one| (one.in_api(), one.in_api()));
         let adopted = || self.adopted.iter().copied().filter_map(BackendService::of);
-        let mut rules = self
-            .all::<ForwardingRule>()
-            .filter(|rule| rule.protocol.as_ref().unwrap_or(&IpProtocol::Tcp) == &of_rule);
+        let mut rules = self.all::<ForwardingRule>().filter(|rule| protocol_of(rule) == of_rule);
         let in_use = rules.find_map(|rule| rule.backend_service.clone().filter(|service| self.owns(service)));
         let fitting = || adopted().find(|service| service.protocol.as_ref() == Some(&of_service));
         in_use

@@ -15,7 +15,10 @@ use crate::{
         Address, BackendService, ComputeService, ForwardingRule, HealthState, IpProtocol, Link, PortRange,
         Region, ResourceName,
     },
-    ilb::{Error, model::FAMILIES},
+    ilb::{
+        Error,
+        model::{FAMILIES, protocol_of},
+    },
 };
 
 /// A load balancer as it is now. It may be incomplete: after a delete, only a retained address is left.
@@ -70,7 +73,7 @@ impl Frontend {
     pub(crate) fn of(rule: &ForwardingRule) -> Option<Self> {
         let mut ports = rule.ports.clone();
         ports.sort();
-        let protocol = rule.protocol.clone().unwrap_or(IpProtocol::Tcp);
+        let protocol = protocol_of(rule);
         let name = rule.link.name().clone();
         Some(Self { name, ip: rule.ip?, protocol, ports, global_access: rule.allow_global_access })
     }
@@ -95,8 +98,7 @@ pub(crate) async fn read_health(
     region: &Region,
     service: &BackendService,
 ) -> Result<Vec<VmHealth>, Error> {
-    let groups = service.backends.iter().filter_map(|backend| backend.group.clone());
-    let needs = groups.map(|group| Need::Health { service: service.link.clone(), group });
+    let needs = service.groups().cloned().map(|group| Need::Health { service: service.link.clone(), group });
     let mut snapshot = Snapshot::new(region.clone());
     Reader::new(cloud, region).require(&mut snapshot, needs).await?;
     let mut vms = BTreeSet::new();

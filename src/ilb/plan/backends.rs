@@ -76,8 +76,7 @@ fn leaving_last(
     found: &BackendService,
     wanted: &BackendService,
 ) -> Vec<Link> {
-    let groups =
-        |service: &BackendService| Vec::from_iter(service.backends.iter().flat_map(|one| one.group.clone()));
+    let groups = |service: &BackendService| Vec::from_iter(service.groups().cloned());
     let (mut leaving, kept) = (groups(found), groups(wanted));
     // A service cannot have instance groups beside endpoint groups.
     leaving.retain(|group| !kept.contains(group) && kept.iter().all(|kept| kept.kind() == group.kind()));

@@ -178,11 +178,7 @@ impl Managed for BackendService {
         if diff.found.is_some_and(|found| found.network.is_some() && found.network != *network) {
             diff.verdict = Verdict::Replace;
         }
-        diff.patched(
-            "backends",
-            |service| set(service.backends.iter().flat_map(|backend| &backend.group)),
-            links(link),
-        );
+        diff.patched("backends", |service| set(service.groups()), links(link));
         diff.holder(|service| &service.description);
         diff.patched("healthCheck", |service| &service.health_checks, links(link));
         diff.patched(

@@ -109,8 +109,7 @@ fn as_change(field: &'static str, value: String) -> Vec<FieldChange> {
 fn has_no_healthy_vm(lookup: &Lookup<'_>, owned: &Owned<'_>) -> bool {
     // All of a balancer's services have the same groups and the same health check.
     let Some(service) = owned.services().next() else { return false };
-    let groups = service.backends.iter().filter_map(|backend| backend.group.clone());
-    let places = Vec::from_iter(groups.map(|group| (service.link.clone(), group)));
+    let places = Vec::from_iter(service.groups().map(|group| (service.link.clone(), group.clone())));
     if !lookup.has(places.iter().cloned().map(|(service, group)| Need::Health { service, group })) {
         return false;
     }

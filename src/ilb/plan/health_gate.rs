@@ -9,10 +9,7 @@ use super::{
 };
 use crate::{
     compute::{Link, Resource},
-    ilb::{
-        model::references,
-        observe::{Owned, VmHealth, vm_beside},
-    },
+    ilb::observe::{Owned, VmHealth, vm_beside},
 };
 
 /// Its sets have VMs and groups.
@@ -49,8 +46,7 @@ impl HealthGate {
                 _ => {}
             }
         }
-        let found = Resource::from(service.clone());
-        let is_new = |group: &&Link| wanted.contains(*group) && !references(&found).contains(group);
+        let is_new = |group: &&Link| wanted.contains(*group) && service.groups().all(|found| found != *group);
         joining.extend(desired.groups.named.iter().filter(is_new).cloned());
 
         let successors = if joining.is_empty() { &wanted - &later } else { joining };

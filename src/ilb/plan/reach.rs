@@ -81,8 +81,7 @@ impl Exposure {
         let rules = || owned.all::<ForwardingRule>();
         let network = rules().next()?.network.clone()?;
         let mut backends = BTreeSet::new();
-        for group in owned.services().flat_map(|service| &service.backends).flat_map(|backend| &backend.group)
-        {
+        for group in owned.services().flat_map(|service| service.groups()) {
             if owned.owns(group) {
                 backends.extend(owned.members(group).iter().map(|vm| vm_beside(group, vm)));
             } else if lookup.vm_links([group.clone()]).is_none_or(|vms| !vms.is_empty()) {

@@ -38,14 +38,14 @@ impl Groups {
         let has_vms = self.own.values().any(|(_, members)| !members.is_empty())
             || owned.groups().any(|group| group.size > 0);
         let adopted = owned.adopted.iter().copied().filter_map(BackendService::of);
-        let theirs = adopted.flat_map(|service| &service.backends).flat_map(|backend| &backend.group);
+        let theirs = adopted.flat_map(BackendService::groups);
         let theirs = BTreeSet::from_iter(theirs.filter(|group| !owned.owns(group)).cloned());
         if removal != Removal::All && !has_vms && !theirs.is_empty() {
             (self.own, self.named) = (BTreeMap::new(), Vec::from_iter(theirs));
             return Ok(());
         }
         let in_network = owned.services().filter(|service| service.network.as_ref() == Some(network));
-        for group in in_network.flat_map(|service| &service.backends).flat_map(|backend| &backend.group) {
+        for group in in_network.flat_map(BackendService::groups) {
             if unreachable.contains(group.scope()) && !self.links().any(|kept| kept == group) {
                 self.named.push(group.clone());
             }

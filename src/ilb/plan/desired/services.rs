@@ -83,9 +83,7 @@ fn with_settings(
     check_combination(&service)?;
 
     // A new service starts with what the other tool has given its siblings.
-    if groups.are_unmanaged
-        && service.backends.iter().flat_map(|one| &one.group).any(|one| groups.named.contains(one))
-    {
+    if groups.are_unmanaged && service.groups().any(|one| groups.named.contains(one)) {
         return Ok(service);
     }
     Ok(with_groups(service, groups, manages_failover || groups.are_unmanaged))

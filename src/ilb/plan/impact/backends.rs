@@ -15,10 +15,6 @@ use crate::{
     text::listed,
 };
 
-fn groups(service: &BackendService) -> impl Iterator<Item = &Link> {
-    service.backends.iter().flat_map(|backend| &backend.group)
-}
-
 /// The groups that a change drops from a service while they may have VMs.
 fn dropped<'c>(change: &'c Change, owned: &Owned<'_>) -> Vec<&'c Link> {
     let (Some(Resource::BackendService(from)), Some(Resource::BackendService(to))) =
@@ -29,7 +25,7 @@ fn dropped<'c>(change: &'c Change, owned: &Owned<'_>) -> Vec<&'c Link> {
     let is_empty = |group: &Link| {
         owned.owns(group) && (change.purpose == Purpose::DropGroups || owned.members(group).is_empty())
     };
-    groups(from).filter(|group| groups(to).all(|kept| kept != *group) && !is_empty(group)).collect()
+    from.groups().filter(|group| to.groups().all(|kept| kept != *group) && !is_empty(group)).collect()
 }
 
 pub(in crate::ilb::plan) fn removes_backends(change: &Change, owned: &Owned<'_>) -> bool {
@@ -59,7 +55,7 @@ pub(super) fn cuts(change: &Change, owned: &Owned<'_>, maker: Maker, desired: &D
     let mut cuts = Vec::new();
     if let Write::Detach(vms) = &change.write {
         // A group in several services gets the longest of their times. UDP has no connections to end.
-        let found = owned.services().filter(|service| groups(service).any(|group| *group == change.link));
+        let found = owned.services().filter(|service| service.groups().any(|group| *group == change.link));
         let services: Vec<&BackendService> = match change.purpose {
             Purpose::MakeRoom => found.collect(),
             _ => desired.services.iter().filter(|wanted| owned.owns(&wanted.link)).collect(),
