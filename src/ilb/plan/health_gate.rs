@@ -8,7 +8,7 @@ use super::{
     write::Write,
 };
 use crate::{
-    compute::{Link, Resource},
+    compute::Link,
     ilb::observe::{Owned, VmHealth, vm_beside},
 };
 
@@ -26,8 +26,7 @@ impl HealthGate {
     pub(super) fn of(changes: &Changes, owned: &Owned<'_>, desired: &DesiredBackends) -> Option<Self> {
         let service =
             owned.services().find(|found| desired.services.iter().any(|kept| kept.link == found.link))?;
-        let named = desired.groups.named.iter().filter(|group| may_have_vms(owned, group)).cloned();
-        let wanted: BTreeSet<Link> = desired.groups.vms(owned.snapshot).chain(named).collect();
+        let wanted = desired.groups.serving(owned.snapshot);
         let (mut joining, mut leaving, mut later) = (BTreeSet::new(), BTreeSet::new(), BTreeSet::new());
         for change in &changes.0 {
             match (change.purpose, &change.write) {
@@ -66,13 +65,5 @@ impl HealthGate {
                 .any(|vm| vm.healthy && (backends.contains(&vm.instance) || backends.contains(&vm.group)))
         };
         any_healthy(&self.successors) || !any_healthy(&self.leaving)
-    }
-}
-
-pub(super) fn may_have_vms(owned: &Owned<'_>, group: &Link) -> bool {
-    match owned.snapshot.resource(group) {
-        Some(Resource::EndpointGroup(group)) => group.size > 0,
-        Some(Resource::InstanceGroup(group)) => group.size > 0,
-        _ => true,
     }
 }

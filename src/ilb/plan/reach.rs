@@ -5,7 +5,6 @@ use std::{collections::BTreeSet, net::IpAddr};
 use super::{
     change::{Changes, Purpose},
     desired::Desired,
-    health_gate::may_have_vms,
 };
 use crate::{
     compute::{
@@ -103,9 +102,8 @@ impl Exposure {
 
     /// `None` if it will have no VM.
     fn after(owned: &Owned<'_>, spec: &Spec, subnet: &Link, desired: &Desired<'_>) -> Option<Self> {
-        let (snapshot, groups) = (owned.snapshot, &desired.backends.groups);
-        let named = groups.named.iter().filter(|group| may_have_vms(owned, group)).cloned();
-        let backends: BTreeSet<Link> = groups.vms(snapshot).chain(named).collect();
+        let snapshot = owned.snapshot;
+        let backends = desired.backends.groups.serving(snapshot);
         if backends.is_empty() {
             return None;
         }

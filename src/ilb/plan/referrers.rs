@@ -76,8 +76,7 @@ pub(super) fn check_surroundings(
     }
     let brings_traffic = |change: &Change| change.purpose == Purpose::CreateRoute || change.moves.targets;
     if !desired.routes.is_empty() && changes.any(brings_traffic) {
-        let groups = &desired.backends.groups;
-        let vms = lookup.vms(groups.vms(owned.snapshot).chain(groups.named.iter().cloned()));
+        let vms = desired.backends.groups.instances(owned.snapshot, lookup);
         if let Some(vm) = vms.into_iter().flatten().find(|vm| !vm.can_ip_forward) {
             return Err(Error::unusable(
                 &vm.link,

@@ -8,7 +8,7 @@ use crate::{
     ilb::{
         Error,
         model::Request,
-        observe::{Members, Owned, Snapshot, vm_beside},
+        observe::{Lookup, Members, Owned, Snapshot, vm_beside},
         spec::Backends,
     },
 };
@@ -37,6 +37,25 @@ impl Groups {
             .iter()
             .flat_map(|(group, (_, members))| members.iter().map(|name| vm_beside(group, name)));
         own.chain(self.named.iter().filter_map(|group| snapshot.group_vms.get(group)).flatten().cloned())
+    }
+
+    /// Those VMs, and the named groups that are not known to be empty.
+    pub(crate) fn serving(&self, snapshot: &Snapshot) -> BTreeSet<Link> {
+        let may_have_vms = |group: &&Link| match snapshot.resource(group) {
+            Some(Resource::EndpointGroup(group)) => group.size > 0,
+            Some(Resource::InstanceGroup(group)) => group.size > 0,
+            _ => true,
+        };
+        self.vms(snapshot).chain(self.named.iter().filter(may_have_vms).cloned()).collect()
+    }
+
+    /// Looks up every VM in them. `None` if they are not all known.
+    pub(crate) fn instances<'a>(
+        &self,
+        snapshot: &Snapshot,
+        lookup: &Lookup<'a>,
+    ) -> Option<Vec<&'a Instance>> {
+        lookup.vms(self.vms(snapshot).chain(self.named.iter().cloned()))
     }
 }
 

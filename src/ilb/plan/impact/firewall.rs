@@ -70,7 +70,7 @@ fn keeps_targets(from: &Firewall, to: &Firewall) -> bool {
 
 impl<'a> Assessor<'a> {
     fn backends(&self) -> Option<Vec<&'a Instance>> {
-        read_backends(self.owned, &self.desired.backends.groups, self.lookup)
+        self.desired.backends.groups.instances(self.owned.snapshot, self.lookup)
     }
 
     /// The network's rules for the frontend's IP that are not ours, if they are known.
@@ -323,11 +323,6 @@ impl<'a> Assessor<'a> {
     }
 }
 
-/// The VMs that stay or join, if they are known.
-fn read_backends<'a>(owned: &Owned<'_>, groups: &Groups, lookup: &Lookup<'a>) -> Option<Vec<&'a Instance>> {
-    lookup.vms(groups.vms(owned.snapshot).chain(groups.named.iter().cloned()))
-}
-
 /// When backends leave, those that stay or join must be ones that traffic through these rules can get to.
 pub(super) fn no_backend_admitted(
     owned: &Owned<'_>,
@@ -341,7 +336,7 @@ pub(super) fn no_backend_admitted(
     if targeted.is_none() && ipv6_network.is_none() {
         return None;
     }
-    let Some(backends) = read_backends(owned, groups, lookup) else {
+    let Some(backends) = groups.instances(owned.snapshot, lookup) else {
         let what = "traffic may not get to the backends that are left; the VMs could not be read";
         return Some(Cut::side_effect(what, "grant the permission to list VMs"));
     };
