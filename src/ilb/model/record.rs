@@ -25,13 +25,13 @@ pub(crate) struct Record {
     pub own: Vec<ResourceName>,
     #[serde(rename = "lbaddr/borrowed", skip_serializing_if = "Vec::is_empty")]
     pub borrowed: Vec<ResourceName>,
-    /// Its delete then needs no permission to list firewall rules.
+    /// It has `manageFirewall: false`, so its delete needs no permission to list firewall rules.
     #[serde(rename = "lbaddr/no-firewall", skip_serializing_if = "std::ops::Not::not")]
     pub no_firewall: bool,
     /// Its probes are left to a firewall rule of the network's.
     #[serde(rename = "lbaddr/no-probe-firewall", skip_serializing_if = "std::ops::Not::not")]
     pub no_probe_firewall: bool,
-    /// It may have a service attachment, and these routes. One that has neither then needs no request to know so.
+    /// It may have a service attachment. Without this and `routes`, no request is spent looking for either.
     #[serde(rename = "lbaddr/published", skip_serializing_if = "std::ops::Not::not")]
     pub published: bool,
     #[serde(rename = "lbaddr/routes", skip_serializing_if = "BTreeSet::is_empty")]

@@ -39,7 +39,7 @@ pub struct Request<'a> {
     pub only_reserves: bool,
     /// Deletes it though it is protected. A Service that is being deleted can take the key off, but not apply that.
     pub lifts_protection: bool,
-    /// Refuses to delete it, though no apply has recorded that yet.
+    /// Whether its entry says `protect`, which refuses a delete even before an apply has recorded it.
     pub(crate) is_protected: bool,
     /// Lets a delete take a service attachment away from its consumers.
     pub allows_interruption: bool,

@@ -75,7 +75,7 @@ pub(crate) struct Snapshot {
     failures: HashMap<Need, compute::Error>,
     pub unlisted_firewalls: HashMap<ProjectId, compute::Error>,
     pub unreachable: BTreeSet<Scope>,
-    /// With one, what is added shares its links.
+    /// If set, resources that are added share equal links, which saves memory.
     pub link_pool: Option<LinkPool>,
 }
 
@@ -308,7 +308,7 @@ impl Snapshot {
         self.resources.get(link)
     }
 
-    /// The indexes do not follow a change.
+    /// The indexes are not updated, so callers must leave links, IPs and markers as they are.
     pub(crate) fn resources_mut(&mut self) -> impl Iterator<Item = &mut Resource> {
         self.resources.values_mut()
     }

@@ -208,7 +208,7 @@ impl<'a> Survey<'a> {
     fn check_caught_up(&self, request: &Request<'_>, confirmed: &Snapshot) -> Result<(), Error> {
         let parts = |snapshot: &Snapshot| -> BTreeSet<_> {
             let marked = snapshot.marked_as(&request.identity.name).iter().map(|(link, _)| link);
-            // The record names those.
+            // Attachments and routes are found through the record, so the listing need not have them.
             marked
                 .filter(|link| !is_a_referrer(link.kind()))
                 .map(|link| (link.clone(), snapshot.resource(link).and_then(Resource::id).map(|id| id.0)))
@@ -235,7 +235,7 @@ fn named_groups<'r>(requests: &'r [Request<'_>]) -> impl Iterator<Item = &'r Gro
     requests.iter().flat_map(Request::backends).flat_map(Backends::named_groups)
 }
 
-/// They spare a large batch a GET of each attachment and route that its records name.
+/// The listings that spare a large batch a GET of each attachment and route that its records name.
 fn referrer_listings(requests: &[Request<'_>], listed: &Snapshot) -> Needs {
     let names = requests.iter().flat_map(|request| balancer_names(request, listed));
     let balancers = names.flat_map(|name| listed.identities(&name));

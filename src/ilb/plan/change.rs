@@ -135,7 +135,7 @@ impl Changes {
         })
     }
 
-    /// `replaced` is only shown.
+    /// `replaced` serves only to show which fields differ. It is not deleted.
     pub(super) fn insert<R>(&mut self, purpose: Purpose, replaced: Option<&R>, wanted: &R) -> &mut Change
     where
         R: Managed + Clone + Into<Resource>,

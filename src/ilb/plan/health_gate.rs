@@ -12,7 +12,7 @@ use crate::{
     ilb::observe::{Owned, VmHealth, vm_beside},
 };
 
-/// Its sets have VMs and groups.
+/// Holds old backends in place until a successor is healthy. A backend here is a VM or a whole group.
 #[derive(Clone, Debug)]
 pub(crate) struct HealthGate {
     /// All of a balancer's services have the same groups and the same health check.
@@ -57,7 +57,7 @@ impl HealthGate {
         })
     }
 
-    /// Whether the old backends may leave: a successor is healthy, or none of them is.
+    /// Whether the old backends may leave: a successor is healthy, or no old one is.
     pub(crate) fn is_open(&self, health: &[VmHealth]) -> bool {
         let any_healthy = |backends: &BTreeSet<Link>| {
             health

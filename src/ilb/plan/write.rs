@@ -32,7 +32,7 @@ pub(crate) enum Write {
         rule: Box<PendingFirewall>,
         replaces: Option<Box<Firewall>>,
     },
-    /// It sends nothing if the insert has kept the labels.
+    /// Edits labels. Nothing is written if they are right already, as when an insert has kept them.
     Label(LabelEdit),
     Attach(BTreeSet<ResourceName>),
     Detach(BTreeSet<ResourceName>),

@@ -10,7 +10,7 @@ use crate::{
 };
 
 const MAX_SOURCE_RANGES: usize = 5000;
-/// Ten on each of two addresses.
+/// Ten forwarding rules on each of two addresses. It also limits the adopted firewall rules.
 const MAX_ADOPTED_RULES: usize = 20;
 const MAX_TARGET_TAGS: usize = 70;
 /// The API takes 64. We need two for the lock, four to note the keys, one to retain and one for an adoption.

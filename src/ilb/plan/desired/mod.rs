@@ -83,7 +83,7 @@ pub(crate) fn balancer<'a>(
     })
 }
 
-/// The backend services as they are, with other backends. Those that the failover key has named stay.
+/// The backend services as they are, with other backends. The failover backends of the last apply stay.
 pub(crate) fn backends(
     owned: &Owned<'_>,
     backends: &Backends,

@@ -209,7 +209,7 @@ impl Assessor<'_> {
                 cuts.push(Cut::side_effect(what, remedy));
             }
         }
-        // Of all ports, the firewall's step tells which were served.
+        // A rule for all ports served only those that the firewall admitted, so the firewall's step names them.
         if !dropped.is_empty() && (cuts.is_empty() || !rule.ports.is_empty()) {
             cuts.push(no_longer_forwarded(rule, &dropped));
         }

@@ -9,10 +9,10 @@ use crate::{
     ilb::spec::{Spec, SpecBuilder, check::Mistakes},
 };
 
-/// The record names each, and twice as many while they all change.
+/// The record must have room for twice as many ids, since an edit may replace every route.
 const MAX_ROUTES: usize = 20;
 const MAX_TAGS: usize = 64;
-/// The API's.
+/// The API's default.
 pub(crate) const DEFAULT_ROUTE_PRIORITY: u16 = 1000;
 
 /// A route of the load balancer's network, which sends a range of destinations to its backends.
