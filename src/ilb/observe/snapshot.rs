@@ -308,7 +308,7 @@ impl Snapshot {
         self.resources.get(link)
     }
 
-    /// The indexes are not updated, so callers must leave links, IPs and markers as they are.
+    /// The indexes keep what each resource said when it was added.
     pub(crate) fn resources_mut(&mut self) -> impl Iterator<Item = &mut Resource> {
         self.resources.values_mut()
     }
