@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::record::Record;
 use crate::{
     address::{HOLDER_LABEL, Identity, NO_HOLDER, holder_name},
-    compute::{Kind, Link, ProjectId, Region, Resource, ResourceName, Scope},
+    compute::{Kind, Link, ProjectId, Region, Resource, ResourceId, ResourceName, Scope},
     naming::{derived_name, short_hash},
 };
 
@@ -72,7 +72,7 @@ impl fmt::Display for HeldBy {
 /// A part in a record. With its id, a later resource of the same name is not taken for it. A description has little
 /// room, so it is an array: kind, name, id, and the zone, or the project of a global resource.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct AdoptedPart(Kind, ResourceName, String, String);
+pub(crate) struct AdoptedPart(Kind, ResourceName, String, String);
 
 impl AdoptedPart {
     pub(crate) fn of(part: &Resource) -> Self {
@@ -95,8 +95,8 @@ impl AdoptedPart {
     }
 
     /// The id that the part had when it was adopted.
-    pub fn id(&self) -> Option<crate::compute::ResourceId> {
-        self.2.parse().ok().map(crate::compute::ResourceId)
+    pub(crate) fn id(&self) -> Option<ResourceId> {
+        self.2.parse().ok().map(ResourceId)
     }
 
     pub(crate) fn link(&self, region: &Region) -> Option<Link> {

@@ -10,13 +10,12 @@ mod request;
 
 pub use self::{
     cluster::ClusterId,
-    holder::AdoptedPart,
     request::{Intent, Removal, Request, Retention},
 };
 pub(crate) use self::{
     cluster::{ClusterClaim, Inheritance},
     confirmed::{Confirmed, Version},
-    holder::HeldBy,
+    holder::{AdoptedPart, HeldBy},
     labels::{LabelEdit, others_labels, with_notes},
     parts::{Admits, FAMILIES, KINDS, Names, RouteId, family_of, protocol_of, references},
     record::{ROUTES_KEY, Record, SetKeys, admits_routed_traffic},
