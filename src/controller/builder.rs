@@ -1,6 +1,6 @@
 //! The controller's settings.
 
-use std::{fmt::Debug, net::SocketAddr, ops::RangeInclusive, sync::Arc, time::Duration};
+use std::{net::SocketAddr, ops::RangeInclusive, sync::Arc, time::Duration};
 
 use kube::Client;
 

@@ -1,6 +1,6 @@
 //! Why the controller cannot start or go on.
 
-use std::{fmt::Debug, io, net::SocketAddr};
+use std::{io, net::SocketAddr};
 
 use crate::address::Owner;
 

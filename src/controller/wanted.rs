@@ -1,6 +1,6 @@
 //! Which load balancers a cluster still wants, for those who clean up after it.
 
-use std::{collections::BTreeSet, fmt::Debug};
+use std::collections::BTreeSet;
 
 use kube::Client;
 

@@ -2,7 +2,6 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap, HashSet},
-    fmt::Debug,
     mem,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };

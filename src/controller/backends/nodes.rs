@@ -2,7 +2,6 @@
 
 use std::{
     collections::{BTreeSet, HashMap, HashSet},
-    fmt::Debug,
     mem,
     sync::Arc,
     time::Duration,

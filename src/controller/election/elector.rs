@@ -3,7 +3,7 @@
 //! Clocks are never compared. A leader works for two thirds of the Lease's duration from the moment before it
 //! sent a renewal; a follower waits for the whole duration from the moment after it first saw that renewal.
 
-use std::{fmt::Debug, time::Duration};
+use std::time::Duration;
 
 use k8s_openapi::{
     api::coordination::v1::Lease, apimachinery::pkg::apis::meta::v1::MicroTime, jiff::Timestamp,

@@ -1,7 +1,5 @@
 //! Why a Service was not handed over.
 
-use std::fmt::Debug;
-
 use crate::{
     controller::{self, service::Problem},
     ilb,

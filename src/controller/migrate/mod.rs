@@ -10,7 +10,7 @@ mod settle;
 mod switch;
 mod uninstall;
 
-use std::{fmt::Debug, net::IpAddr, ops::Deref, pin::pin, sync::Arc, time::Duration};
+use std::{net::IpAddr, ops::Deref, pin::pin, sync::Arc, time::Duration};
 
 use k8s_openapi::api::core::v1::Service;
 use serde::Serialize;

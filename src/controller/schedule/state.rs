@@ -1,7 +1,5 @@
 //! What the controller owes a Service, as a state machine. No I/O.
 
-use std::fmt::Debug;
-
 use crate::controller::service::Role;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,6 +1,6 @@
 //! The record that `lbaddr migrate` keeps on a Service, and which rules the controller may adopt by it.
 
-use std::{collections::BTreeSet, fmt::Debug, net::IpAddr};
+use std::{collections::BTreeSet, net::IpAddr};
 
 use k8s_openapi::api::core::v1::Service;
 use serde::{Deserialize, Serialize};

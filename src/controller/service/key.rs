@@ -1,9 +1,6 @@
 //! Which Service, and what its load balancer is called.
 
-use std::{
-    fmt::{self, Debug},
-    hash::Hash,
-};
+use std::fmt;
 
 use kube::ResourceExt;
 

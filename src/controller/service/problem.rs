@@ -1,11 +1,6 @@
 //! Why a Service is not served as it asks, in the words of its condition.
 
-use std::{
-    collections::BTreeSet,
-    fmt::{Debug, Display},
-    net::IpAddr,
-    time::Duration,
-};
+use std::{collections::BTreeSet, fmt::Display, net::IpAddr, time::Duration};
 
 use super::reason::Reason;
 use crate::{address, compute::ErrorKind, controller::error::Error, ilb};

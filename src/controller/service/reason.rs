@@ -1,7 +1,5 @@
 //! The reasons of conditions and events. They are stored, and people's alerts match on them.
 
-use std::fmt::Debug;
-
 macro_rules! reasons {
     ($(#[$doc:meta])* $name:ident { $($(#[$note:meta])* $variant:ident = $text:literal,)* }) => {
         $(#[$doc])*

@@ -1,7 +1,5 @@
 //! Whose a Service is.
 
-use std::fmt::Debug;
-
 use k8s_openapi::api::core::v1::Service;
 use kube::ResourceExt;
 

@@ -1,7 +1,5 @@
 //! The annotation `lbaddr/settings`: keys of a load balancer file, and the Services that a move is between.
 
-use std::fmt::Debug;
-
 use k8s_openapi::api::core::v1::Service;
 use kube::ResourceExt;
 

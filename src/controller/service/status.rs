@@ -1,6 +1,6 @@
 //! The patches to a Service's status, annotations and finalizers. No I/O; `None` means that nothing needs writing.
 
-use std::{collections::BTreeSet, fmt::Debug, net::IpAddr};
+use std::{collections::BTreeSet, net::IpAddr};
 
 use k8s_openapi::{
     api::core::v1::Service,

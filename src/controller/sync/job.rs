@@ -1,6 +1,6 @@
 //! What a sync is asked to do, and how it ended.
 
-use std::{fmt::Debug, net::IpAddr};
+use std::net::IpAddr;
 
 use k8s_openapi::api::core::v1::Service;
 use tokio::time::Instant;

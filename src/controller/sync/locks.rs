@@ -2,7 +2,6 @@
 
 use std::{
     collections::{BTreeSet, HashMap},
-    hash::Hash,
     net::IpAddr,
     sync::{Arc, Mutex, PoisonError, Weak},
 };

@@ -1,7 +1,5 @@
 //! The single calls by which backends follow the cluster, without a sync.
 
-use std::{fmt::Debug, hash::Hash};
-
 use tokio::time::Instant;
 use tracing::{info, warn};
 

@@ -5,7 +5,6 @@ mod services;
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap, HashSet},
-    fmt::Debug,
     net::IpAddr,
     sync::Arc,
     time::Duration,

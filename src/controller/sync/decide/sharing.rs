@@ -1,6 +1,6 @@
 //! Who may serve on an IP that another has. The first reserves it, the others borrow it, and the last releases it.
 
-use std::{collections::BTreeMap, fmt::Debug};
+use std::collections::BTreeMap;
 
 use crate::{
     address::{Identity, Marker, Owner, is_shared_with, unused_since},

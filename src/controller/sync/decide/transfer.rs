@@ -1,6 +1,6 @@
 //! Whether a load balancer changes hands: from Google's controller, or between two Services.
 
-use std::{collections::BTreeSet, fmt::Debug};
+use std::collections::BTreeSet;
 
 use k8s_openapi::api::core::v1::Service;
 
