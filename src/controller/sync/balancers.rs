@@ -86,7 +86,15 @@ impl Balancers {
         when_settled(|| self.provisioner.describe(&request)).await
     }
 
-    /// The same, as the resources that it owns.
+    /// The same, but `None` too if another cluster holds it.
+    pub(super) async fn get_if_held(&self, id: &Id) -> Result<Option<Balancer>, ilb::Error> {
+        match self.get(id).await {
+            Err(ilb::Error::OtherCluster { .. }) => Ok(None),
+            found => found,
+        }
+    }
+
+    /// The resources that the load balancer owns.
     pub(crate) async fn parts(&self, id: &Id) -> Result<Vec<Resource>, ilb::Error> {
         let request = self.request(id, Intent::Delete(Retention::ByLabel));
         let snapshot = self.snapshot(&request).await?;

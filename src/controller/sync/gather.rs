@@ -84,10 +84,7 @@ impl Syncer {
             self.events.publish(service, EventReason::SettingIgnored, note).await;
         }
         if refusal.is_none() {
-            let balancer = match self.balancers.get(&former).await {
-                Err(ilb::Error::OtherCluster { .. }) => None,
-                found => found?,
-            };
+            let balancer = self.balancers.get_if_held(&former).await?;
             let pool = pool.filter(|_| from.namespace != key.namespace);
             refusal = balancer.and_then(|balancer| obstacle(&from, &balancer, pool));
         }

@@ -90,10 +90,7 @@ impl Balancers {
         if !came_from_google(service) {
             return Ok(());
         }
-        match self.get(id).await {
-            Ok(Some(balancer)) => self.remove_late_firewalls(id, &balancer.parts).await,
-            Ok(None) | Err(ilb::Error::OtherCluster { .. }) => Ok(()),
-            Err(error) => Err(error),
-        }
+        let Some(balancer) = self.get_if_held(id).await? else { return Ok(()) };
+        self.remove_late_firewalls(id, &balancer.parts).await
     }
 }

@@ -101,10 +101,7 @@ impl Syncer {
         if self.services.read(key).await?.is_some_and(|service| self.services.role(&service) == Role::Serve) {
             return Ok(());
         }
-        let left = match self.balancers.get(&id).await {
-            Err(ilb::Error::OtherCluster { .. }) => None,
-            left => left?,
-        };
+        let left = self.balancers.get_if_held(&id).await?;
         // An address that came with a move stays with the check whose record names it.
         let is_leftover = |part: &Link| matches!(part.kind(), Kind::Address | Kind::HealthCheck);
         if left.is_some_and(|left| left.parts.iter().all(is_leftover)) {
