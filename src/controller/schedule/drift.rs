@@ -12,7 +12,7 @@ use crate::{
     controller::{
         backends::Cloud,
         reads::list,
-        service::{Key, published_ips},
+        service::{Key, is_udp, ports, published_ips},
     },
     ilb::{Action, Plan, Step},
 };
@@ -60,10 +60,9 @@ impl FromIterator<ForwardingRule> for Rules {
 impl Rules {
     /// Whether a rule takes each port on each IP that the Service has published.
     pub(crate) fn cover(&self, service: &Service) -> bool {
-        let ports = || service.spec.iter().flat_map(|spec| &spec.ports).flatten();
-        published_ips(service)
-            .iter()
-            .all(|ip| ports().all(|port| self.0.get(ip).into_iter().flatten().any(|rule| takes(rule, port))))
+        published_ips(service).iter().all(|ip| {
+            ports(service).all(|port| self.0.get(ip).into_iter().flatten().any(|rule| takes(rule, port)))
+        })
     }
 
     /// The Service's IPs on which a rule that is not lbaddr's serves beside one that is.
@@ -89,8 +88,7 @@ impl Rules {
 }
 
 fn takes(rule: &ForwardingRule, port: &ServicePort) -> bool {
-    let is_udp = port.protocol.as_deref() == Some("UDP");
-    let other = if is_udp { IpProtocol::Tcp } else { IpProtocol::Udp };
+    let other = if is_udp(port) { IpProtocol::Tcp } else { IpProtocol::Udp };
     let is_listed = |number| rule.ports.iter().any(|range| range.contains(number));
     rule.protocol != Some(other) && (rule.all_ports || port.port.try_into().is_ok_and(is_listed))
 }

@@ -2,10 +2,18 @@
 
 use std::net::IpAddr;
 
-use k8s_openapi::api::core::v1::Service;
+use k8s_openapi::api::core::v1::{Service, ServicePort};
 
 pub(crate) fn is_local(service: &Service) -> bool {
     service.spec.as_ref().is_some_and(|spec| spec.external_traffic_policy.as_deref() == Some("Local"))
+}
+
+pub(crate) fn ports(service: &Service) -> impl Iterator<Item = &ServicePort> {
+    service.spec.iter().flat_map(|spec| &spec.ports).flatten()
+}
+
+pub(crate) fn is_udp(port: &ServicePort) -> bool {
+    port.protocol.as_deref() == Some("UDP")
 }
 
 pub(crate) fn requested_ip(service: &Service) -> Option<&str> {

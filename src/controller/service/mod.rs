@@ -18,7 +18,7 @@ pub(super) use self::{
         ADDRESSES, CONFIG, GLOBAL_ACCESS, HANDBACK, HANDOVER, SETTINGS, SOURCE_RANGES, SUBNET, TYPE, find,
         is_addressed_to_us, looks_like_ours,
     },
-    fields::{is_load_balancer, is_local, published_ips, requested_ip},
+    fields::{is_load_balancer, is_local, is_udp, ports, published_ips, requested_ip},
     handover::{Handover, SetAside, verify_rules},
     key::{Key, is_dns_label},
     part_annotations::{AnnotationChanges, has_part_annotations, is_kept_for_google},

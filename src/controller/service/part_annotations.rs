@@ -8,6 +8,7 @@ use kube::ResourceExt;
 
 use super::{
     annotations::ATTACHMENT,
+    fields::ports,
     googles::{NOT_CLOUD_PROVIDERS, has_googles_name},
 };
 use crate::{
@@ -66,8 +67,7 @@ pub(crate) fn without_parts() -> AnnotationChanges {
 
 /// Names `rules` and their backend service.
 pub(crate) fn of_rules(service: &Service, rules: &[ForwardingRule]) -> AnnotationChanges {
-    let ports = service.spec.iter().flat_map(|spec| &spec.ports).flatten();
-    let first_port = ports.filter_map(|port| u16::try_from(port.port).ok()).next();
+    let first_port = ports(service).find_map(|port| u16::try_from(port.port).ok());
     let (mut annotations, mut backend_service) = (AnnotationChanges::new(), None);
     for (key, protocol, family) in RULES {
         // An attachment cannot change its rule, so the one that is named stays for as long as it exists.

@@ -18,7 +18,7 @@ use crate::{
             switch::changed,
         },
         reads::{list, read},
-        service::{HANDOVER, Moves, SETTINGS, find, is_load_balancer, published_ips},
+        service::{HANDOVER, Moves, SETTINGS, find, is_load_balancer, is_udp, ports, published_ips},
     },
     ilb::{
         self,
@@ -113,9 +113,7 @@ fn stage(service: &Service, has_record: bool) -> Result<MigrationStage, Migratio
 }
 
 fn check_one_protocol(service: &Service) -> Result<(), MigrationError> {
-    let ports = Vec::from_iter(service.spec.iter().flat_map(|spec| &spec.ports).flatten());
-    let udp = ports.iter().filter(|port| port.protocol.as_deref() == Some("UDP")).count();
-    if udp == 0 || udp == ports.len() {
+    if ports(service).all(is_udp) || !ports(service).any(is_udp) {
         return Ok(());
     }
     Err(MigrationError::refused(
