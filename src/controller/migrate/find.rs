@@ -23,6 +23,18 @@ impl Subject {
         Ok(self.balancers.get(&self.id).await?.map(|balancer| balancer.parts).unwrap_or_default())
     }
 
+    /// Whether Google's controller made `rule` for the Service.
+    pub(super) fn is_googles(&self, rule: &ForwardingRule) -> bool {
+        kubernetes_service(&rule.description) == Some(self.key.to_string())
+    }
+
+    pub(super) async fn googles_rules_on(&self, ips: &[IpAddr]) -> Result<Vec<ForwardingRule>, ilb::Error> {
+        let on_ips = Filter::all().ips(ips.iter().copied());
+        let mut rules: Vec<ForwardingRule> = list(&*self.cloud, &self.translator.region, &on_ips).await?;
+        rules.retain(|rule| rule.ip.is_some_and(|ip| ips.contains(&ip)) && self.is_googles(rule));
+        Ok(rules)
+    }
+
     /// The record's IPs go into the status only if the cloud says that they are this Service's.
     pub(super) async fn confirm_ips(
         &self,
@@ -90,12 +102,7 @@ impl Subject {
                 "see what that serves with `lbaddr ilb status`, and delete it",
             ));
         }
-        let on_ips = Filter::all().ips(ips.iter().copied());
-        let mut rules: Vec<ForwardingRule> = list(&*self.cloud, region, &on_ips).await?;
-        rules.retain(|rule| {
-            rule.ip.is_some_and(|ip| ips.contains(&ip))
-                && kubernetes_service(&rule.description) == Some(self.key.to_string())
-        });
+        let rules = self.googles_rules_on(&ips).await?;
         if let Some(ip) = ips.iter().find(|ip| rules.iter().all(|rule| rule.ip != Some(**ip))) {
             let reason = format!("no forwarding rule in {region} that was made for it has {ip}");
             return Err(MigrationError::refused(reason, WAIT));

@@ -8,7 +8,7 @@ use serde_json::json;
 use super::{Handback, Record, pins};
 use crate::{
     address::Marker,
-    compute::{Address, Filter, ForwardingRule, Kind, Resource, Typed},
+    compute::{Address, ForwardingRule, Kind, Resource, Typed},
     controller::{
         migrate::{
             Installation, MigrationError, MigrationStage, Subject,
@@ -17,13 +17,10 @@ use crate::{
             patches,
             switch::changed,
         },
-        reads::{list, read},
+        reads::read,
         service::{HANDOVER, Moves, SETTINGS, find, is_load_balancer, is_udp, ports, published_ips},
     },
-    ilb::{
-        self,
-        observe::{is_retained, kubernetes_service},
-    },
+    ilb::{self, observe::is_retained},
 };
 
 impl Handback {
@@ -123,14 +120,9 @@ fn check_one_protocol(service: &Service) -> Result<(), MigrationError> {
 }
 
 impl Subject {
-    fn is_googles(&self, rule: &ForwardingRule) -> bool {
-        kubernetes_service(&rule.description) == Some(self.key.to_string())
-    }
-
     pub(super) async fn has_googles_rules_on(&self, ips: &[IpAddr]) -> Result<bool, ilb::Error> {
-        let on_ips = Filter::all().ips(ips.iter().copied());
-        let rules: Vec<ForwardingRule> = list(&*self.cloud, &self.translator.region, &on_ips).await?;
-        Ok(ips.iter().all(|ip| rules.iter().any(|rule| rule.ip == Some(*ip) && self.is_googles(rule))))
+        let rules = self.googles_rules_on(ips).await?;
+        Ok(ips.iter().all(|ip| rules.iter().any(|rule| rule.ip == Some(*ip))))
     }
 
     /// The reservation of each IP. It fails unless all are sure to outlast the handback.
