@@ -61,7 +61,7 @@ impl ClusterGuard {
                 .filter_map(|check| Some((cloud.translator.service_of(&check)?, check.link().clone())))
                 .collect())
         };
-        // More urgent calls may be waiting for it.
+        // The read is urgent whoever starts it, since urgent callers may come to share it.
         self.lost.get(since, Priority::Urgent.scope(read)).await
     }
 

@@ -325,7 +325,8 @@ impl GroupCache {
         }
     }
 
-    /// Another cluster may have exchanged them for as many others, which no listing would show.
+    /// Has the Service's members read again. Another cluster may have exchanged them for as many others, which no
+    /// listing would show.
     pub(crate) fn forget_members(&mut self, service: &Key) {
         for link in Vec::from_iter(self.groups(service).keys().cloned()) {
             self.change(&link, |group| group.members = Members::Stale);

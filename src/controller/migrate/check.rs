@@ -62,7 +62,7 @@ impl Migration {
                 subject.try_patches(&service, &handover).await?;
                 (decision, plan.steps) = (Some(adopting), as_side_effects(adoption.steps));
             }
-            // To have its IP back it needs no controller.
+            // The IP goes back into the status even while no controller leads.
             MigrationStage::Interrupted | MigrationStage::HandedOver => {
                 subject.confirm_ips(&mut handover, stage).await?;
                 if !subject.can_adopt {
@@ -78,7 +78,8 @@ impl Migration {
     }
 }
 
-/// To the engine, groups that a spec leaves out were asked to go. Whoever moves a Service asks for no cut.
+/// Marks every cut as a side effect. The engine takes the removal of groups that a spec leaves out as asked for, but
+/// whoever moves a Service asks for no cut.
 pub(super) fn as_side_effects(mut steps: Vec<Step>) -> Vec<Step> {
     steps.iter_mut().flat_map(|step| &mut step.cuts).for_each(|cut| cut.still_wanted = true);
     steps

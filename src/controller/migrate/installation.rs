@@ -74,7 +74,7 @@ impl Installation {
             (Some(translator), _) => translator,
             (None, Some((region, named))) => {
                 let owner = find_owner(&leases, &lease, &*cloud, &region, named.as_ref(), &[]).await?;
-                // The defaults that are lost may have said so.
+                // The controller's default settings are not known, and may have had `protect`.
                 let careful =
                     Settings::parse(b"protect: true").map_err(|error| Error::invalid("settings", error))?;
                 Translator::new(region, owner).default_settings(careful)

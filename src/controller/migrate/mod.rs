@@ -44,7 +44,7 @@ pub struct Migration {
     /// As it was checked.
     service: Service,
     handover: Handover,
-    /// These two only before the Service has been touched.
+    /// This and `rule_annotations` are set only at [`MigrationStage::NotStarted`].
     decision: Option<Decision>,
     rule_annotations: AnnotationChanges,
     plan: MigrationPlan,

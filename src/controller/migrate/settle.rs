@@ -83,7 +83,7 @@ impl Migration {
         Ok((!services.is_empty() && late.is_empty()).then_some(services))
     }
 
-    /// One that cannot be read may well be there.
+    /// The old parts that are still there. One that cannot be read is taken to be.
     async fn leftovers(&self, services: &[Link]) -> Vec<Leftover> {
         let mut left = Vec::new();
         for part in &self.handover.old_parts {

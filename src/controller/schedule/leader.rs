@@ -112,7 +112,7 @@ impl Leader<'_> {
         let mut timers = Timers::new(scheduler.has_served_services());
         let mut ticks = interval(TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        // Unlike a sync, each of these is one write or none, so nothing is lost when it is cut off.
+        // Unlike a sync, none of these deletes a rule to make it again, so they get no grace at a stop.
         let mut others = JoinSet::new();
         loop {
             let finished = tokio::select! {
@@ -207,7 +207,7 @@ impl Leader<'_> {
         }
     }
 
-    /// They have no deadline but that of each call: under the rate limit, their length grows with the cluster.
+    /// Starts the searches that are due. They have no deadline but that of each call: under the rate limit, their length grows with the cluster.
     fn start_searches(
         &self,
         scheduler: &mut Scheduler,

@@ -117,7 +117,7 @@ impl Report {
         Self { ips: Some(Vec::new()), condition: None }
     }
 
-    /// The same, but with no IP.
+    /// Takes the IPs out of the status too.
     pub(crate) fn without_ips(self) -> Self {
         Self { ips: Some(Vec::new()), ..self }
     }

@@ -80,7 +80,7 @@ impl Balancers {
         }
     }
 
-    /// While a load balancer is being written, its listing and its parts can disagree for a moment.
+    /// Reads a load balancer. While one is being written its listing and its parts can disagree, so this tries again.
     pub(crate) async fn get(&self, id: &Id) -> Result<Option<Balancer>, ilb::Error> {
         let request = self.request(id, Intent::Delete(Retention::ByLabel));
         when_settled(|| self.provisioner.describe(&request)).await
@@ -109,7 +109,8 @@ impl Balancers {
         Ok(snapshot)
     }
 
-    /// Runs writes that no plan has, under the lock that a plan's would have. They must read what they change.
+    /// Runs writes that no plan has, under the lock that a plan's would have. No policy judges them.
+    /// They must read what they change, or name it by its id.
     pub(crate) async fn locked<T>(
         &self,
         id: &Id,

@@ -92,7 +92,8 @@ impl Syncer {
         Ok((Transfer::From { balancer: former.name().clone(), refusal }, giver))
     }
 
-    /// The load balancer that the Service's has let go for, if that has recorded nothing and waits no longer.
+    /// The taker of a move that has stalled: the Service's load balancer has let go for it, but it has no health check
+    /// to record the parts, and its Service waits no longer.
     async fn stalled_taker(&self, service: &Service, id: &Id) -> Result<Option<ResourceName>, Problem> {
         let is_failing = our_condition(service).is_some_and(|ready| !is_in_place(ready));
         if !is_failing && Moves::of(service).to.is_none() {
@@ -114,7 +115,7 @@ impl Syncer {
         }))
     }
 
-    /// One that another cluster holds has them all.
+    /// Whether the load balancer has a part that `fits`. One that another cluster holds is taken to have one.
     async fn has_part(&self, id: &Id, fits: impl Fn(&Link) -> bool) -> Result<bool, ilb::Error> {
         match self.balancers.get(id).await {
             Err(ilb::Error::OtherCluster { .. }) => Ok(true),

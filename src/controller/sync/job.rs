@@ -42,7 +42,7 @@ pub(crate) struct Serve {
     pub key: Key,
     /// When it was asked for. A shared read that began earlier may miss the cause.
     pub due: Instant,
-    /// In a burst of new Services, how new a read must be for it to share that.
+    /// In a burst of new Services, it may use the shared reads that began after this.
     pub shares_reads_since: Option<Instant>,
     pub work: Work,
     /// VMs that may need a new group. A sync detaches none, so it never waits for a drain.
@@ -59,7 +59,7 @@ pub(crate) struct Serve {
 pub(crate) enum Outcome {
     Served(Vec<IpAddr>),
     Deleted,
-    /// Our condition is off a Service that was never ours.
+    /// Our condition is off a Service that we do not serve, and the cloud was not touched.
     Withdrawn,
     /// It is not ours to serve, or it has changed and its watch will say how.
     Skipped,

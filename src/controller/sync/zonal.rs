@@ -58,7 +58,7 @@ impl ZonalJob {
             Err(Problem { reason: Reason::OtherCluster, .. }) => {}
             Err(Problem { reason, message }) => {
                 warn!(service, error = message, "cannot update the backends yet");
-                // The next listing that reaches the zone says otherwise.
+                // The zone counts as unreachable until a listing reaches it.
                 if matches!(reason, Reason::CloudUnavailable | Reason::TimedOut) && self.names.is_empty() {
                     cloud.cache.lock().unreachable.insert(target.scope().clone());
                 }

@@ -43,7 +43,8 @@ pub struct Handback {
     plan: MigrationPlan,
 }
 
-/// While a Service has it, the controller leaves the Service alone. Whoever can edit that can write it.
+/// The annotation `lbaddr/handback`. While a Service has it, the controller leaves the Service alone.
+/// Whoever can edit the Service can write it.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Record {

@@ -243,7 +243,7 @@ impl Scheduler {
                 entry.confirmed_ips = None;
                 // A sync can fail before it learns whose the load balancer is.
                 entry.paused.take_if(|reason| *reason != Reason::OtherCluster);
-                // VMs that newly lack a group hurry a retry, so these must not look new.
+                // A VM that newly lacks a group cuts the wait for the retry short. This sync's own VMs must not.
                 entry.backends.needs.ungrouped.extend(vms);
                 self.has_unchecked_failure |= work == Work::Full && entry.is_published();
                 self.request(key, Work::Full, Priority::Background, now);

@@ -70,7 +70,7 @@ impl Translator {
     }
 }
 
-/// A mistake that may hide a wish to retain the address.
+/// A mistake in an annotation that may have been meant to retain the address.
 fn unreadable_retention(service: &Service) -> Option<Problem> {
     let mentions_it =
         |key: &str| service.annotations().get(key).is_some_and(|text| text.to_lowercase().contains("retain"));

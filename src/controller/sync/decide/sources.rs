@@ -6,8 +6,10 @@ use ipnet::IpNet;
 
 use crate::compute::Firewall;
 
-/// The rule with only those of its sources that are still wanted, or `None` if that is all of them. The
-/// consumers of its attachment, who come from `nat_ranges`, are no sources of the Service's, and stay.
+/// The rule with only those of its sources that are still wanted, or `None` if that is all of them. If none is, it gets
+/// the wanted sources of its family instead, and with none of those it is disabled.
+///
+/// The consumers of its attachment, who come from `nat_ranges`, are no sources of the Service's, and stay.
 pub(crate) fn narrowed(rule: &Firewall, wanted: &[IpNet], nat_ranges: &[IpNet]) -> Option<Firewall> {
     let is_wanted = |range: &IpNet| wanted.iter().any(|wanted| wanted.contains(range));
     if rule.disabled || rule.source_ranges.iter().all(|range| is_wanted(range) || nat_ranges.contains(range))
