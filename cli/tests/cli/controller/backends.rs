@@ -20,12 +20,13 @@ fn backends_follow_nodes_and_endpoints() {
     let rig = Rig::start(&[]);
     let replica = rig.replica(&[]);
     replica.wait_for_metric("resyncs_total", 1.0);
-    rig.create("local", json!({"spec": {"externalTrafficPolicy": "Local", "healthCheckNodePort": 30999}}));
+    // The API server picks node ports at random, but none of the lowest while others are free.
+    rig.create("local", json!({"spec": {"externalTrafficPolicy": "Local", "healthCheckNodePort": 30009}}));
     rig.create("web", json!({}));
     it_is_not_ready_until_a_pod_starts(&rig, &replica);
     rig.wait_for_members("web", &["vm-1", "vm-2", "vm-3"]);
     let probed = |name| rig.parts_of::<HealthCheck>(name).remove(0).http_health_check.unwrap().port;
-    assert_eq!([probed("web"), probed("local")], [Some(10256), Some(30999)]);
+    assert_eq!([probed("web"), probed("local")], [Some(10256), Some(30009)]);
 
     heartbeats_and_readiness_cause_no_call_and_a_pod_that_returns_causes_no_listing(&rig, &replica);
     a_vm_that_is_made_again_is_attached_again(&rig);
