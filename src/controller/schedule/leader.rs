@@ -207,7 +207,8 @@ impl Leader<'_> {
         }
     }
 
-    /// Starts the searches that are due. They have no deadline but that of each call: under the rate limit, their length grows with the cluster.
+    /// Starts the searches that are due. They have no deadline but that of each call: under the rate limit, their
+    /// length grows with the cluster.
     fn start_searches(
         &self,
         scheduler: &mut Scheduler,
