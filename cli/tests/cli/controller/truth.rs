@@ -10,6 +10,7 @@ use super::{
     annotated, ip,
     rig::{Rig, eventually},
 };
+use crate::loopback::capture;
 
 const RIVAL: &str = "gke.networking.io/l4-ilb-v2";
 const SETTINGS: &str = "lbaddr/settings";
@@ -156,7 +157,9 @@ fn logging_comes_from_an_l4lbconfig_and_zero_draining_is_raised(rig: &Rig) {
     for object in [definition, config] {
         let file = tempfile::NamedTempFile::new().unwrap();
         fs::write(&file, object.to_string()).unwrap();
-        rig.kubectl(&["create", "--validate=false", "-f", file.path().to_str().unwrap()]);
+        // kubectl finds a new kind only a moment after its definition is established.
+        let arguments = ["apply", "--validate=false", "-f", file.path().to_str().unwrap()];
+        eventually(|| capture(rig.server.kubectl().args(arguments)), Result::is_ok).unwrap();
         let status = || rig.kubectl(&["get", "crd/l4lbconfigs.networking.gke.io", "-o=jsonpath={.status}"]);
         eventually(status, |status| status.contains(r#""status":"True","type":"Established""#));
     }
