@@ -11,7 +11,17 @@ use super::{
     on_ports, plain,
 };
 
+/// A paused clock runs on while a reply is in the kernel. This keeps it to 125 times the real one, so that a short
+/// stall of a busy machine does not look like a timeout.
+async fn slow_the_clock() {
+    loop {
+        tokio::time::sleep(Duration::from_millis(250)).await;
+        std::thread::sleep(Duration::from_millis(2));
+    }
+}
+
 async fn start_over_http(cluster: &Cluster) -> (Emulator, Replica) {
+    tokio::spawn(slow_the_clock());
     cluster.cloud.set_operation_delay(Duration::from_secs(1));
     let emulator = cluster.cloud.serve_on_free_port().await.unwrap();
     let client = Client::builder().endpoint(emulator.endpoint()).build().unwrap();
@@ -42,7 +52,7 @@ async fn requests_for_fifty_services() -> usize {
 
 #[tokio::test(start_paused = true)]
 async fn fifty_new_services_cost_at_most_25_requests_each() {
-    // On a busy machine the paused clock jumps while a reply is on its way, and the retry is no cost of ours.
+    // After a long stall of the machine a request times out all the same, and its retry is no cost of ours.
     for _ in 0..4 {
         if requests_for_fifty_services().await <= 25 * 50 {
             return;
