@@ -16,9 +16,19 @@ pub(crate) struct ServedCloud {
 
 impl ServedCloud {
     pub(crate) fn start() -> Self {
+        Self::serving(FakeCloud::new())
+    }
+
+    /// The same cloud behind a new server. Requests that the old one has not served yet are lost.
+    pub(crate) fn restarted(self) -> Self {
+        let cloud = self.cloud.clone();
+        drop(self);
+        Self::serving(cloud)
+    }
+
+    fn serving(cloud: FakeCloud) -> Self {
         let runtime =
             tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
-        let cloud = FakeCloud::new();
         let emulator = runtime.block_on(cloud.serve_on_free_port()).unwrap();
         Self { cloud, emulator, _runtime: runtime }
     }

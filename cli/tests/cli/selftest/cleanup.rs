@@ -42,6 +42,12 @@ fn signalled(
     (ended.status.code(), String::from_utf8(ended.stderr).unwrap())
 }
 
+/// Kills a run, and returns the cloud once none of that run's requests can land any more.
+fn killed(served: ServedCloud, picks: impl Fn(&Call) -> bool + Send + Sync + 'static) -> ServedCloud {
+    signalled(&served, Signal::KILL, picks);
+    served.restarted()
+}
+
 fn nth_write(nth: usize) -> impl Fn(&Call) -> bool + Send + Sync {
     let writes = AtomicUsize::new(0);
     move |call| call.is_write() && writes.fetch_add(1, Ordering::SeqCst) + 1 == nth
@@ -122,9 +128,8 @@ fn what_cannot_be_deleted_is_named_and_its_firewall_rules_and_ips_stay() {
 fn the_next_run_removes_what_killed_ones_left() {
     let served = ServedCloud::start();
     let before = everything(&served.cloud);
-    signalled(&served, Signal::KILL, |call| {
-        call.is(Verb::Update, Kind::BackendService) && is_named(call, "-by-hand")
-    });
+    let served =
+        killed(served, |call| call.is(Verb::Update, Kind::BackendService) && is_named(call, "-by-hand"));
     let left = everything(&served.cloud);
     assert!(left.len() > before.len() + 10);
 
@@ -142,10 +147,11 @@ fn the_next_run_removes_what_killed_ones_left() {
 
 #[test]
 fn a_sweep_removes_all_that_is_marked() {
-    on_each(&[130, 240], |&nth| {
+    // A sweep spares a load balancer that is changing hands, and chance decides whether a kill meets one.
+    let sweeps_after_write = |nth: usize| {
         let served = ServedCloud::start();
         let before = everything(&served.cloud);
-        signalled(&served, Signal::KILL, nth_write(nth));
+        let served = killed(served, nth_write(nth));
         let addresses = served.cloud.all::<Address>();
         let owner =
             addresses.iter().find_map(|address| address.link.name().as_str().strip_suffix("-alive")).unwrap();
@@ -167,7 +173,9 @@ fn a_sweep_removes_all_that_is_marked() {
         }
         let swept =
             served.lbaddr(&format!("sweep --owner {owner} --all --include-retained --min-age 0s --yes"));
-        swept.ok();
+        if ["is unfinished", "has yet to take it"].iter().any(|words| swept.ok().contains(words)) {
+            return false;
+        }
         let left = everything(&served.cloud).into_iter().filter(|each| !before.contains(each));
         let marked = Vec::from_iter(left.filter(|each| !each.description().starts_with("Made by")));
         assert!(
@@ -175,6 +183,11 @@ fn a_sweep_removes_all_that_is_marked() {
             "at write {nth}: {:#?} {swept:#?}",
             Vec::from_iter(marked.iter().map(Resource::link))
         );
+        true
+    };
+    on_each(&[130, 240], |&first: &usize| {
+        let mut writes = (first..first + 100).step_by(20);
+        assert!(writes.any(sweeps_after_write), "each kill from write {first} on met a change of hands");
     });
 }
 
