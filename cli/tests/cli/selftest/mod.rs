@@ -51,7 +51,7 @@ fn with_slow_probes() -> ServedCloud {
     with_slow_probes_and_a_drain_of(Duration::ZERO)
 }
 
-/// To end the slow Operations ends all others too, so that waits while a VM drains.
+/// Ending the slow Operations would also end a drain, so it is put off until `drain` after the last detach.
 fn with_slow_probes_and_a_drain_of(drain: Duration) -> ServedCloud {
     let served = ServedCloud::start();
     served.cloud.set_real_draining(!drain.is_zero());
@@ -66,11 +66,15 @@ fn with_slow_probes_and_a_drain_of(drain: Duration) -> ServedCloud {
         if call.is(Verb::Get, "operations".into()) || (is_watched && call.verb == Verb::SetLabels) {
             let (cloud, drained) = (cloud.clone(), drained.clone());
             std::thread::spawn(move || {
-                std::thread::sleep(Duration::from_secs(1));
-                while Instant::now() < *drained.lock().unwrap() {
+                loop {
                     std::thread::sleep(Duration::from_secs(1));
+                    // The lock keeps a detach from starting between the check and `settle`.
+                    let until = drained.lock().unwrap();
+                    if Instant::now() >= *until {
+                        cloud.settle();
+                        break;
+                    }
                 }
-                cloud.settle();
             });
         }
     });

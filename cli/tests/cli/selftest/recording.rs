@@ -21,23 +21,23 @@ fn neither_the_recording_nor_the_report_gives_anything_away() {
     const TOKEN: &str = "ya29.very-secret-token";
     let (served, folder) = (ServedCloud::start(), tempfile::tempdir().unwrap());
     let write = |path: &str, body: Value| served.cloud.write_json("POST", path, &body).unwrap();
-    write("projects/acme-net/global/networks", json!({ "name": "vpc" }));
+    write("projects/acmecorp-net/global/networks", json!({ "name": "vpc" }));
     let ranges = json!({ "name": "prod", "network": "global/networks/vpc", "ipCidrRange": "172.27.0.0/24", "internalIpv6Prefix": "fd77:1:2:3::/64" });
-    write("projects/acme-net/regions/us-central1/subnetworks", ranges);
-    let subnet = "projects/acme-net/regions/us-central1/subnetworks/prod";
+    write("projects/acmecorp-net/regions/us-central1/subnetworks", ranges);
+    let subnet = "projects/acmecorp-net/regions/us-central1/subnetworks/prod";
     write(
-        "projects/acme-shop/zones/us-central1-a/instances",
+        "projects/acmecorp-shop/zones/us-central1-a/instances",
         json!({ "name": "web", "networkInterfaces": [{ "subnetwork": subnet }] }),
     );
     write(
-        "projects/acme-shop/regions/us-central1/addresses",
+        "projects/acmecorp-shop/regions/us-central1/addresses",
         json!({ "name": "payroll", "addressType": "INTERNAL", "subnetwork": subnet }),
     );
     write(
-        "projects/acme-net/global/firewalls",
+        "projects/acmecorp-net/global/firewalls",
         json!({ "name": "payroll", "network": "global/networks/vpc", "allowed": [{ "IPProtocol": "tcp" }], "sourceRanges": ["172.27.0.0/24"] }),
     );
-    let message = format!("jo@acme.example may not use projects/123456789012 with {TOKEN}");
+    let message = format!("jo@acmecorp.example may not use projects/123456789012 with {TOKEN}");
     let refusal = Fault::RefuseWith(lbaddr_fakes::ApiError::new(400, "invalid", message));
     served.cloud.fail_once(|call| call.verb == Verb::Insert && is_named(call, "-foreign"), refusal);
     served.cloud.set_page_size(5);
@@ -50,22 +50,24 @@ fn neither_the_recording_nor_the_report_gives_anything_away() {
         "-o",
         "json",
         "--project",
-        "acme-shop",
+        "acmecorp-shop",
     ]);
     let ran =
         run(command.args(["--subnet", subnet, "--backend", "us-central1-a/web", "--record"]).arg(&file));
     let recording = std::fs::read_to_string(&file).unwrap();
     for text in [ran.ok(), &recording] {
-        for secret in [TOKEN, "acme", "172.27.", r"172\\.27", "fd77:", "payroll", "123456789012"] {
+        for secret in [TOKEN, "acmecorp", "172.27.", r"172\\.27", "fd77:", "payroll", "123456789012"] {
             assert_eq!(text.lines().find(|line| line.contains(secret)), None, "{secret}");
         }
         assert!(text.contains("my-project") && text.contains("240.0.0.") && text.contains("[token]"));
     }
-    assert_eq!(
-        recording.lines().count(),
-        served.cloud.calls().len() + 2,
-        "a line for each call, and two before"
-    );
+    // Two lines come before the calls. The run may end during a heartbeat, which the cloud then may or may not get.
+    let exchanges: Vec<Value> =
+        recording.lines().skip(2).map(|line| serde_json::from_str(line).unwrap()).collect();
+    let answered = exchanges.iter().filter(|line| !line["exchange"]["reply"].is_null()).count();
+    let (sent, calls) = (exchanges.len(), served.cloud.calls().len());
+    assert!(sent - answered <= 1, "{answered} of {sent} were answered");
+    assert!((answered..=sent).contains(&calls), "{sent} lines for {calls} calls");
 }
 
 /// The manual's page replays a full run.
