@@ -62,7 +62,8 @@ fn the_first_signal_starts_nothing_new_and_leaves_no_rule_deleted() {
         let repository = with_port_edits(24);
         repository.served.cloud.set_operation_delay(Duration::from_millis(200));
         let process = signal_at(&repository, Verb::Delete, 5, signal);
-        let apply = start_apply(&repository, &["--rate-limit", "100"]);
+        // Four wait for their turn, so some are untouched however late the cloud sees the fifth delete.
+        let apply = start_apply(&repository, &["--rate-limit", "100", "--concurrency", "20"]);
         process.set(Pid::from_child(&apply)).unwrap();
         let ended = apply.wait_with_output().unwrap();
 

@@ -62,7 +62,7 @@ fn three_processes_with_three_files_all_succeed_and_leave_one_of_them() {
 fn the_second_process_names_the_first_and_a_killed_one_can_be_repeated_at_once() {
     let repository = with_a_file_for_each_vm();
     let mut first = start_stuck_apply(&repository, "1.yaml");
-    let second = repository.lbaddr("ilb apply -f 2.yaml --timeout 5s");
+    let second = repository.lbaddr("ilb apply -f 2.yaml --timeout 12s");
     first.kill().unwrap();
     first.wait().unwrap();
     second.fails(1, &["waiting for address orders, which is locked by a run for orders", "since 2"]);
