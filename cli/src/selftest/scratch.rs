@@ -157,6 +157,9 @@ impl Scratch {
     }
 
     /// The same with no marker, as if the user had made them. A sweep leaves these.
+    ///
+    /// They cannot have one: the engine takes what is marked for a part of another load balancer, and so would not
+    /// adopt it, use it as a backend, or forward the ports that it denies.
     pub(super) fn unmarked_parts(&self, suffix: &str) -> Parts<'_> {
         Parts { description: self.run.plain_description(&self.site.region), ..self.parts(suffix) }
     }
