@@ -19,7 +19,7 @@ pub(super) fn overridden_denials(snapshot: &Snapshot) -> Vec<(Link, Link)> {
     for rule in enabled().filter(|rule| ingress::admits_everyone(rule)) {
         if let Some(denial) = denials.iter().find(|denial| overrides(rule, denial))
             && is_ours(rule)
-            // A priority that was written out is meant.
+            // A user who set the priority has chosen the order.
             && !Record::parse(&rule.description).keys.contains("firewallPriority")
         {
             found.push((rule.link.clone(), denial.link.clone()));

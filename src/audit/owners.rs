@@ -194,7 +194,7 @@ fn users(snapshot: &Snapshot, balancers: &[Owned<'_>]) -> HashMap<Link, Vec<User
     };
     for resource in snapshot.resources() {
         let user = || User::Resource(resource.link().clone());
-        // Those are added with their rule, which they may also name by its IP.
+        // Routes and attachments are added below, under their forwarding rule, since a route may name it by IP.
         if !matches!(resource, Resource::Route(_) | Resource::ServiceAttachment(_)) {
             references(resource).into_iter().for_each(|used| add(used, user()));
         }
@@ -213,7 +213,7 @@ fn users(snapshot: &Snapshot, balancers: &[Owned<'_>]) -> HashMap<Link, Vec<User
         }
     }
     for owned in balancers {
-        // A hold of its name is what it takes when it has no IP yet, noted or not.
+        // A balancer with no IP yet will take the hold of its own name, even if its record does not note that.
         let awaited = owned.hold.filter(|hold| owned.current(hold.family()).is_none());
         for address in owned.recorded().chain(awaited) {
             let parts =

@@ -195,7 +195,7 @@ impl Surveyor<'_> {
 
 /// Drops what an audit no longer needs once a snapshot has indexed the resource by its marker.
 fn strip(resource: &mut Resource) {
-    // Whose such a part is, is read from it later.
+    // A part that has changed hands stays whole, since its holder is read from it later.
     if HeldBy::of(resource).is_some() {
         return;
     }

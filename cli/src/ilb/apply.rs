@@ -120,7 +120,8 @@ impl Run {
         progress.finish();
         let results = results?;
 
-        // What failed may be the successor of what would go. What has only drifted from a saved plan is not.
+        // An entry that failed may be meant to replace a load balancer that would be pruned. One that only drifted
+        // from a saved plan replaces nothing, unless that plan was to create something for it.
         let may_prune =
             fleet.specs().zip(&results).all(|((region, spec), result)| match (result, &approvals) {
                 (Ok(_), _) => true,

@@ -31,7 +31,7 @@ impl Failures {
     }
 
     pub(super) fn report_error(&mut self, subject: impl Display, error: &Error) {
-        // A listing that fails, fails them all in the same words. A stop is reported once, with its cause.
+        // A failed listing gives every load balancer the same error, which is printed once. The caller reports a stop.
         let is_repeat = matches!(error, Error::Cloud { .. }) && self.last.as_ref() == Some(error);
         if !is_repeat && !matches!(error, Error::Stopped { .. }) {
             self.last = Some(error.clone());

@@ -165,8 +165,8 @@ impl<'a> Cleaner<'a> {
     }
 }
 
-/// The cloud does not enforce these two. A firewall rule keeps clients from a forwarding rule, and it must not outlive
-/// the reservation of the IP that it names.
+/// The kind that must be gone before `kind` is deleted, where the cloud does not enforce that. A deny rule must stay
+/// while its forwarding rule does, and no firewall rule may outlive the reservation of the IP that it names.
 fn must_wait_for(kind: &Kind) -> Option<Kind> {
     match kind {
         Kind::Firewall => Some(Kind::ForwardingRule),
@@ -220,7 +220,7 @@ fn host_of(resource: &Resource) -> Option<ProjectId> {
     Some(address.subnetwork.as_ref()?.project().clone())
 }
 
-/// It may return more than `prefix` asks for.
+/// Lists what self-tests have named with `prefix`. If the cloud ignores the filter, other runs' resources come too.
 async fn list(
     client: &Client,
     region: &Region,

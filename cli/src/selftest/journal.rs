@@ -49,7 +49,7 @@ impl Journal {
         })
     }
 
-    /// Whatever came of each.
+    /// Every resource whose insert was sent, whether or not that succeeded.
     pub(super) fn inserted(&self) -> BTreeSet<Link> {
         self.inserted.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }

@@ -122,7 +122,7 @@ impl Session {
         }
     }
 
-    /// The first signal of a run never ends this, and the second does.
+    /// Deletes what this run made. Only the run's second signal cuts that short.
     async fn clean_up(&self, site: &Site, signals: &mut Signals) {
         let cleaner = Cleaner::of_this_run(&self.client, site, self.run, &self.journal);
         output::note("Cleaning up");

@@ -66,7 +66,7 @@ impl fmt::Display for Written {
     }
 }
 
-/// What any write may show in passing.
+/// Counts over all writes, which settle the assumptions that have no probe of their own.
 #[derive(Default)]
 pub(super) struct Noticed {
     pub writes: Cell<u32>,

@@ -25,7 +25,7 @@ impl Checker<'_> {
         let mut findings: Vec<Finding> =
             owned.all().filter_map(|own| self.left_by_change(owned, own)).collect();
         findings.extend(owned.all().filter_map(|rule| self.overriding(owned, rule)));
-        // All that a delete or a sweep leaves on purpose.
+        // Whether a delete or a sweep leaves this address on purpose.
         let stays = |own: &Address| {
             is_retained(own)
                 || unused_since(own).is_some()

@@ -47,7 +47,7 @@ pub(super) struct Selected {
     pub targets: Vec<Target>,
 }
 
-/// A balancer or a hold, which some reasons spare whole.
+/// A balancer or a hold. Some reasons, such as its age, spare all of its parts together.
 struct Unit<'a> {
     identity: &'a Identity,
     owned: Option<&'a Owned<'a>>,

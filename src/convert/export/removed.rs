@@ -56,7 +56,7 @@ pub fn removed_blocks(parts: &BTreeSet<Link>, state: Option<&TerraformState>) ->
 
 impl TerraformState {
     fn blocks(&self, parts: &BTreeSet<Link>) -> Vec<String> {
-        // By the address that a block can name, each instance's own address and whether it is one of `parts`.
+        // A block names an address with no index. Each maps to its instances: the full address, and whether it is a part.
         let mut instances: BTreeMap<String, Vec<(String, bool)>> = BTreeMap::new();
         for resource in self.resources.iter().filter(|resource| resource.mode == "managed") {
             let module = resource.module.as_ref().map(|module| format!("{module}.")).unwrap_or_default();

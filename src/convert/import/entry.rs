@@ -199,7 +199,8 @@ fn with_admission(mut builder: SpecBuilder, admission: &Admission<'_>) -> Result
         spec.firewall.target_accounts =
             Some(each_parsed("targetServiceAccounts", &model.target_service_accounts)?);
     }
-    // The key is for probes too. Without it, each new rule gets the priority of the one that it replaces.
+    // `firewallPriority` also applies to the rule for probes, so it is set only if all the rules agree. Without it,
+    // each new rule gets the priority of the one that it replaces.
     let priority = model.effective_priority();
     if priority <= LAST_PRIORITY
         && replaced.iter().all(|rule| ingress::denies(rule) || rule.effective_priority() == priority)

@@ -43,8 +43,8 @@ impl<'a> Referrers<'a> {
 
     /// Adds `routes`. Unless lbaddr made the firewall rule for their traffic, it adds them to `without_firewall`.
     pub(super) fn with_routes(&mut self, entry: SpecBuilder, without_firewall: SpecBuilder) -> SpecBuilder {
-        // This looks at every firewall rule, which only a load balancer with routes is worth.
         let found = self.all::<Route>(|route| &route.link);
+        // The search goes through every firewall rule, so it is skipped where there is no route.
         let firewalls = if found.is_empty() { Vec::new() } else { self.routed_firewalls() };
         let (mut links, mut routes) = (Vec::new(), Vec::new());
         for (rule, route) in found {
@@ -174,7 +174,7 @@ impl<'a> Referrers<'a> {
             .proxy_protocol(attachment.enable_proxy_protocol))
     }
 
-    /// `publish` admits them, and for only as long as it is there.
+    /// Takes the NAT ranges out of `sourceRanges`. `publish` admits them itself, and they close when it is removed.
     fn without_nat_ranges(
         &mut self,
         mut entry: SpecBuilder,

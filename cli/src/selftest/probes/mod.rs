@@ -63,7 +63,7 @@ impl Bench<'_> {
         self.log.settle(assumption, finding);
     }
 
-    /// Runs the probes of a subject. If what they stand on cannot be made, that is why those left have no finding.
+    /// Runs the probes of a subject. If their setup fails, each assumption that is still open gets that error.
     async fn subject(&self, name: &str, settles: &[Assumption], probes: impl Future<Output = Result<()>>) {
         if let Err(error) = probes.await {
             self.settle_all(settles, &Finding::unknown(format!("cannot set it up: {error}")));

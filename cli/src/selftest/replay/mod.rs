@@ -40,7 +40,7 @@ struct Comparison {
     differences: Vec<Difference>,
 }
 
-/// The first of its sort.
+/// The first of the differences that are alike in call and field, and how many there were.
 #[derive(Serialize)]
 struct Difference {
     line: usize,
