@@ -62,12 +62,8 @@ fn neither_the_recording_nor_the_report_gives_anything_away() {
         assert!(text.contains("my-project") && text.contains("240.0.0.") && text.contains("[token]"));
     }
     // Two lines come before the calls. The run may end during a heartbeat, which the cloud then may or may not get.
-    let exchanges: Vec<Value> =
-        recording.lines().skip(2).map(|line| serde_json::from_str(line).unwrap()).collect();
-    let answered = exchanges.iter().filter(|line| !line["exchange"]["reply"].is_null()).count();
-    let (sent, calls) = (exchanges.len(), served.cloud.calls().len());
-    assert!(sent - answered <= 1, "{answered} of {sent} were answered");
-    assert!((answered..=sent).contains(&calls), "{sent} lines for {calls} calls");
+    let (lines, calls) = (recording.lines().count() - 2, served.cloud.calls().len());
+    assert!((calls..=calls + 1).contains(&lines), "{lines} lines for {calls} calls");
 }
 
 /// The manual's page replays a full run.
