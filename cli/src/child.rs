@@ -8,8 +8,13 @@ use std::{
 use tokio::process::Child;
 
 pub(crate) use self::platform::Signals;
+use crate::failure::Failure;
 
 impl Signals {
+    pub(crate) fn catch() -> Result<Self, Failure> {
+        Self::install().map_err(|error| Failure::failed(format!("cannot catch signals: {error}")))
+    }
+
     /// Waits for the child, which may need us while it winds down, and returns its status as a shell would.
     pub(crate) async fn supervise(&mut self, mut child: Child) -> io::Result<ExitCode> {
         loop {
@@ -48,7 +53,7 @@ mod platform {
     }
 
     impl Signals {
-        pub(crate) fn catch() -> io::Result<Self> {
+        pub(super) fn install() -> io::Result<Self> {
             Ok(Self {
                 interrupt: unix::signal(SignalKind::interrupt())?,
                 terminate: unix::signal(SignalKind::terminate())?,
@@ -99,7 +104,7 @@ mod platform {
     pub(crate) struct Signals(windows::CtrlC);
 
     impl Signals {
-        pub(crate) fn catch() -> std::io::Result<Self> {
+        pub(super) fn install() -> std::io::Result<Self> {
             windows::ctrl_c().map(Self)
         }
 

@@ -9,13 +9,7 @@ use lbaddr::{
     ilb::{ClusterId, Settings},
 };
 
-use crate::{
-    child::Signals,
-    failure::{Failure, Outcome},
-    input::parse_file,
-    kubeconfig,
-    options::Options,
-};
+use crate::{child::Signals, failure::Outcome, input::parse_file, kubeconfig, options::Options};
 
 #[derive(Args)]
 pub(crate) struct ControllerArgs {
@@ -81,8 +75,7 @@ pub(crate) struct ControllerArgs {
 }
 
 pub(crate) async fn run(args: ControllerArgs, options: &Options) -> Outcome {
-    let mut signals =
-        Signals::catch().map_err(|error| Failure::failed(format!("cannot catch signals: {error}")))?;
+    let mut signals = Signals::catch()?;
     let (region, owner) = (options.cloud.region()?, options.cloud.named_owner()?);
     let cluster = kubeconfig::client(args.kubeconfig.as_deref()).await?;
     let mut controller = Controller::builder(cluster, options.cloud.client()?, region)

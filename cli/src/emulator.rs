@@ -60,8 +60,7 @@ fn parse_quirk(name: &str) -> Result<Quirk, String> {
 
 pub(crate) async fn run(args: EmulatorArgs, options: &Options) -> Outcome {
     // Before anything is printed or started, so that a signal in answer to that is not fatal.
-    let mut signals =
-        Signals::catch().map_err(|error| Failure::failed(format!("cannot catch signals: {error}")))?;
+    let mut signals = Signals::catch()?;
     let cloud = FakeCloud::new();
     cloud.add(sample::nat_subnet("nat", "10.200.0.0/24"))?;
     cloud.set_operation_delay(args.operation_delay);

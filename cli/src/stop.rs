@@ -49,8 +49,7 @@ pub(crate) struct Stop {
 impl Stop {
     /// The deadline counts from now.
     pub(crate) fn catch(timeout: Duration) -> Result<Self, Failure> {
-        let signals =
-            Signals::catch().map_err(|error| Failure::failed(format!("cannot catch signals: {error}")))?;
+        let signals = Signals::catch()?;
         Ok(Self {
             signals,
             timeout,

@@ -39,8 +39,7 @@ struct Session {
 }
 
 pub(super) async fn run(args: &Selftest, options: &Options) -> Outcome {
-    let mut signals =
-        Signals::catch().map_err(|error| Failure::failed(format!("cannot catch signals: {error}")))?;
+    let mut signals = Signals::catch()?;
     let (target, run) = (Target::new(args, options)?, RunId::random());
     let client = options.cloud.client()?;
     let scrubber = Arc::new(Scrubber::new(&target));
