@@ -5,7 +5,7 @@ use std::fmt;
 use async_trait::async_trait;
 use reqwest::{RequestBuilder, header::HeaderValue};
 
-use crate::compute::{Error, ErrorKind, Result};
+use crate::compute::{Error, ErrorKind, ProjectId, Result};
 
 /// Hands out access tokens. It is asked before every request, so it should cache them.
 #[async_trait]
@@ -28,6 +28,12 @@ impl Token {
     /// A token from its text. Blanks around it are dropped.
     pub fn new(secret: impl AsRef<str>) -> Self {
         Self { secret: secret.as_ref().trim().to_owned(), quota_project: None }
+    }
+
+    /// Counts the requests against this project's quota.
+    #[must_use]
+    pub fn with_quota_project(self, project: &ProjectId) -> Self {
+        Self { quota_project: Some(project.to_string()), ..self }
     }
 
     #[cfg(feature = "google-auth")]
