@@ -97,7 +97,7 @@ fn other_spellings_mean_the_same() {
         assert_eq!(read(CLEAN.replace(clean, other)), read(CLEAN), "{other}");
     }
     let optional = "subnet ip address ipFamilies healthCheck targetTags globalAccess sessionAffinity \
-                    retainAddress manageFirewall labels";
+                    manageFirewall labels";
     for key in optional.split(' ') {
         for empty in ["", "~", "null", "''"]
             .into_iter()

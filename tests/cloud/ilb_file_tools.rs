@@ -371,7 +371,9 @@ fn the_schema_admits_what_the_parser_takes_and_no_other_form() {
         let (mut good, mut bad) = (values(good), values(bad));
         match *path {
             "name" | "ports" => {}
-            "publish.accept" | "routes" => bad.push(json!(null)),
+            "protect" | "retainAddress" | "publish.natSubnets" | "publish.accept" | "routes" => {
+                bad.push(json!(null))
+            }
             _ => good.extend([json!(null), json!(" ")]),
         }
         bad.extend([json!([[]]), json!({"a": {}})]);

@@ -1,6 +1,8 @@
 //! On the user's address, a new load balancer has no lock before its first forwarding rule. Another request may take a
 //! turn on that rule before its maker has checked its work, and the maker must not then undo that turn.
 
+use std::collections::BTreeMap;
+
 use super::{Anchor, Lock};
 use crate::compute::{Link, ResourceId};
 
@@ -30,17 +32,17 @@ impl Lock<'_> {
     }
 
     /// The first rule, if another request has locked it or deleted it. `found` is the balancer's parts now.
-    pub(crate) fn overtaken_on(&self, found: &[Link]) -> Option<Link> {
+    pub(crate) fn overtaken_on(&self, found: &BTreeMap<Link, Option<ResourceId>>) -> Option<Link> {
         let rule = self.first_rule()?;
-        (rule.has_had_another_turn || !found.contains(&rule.link)).then_some(rule.link)
+        let is_there = found.get(&rule.link).is_some_and(|id| rule.id.is_none() || rule.id == *id);
+        (rule.has_had_another_turn || !is_there).then_some(rule.link)
     }
 
     /// This run is about to begin a tenure of `anchor`.
     pub(super) fn note_earlier_turns(&self, anchor: &Anchor) {
         let is_anothers = self.is_anothers(anchor);
         if let Some(rule) = self.state().first_rule.as_mut().filter(|rule| rule.link == anchor.link) {
-            let is_made_anew = rule.id.is_some() && rule.id != anchor.id;
-            rule.has_had_another_turn |= is_anothers || is_made_anew || rule.counter != anchor.lease.counter;
+            rule.has_had_another_turn |= is_anothers || rule.counter != anchor.lease.counter;
         }
     }
 

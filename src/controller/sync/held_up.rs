@@ -30,7 +30,10 @@ impl Syncer {
             warn!(service = %job.key, error = problem.message, "cannot narrow the sources either");
         }
         let tidy = async {
-            self.balancers.remove_late_firewalls(id, &balancer.parts).await?;
+            // Without a rule of ours, Google's may be the only one that admits the clients.
+            if !self.traffic_firewalls(&balancer).is_empty() {
+                self.balancers.remove_late_firewalls(id, &balancer.parts).await?;
+            }
             if !balancer.frontends.is_empty() {
                 self.services
                     .annotate(service, &self.annotations(service, id, &balancer.parts).await?)
@@ -62,13 +65,7 @@ impl Syncer {
             return Ok(());
         }
         let nat_ranges = self.nat_ranges(balancer).await?;
-        let names = Names { region: &self.translator.region, balancer: &balancer.name };
-        let admits_traffic = |part: &&Link| {
-            FAMILIES
-                .into_iter()
-                .any(|family| names.firewall(part.project(), family, Admits::Traffic) == **part)
-        };
-        for link in balancer.parts.iter().filter(admits_traffic) {
+        for link in self.traffic_firewalls(balancer) {
             let next_write = async || {
                 let found = read::<Firewall>(&*self.cloud, link).await?;
                 let write = |found: Firewall| {
@@ -90,6 +87,16 @@ impl Syncer {
             }
         }
         Ok(())
+    }
+
+    fn traffic_firewalls<'b>(&self, balancer: &'b Balancer) -> Vec<&'b Link> {
+        let names = Names { region: &self.translator.region, balancer: &balancer.name };
+        let admits_traffic = |part: &&Link| {
+            FAMILIES
+                .into_iter()
+                .any(|family| names.firewall(part.project(), family, Admits::Traffic) == **part)
+        };
+        balancer.parts.iter().filter(admits_traffic).collect()
     }
 
     async fn nat_ranges(&self, balancer: &Balancer) -> Result<Vec<IpNet>, ilb::Error> {

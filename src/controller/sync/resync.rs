@@ -26,10 +26,10 @@ impl Syncer {
             }
         }
         let (plans, pools) = (self.balancers.plan(&decisions).await, self.pools(Instant::now()).await);
-        let mut balancers: Vec<(&Id, &[Link])> = Vec::new();
-        for (decision, plan) in decisions.iter().zip(&plans) {
-            balancers.push((decision.spec.id(), plan.as_ref().map_or(&[], |plan| &plan.found)));
-        }
+        let parts =
+            Vec::from_iter(plans.iter().map(|plan| plan.as_ref().map(parts_found).unwrap_or_default()));
+        let ids = decisions.iter().map(|decision| decision.spec.id());
+        let balancers = Vec::from_iter(ids.zip(parts.iter().map(Vec::as_slice)));
         let late = self.balancers.googles_firewalls(&balancers).await;
         let late = late
             .inspect_err(|error| warn!(%error, "cannot look for Google's firewall rules"))
@@ -54,7 +54,7 @@ impl Syncer {
 
     /// If the Service has changed meanwhile, so may the plan have, and the next sync or resync sees to it.
     async fn mend_annotations(&self, service: &Service, id: &Id, plan: &Plan) -> Result<(), Problem> {
-        let annotations = self.annotations(service, id, &plan.found).await?;
+        let annotations = self.annotations(service, id, &parts_found(plan)).await?;
         let Some(mut patch) = set_annotations(service, &annotations) else { return Ok(()) };
         patch["metadata"]["resourceVersion"] = service.resource_version().into();
         match self.services.send(&Key::of(service), &patch, false).await {
@@ -62,4 +62,8 @@ impl Syncer {
             _ => Ok(()),
         }
     }
+}
+
+fn parts_found(plan: &Plan) -> Vec<Link> {
+    plan.found.keys().cloned().collect()
 }

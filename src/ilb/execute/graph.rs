@@ -130,7 +130,7 @@ impl<'a> Executor<'a> {
         };
         let locks_rules = deciding.is_empty() && !lock.has_an_address();
         let is_rule = |link: &Link| *link.kind() == Kind::ForwardingRule;
-        let makes_first_rule = is_fenced && locks_rules && !lock.is_held() && !plan.found.iter().any(is_rule);
+        let makes_first_rule = is_fenced && locks_rules && !lock.is_held() && !plan.found.keys().any(is_rule);
         loop {
             if with_role(GapRole::Closes).all(|index| succeeded[index]) {
                 self.close_gaps();

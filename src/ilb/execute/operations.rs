@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     address::Identity,
-    compute::{ErrorKind, Link, ProjectId},
+    compute::{ErrorKind, Link, ProjectId, ResourceId, RunningOperations},
     ilb::{Error, model::Request},
 };
 
@@ -26,6 +26,7 @@ impl Driver {
     pub(super) async fn await_operations<'i>(
         &self,
         projects: BTreeSet<ProjectId>,
+        ids: &HashMap<ResourceId, Link>,
         whose: impl Fn(&Link) -> Option<&'i Identity>,
     ) -> Result<bool, Error> {
         let (started, mut has_waited) = (Instant::now(), false);
@@ -38,7 +39,7 @@ impl Driver {
                         cause,
                     })?,
                 };
-                let mut targets = running.into_iter().flat_map(|running| running.targets);
+                let mut targets = running.into_iter().flat_map(|running| targets_of(running, ids));
                 let Some((balancer, target)) = targets.find_map(|target| Some((whose(&target)?, target)))
                 else {
                     break;
@@ -80,7 +81,9 @@ impl Driver {
         let projects = parts.keys().map(Link::project).cloned().collect();
         let waited = self
             .shutdown
-            .unless_requested(self.await_operations(projects, |target| parts.get(target).copied()))
+            .unless_requested(
+                self.await_operations(projects, &HashMap::new(), |target| parts.get(target).copied()),
+            )
             .await;
         for (request, outcome) in requests.iter().zip(outcomes) {
             if std::mem::take(&mut outcome.may_have_seen_an_insert) {
@@ -91,5 +94,24 @@ impl Driver {
                 }
             }
         }
+    }
+}
+
+/// The Operation of a write by ID may name its target by that ID alone.
+fn targets_of(running: RunningOperations, ids: &HashMap<ResourceId, Link>) -> BTreeSet<Link> {
+    let mut targets = running.targets;
+    targets.extend(running.target_ids.iter().filter_map(|id| ids.get(id)).cloned());
+    targets
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_operation_that_names_a_part_by_its_id_is_waited_for() {
+        let rule: Link = "projects/demo/global/firewalls/web".parse().unwrap();
+        let running = RunningOperations { target_ids: [7, 8].map(ResourceId).into(), ..Default::default() };
+        assert_eq!(targets_of(running, &[(ResourceId(7), rule.clone())].into()), [rule].into());
     }
 }

@@ -1,6 +1,11 @@
 //! The work on one request: wait for its turn, plan, approve, lock, write, verify, and repeat if the cloud has changed.
 
-use std::{collections::BTreeSet, net::IpAddr, slice};
+use std::{
+    collections::{BTreeSet, HashMap},
+    mem,
+    net::IpAddr,
+    slice,
+};
 
 use futures::future::BoxFuture;
 use tokio::sync::OwnedSemaphorePermit;
@@ -46,6 +51,8 @@ struct Run<'a> {
     changed: bool,
     /// The anchors of its plans that write, those of earlier passes too.
     worked_on: BTreeSet<ResourceId>,
+    /// The parts that its plans have found.
+    found: HashMap<ResourceId, Link>,
     is_a_check: bool,
     /// Whether it has seen signs of a run that the lock does not keep out.
     has_company: bool,
@@ -75,6 +82,7 @@ impl Driver {
             executor,
             changed: false,
             worked_on,
+            found: HashMap::new(),
             is_a_check,
             has_company: false,
         };
@@ -121,6 +129,7 @@ impl Run<'_> {
             {
                 return Err(Error::Overtaken { resource });
             }
+            let mut may_look_again = true;
             loop {
                 let Observed { anchors, plan } = match observed.take() {
                     Some(observed) => observed,
@@ -130,6 +139,12 @@ impl Run<'_> {
                         observe(&survey.await?, request).await
                     }
                 };
+                // Another run may have deleted a part between two reads of it.
+                if plan.as_ref().is_err_and(has_missed_a_part) && mem::take(&mut may_look_again) {
+                    continue;
+                }
+                let found = plan.iter().flat_map(|plan| &plan.found);
+                self.found.extend(found.filter_map(|(link, id)| Some(((*id)?, link.clone()))));
                 if request.is_delete() && self.is_made_anew(&anchors) {
                     return Ok(Plan::new(&request.identity, Vec::new()));
                 }
@@ -147,7 +162,7 @@ impl Run<'_> {
                 let writes = plan.as_ref().is_ok_and(|plan| !plan.is_empty());
                 let turn = lock.take_turn(anchors.clone(), writes, &on_wait).await?;
                 if !turn.unfinished.is_empty() {
-                    let found = plan.iter().flat_map(|plan| &plan.found);
+                    let found = plan.iter().flat_map(|plan| plan.found.keys());
                     self.await_operations(&anchors, turn.unfinished, found.cloned().collect()).await?;
                 }
                 if !turn.must_read_again {
@@ -215,7 +230,7 @@ impl Run<'_> {
         let mut projects: BTreeSet<_> = anchors.iter().filter_map(|anchor| anchor.host.clone()).collect();
         projects.insert(identity.region.project().clone());
         projects.extend(links.iter().map(|link| link.project().clone()));
-        self.driver.await_operations(projects, whose).await.map(drop)
+        self.driver.await_operations(projects, &self.found, whose).await.map(drop)
     }
 
     /// Whoever does not take the lock may have deleted a reservation or a rule meanwhile.
@@ -246,6 +261,10 @@ fn is_yet_to_be_locked(anchors: &[Anchor]) -> bool {
     let is_a_new_rule =
         |anchor: &Anchor| *anchor.link.kind() == Kind::ForwardingRule && anchor.lease.counter == 0;
     !anchors.is_empty() && anchors.iter().all(is_a_new_rule)
+}
+
+fn has_missed_a_part(error: &Error) -> bool {
+    error.cloud_error().is_some_and(compute::Error::is_not_found)
 }
 
 fn edits_backends_under_a_lock(request: &Request<'_>) -> bool {

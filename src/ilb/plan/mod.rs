@@ -93,7 +93,7 @@ pub(crate) fn plan(request: &Request<'_>, snapshot: &Snapshot) -> Result<Answer<
         plan = plan.only_reservations();
     }
     check_not_protected(request, owned, &plan)?;
-    plan.found = owned.parts.iter().map(|part| part.link().clone()).collect();
+    plan.found = owned.parts.iter().map(|part| (part.link().clone(), part.id())).collect();
     look_before_writing(&lookup, owned, &plan)?;
     if request.spec().is_some() && !plan.gives_up.is_empty() {
         plan.harms.push(Harm::GivesUpIps(plan.gives_up.clone()));

@@ -1,6 +1,6 @@
 //! A plan: the writes that bring one load balancer to its request, and the order between them.
 
-use std::{fmt, net::IpAddr, time::Duration};
+use std::{collections::BTreeMap, fmt, net::IpAddr, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
@@ -38,9 +38,9 @@ pub struct Plan {
     pub(crate) harms: Vec<Harm>,
     #[serde(skip)]
     pub(crate) claims: Vec<Claim>,
-    /// The parts that it has before the first step.
+    /// The parts that it has before the first step, with their IDs.
     #[serde(skip)]
-    pub(crate) found: Vec<Link>,
+    pub(crate) found: BTreeMap<Link, Option<ResourceId>>,
     /// The addresses and forwarding rules that must be there after the last.
     #[serde(skip)]
     pub(crate) frontend: Vec<Link>,
@@ -72,7 +72,7 @@ impl Plan {
             harms: Vec::new(),
             claims: Vec::new(),
             outputs: Outputs::default(),
-            found: Vec::new(),
+            found: BTreeMap::new(),
             frontend: Vec::new(),
             health_gate: None,
             draining: Duration::ZERO,

@@ -209,7 +209,7 @@ async fn a_group_that_was_just_made_is_used_and_its_balancer_is_read_while_listi
 }
 
 #[test]
-fn a_key_of_sources_routes_or_consumers_that_is_left_empty_is_bad_input() {
+fn a_key_that_would_do_harm_if_left_out_is_bad_input_if_left_empty() {
     for key in ["sourceRanges", "sourceTags", "sourceServiceAccounts"] {
         for value in ["", "''", "[]"] {
             let file = format!("name: a\nports: 80\nbackends: unmanaged\n{key}: {value}\n");
@@ -219,7 +219,14 @@ fn a_key_of_sources_routes_or_consumers_that_is_left_empty_is_bad_input() {
     }
     entry("ports: [80], sourceRanges: 10.0.0.0/8, sourceTags: ");
 
-    for key in ["routes", "publish", "publish:\n  natSubnets: nat\n  accept"] {
+    for key in [
+        "protect",
+        "retainAddress",
+        "publish:\n  natSubnets",
+        "routes",
+        "publish",
+        "publish:\n  natSubnets: nat\n  accept",
+    ] {
         for value in ["", "null", "''"] {
             let file = format!("name: a\nports: 80\nbackends: unmanaged\n{key}: {value}\n");
             refused(Spec::parse(file.as_bytes()), &["it is empty"]);

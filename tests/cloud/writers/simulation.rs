@@ -260,7 +260,7 @@ async fn simulate(seed: u64, may_lock: bool) -> Result<usize, String> {
 fn runs_at_once_end_as_they_would_in_some_order() {
     let results = each_seed(120, |seed| simulate(seed, true));
     let failures: Vec<&String> = results.iter().filter_map(|result| result.as_ref().err()).collect();
-    failures.iter().take(12).for_each(|story| println!("{story}"));
+    failures.iter().take(100).for_each(|story| println!("{story}"));
     assert!(failures.is_empty(), "{} of {} seeds failed", failures.len(), results.len());
     let succeeded: usize = results.iter().flatten().sum();
     println!("{succeeded} runs succeeded in {} seeds", results.len());

@@ -7,7 +7,7 @@ use ipnet::IpNet;
 use crate::compute::Firewall;
 
 /// The rule with only those of its sources that are still wanted, or `None` if that is all of them. If none is, it gets
-/// the wanted sources of its family instead, and with none of those it is disabled.
+/// the wanted sources of its family instead, and with no source of any kind it is disabled.
 ///
 /// The consumers of its attachment, who come from `nat_ranges`, are no sources of the Service's, and stay.
 pub(crate) fn narrowed(rule: &Firewall, wanted: &[IpNet], nat_ranges: &[IpNet]) -> Option<Firewall> {
@@ -26,7 +26,8 @@ pub(crate) fn narrowed(rule: &Firewall, wanted: &[IpNet], nat_ranges: &[IpNet]) 
     }
     ranges.extend(nat_ranges.iter().filter(is_admitted).filter(|range| !is_wanted(range)));
     // To the API no sources mean all.
-    Some(match ranges.is_empty() {
+    let has_other_sources = !rule.source_tags.is_empty() || !rule.source_service_accounts.is_empty();
+    Some(match ranges.is_empty() && !has_other_sources {
         true => Firewall { disabled: true, ..rule.clone() },
         false => Firewall { source_ranges: Vec::from_iter(ranges), ..rule.clone() },
     })
@@ -35,6 +36,14 @@ pub(crate) fn narrowed(rule: &Firewall, wanted: &[IpNet], nat_ranges: &[IpNet]) 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_rule_with_no_range_left_still_admits_its_tags() {
+        let mut rule = Firewall::new("projects/demo/global/firewalls/web".parse().unwrap());
+        (rule.source_ranges, rule.source_tags) = (vec!["::/0".parse().unwrap()], vec!["client".into()]);
+        let found = narrowed(&rule, &["10.2.0.0/16".parse().unwrap()], &[]);
+        assert_eq!(found, Some(Firewall { source_ranges: Vec::new(), ..rule }));
+    }
 
     #[test]
     fn a_rule_loses_what_is_not_wanted_and_gains_nothing_while_any_source_stays() {

@@ -119,8 +119,11 @@ pub(super) static KEYS: &[Key] = keys! {
 pub(super) const REQUIRED: [&str; 3] = ["name", "ports", "backends"];
 
 /// The keys that must have a value if they are written, each with its advice. An unset variable in a template must not
-/// take away an attachment, its consumers or the routes.
-const NEVER_BLANK: [(&str, &str); 3] = [
+/// lift a guard, or take away an attachment, its consumers or the routes.
+const NEVER_BLANK: [(&str, &str); 6] = [
+    ("protect", "write `true` or `false`"),
+    ("retainAddress", "write `true` or `false`"),
+    ("publish.natSubnets", "list the subnets that consumers arrive from"),
     ("publish", "give `natSubnets` and `accept`, or take the key out"),
     ("publish.accept", "list the projects or networks that may connect, or write `everyone`"),
     ("routes", "list the routes, or take the key out"),
