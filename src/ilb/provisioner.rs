@@ -135,7 +135,8 @@ impl Provisioner {
     /// Changes the backends of an existing load balancer, and nothing else.
     ///
     /// # Errors
-    /// As [`ensure`](Self::ensure), and [`Error::NotFound`] if it has no backend service.
+    /// As [`ensure`](Self::ensure), and [`Error::NotFound`] if it has no backend service. If it has no forwarding
+    /// rule, this waits two minutes for one.
     pub async fn update_backends(&self, id: &Id, backends: &Backends) -> Result<Applied, Error> {
         backends.check_size(true)?;
         self.run(&self.request(id, Intent::SetBackends { backends, skip_missing: false })).await

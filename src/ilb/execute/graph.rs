@@ -1,7 +1,7 @@
 //! Carries out a plan, starting each step as soon as those that it waits for have succeeded.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     net::IpAddr,
     pin::pin,
     sync::atomic::{AtomicBool, Ordering::Relaxed},
@@ -26,7 +26,7 @@ use crate::{
         Identity, Picker,
         lock::{Anchor, FirstRule, Lock},
     },
-    compute::{Address, ForwardingRule, IpFamily, Kind, Link, Priority},
+    compute::{Address, ForwardingRule, IpFamily, Kind, Link, Priority, Resource},
     ilb::{
         Error,
         model::Request,
@@ -131,19 +131,27 @@ impl<'a> Executor<'a> {
         let locks_rules = deciding.is_empty() && !lock.has_an_address();
         let is_rule = |link: &Link| *link.kind() == Kind::ForwardingRule;
         let makes_first_rule = is_fenced && locks_rules && !lock.is_held() && !plan.found.keys().any(is_rule);
+        let makes_a_rule = |index: &usize| {
+            makes_first_rule && matches!(steps[*index].write, Write::Insert(Resource::ForwardingRule(_)))
+        };
+        let first_rules = with_all_before((0..steps.len()).filter(makes_a_rule).collect(), steps);
         loop {
             if with_role(GapRole::Closes).all(|index| succeeded[index]) {
                 self.close_gaps();
             }
             let is_decided = deciding.iter().all(|index| succeeded[*index]);
+            let has_first_rules = first_rules.iter().all(|index| succeeded[*index]);
             let is_ready = |index: usize| {
                 let step = &steps[index];
                 let is_harmless = step.action == Action::Create && step.after.is_empty();
                 let helps_decide = deciding
                     .iter()
                     .any(|reserve| *reserve == index || steps[*reserve].after.contains(&index));
+                // On the user's address the first rule decides. Until then, what looks left over may be another run's.
+                let only_adds = step.action == Action::Create || matches!(step.write, Write::Attach(_));
                 step.after.iter().all(|first| succeeded[*first])
                     && (is_decided || is_harmless || helps_decide)
+                    && (has_first_rules || only_adds || first_rules.contains(&index))
             };
             for index in waiting
                 .extract_if(.., |index| is_ready(*index) && self.may_start(&steps[*index]))
@@ -315,6 +323,17 @@ impl<'a> Executor<'a> {
         self.driver.shutdown.missing().retain(|rule| !closed.contains_key(rule));
         self.room = None;
     }
+}
+
+/// These steps, and all that they wait for.
+fn with_all_before(mut unvisited: Vec<usize>, steps: &[Step]) -> BTreeSet<usize> {
+    let mut all = BTreeSet::new();
+    while let Some(index) = unvisited.pop() {
+        if all.insert(index) {
+            unvisited.extend(&steps[index].after);
+        }
+    }
+    all
 }
 
 /// Others find the lock on a new address, and on a new rule where no address carries it.

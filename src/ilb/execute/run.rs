@@ -148,9 +148,7 @@ impl Run<'_> {
                 if request.is_delete() && self.is_made_anew(&anchors) {
                     return Ok(Plan::new(&request.identity, Vec::new()));
                 }
-                if plan.is_ok() && anchors.is_empty() && edits_backends_under_a_lock(request) {
-                    return Err(has_nothing_to_lock(request));
-                }
+                let plan = plan.and_then(|plan| check_is_built(request, &plan).map(|()| plan));
                 let plan = plan.and_then(|plan| driver.policy.approve(&plan).map(|()| plan));
                 if anchors.iter().any(|anchor| lock.is_anothers(anchor)) {
                     self.executor.give_up_slot();
@@ -171,6 +169,10 @@ impl Run<'_> {
                         && let Some(resource) = lock.overtaken_on(&plan.found)
                     {
                         return Err(Error::Overtaken { resource });
+                    }
+                    if plan.is_err() && !self.changed {
+                        // It may wait and plan again, and must not keep out the run that it waits for.
+                        lock.release(false).await;
                     }
                     self.worked_on.extend(anchors.iter().filter(|_| writes).filter_map(|anchor| anchor.id));
                     self.has_company |= anchors.iter().any(|anchor| lock.is_an_equal_runs(anchor));
@@ -267,14 +269,15 @@ fn has_missed_a_part(error: &Error) -> bool {
     error.cloud_error().is_some_and(compute::Error::is_not_found)
 }
 
-fn edits_backends_under_a_lock(request: &Request<'_>) -> bool {
-    matches!(request.intent, Intent::SetBackends { .. }) && request.takes_a_lock() && request.has_a_reader()
-}
-
-/// Whoever is making the forwarding rule would undo the edit, so it waits for that rule.
-fn has_nothing_to_lock(request: &Request<'_>) -> Error {
+/// An edit of backends waits for the first forwarding rule, since whoever is making that would undo the edit.
+fn check_is_built(request: &Request<'_>, plan: &Plan) -> Result<(), Error> {
+    let takes_turns = request.takes_a_lock() && request.has_a_reader();
+    let has_a_rule = plan.found.keys().any(|part| *part.kind() == Kind::ForwardingRule);
+    if has_a_rule || !takes_turns || !matches!(request.intent, Intent::SetBackends { .. }) {
+        return Ok(());
+    }
     let cause = compute::Error::new(ErrorKind::NotReady, "it has no forwarding rule; apply it first");
-    Error::Cloud { step: format!("lock load balancer {}", request.identity.name), cause }
+    Err(Error::Cloud { step: format!("change the backends of {}", request.identity.name), cause })
 }
 
 impl Reconcile for Run<'_> {

@@ -269,8 +269,10 @@ fn runs_at_once_end_as_they_would_in_some_order() {
 
 #[test]
 fn the_seeds_that_have_found_a_fault_pass() {
-    for seed in [411, 1119, 1642, 1702, 1916, 2351, 2626, 2817, 2984, 4409, 9459, 15474, 16083, 17629, 20259]
-    {
+    for seed in [
+        411, 1119, 1642, 1702, 1916, 2351, 2626, 2817, 2984, 4409, 9459, 15474, 16083, 17629, 20259, 55199,
+        81337, 85364,
+    ] {
         if let Err(story) = simulate(seed, true) {
             panic!("{story}");
         }
