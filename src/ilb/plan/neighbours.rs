@@ -6,10 +6,10 @@ use super::{
 };
 use crate::{
     address::{Marker, is_shared_with},
-    compute::{Firewall, Resource, ingress},
+    compute::{Firewall, Link, Resource, ingress},
     ilb::{
         Error,
-        model::HeldBy,
+        model::{HeldBy, Names},
         observe::{Lookup, Need, Owned},
         spec::{Maker, PortSet, Protocol, Spec},
     },
@@ -79,14 +79,28 @@ fn check_not_closed(
             && Marker::parse(&rule.description).is_some_and(|marker| marker.owner().is_some())
             && spec.ports.protocols().any(|protocol| !denied(protocol).and(&spec.listed(protocol)).is_empty())
     };
-    for listed in
-        lookup.firewalls(desired.network, ip).into_iter().flatten().filter(|rule| closes_a_port(rule))
+    let listed =
+        lookup.firewalls(desired.network, ip).into_iter().flatten().filter(|rule| closes_a_port(rule));
+    let mut suspects: Vec<Link> = listed.map(|rule| rule.link.clone()).collect();
+    lookup.require(suspects.iter().cloned().map(Need::Get))?;
+    // The listing may lag, and the names of the lender's are known.
+    if !frontend.is_own
+        && let Some(marker) = Marker::parse(&frontend.address.description)
+        && marker.owner().is_some()
     {
-        lookup.require([Need::Get(listed.link.clone())])?;
-        if owned.snapshot.get(&listed.link).is_some_and(closes_a_port) {
+        let region = &owned.identity.region;
+        let balancer = marker.balancer_in(region).unwrap_or(frontend.address.link.name());
+        suspects.extend(Names { region, balancer }.denials(desired.network.project(), frontend.family));
+        lookup.has(suspects.iter().cloned().map(Need::Get));
+    }
+    for link in &suspects {
+        let rule = owned.snapshot.get(link);
+        if rule
+            .is_some_and(|rule| closes_a_port(rule) && ingress::covers_destination(rule, desired.network, ip))
+        {
             let reason = format!(
                 "{} of another load balancer closes some of these ports; apply or delete that one first",
-                listed.link.describe()
+                link.describe()
             );
             return Err(Error::unusable(&frontend.address.link, reason));
         }

@@ -72,7 +72,8 @@ impl World {
             let is_on_it = |balancer: &&Balancer| {
                 rule.iter().flat_map(|rule| rule.ip).any(|ip| balancer.ips.contains(&ip))
             };
-            if self.balancers.iter().filter(is_on_it).count() > 1 {
+            let on_it = Vec::from_iter(self.balancers.iter().filter(is_on_it));
+            if on_it.len() > 1 || on_it.iter().any(|balancer| balancer.wish.address.is_some()) {
                 tokio::time::sleep(10 * SECOND).await;
             }
         }
