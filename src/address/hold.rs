@@ -53,8 +53,10 @@ struct Run<'a> {
     manager: &'a AddressManager,
     picker: &'a Picker,
     lock: &'a Lock<'a>,
-    /// Whether it has deleted the address under the hold's own name, or the last one that carried the lock.
+    /// Whether it has begun to delete the address under the hold's own name, or the last one that carried the lock.
     has_freed_name: bool,
+    /// The address under that name that it has begun to delete.
+    stale: Option<Address>,
 }
 
 impl Run<'_> {
@@ -80,6 +82,7 @@ impl Run<'_> {
                 continue;
             }
             if let (Ok(plan), Some(first), true) = (&planned, first, self.has_freed_name)
+                && self.stale.as_ref().is_none_or(|stale| (stale.id, stale.ip) != (first.id, first.ip))
                 && let Some(ip) = first.ip.filter(|_| plan.writes.contains(&Write::Delete(first.clone())))
             {
                 return Err(Error::Overtaken { address: first.link, ip });
@@ -98,10 +101,13 @@ impl Run<'_> {
         for (position, write) in plan.writes.iter().enumerate() {
             match write {
                 Write::Delete(address) => {
-                    manager.delete_in_turn(self.lock, address).await?;
+                    if address.link == plan.holder.link {
+                        self.stale = Some(address.clone());
+                    }
                     let next = plan.writes.get(position + 1);
                     self.has_freed_name |= address.link == plan.holder.link
                         || matches!(next, Some(Write::Reserve(next)) if next.link == plan.holder.link);
+                    manager.delete_in_turn(self.lock, address).await?;
                 }
                 Write::Share(labels) => share(cloud, &plan.holder.link, labels).await?,
                 Write::Reserve(body) => {
@@ -170,7 +176,7 @@ impl AddressManager {
 
     pub(super) async fn hold_with(&self, listing: Option<&Listing>, picker: &Picker) -> Result<Held, Error> {
         let lock = &self.lock(&format!("{:?}", self.wanted));
-        let mut run = Run { manager: self, picker, lock, has_freed_name: false };
+        let mut run = Run { manager: self, picker, lock, has_freed_name: false, stale: None };
         let work = async {
             let planned = run.in_turn(None, listing).await;
             converge(&mut run, planned).await

@@ -61,6 +61,8 @@ pub(crate) struct Lock<'a> {
 struct State {
     /// Since when each lease of others has been as it is.
     sightings: HashMap<Link, (Lease, Instant)>,
+    /// The leases that were left behind, and whose Operations the caller has been told to wait for.
+    awaited: HashMap<Link, Lease>,
     waiting_since: Option<Instant>,
     /// The labels that this run may not write.
     unwritable: BTreeSet<Link>,
@@ -74,7 +76,7 @@ struct State {
 pub(crate) struct Turn {
     /// Whether another run may have written since the anchors were read.
     pub must_read_again: bool,
-    /// The names of the runs that were killed or stopped, and whose Operations may yet be running.
+    /// The names of the runs that were killed or stopped. Their Operations must end before the next turn is asked for.
     pub unfinished: BTreeSet<ResourceName>,
 }
 
@@ -131,6 +133,11 @@ impl<'a> Lock<'a> {
                 (pause, turn.must_read_again) = ((pause * 2).min(LONGEST_PAUSE), true);
                 continue;
             }
+            // Waiting comes before the takeover, or an equal run would join this one and not wait.
+            turn.unfinished = self.newly_left_behind(&anchors);
+            if !turn.unfinished.is_empty() {
+                return Ok(Turn { must_read_again: true, ..turn });
+            }
             for anchor in &anchors {
                 let left_behind = self.of_another_request(anchor);
                 if self.has(anchor)
@@ -149,7 +156,6 @@ impl<'a> Lock<'a> {
                 }
                 turn.must_read_again |=
                     left_behind.is_some() || matches!(attempt, Attempt::Taken) && !anchor.is_quiet;
-                turn.unfinished.extend(left_behind.and_then(|tenure| tenure.name.clone()));
             }
             if writes && !turn.must_read_again {
                 self.state().waiting_since = None;
@@ -213,6 +219,20 @@ impl<'a> Lock<'a> {
             }
         }
         first
+    }
+
+    /// The names of the runs that have left these leases behind. Each lease is reported once.
+    fn newly_left_behind(&self, anchors: &[Anchor]) -> BTreeSet<ResourceName> {
+        let (mut state, mut names) = (self.state(), BTreeSet::new());
+        for anchor in anchors {
+            if let Some(tenure) = self.of_another_request(anchor)
+                && state.awaited.insert(anchor.link.clone(), anchor.lease.clone()).as_ref()
+                    != Some(&anchor.lease)
+            {
+                names.extend(tenure.name.clone());
+            }
+        }
+        names
     }
 
     fn has_waited_too_long(&self) -> bool {

@@ -2,8 +2,10 @@
 
 use std::{fmt, sync::Arc, time::Duration};
 
+use futures::{StreamExt, stream};
+
 use super::{
-    Item, Outcome, Sweep,
+    Item, Outcome, Reason, Sweep,
     ledger::{Ledger, Report},
     select::{Criteria, Selected, Selector, Target},
 };
@@ -14,12 +16,14 @@ use crate::{
         owners::OwnerIndex,
         survey::{Purpose, RegionSurvey},
     },
-    compute::{ComputeService, Kind, Link, Region},
+    compute::{ComputeService, Kind, Link, Region, if_found},
     ilb::{
         self, Applied, Provisioner, ProvisionerBuilder, Retention,
         model::{Confirmed, Request},
     },
 };
+
+const READS_AT_ONCE: usize = 32;
 
 /// What of an owner is unwanted. A sweep never guesses it.
 #[derive(Clone, Debug)]
@@ -112,6 +116,7 @@ impl Sweeper {
     /// As [`plan`](Self::plan), before anything is deleted.
     pub async fn run(&self, selection: &Selection, plan: &Sweep) -> Result<Sweep, Error> {
         let (Selected { mut items, targets }, denied) = self.select(selection, Some(plan)).await?;
+        self.confirm_gone(&mut items).await;
         let (planned, settled): (Vec<_>, Vec<_>) =
             items.iter().partition(|item| item.outcome == Outcome::Planned);
         settled.into_iter().for_each(&*self.report);
@@ -138,6 +143,19 @@ impl Sweeper {
             }
         }
         Ok(Sweep { owner: self.criteria.owner.clone(), resources: items, denied })
+    }
+
+    /// A listing that lags may show a resource as gone that has been made again.
+    async fn confirm_gone(&self, items: &mut [Item]) {
+        let gone = Vec::from_iter(items.iter_mut().filter(|item| item.outcome == Outcome::Deleted));
+        let reads = Vec::from_iter(gone.into_iter().map(|item| async move {
+            match if_found(self.cloud.get(&item.resource).await) {
+                Ok(None) => {}
+                Ok(Some(_)) => item.outcome = Outcome::spared(Reason::Changed, "it has been made again"),
+                Err(error) => item.outcome = Outcome::Failed { error },
+            }
+        }));
+        stream::iter(reads).buffer_unordered(READS_AT_ONCE).count().await;
     }
 
     /// Has the driver delete what `picks` accepts of each target.

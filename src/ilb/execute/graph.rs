@@ -26,7 +26,7 @@ use crate::{
         Identity, Picker,
         lock::{Anchor, FirstRule, Lock},
     },
-    compute::{Address, ForwardingRule, IpFamily, Kind, Link, Priority, Resource},
+    compute::{Address, ErrorKind, ForwardingRule, IpFamily, Kind, Link, Priority, Resource},
     ilb::{
         Error,
         model::Request,
@@ -177,7 +177,8 @@ impl<'a> Executor<'a> {
                             lock.watch(FirstRule::new(step.resource.clone(), id));
                         }
                         if is_fenced {
-                            lock_what_is_new(driver, lock, step, &sent, locks_rules).await?;
+                            lock_what_is_new(driver, lock, step, &sent, locks_rules, makes_first_rule)
+                                .await?;
                         }
                         Ok(sent)
                     };
@@ -343,19 +344,24 @@ async fn lock_what_is_new(
     step: &Step,
     sent: &Sent,
     locks_rules: bool,
+    makes_first_rule: bool,
 ) -> Result<(), Error> {
     if let Sent::Reserved(address) = sent
         && let Some(anchor) = Anchor::of_address(address)
     {
         lock.take_new(&anchor).await?;
     }
-    // The rule serves, whatever comes of this. A run with no lock checks its work at the end.
+    // The rule serves, so a run that cannot lock it goes on, and checks its work at the end. One that has had no turn
+    // yet must stop if another run was quicker.
     if locks_rules
         && step.gap == GapRole::Closes
         && let Ok(rule) = driver.cloud.get(&step.resource).await
         && let Some(anchor) = Anchor::of(&rule, None)
+        && let Err(error) = lock.take_new(&anchor).await
+        && makes_first_rule
+        && error.cloud_error().is_some_and(|cause| cause.kind() == ErrorKind::AlreadyExists)
     {
-        lock.take_new(&anchor).await.ok();
+        return Err(error.into());
     }
     Ok(())
 }
