@@ -106,8 +106,11 @@ fn measure(count: usize, workers: Option<&str>, baseline: Option<f64>) -> f64 {
 
     rig.cloud.clear_calls();
     let (restarted, replica) = (Instant::now(), limited_replica(&rig, workers));
+    // In steps, since each wait has a deadline.
+    for enough in (1..=10).map(|tenth| 3 * count * tenth / 10) {
+        rig::eventually(|| rig.cloud.calls().len(), |reads| *reads >= enough);
+    }
     replica.wait_for_metric("resyncs_total", 1.0);
-    rig::eventually(|| rig.cloud.calls().len(), |reads| *reads >= 3 * count);
     let (restart_seconds, restart_memory) =
         (restarted.elapsed().as_secs_f64(), measure::peak_megabytes(replica.id()).unwrap());
     replica.stop();
