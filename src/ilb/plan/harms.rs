@@ -56,9 +56,9 @@ fn narrower_sources(owned: &Owned<'_>, spec: &Spec) -> Option<Vec<String>> {
     let (open, mut narrow): (Vec<_>, Vec<_>) = admitting.partition(|rule| ingress::admits_everyone(rule));
     if open.is_empty() && narrow.is_empty() {
         // Otherwise its rule is yet to be made, or is being put back.
-        let was_narrower =
-            owned.transfer().taker.is_some() || owned.record.is_some_and(|record| !record.is_open());
-        return (was_narrower && owned.all::<ForwardingRule>().next().is_some()).then(Vec::new);
+        let takes_over = owned.transfer().taker.is_some() && owned.all::<ForwardingRule>().next().is_some();
+        let was_narrower = owned.record.is_some_and(|record| !record.is_open());
+        return (takes_over || was_narrower).then(Vec::new);
     }
     narrow.retain(|rule| !is_covered(rule, &open, spec));
     let sources = narrow.iter().flat_map(|rule| {

@@ -42,12 +42,17 @@ async fn a_deleted_rule_is_guarded_also_if_its_sources_came_later_or_from_an_ear
 
 #[tokio::test]
 async fn a_rule_that_was_deleted_by_hand_does_not_come_back_for_everyone() {
-    let user = User::new();
-    let ip = user.apply(NARROW).await;
-    user.cloud.remove(&user.firewall("orders-fw-").unwrap().link).unwrap();
-    assert!(matches!(user.refused("ports: [80]").await, Error::WouldAdmitEveryone { .. }));
-    user.apply(NARROW).await;
-    assert!(user.admits("10.1.0.9", ip, "80") && !user.admits(OUTSIDER, ip, "80"));
+    for loses_its_forwarding_rule in [false, true] {
+        let user = User::new();
+        let ip = user.apply(NARROW).await;
+        user.cloud.remove(&user.firewall("orders-fw-").unwrap().link).unwrap();
+        if loses_its_forwarding_rule {
+            user.cloud.remove(&user.cloud.all::<ForwardingRule>()[0].link).unwrap();
+        }
+        assert!(matches!(user.refused("ports: [80]").await, Error::WouldAdmitEveryone { .. }));
+        user.apply(NARROW).await;
+        assert!(user.admits("10.1.0.9", ip, "80") && !user.admits(OUTSIDER, ip, "80"));
+    }
 }
 
 #[tokio::test]
