@@ -23,13 +23,16 @@ pub(super) fn check(
     maker: Maker,
     desired: &Desired<'_>,
 ) -> Result<(), Error> {
-    let adds_a_rule = changes.any(|change| change.purpose == Purpose::CreateRule);
+    // Where a rule forwards the new port already, only the firewall changes.
+    let may_add_a_port = changes.any(|change| {
+        change.purpose == Purpose::CreateRule || change.fields.iter().any(|one| one.field == "ports")
+    });
     for frontend in desired.frontends.iter().filter(|frontend| !frontend.is_new) {
         if !frontend.is_own {
             check_shared(lookup, owned, frontend)?;
         }
         // For the controller, each look would be a listing of its own.
-        if adds_a_rule && (!frontend.is_own || maker != Maker::Controller) {
+        if may_add_a_port && (!frontend.is_own || maker != Maker::Controller) {
             check_not_closed(lookup, owned, spec, desired, frontend)?;
         }
     }

@@ -120,6 +120,15 @@ async fn a_port_that_a_neighbours_unfinished_edit_still_denies_is_refused() {
     assert!(user.answers(ip, "443"));
 }
 
+#[tokio::test]
+async fn so_is_such_a_port_that_our_rule_forwards_already() {
+    let (user, guest) = (User::new(), "address: host, allProtocols: true, healthCheck: {port: 9000}");
+    user.apply("name: host, ports: [80], forwarding: all").await;
+    user.cloud.remove(&user.cloud.all::<ForwardingRule>()[0].link).unwrap();
+    user.apply(&format!("{guest}, ports: [53/udp]")).await;
+    assert!(matches!(user.refused(&format!("{guest}, ports: [53/udp, 81]")).await, Error::Unusable { .. }));
+}
+
 /// As a release made it, with no deny rule.
 async fn released(user: &User) -> String {
     let keys = format!("{ALL_PORTS}, ports: [80]");
