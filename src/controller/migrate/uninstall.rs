@@ -102,7 +102,7 @@ impl Uninstall {
                     departure.releases = plan.gives_up;
                 }
                 Err(ilb::Error::OtherCluster { .. } | ilb::Error::NotOurs { .. }) => {
-                    departure.deletes = false
+                    (departure.deletes, uninstall.subjects[position].deletes) = (false, false);
                 }
                 Err(error) => departure.error = Some(Problem::from(error).message),
             }

@@ -138,6 +138,7 @@ async fn a_load_balancer_that_another_cluster_has_inherited_stays() {
     pass(120).await;
     assert!(!uninstall(&old, true).await.unwrap()[0].deletes);
     assert!(with_finalizer(&old) == 0 && new.answers(vip, 80));
+    assert_eq!(old.get("a/web").unwrap().ips, [vip]);
 }
 
 #[tokio::test(start_paused = true)]
