@@ -7,7 +7,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 use tracing::{info, warn};
 
 use super::{
-    ATTEMPTS, Lock, RENEWAL_PERIOD, VALIDITY,
+    ATTEMPTS, Lock, RENEWAL_PERIOD, VALIDITY, contended,
     lease::{Anchor, Lease, Tenure},
 };
 use crate::{
@@ -104,28 +104,40 @@ impl Lock<'_> {
         }
     }
 
-    /// Renews the leases that have run out, unless another run has taken one meanwhile. Returns that one.
+    /// Renews the leases that are no longer kept, without letting go of any. Returns one that another run has taken.
     pub(crate) async fn resume(&self) -> Result<Option<Link>, Error> {
-        let lapsed = Vec::from_iter(self.held.borrow().values().filter(|held| !held.is_valid()).cloned());
-        for held in lapsed {
-            let link = &held.anchor.link;
-            let failed = |cause| Error::cloud("keep the lock on", link, cause);
-            let now = self.cloud.read(&held.anchor).await.map_err(failed)?;
-            let is_ours = now.as_ref().map_or(held.is_leaving, |now| held.tenure_in(now).is_some());
-            if !is_ours {
-                return Ok(Some(link.clone()));
-            }
-            let Some(now) = now.filter(|_| !held.is_leaving) else { continue };
-            let sent = Instant::now();
-            match self.cloud.swap(&now, &now.lease.renewed()).await {
-                Ok(_) => self.change(link, |held| {
-                    (held.renewed, held.is_lost, held.is_current) = (sent, false, false)
-                }),
-                Err(cause) if cause.kind() == ErrorKind::ConditionNotMet => return Ok(Some(link.clone())),
-                Err(cause) => return Err(failed(cause)),
+        let lapsed = || Vec::from_iter(self.held.borrow().values().filter(|held| !held.is_kept()).cloned());
+        for _ in 0..ATTEMPTS {
+            for held in lapsed() {
+                let link = &held.anchor.link;
+                let is_ours = self.revive(&held).await;
+                if !is_ours.map_err(|cause| Error::cloud("keep the lock on", link, cause))? {
+                    return Ok(Some(link.clone()));
+                }
             }
         }
-        Ok(None)
+        lapsed().first().map_or(Ok(None), |held| Err(contended(&held.anchor.link)))
+    }
+
+    /// Returns false if another run has had a turn. One that has changed since its read stays lapsed.
+    async fn revive(&self, held: &Held) -> compute::Result<bool> {
+        let link = &held.anchor.link;
+        let Some(now) = self.cloud.read(&held.anchor).await? else {
+            if held.is_leaving {
+                self.forget(link);
+            }
+            return Ok(held.is_leaving);
+        };
+        if held.tenure_in(&now).is_none() {
+            return Ok(false);
+        }
+        let sent = Instant::now();
+        match self.cloud.swap(&now, &now.lease.renewed()).await {
+            Ok(_) => self.change(link, |still| *still = Held::new(now, held.term.clone(), sent)),
+            Err(cause) if matches!(cause.kind(), ErrorKind::ConditionNotMet | ErrorKind::NotFound) => {}
+            Err(cause) => return Err(cause),
+        }
+        Ok(true)
     }
 
     /// The run is about to delete this resource.

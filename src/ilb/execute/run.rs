@@ -24,7 +24,7 @@ use crate::{
         Error,
         model::{Intent, Request},
         observe::{Need, Reader, Snapshot, Survey},
-        plan::Plan,
+        plan::{Action, Plan},
     },
     naming::is_named_for,
 };
@@ -53,6 +53,8 @@ struct Run<'a> {
     worked_on: BTreeSet<ResourceId>,
     /// The parts that its plans have found.
     found: HashMap<ResourceId, Link>,
+    /// The parts whose inserts are known to have ended.
+    inserted: BTreeSet<(Link, Option<ResourceId>)>,
     is_a_check: bool,
     /// Whether it has seen signs of a run that the lock does not keep out.
     has_company: bool,
@@ -83,6 +85,7 @@ impl Driver {
             changed: false,
             worked_on,
             found: HashMap::new(),
+            inserted: BTreeSet::new(),
             is_a_check,
             has_company: false,
         };
@@ -123,12 +126,6 @@ impl Run<'_> {
         let Self { driver, request, lock, .. } = *self;
         let is_down = self.executor.is_down();
         let planning = async move {
-            // Another run has built on what this one left half done. To go on would put it both before and after that.
-            if self.changed
-                && let Some(resource) = lock.resume().await?
-            {
-                return Err(Error::Overtaken { resource });
-            }
             let mut may_look_again = true;
             loop {
                 let Observed { anchors, plan } = match observed.take() {
@@ -139,6 +136,12 @@ impl Run<'_> {
                         observe(&survey.await?, request).await
                     }
                 };
+                // Another run has built on what this one left half done. To go on would put it both before and after that.
+                if self.changed
+                    && let Some(resource) = lock.resume().await?
+                {
+                    return Err(Error::Overtaken { resource });
+                }
                 // Another run may have deleted a part between two reads of it.
                 if plan.as_ref().is_err_and(has_missed_a_part) && mem::take(&mut may_look_again) {
                     continue;
@@ -158,6 +161,7 @@ impl Run<'_> {
                     driver.report_wait(&request.identity, &wait);
                 };
                 let writes = plan.as_ref().is_ok_and(|plan| !plan.is_empty());
+                self.has_company |= anchors.iter().any(|anchor| lock.is_an_equal_runs(anchor));
                 let turn = lock.take_turn(anchors.clone(), writes, &on_wait).await?;
                 if !turn.unfinished.is_empty() {
                     let found = plan.iter().flat_map(|plan| plan.found.keys());
@@ -177,7 +181,10 @@ impl Run<'_> {
                     self.worked_on.extend(anchors.iter().filter(|_| writes).filter_map(|anchor| anchor.id));
                     self.has_company |= anchors.iter().any(|anchor| lock.is_an_equal_runs(anchor));
                     self.has_company |= !writes && request.has_a_reader() && is_yet_to_be_locked(&anchors);
-                    return plan;
+                    match &plan {
+                        Ok(plan) if self.may_rest_on_an_insert(plan) => self.await_successors(plan).await?,
+                        _ => return plan,
+                    }
                 }
             }
         };
@@ -187,6 +194,24 @@ impl Run<'_> {
         Box::pin(async move {
             driver.shutdown.unless_requested(planning).await.unwrap_or_else(|| Err(stopped(request)))
         })
+    }
+
+    /// A read shows a part from the start of its insert, which may yet fail. Nothing must go in trust of such a part.
+    fn may_rest_on_an_insert(&self, plan: &Plan) -> bool {
+        (self.has_company || self.executor.has_unfinished_writes())
+            && !self.request.is_delete()
+            && plan.steps.iter().any(|step| step.action != Action::Create)
+            && successors(plan).any(|part| !self.inserted.contains(&part))
+    }
+
+    /// Those that the next read finds with the same ids are then there to stay.
+    async fn await_successors(&mut self, plan: &Plan) -> Result<(), Error> {
+        let links = BTreeSet::from_iter(successors(plan).map(|(link, _)| link));
+        let projects = links.iter().map(Link::project).cloned().collect();
+        let whose = |target: &Link| links.contains(target).then_some(&self.request.identity);
+        self.driver.await_operations(projects, &HashMap::new(), whose).await?;
+        self.inserted.extend(successors(plan));
+        Ok(())
     }
 
     /// A write that it lost track of may yet fail. It keeps the lock until that shows, so that no run comes between.
@@ -256,6 +281,12 @@ impl Run<'_> {
         }
         Ok(())
     }
+}
+
+/// The parts that can take over from another with no reference that the cloud would check.
+fn successors(plan: &Plan) -> impl Iterator<Item = (Link, Option<ResourceId>)> {
+    let parts = plan.found.iter().map(|(link, id)| (link.clone(), *id));
+    parts.filter(|(link, _)| matches!(link.kind(), Kind::ForwardingRule | Kind::Firewall | Kind::Route))
 }
 
 /// On the user's address, a new balancer has no lock until the insert of its first rule has ended.

@@ -3,6 +3,7 @@
 use std::sync::{Arc, Mutex};
 
 use lbaddr::compute::{Firewall, ResourceId};
+use lbaddr_fakes::{Fault, Verb};
 use rand::{RngExt, rngs::StdRng, seq::IndexedRandom};
 
 use super::*;
@@ -136,7 +137,7 @@ impl Watched {
         let expected = Arc::new(Mutex::new(expected));
         let watched = expected.clone();
         cloud.after_change(move |cloud, change| {
-            if change.verb() != lbaddr_fakes::Verb::SetLabels {
+            if change.verb() != Verb::SetLabels {
                 watched.lock().unwrap().assert_holds(cloud);
             }
         });
@@ -233,6 +234,16 @@ async fn a_delete_that_meets_each_fault_leaves_nothing_when_it_is_run_again() {
         check,
     )
     .await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_repeat_keeps_the_old_route_until_the_killed_runs_insert_has_ended() {
+    let (watched, edited) = (serving().await, Entry { routes: &["0.0.0.0/0"], ..FIRST });
+    watched.cloud.set_operation_delay_of(Kind::Route, Verb::Insert, 10 * SECOND);
+    watched.cloud.fail_when(|call| call.is(Verb::Insert, Kind::Route), Fault::FailOperation);
+    tokio::time::timeout(5 * SECOND, watched.try_apply(edited)).await.unwrap_err();
+    assert!(watched.cloud.calls().iter().any(|call| call.fault.is_some()));
+    watched.finish(edited).await;
 }
 
 #[tokio::test]

@@ -233,7 +233,7 @@ impl World {
         // Only an insert can show that a VM has the IP, or an address that listings do not show yet.
         let needs_an_insert = match error {
             Error::Address(address::Error::IpInUse { .. }) => true,
-            Error::Address(address::Error::Taken { .. }) => {
+            Error::Address(address::Error::Taken { .. }) | Error::IpOfAnother { .. } => {
                 !has_written || writes.iter().any(|call| call.is(Verb::Insert, Kind::Address))
             }
             _ => false,

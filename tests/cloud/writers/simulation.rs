@@ -271,7 +271,7 @@ fn runs_at_once_end_as_they_would_in_some_order() {
 fn the_seeds_that_have_found_a_fault_pass() {
     for seed in [
         411, 1119, 1642, 1702, 1916, 2351, 2626, 2817, 2984, 4409, 9459, 15474, 16083, 17629, 20259, 55199,
-        81337, 85364, 137038, 141659, 146943, 160377, 229494, 245417, 246632,
+        81337, 85364, 137038, 141659, 146943, 160377, 229494, 245417, 246632, 852930,
     ] {
         if let Err(story) = simulate(seed, true) {
             panic!("{story}");
