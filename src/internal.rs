@@ -4,7 +4,7 @@ pub use crate::{
     audit::prune::candidates::Candidate,
     compute::resources::wire::parse_cidr,
     convert::{Import, Imported, Skipped, Terraform, TerraformState, removed_blocks},
-    ilb::model::{Intent, Removal, Request},
+    ilb::model::{Amendment, Intent, Removal, Request},
     ilb::plan::{Approvals, approve_deletes},
     ilb::spec::{Defaults, Expansion},
     saved_plan::{SavedPlan, SavedPlanError},

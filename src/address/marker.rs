@@ -112,6 +112,11 @@ impl Marker {
         (marker.service().is_some() || marker.owner.is_some()).then_some(marker)
     }
 
+    /// Reads one that lbaddr wrote, for any owner. Those of Kubernetes name no owner.
+    pub(crate) fn parse_lbaddrs(description: &str) -> Option<Self> {
+        Self::parse(description).filter(|marker| marker.owner.is_some())
+    }
+
     /// The service that the resource is for.
     pub fn service(&self) -> Option<&str> {
         self.service.as_deref().or(self.gke_service.as_deref())

@@ -9,8 +9,7 @@ use crate::{
 /// Each such rule, with the first of the deny rules that it overrides.
 pub(super) fn overridden_denials(snapshot: &Snapshot) -> Vec<(Link, Link)> {
     let enabled = || snapshot.resources().filter_map(Firewall::of).filter(|rule| !rule.disabled);
-    let is_ours =
-        |rule: &Firewall| Marker::parse(&rule.description).is_some_and(|marker| marker.owner().is_some());
+    let is_ours = |rule: &Firewall| Marker::parse_lbaddrs(&rule.description).is_some();
     let mut denials: Vec<&Firewall> =
         enabled().filter(|rule| ingress::denies(rule) && !is_ours(rule)).collect();
     denials.sort_unstable_by_key(|rule| (rule.effective_priority(), &rule.link));

@@ -48,7 +48,7 @@ pub(super) fn is_adopted(owned: &Owned<'_>, link: &Link) -> bool {
 pub(super) fn are_adopted_parts_untouched(owned: &Owned<'_>) -> bool {
     let is_touched = |part: &&Resource| {
         HeldBy::of(part).is_some()
-            || Marker::parse(part.description()).is_some_and(|marker| marker.owner().is_some())
+            || Marker::parse_lbaddrs(part.description()).is_some()
             || references(part).into_iter().any(|used| owned.owns(used) && !is_adopted(owned, used))
     };
     owned.record.is_some_and(|record| record.adopted.len() == owned.adopted.len())

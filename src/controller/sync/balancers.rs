@@ -9,14 +9,13 @@ use tokio::time::Instant;
 
 use super::decide::Decision;
 use crate::{
-    address::lock::{self, DEFAULT_TIMEOUT, Lock},
     compute::{ComputeService, Region, Resource},
     controller::service::Translator,
     converge::when_settled,
     ilb::{
         self, Applied, Balancer, ClusterId, Id, Plan, Provisioner, ProvisionerBuilder, Retention, Shutdown,
-        model::{Grace, Inheritance, Intent, Removal, Request},
-        observe::{Snapshot, Survey, anchors},
+        model::{Amendment, FromCluster, Grace, Inheritance, Intent, Removal, Request},
+        observe::Survey,
         plan::check_cluster,
     },
     naming::short_hash,
@@ -70,12 +69,22 @@ impl Balancers {
         Grace { now, period: self.release_after }
     }
 
+    /// What every request says, before anything is known of its Service.
+    fn as_caller(&self) -> FromCluster {
+        FromCluster {
+            id: self.cluster.clone(),
+            grace: self.grace(),
+            service_created: None,
+            inheritances: Vec::new(),
+            move_refusal: None,
+            probes_fast: false,
+        }
+    }
+
     pub(super) fn request<'a>(&self, id: &Id, intent: Intent<'a>) -> Request<'a> {
-        let cluster = Some(self.cluster.clone());
         Request {
             removal: Removal::Nothing,
-            cluster,
-            grace: Some(self.grace()),
+            cluster: Some(self.as_caller()),
             ..self.provisioner.request(id, intent)
         }
     }
@@ -97,41 +106,15 @@ impl Balancers {
     /// The resources that the load balancer owns.
     pub(crate) async fn parts(&self, id: &Id) -> Result<Vec<Resource>, ilb::Error> {
         let request = self.request(id, Intent::Delete(Retention::ByLabel));
-        let snapshot = self.snapshot(&request).await?;
-        Ok(snapshot.owned(&request.identity).parts.into_iter().cloned().collect())
-    }
-
-    async fn snapshot(&self, request: &Request<'_>) -> Result<Snapshot, ilb::Error> {
-        let snapshot = when_settled(|| Survey::snapshot_of(self.cloud(), request)).await?;
+        let snapshot = Survey::snapshot_of(self.cloud(), &request).await?;
         let owned = snapshot.owned(&request.identity);
-        owned.check_records(request)?;
-        check_cluster(request, &owned)?;
-        Ok(snapshot)
+        owned.check_records(&request)?;
+        check_cluster(&request, &owned)?;
+        Ok(owned.parts.into_iter().cloned().collect())
     }
 
-    /// Runs writes that no plan has, under the lock that a plan's would have. No policy judges them.
-    /// They must read what they change, or name it by its id.
-    pub(crate) async fn locked<T>(
-        &self,
-        id: &Id,
-        writes: impl Future<Output = Result<T, ilb::Error>>,
-    ) -> Result<T, ilb::Error> {
-        let request = self.request(id, Intent::Delete(Retention::ByLabel));
-        let cloud = lock::Cloud::Compute(self.cloud());
-        let lock = Lock::new(cloud, &request.identity, &request.lock_key(), DEFAULT_TIMEOUT);
-        let in_turn = async {
-            loop {
-                let snapshot = self.snapshot(&request).await?;
-                let turn = lock.take_turn(anchors(&request, &snapshot, &snapshot), true, &|_, _| {}).await?;
-                if !turn.must_read_again {
-                    return lock.unless_lost(writes).await;
-                }
-            }
-        };
-        let result = lock.renewing(Box::pin(in_turn)).await;
-        let cause = result.as_ref().err().and_then(ilb::Error::cloud_error);
-        lock.release(cause.is_some_and(|cause| cause.is_outcome_unknown())).await;
-        result
+    pub(crate) async fn amend(&self, id: &Id, amendment: Amendment<'_>) -> Result<(), ilb::Error> {
+        self.provisioner.run(&self.request(id, Intent::Amend(amendment))).await.map(drop)
     }
 
     /// With no Service, whatever the record says to protect stays.
@@ -142,8 +125,9 @@ impl Balancers {
         id: &Id,
         retention: Retention,
     ) -> Request<'static> {
+        let service_created = service.and_then(Service::creation_timestamp).map(|created| created.0);
         Request {
-            service_created: service.and_then(Service::creation_timestamp).map(|created| created.0),
+            cluster: Some(FromCluster { service_created, ..self.as_caller() }),
             allows_interruption: service.is_some_and(Translator::allows_interruption),
             lifts_protection: service.is_some_and(|service| !translator.may_protect(service)),
             ..self.request(id, Intent::Delete(retention))
@@ -157,15 +141,17 @@ impl Balancers {
             token: short_hash(&format!("{}/{service_uid}/{given_by}/{from}", self.cluster), TOKEN_BYTES),
         };
         let by_flag = self.inherit_from.iter().map(|from| inheritance("flag", from));
-        Request {
-            inheritances: by_flag
-                .chain(decision.inherit_from.iter().map(|from| inheritance("key", from)))
-                .collect(),
-            removal: decision.removal,
+        let by_key = decision.inherit_from.iter().map(|from| inheritance("key", from));
+        let cluster = FromCluster {
             service_created: decision.service_created,
+            inheritances: by_flag.chain(by_key).collect(),
             move_refusal: decision.move_refusal.clone(),
-            raises_zero_draining: true,
             probes_fast: decision.is_local,
+            ..self.as_caller()
+        };
+        Request {
+            cluster: Some(cluster),
+            removal: decision.removal,
             ..self.request(spec.id(), Intent::Ensure { spec, default_subnet: default_subnet.as_ref() })
         }
     }

@@ -8,12 +8,12 @@ use tracing::info;
 
 use super::Balancers;
 use crate::{
-    compute::{Filter, Firewall, Incarnation, Kind, Link, Region, Scope},
+    compute::{Filter, Firewall, Kind, Link, Region, Scope},
     controller::{
         reads::list,
         service::googles::{came_from_google, has_googles_name},
     },
-    ilb::{self, Id, observe::kubernetes_service},
+    ilb::{self, Id, model::Amendment, observe::kubernetes_service},
 };
 
 /// Where Google's rules would be, for a load balancer with these parts. With no rule of ours, they are still needed.
@@ -70,15 +70,11 @@ impl Balancers {
         if late.is_empty() {
             return Ok(());
         }
-        let remove = async {
-            for rule in &late {
-                let deleted = Incarnation::new(&rule.link, rule.id).delete(self.cloud()).await;
-                deleted.map_err(|cause| ilb::Error::cloud("delete", &rule.link, cause))?;
-                info!(service = %id.service(), rule = %rule.link, "removed a firewall rule that Google's controller put back");
-            }
-            Ok(())
-        };
-        self.locked(id, remove).await
+        self.amend(id, Amendment::RemoveFirewalls(&late)).await?;
+        for rule in &late {
+            info!(service = %id.service(), rule = %rule.link, "removed a firewall rule that Google's controller put back");
+        }
+        Ok(())
     }
 
     /// For a load balancer that is about to be deleted.

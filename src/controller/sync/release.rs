@@ -10,14 +10,15 @@ use tracing::warn;
 
 use super::{Syncer, decide::sharing::IpHolder};
 use crate::{
-    address::{CLUSTER_LABEL, HOLDER_LABEL, Marker, UNUSED_LABEL, unused_since},
-    compute::{Address, Filter, Kind, Labels, Link, Resource},
+    address::{HOLDER_LABEL, Marker, unused_since},
+    compute::{Address, Filter, Kind, Link, Resource},
     controller::{
-        reads::{list, relabel},
+        reads::list,
         service::{Key, Problem, Role, Translator, within},
     },
     ilb::{
         self, Id, Retention,
+        model::Amendment,
         observe::{Need, Reader, Snapshot},
     },
 };
@@ -77,9 +78,7 @@ impl Syncer {
         if unused_since(address).is_none() {
             return Ok(());
         }
-        let end_wait =
-            |labels: &mut Labels| labels.retain(|key, _| key != UNUSED_LABEL && key != CLUSTER_LABEL);
-        self.balancers.locked(guest, relabel(&*self.cloud, &address.link, end_wait)).await
+        self.balancers.amend(guest, Amendment::CancelRelease(&address.link)).await
     }
 
     /// Gives up the addresses of `ips` whose own Service has gone, unless they are retained or still in use.

@@ -46,7 +46,7 @@ impl<'a> Module<'a> {
         set_place(&mut block, link);
 
         // Most descriptions cannot change, and Terraform must never put back a marker that was taken off.
-        let is_marked = Marker::parse(part.description()).is_some_and(|marker| marker.owner().is_some());
+        let is_marked = Marker::parse_lbaddrs(part.description()).is_some();
         if !is_marked && !part.description().is_empty() {
             block.set("description", Expression::text(part.description()));
         }

@@ -53,6 +53,10 @@ impl LabelEdit {
         Self { set: labels.into_iter().collect(), remove: BTreeSet::new() }
     }
 
+    pub(crate) fn removing<'k>(keys: impl IntoIterator<Item = &'k str>) -> Self {
+        Self { set: Labels::new(), remove: keys.into_iter().map(String::from).collect() }
+    }
+
     /// Leaves `wanted` as the only labels of ours.
     pub(crate) fn between(found: &Labels, wanted: &Labels) -> Self {
         let (set, others) = (with_notes(wanted), others_labels(found, wanted));

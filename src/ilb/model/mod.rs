@@ -10,7 +10,7 @@ mod request;
 
 pub use self::{
     cluster::ClusterId,
-    request::{Intent, Removal, Request, Retention},
+    request::{Amendment, Intent, Removal, Request, Retention},
 };
 pub(crate) use self::{
     cluster::{ClusterClaim, Inheritance},
@@ -19,5 +19,5 @@ pub(crate) use self::{
     labels::{LabelEdit, others_labels, with_notes},
     parts::{Admits, FAMILIES, KINDS, Names, RouteId, family_of, protocol_of, references},
     record::{ROUTES_KEY, Record, SetKeys, admits_routed_traffic},
-    request::Grace,
+    request::{FromCluster, Grace},
 };

@@ -204,6 +204,11 @@ impl Names<'_> {
         Link::new(project.clone(), Scope::Global, Kind::Firewall, name)
     }
 
+    /// Whether `rule` is the firewall rule for the clients of either family.
+    pub(crate) fn is_for_traffic(self, rule: &Link) -> bool {
+        FAMILIES.into_iter().any(|family| self.firewall(rule.project(), family, Admits::Traffic) == *rule)
+    }
+
     pub(crate) fn denials(self, project: &ProjectId, family: IpFamily) -> Vec<Link> {
         let link = |role: &&str| Link::new(project.clone(), Scope::Global, Kind::Firewall, self.name(role));
         Part::Denial(family).roles().iter().map(link).collect()

@@ -143,7 +143,7 @@ impl Record {
 
 /// The keys of a description of lbaddr's that neither its marker nor its record has taken.
 fn unknown_keys(description: &str) -> Map<String, Value> {
-    let Some(marker) = Marker::parse(description).filter(|marker| marker.owner().is_some()) else {
+    let Some(marker) = Marker::parse_lbaddrs(description) else {
         return Map::new();
     };
     let known = Record::parse(description).to_json(&marker, &Map::new());

@@ -2,6 +2,7 @@
 
 use std::{net::IpAddr, time::Duration};
 
+use ipnet::IpNet;
 use jiff::Timestamp;
 
 use super::{
@@ -10,7 +11,7 @@ use super::{
 };
 use crate::{
     address::Identity,
-    compute::{Kind, Link, Region, SubnetRef},
+    compute::{Firewall, Kind, Link, Region, SubnetRef},
     ilb::spec::{Backends, Maker, Spec},
 };
 
@@ -22,19 +23,7 @@ pub struct Request<'a> {
     /// What may be taken away from our endpoint groups.
     pub removal: Removal,
     /// The cluster that asks. What another cluster holds is then left alone.
-    pub cluster: Option<ClusterId>,
-    /// When the cluster's Service was created.
-    pub service_created: Option<Timestamp>,
-    /// The clusters that it may take the load balancer from.
-    pub(crate) inheritances: Vec<Inheritance>,
-    /// Without one, an address that is given up is released at once.
-    pub(crate) grace: Option<Grace>,
-    /// Why `movedFrom` may not start a move. One that is under way is finished all the same.
-    pub move_refusal: Option<String>,
-    /// With no timeout given, a backend service that is found with none gets that of a new one.
-    pub raises_zero_draining: bool,
-    /// With no interval or timeout given, a new health check probes as fast as GKE's does under policy Local.
-    pub probes_fast: bool,
+    pub(crate) cluster: Option<FromCluster>,
     /// Makes the reservations that the spec needs, and nothing else.
     pub only_reserves: bool,
     /// Deletes it though it is protected. A Service that is being deleted can take the key off, but not apply that.
@@ -45,6 +34,20 @@ pub struct Request<'a> {
     pub allows_interruption: bool,
     /// What a sweep has shown, and may delete.
     pub(crate) confirmed: Option<&'a Confirmed>,
+}
+
+/// What a cluster's controller knows beyond the spec.
+#[derive(Clone, Debug)]
+pub(crate) struct FromCluster {
+    pub id: ClusterId,
+    pub grace: Grace,
+    pub service_created: Option<Timestamp>,
+    /// The clusters that it may take the load balancer from.
+    pub inheritances: Vec<Inheritance>,
+    /// Why `movedFrom` may not start a move. One that is under way is finished all the same.
+    pub move_refusal: Option<String>,
+    /// With no interval or timeout given, a new health check probes as fast as GKE's does under policy Local.
+    pub probes_fast: bool,
 }
 
 /// For how long an address that is given up stays reserved.
@@ -75,6 +78,22 @@ pub enum Intent<'a> {
     Release(Retention),
     /// It serves on, and is nobody's.
     Abandon,
+    /// It changes in one aspect, and stays as it is in all else.
+    Amend(Amendment<'a>),
+}
+
+/// A change that needs no spec.
+#[derive(Clone, Copy, Debug)]
+pub enum Amendment<'a> {
+    /// Its firewall rules admit nobody outside these ranges.
+    NarrowSources(&'a [IpNet]),
+    /// These firewall rules, which its former manager has put back, are gone. A later one of the same name stays.
+    RemoveFirewalls(&'a [Firewall]),
+    /// This address, which it has begun to borrow, no longer waits for its release.
+    CancelRelease(&'a Link),
+    /// Its former manager has the forwarding rules and backend services again. The addresses are retained, and the
+    /// other parts are gone.
+    HandBack,
 }
 
 /// What a delete does with the load balancer's own addresses. The user's, and holds, always stay.
@@ -112,12 +131,7 @@ impl<'a> Request<'a> {
             intent,
             removal: Removal::All,
             cluster: None,
-            service_created: None,
-            inheritances: Vec::new(),
-            grace: None,
-            move_refusal: None,
-            raises_zero_draining: false,
-            probes_fast: false,
+
             only_reserves: false,
             lifts_protection: false,
             is_protected: false,
@@ -153,12 +167,17 @@ impl<'a> Request<'a> {
         match self.intent {
             Intent::Ensure { spec, .. } => spec.skip_missing_instances,
             Intent::SetBackends { skip_missing, .. } => skip_missing,
-            Intent::Delete(_) | Intent::Release(_) | Intent::Abandon => false,
+            Intent::Delete(_) | Intent::Release(_) | Intent::Abandon | Intent::Amend(_) => false,
         }
     }
 
     pub(crate) fn cluster_claim(&self) -> Option<ClusterClaim> {
-        Some(ClusterClaim { service_created: self.service_created?, cluster: self.cluster.clone()? })
+        let cluster = self.cluster.as_ref()?;
+        Some(ClusterClaim { service_created: cluster.service_created?, cluster: cluster.id.clone() })
+    }
+
+    pub(crate) fn move_refusal(&self) -> Option<&str> {
+        self.cluster.as_ref()?.move_refusal.as_deref()
     }
 
     /// What kind of caller asks.
@@ -177,8 +196,10 @@ impl<'a> Request<'a> {
 
     /// Whether the balancer is to be gone, with its parts or without them. No part may then be missed.
     pub(crate) fn is_delete(&self) -> bool {
-        matches!(self.intent, Intent::Delete(_) | Intent::Release(_) | Intent::Abandon)
-            || self.spec().is_some_and(|spec| spec.abandon)
+        matches!(
+            self.intent,
+            Intent::Delete(_) | Intent::Release(_) | Intent::Abandon | Intent::Amend(Amendment::HandBack)
+        ) || self.spec().is_some_and(|spec| spec.abandon)
     }
 
     pub(crate) fn named_ips(&self) -> impl Iterator<Item = IpAddr> {
@@ -187,7 +208,8 @@ impl<'a> Request<'a> {
 
     /// Whether planning needs the parts of this kind. To add a group takes no rule, firewall or address.
     pub(crate) fn concerns(&self, kind: &Kind) -> bool {
-        let only_adds_backends = self.removal != Removal::All && self.spec().is_none() && !self.is_delete();
+        let only_adds_backends =
+            self.removal != Removal::All && matches!(self.intent, Intent::SetBackends { .. });
         !only_adds_backends || matches!(kind, Kind::BackendService | Kind::EndpointGroup | Kind::HealthCheck)
     }
 
@@ -199,7 +221,7 @@ impl<'a> Request<'a> {
     /// The same for requests that may share a lock. A cluster's do, since it has one leader at a time.
     pub(crate) fn lock_key(&self) -> String {
         match &self.cluster {
-            Some(cluster) => cluster.to_string(),
+            Some(cluster) => cluster.id.to_string(),
             None => format!("{:?}", self.intent),
         }
     }

@@ -153,7 +153,7 @@ fn referrers(
 ) -> Result<Option<Vec<Link>>, Error> {
     let (snapshot, mut listed) = (owned.snapshot, BTreeSet::new());
     for Adoptable { rule, service, .. } in rules {
-        let was_lbaddrs = Marker::parse(&service.description).is_some_and(|marker| marker.owner().is_some());
+        let was_lbaddrs = Marker::parse_lbaddrs(&service.description).is_some();
         let [routes, attachments] = referrer_needs(rule);
         if was_lbaddrs {
             lookup.has([routes.clone()]);

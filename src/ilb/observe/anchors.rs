@@ -54,8 +54,7 @@ pub(crate) fn anchors(request: &Request<'_>, snapshot: &Snapshot, listed: &Snaps
         }
     }
     let may_write = |address: &Address| {
-        parts.contains(&address.link)
-            || Marker::parse(&address.description).is_some_and(|marker| marker.owner().is_some())
+        parts.contains(&address.link) || Marker::parse_lbaddrs(&address.description).is_some()
     };
     let needs_rules = !current.iter().any(|address| may_write(address)) || !owned.transfer().parts.is_empty();
     let used = used.into_iter().filter(|address| may_write(address)).map(|address| &address.link);

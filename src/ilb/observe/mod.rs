@@ -27,7 +27,7 @@ pub(crate) use self::{
     link_pool::LinkPool,
     lookup::Lookup,
     needs::{Answer, Need, Needs, Source},
-    owned::{Current, Owned, check_firewalls_listed, is_retained},
+    owned::{Current, Owned, check_firewalls_listed, check_own_firewalls_listed, is_retained},
     reader::{Reader, each, vm_beside, vms_of},
     referrers::{leads_to, referrer_needs},
     snapshot::{Members, Snapshot, check_all_zones_seen},

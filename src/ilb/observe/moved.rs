@@ -49,7 +49,7 @@ pub(super) fn find_moved(
         if let Some(taker) = let_go_to(&before).filter(|taker| taker.name().as_ref() == Some(former)) {
             return Ok(Some(taking(&before, taker.clone(), us)));
         }
-        return refuse_if_new(match &request.move_refusal {
+        return refuse_if_new(match request.move_refusal() {
             Some(reason) => Error::invalid("movedFrom", reason),
             None => Error::unusable(
                 &identity.region.link(Kind::ForwardingRule, former),
@@ -69,7 +69,7 @@ pub(super) fn find_moved(
     if !is_named && !is_taking_from_us {
         return Ok(None);
     }
-    if let Some(reason) = &request.move_refusal {
+    if let Some(reason) = request.move_refusal() {
         return refuse_if_new(Error::invalid("movedFrom", reason));
     }
     if own.is_built() {

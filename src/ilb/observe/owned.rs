@@ -428,6 +428,12 @@ pub(crate) fn is_retained(address: &Address) -> bool {
     address.labels.get(RETAIN_LABEL).is_some_and(|value| value == "true")
 }
 
+/// Fails if a firewall rule of the balancer's may have been missed.
+pub(crate) fn check_own_firewalls_listed(owned: &Owned<'_>) -> Result<(), Error> {
+    let has_firewalls = owned.record.is_some_and(|record| !record.no_firewall);
+    check_firewalls_listed(owned, &owned.firewall_projects(), has_firewalls)
+}
+
 /// Fails if firewall rules of ours could be hiding in a project that could not be read.
 pub(crate) fn check_firewalls_listed<'a>(
     owned: &Owned<'_>,

@@ -50,7 +50,8 @@ pub(crate) fn check_cluster(request: &Request<'_>, owned: &Owned<'_>) -> Result<
 }
 
 fn other_cluster(request: &Request<'_>, owned: &Owned<'_>) -> Option<String> {
-    let ours = request.cluster.as_ref()?.as_str();
+    let cluster = request.cluster.as_ref()?;
+    let ours = cluster.id.as_str();
     if let Some(holder) = owned.cluster() {
         return (holder.as_str() != ours).then(|| holder.to_string());
     }
@@ -62,7 +63,7 @@ fn other_cluster(request: &Request<'_>, owned: &Owned<'_>) -> Option<String> {
         return Some(holder.clone());
     }
     // One that is older than the Service was made for a namesake. No other cluster has our UID as its default owner.
-    let is_older = owned.check()?.created? < request.service_created?.checked_sub(CLOCK_SKEW).ok()?;
+    let is_older = owned.check()?.created? < cluster.service_created?.checked_sub(CLOCK_SKEW).ok()?;
     (is_older && owned.is_built() && request.identity.owner.as_str() != ours).then(|| UNRECORDED.into())
 }
 
@@ -72,5 +73,10 @@ fn inheritance<'r>(request: &'r Request<'_>, owned: &Owned<'_>, holder: &str) ->
         return None;
     }
     let is_used = |token| owned.record.is_some_and(|record| record.inherited.contains(token));
-    request.inheritances.iter().find(|given| given.from.as_str() == holder && !is_used(&given.token))
+    request
+        .cluster
+        .as_ref()?
+        .inheritances
+        .iter()
+        .find(|given| given.from.as_str() == holder && !is_used(&given.token))
 }

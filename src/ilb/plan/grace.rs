@@ -12,7 +12,10 @@ use crate::{
 
 /// Turns each release into a label that starts the request's grace period, and drops it until that is over.
 pub(super) fn postpone_releases(changes: &mut Changes, request: &Request<'_>) {
-    let Some(grace) = request.grace.filter(|grace| !grace.period.is_zero()) else { return };
+    let Some(cluster) = request.cluster.as_ref().filter(|cluster| !cluster.grace.period.is_zero()) else {
+        return;
+    };
+    let grace = cluster.grace;
     let reserves = changes.0.iter().filter(|change| matches!(change.write, Write::Reserve { .. }));
     let names_needed: Vec<Link> = reserves.map(|change| change.link.clone()).collect();
     changes.0.retain_mut(|change| {
@@ -25,9 +28,7 @@ pub(super) fn postpone_releases(changes: &mut Changes, request: &Request<'_>) {
         }
         let mut edit = LabelEdit::setting([(UNUSED_LABEL.into(), grace.now.as_millisecond().to_string())]);
         edit.remove.insert(RETAIN_LABEL.into());
-        if let Some(cluster) = &request.cluster {
-            edit.set.insert(CLUSTER_LABEL.into(), cluster.to_string());
-        }
+        edit.set.insert(CLUSTER_LABEL.into(), cluster.id.to_string());
         change.write = Write::Label(edit);
         true
     });

@@ -1,6 +1,7 @@
 //! From a request and what was observed to a plan: the desired resources, their differences from those found, and the
 //! order of the writes. No I/O.
 
+mod amend;
 mod approval;
 mod backends;
 mod batch;
@@ -85,6 +86,7 @@ pub(crate) fn plan(request: &Request<'_>, snapshot: &Snapshot) -> Result<Answer<
             }
         }
         Intent::SetBackends { backends, .. } => set_backends(&lookup, owned, request, backends)?,
+        Intent::Amend(amendment) => amend::amend(&lookup, owned, amendment)?,
         Intent::Abandon => transfer::abandon(&snapshot.owned_before_letting_go(&request.identity))?,
         Intent::Delete(retention) => teardown::delete_balancer(&lookup, owned, retention, request)?,
         Intent::Release(retention) => teardown::release_hold(&lookup, owned, retention, request.confirmed)?,

@@ -79,7 +79,7 @@ fn check_not_closed(
         let denied = |protocol: Protocol| PortSet::of_firewall(rule, protocol.as_str());
         ingress::denies(rule)
             && !owned.owns(&rule.link)
-            && Marker::parse(&rule.description).is_some_and(|marker| marker.owner().is_some())
+            && Marker::parse_lbaddrs(&rule.description).is_some()
             && spec.ports.protocols().any(|protocol| !denied(protocol).and(&spec.listed(protocol)).is_empty())
     };
     let listed =
@@ -88,8 +88,7 @@ fn check_not_closed(
     lookup.require(suspects.iter().cloned().map(Need::Get))?;
     // The listing may lag, and the names of the lender's are known.
     if !frontend.is_own
-        && let Some(marker) = Marker::parse(&frontend.address.description)
-        && marker.owner().is_some()
+        && let Some(marker) = Marker::parse_lbaddrs(&frontend.address.description)
     {
         let region = &owned.identity.region;
         let balancer = marker.balancer_in(region).unwrap_or(frontend.address.link.name());

@@ -15,7 +15,8 @@ use crate::{
         Error, Warning,
         model::{Confirmed, LabelEdit, Request, Retention, Version},
         observe::{
-            Lookup, Need, Owned, check_all_zones_seen, check_firewalls_listed, is_retained, referrer_needs,
+            Lookup, Need, Owned, check_all_zones_seen, check_own_firewalls_listed, is_retained,
+            referrer_needs,
         },
         spec::RETAIN_LABEL,
     },
@@ -47,8 +48,7 @@ pub(super) fn delete_balancer<'a>(
     teardown.check_as_shown(&owned.parts)?;
     check_not_moving(owned)?;
     check_not_anothers(owned)?;
-    let has_firewalls = owned.record.is_some_and(|record| !record.no_firewall);
-    check_firewalls_listed(owned, &owned.firewall_projects(), has_firewalls)?;
+    check_own_firewalls_listed(owned)?;
 
     // A delete by name takes what a next writer adds, and a sweep does not. A referrer would have to go first.
     let firewalls_go_first = request.confirmed.is_some()

@@ -12,7 +12,7 @@ use crate::{
     ilb::{
         Error, Warning,
         model::{AdoptedPart, HeldBy, LabelEdit, Record},
-        observe::{Owned, Snapshot, check_all_zones_seen, check_firewalls_listed},
+        observe::{Owned, Snapshot, check_all_zones_seen, check_own_firewalls_listed},
         spec::Spec,
     },
 };
@@ -84,11 +84,7 @@ pub(super) fn abandon(owned: &Owned<'_>) -> Result<Plan, Error> {
         check_not_anothers(owned)?;
         return Err(Error::NotFound { name: name.clone() });
     }
-    check_firewalls_listed(
-        owned,
-        &owned.firewall_projects(),
-        owned.record.is_some_and(|record| !record.no_firewall),
-    )?;
+    check_own_firewalls_listed(owned)?;
     for part in &owned.parts {
         let purpose =
             if *part.link() == owned.names.health_check() { Purpose::LetGo } else { Purpose::Disown };
@@ -175,11 +171,10 @@ pub(super) fn check_not_let_go(owned: &Owned<'_>) -> Result<(), Error> {
 
 /// Says on a part, if it can carry that, who has it from now on.
 fn let_go(changes: &mut Changes, purpose: Purpose, part: &Resource, holder: &HeldBy) {
-    let described =
-        Marker::parse(part.description()).filter(|marker| marker.owner().is_some()).map(|marker| {
-            Record { held_by: Some(holder.clone()), ..Record::parse(part.description()) }
-                .description(&marker, part.description())
-        });
+    let described = Marker::parse_lbaddrs(part.description()).map(|marker| {
+        Record { held_by: Some(holder.clone()), ..Record::parse(part.description()) }
+            .description(&marker, part.description())
+    });
     let write = match (part, described) {
         _ if HeldBy::of(part).as_ref() == Some(holder) => return,
         (Resource::Address(_) | Resource::ForwardingRule(_), _) => {

@@ -1,4 +1,4 @@
-//! The controller's writes that no plan has are made under the load balancer's lock too.
+//! The controller's amendments are made under the load balancer's lock too.
 
 use std::sync::{Arc, Mutex};
 

@@ -1,5 +1,6 @@
 //! Several runs at once: the seventh promise.
 
+mod amendments;
 mod holds;
 mod leases;
 mod model;

@@ -2,7 +2,6 @@
 
 pub(crate) mod pools;
 pub(crate) mod sharing;
-pub(crate) mod sources;
 pub(crate) mod subnets;
 pub(crate) mod transfer;
 

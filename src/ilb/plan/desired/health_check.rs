@@ -98,8 +98,8 @@ fn with_settings(
     let link = owned.names.health_check();
     let mut check =
         HealthCheck { link: link.clone(), ..found.cloned().unwrap_or_else(|| HealthCheck::new(link)) };
-    if request.probes_fast && found.is_none() && spec.probe.interval.is_none() && spec.probe.timeout.is_none()
-    {
+    let probes_fast = request.cluster.as_ref().is_some_and(|cluster| cluster.probes_fast);
+    if probes_fast && found.is_none() && spec.probe.interval.is_none() && spec.probe.timeout.is_none() {
         (check.check_interval_sec, check.timeout_sec) = (Some(3), Some(1));
         (check.healthy_threshold, check.unhealthy_threshold) = (Some(1), Some(2));
     }

@@ -39,7 +39,7 @@ pub(crate) fn overlap(one: &ForwardingRule, other: &ForwardingRule) -> bool {
 /// Whether our new rule and another balancer's cannot share an IP. A rule for all protocols gets only what no other
 /// rule takes, so one of lbaddr's would lose its traffic to a neighbour without an error.
 pub(crate) fn competes(new: &ForwardingRule, other: &ForwardingRule) -> bool {
-    let is_lbaddrs = || Marker::parse(&other.description).is_some_and(|marker| marker.owner().is_some());
+    let is_lbaddrs = || Marker::parse_lbaddrs(&other.description).is_some();
     overlap(new, other) || has_all_protocols(new) || has_all_protocols(other) && is_lbaddrs()
 }
 

@@ -70,7 +70,8 @@ fn with_settings(
     service.session_affinity = Some(settings.affinity.clone().unwrap_or(SessionAffinity::None));
 
     let mut keys = SetKeys::of(&service.description);
-    let is_raised = request.raises_zero_draining && service.connection_draining.draining_timeout_sec == 0;
+    // A Service's balancer that is found with no timeout gets that of a new one.
+    let is_raised = request.cluster.is_some() && service.connection_draining.draining_timeout_sec == 0;
     if keys.manages("drainingTimeout", settings.draining_timeout.is_some()) || is_new || is_raised {
         let default = if service.protocol == Some(IpProtocol::Tcp) { TCP_DRAINING_SECONDS } else { 0 };
         service.connection_draining.draining_timeout_sec = settings.draining_timeout.map_or(default, seconds);

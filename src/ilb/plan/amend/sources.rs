@@ -1,4 +1,4 @@
-//! What a firewall rule admits while the rest of its Service's edit is held up.
+//! What a firewall rule admits once its sources are narrowed, and nothing else of an edit is done.
 
 use std::collections::BTreeSet;
 
@@ -9,8 +9,8 @@ use crate::compute::Firewall;
 /// The rule with only those of its sources that are still wanted, or `None` if that is all of them. If none is, it gets
 /// the wanted sources of its family instead, and with no source of any kind it is disabled.
 ///
-/// The consumers of its attachment, who come from `nat_ranges`, are no sources of the Service's, and stay.
-pub(crate) fn narrowed(rule: &Firewall, wanted: &[IpNet], nat_ranges: &[IpNet]) -> Option<Firewall> {
+/// The consumers of its attachment, who come from `nat_ranges`, are not among the sources, and stay.
+pub(super) fn narrowed(rule: &Firewall, wanted: &[IpNet], nat_ranges: &[IpNet]) -> Option<Firewall> {
     let is_wanted = |range: &IpNet| wanted.iter().any(|wanted| wanted.contains(range));
     if rule.disabled || rule.source_ranges.iter().all(|range| is_wanted(range) || nat_ranges.contains(range))
     {
@@ -20,7 +20,7 @@ pub(crate) fn narrowed(rule: &Firewall, wanted: &[IpNet], nat_ranges: &[IpNet]) 
     let kept = rule.source_ranges.iter().filter(|range| is_wanted(range));
     let mut ranges = BTreeSet::from_iter(kept.chain(wanted.iter().filter(is_admitted)).copied());
     if ranges.is_empty() {
-        // The Service has swapped its sources. To admit neither would cut everyone off.
+        // All sources were swapped. To admit neither would cut everyone off.
         let is_ipv4 = rule.source_ranges[0].addr().is_ipv4();
         ranges.extend(wanted.iter().filter(|range| range.addr().is_ipv4() == is_ipv4));
     }
