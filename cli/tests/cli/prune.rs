@@ -208,3 +208,13 @@ fn a_run_prunes_nothing_that_was_made_after_it_began() {
     });
     assert_eq!(repository.rules(), ["demo/europe-west1/billing", "demo/us-central1/orders"]);
 }
+
+#[test]
+fn an_entry_that_says_protect_is_not_deleted_though_no_apply_has_recorded_that() {
+    let repository = Repository::new();
+    repository.write("a.yaml", entry("a", ""));
+    repository.lbaddr("ilb apply -f a.yaml").ok();
+    repository.write("a.yaml", entry("a", "protect: true"));
+    repository.lbaddr("ilb delete -f a.yaml").fails(1, &["is protected"]);
+    assert_eq!(repository.rules(), ["demo/us-central1/a"]);
+}

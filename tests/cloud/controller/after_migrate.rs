@@ -192,3 +192,17 @@ async fn the_swap_of_the_groups_is_shown_as_a_side_effect_before_anything_is_wri
     assert_eq!(cluster.cloud.writes(), []);
     migration.run(Duration::ZERO, pass(600)).await.unwrap();
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_service_that_is_held_up_keeps_googles_rule_while_ours_is_missing() {
+    let (cluster, google, _replica, vip) = migrated(INGRESS_GCE).await;
+    cluster.patch(WEB, saying("loging: true"));
+    cluster.shows(WEB, "InvalidService").await;
+    let ours =
+        cluster.parts::<Firewall>(WEB).into_iter().find(|rule| rule.link.name().as_str().contains("-fw-"));
+    cluster.cloud.remove(&ours.unwrap().link).unwrap();
+    assert!(!cluster.answers(vip, 80));
+    google.put_firewalls_back();
+    pass(660).await;
+    assert!(cluster.answers(vip, 80));
+}

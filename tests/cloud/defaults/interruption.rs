@@ -80,3 +80,22 @@ async fn exact_consents_to_port_edits_and_to_no_other_cut() {
         assert!(matches!(error, Error::WouldInterrupt { .. }), "{key}: {error}");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_vm_that_changes_its_role_cuts_nothing_where_the_cloud_refuses_it_two_groups() {
+    let roles = |primary: &str, failover: &str| {
+        format!("ports: [80], backends: {{instances: [{primary}], failover: {{instances: [{failover}]}}}}")
+    };
+    let [one, other, spare] = ["us-central1-a/vm-1", "us-central1-b/vm-2", "us-central1-b/spare"];
+    let user = User::new();
+    add_tagged_vm(&user.cloud, spare, "any");
+    user.cloud.set_quirk(lbaddr_fakes::Quirk::RefuseVmInTwoGroups, true);
+    let ip = user.apply(&roles(one, &format!("{other}, {spare}"))).await;
+    user.must_keep_answering(ip, "80");
+    let promoted = roles(&format!("{one}, {other}"), spare);
+    refused(user.try_apply(&promoted).await, &["two groups"]);
+
+    // It can leave in one edit, and come back in the next.
+    user.apply(&roles(one, spare)).await;
+    user.apply(&promoted).await;
+}

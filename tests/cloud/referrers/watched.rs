@@ -2,12 +2,18 @@
 
 use std::sync::{Arc, Mutex};
 
-use lbaddr::compute::{Firewall, ResourceId};
+use lbaddr::{
+    audit::Selection,
+    compute::{Firewall, ResourceId},
+};
 use lbaddr_fakes::{Fault, Verb};
 use rand::{RngExt, rngs::StdRng, seq::IndexedRandom};
 
 use super::*;
-use crate::each_fault::{Scene, each_fault_at};
+use crate::{
+    audit_support::sweeper,
+    each_fault::{Scene, each_fault_at},
+};
 
 /// The keys that matter to consumers and to routed traffic.
 #[derive(Clone, Copy, Debug)]
@@ -234,6 +240,26 @@ async fn a_delete_that_meets_each_fault_leaves_nothing_when_it_is_run_again() {
         check,
     )
     .await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn so_does_a_sweep() {
+    let start = project();
+    provisioner_with_defaults(&start)
+        .owner(parse("dead"))
+        .build()
+        .ensure(&entry(&FIRST.keys()))
+        .await
+        .unwrap();
+    let sweep = async |cloud: &FakeCloud| {
+        let sweeper = sweeper(cloud, "dead");
+        sweeper.run(&Selection::All, &sweeper.plan(&Selection::All).await?).await
+    };
+    let check = async |cloud: FakeCloud, _| {
+        sweep(&cloud).await.unwrap();
+        assert_nothing_is_left(&cloud);
+    };
+    each_fault_at(is_about_a_referrer, async || start.fork(), async |cloud| sweep(cloud).await, check).await;
 }
 
 #[tokio::test(start_paused = true)]
