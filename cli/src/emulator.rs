@@ -63,6 +63,7 @@ pub(crate) async fn run(args: EmulatorArgs, options: &Options) -> Outcome {
     let mut signals = Signals::catch()?;
     let cloud = FakeCloud::new();
     cloud.add(sample::nat_subnet("nat", "10.200.0.0/24"))?;
+    cloud.set_consumer_rules(true);
     cloud.set_operation_delay(args.operation_delay);
     cloud.set_recording(false);
     cloud.set_real_draining(args.real_draining);

@@ -34,6 +34,12 @@ impl FakeCloud {
         self.state().world.drains_in_real_time = is_real;
     }
 
+    /// Whether a forwarding rule may have a service attachment as its `target`, and so be one of its endpoints. At
+    /// first only [`Self::connect`] makes endpoints.
+    pub fn set_consumer_rules(&self, are_taken: bool) {
+        self.state().world.takes_consumer_rules = are_taken;
+    }
+
     /// Limits a metric in `region`, or for one that spans a project, in its project. The default is 100,000.
     pub fn set_quota(&self, region: &Region, metric: Metric, limit: u32) {
         self.state().world.set_limit(region, metric, limit);

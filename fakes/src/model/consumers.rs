@@ -8,7 +8,7 @@ use lbaddr::compute::{
 };
 use serde_json::{Value, json};
 
-use super::{Record, World};
+use super::{Action, Record, World};
 use crate::{
     error::{ApiError, Result},
     sample,
@@ -20,18 +20,36 @@ impl World {
         if *network.kind() != Kind::Network {
             return Err(ApiError::invalid_field("network", network, "Must be a network."));
         }
-        let found = self.store.typed::<ServiceAttachment>(attachment);
-        let mut endpoints = found.ok_or_else(|| ApiError::not_found(attachment))?.connected_endpoints.clone();
-        self.endpoints_made += 1;
-        let name = sample::parsed(&format!("endpoint-{}", self.endpoints_made));
+        let name = sample::parsed(&format!("endpoint-{}", self.endpoints_made + 1));
         let link =
             Link::new(network.project().clone(), attachment.scope().clone(), Kind::ForwardingRule, name);
+        self.add_endpoint(attachment, &link, network)?;
+        self.endpoints_made += 1;
+        Ok(link)
+    }
+
+    /// Connects a forwarding rule that has just been made with a `target`, or disconnects one that was deleted.
+    pub(super) fn follow_consumer_rule(&mut self, rule: &Record, action: Action) {
+        let (Ok(attachment), Ok(network)) = (rule.text("target").parse(), rule.text("network").parse())
+        else {
+            return;
+        };
+        // Either fails only if the attachment has gone, which leaves the endpoint closed.
+        match action {
+            Action::Insert => drop(self.add_endpoint(&attachment, rule.link(), &network)),
+            Action::Delete => drop(self.disconnect(rule.link())),
+            _ => {}
+        }
+    }
+
+    fn add_endpoint(&mut self, attachment: &Link, link: &Link, network: &Link) -> Result<()> {
+        let found = self.store.typed::<ServiceAttachment>(attachment);
+        let mut endpoints = found.ok_or_else(|| ApiError::not_found(attachment))?.connected_endpoints.clone();
         let mut new = ConnectedEndpoint::default();
         (new.endpoint, new.consumer_network) = (Some(link.clone()), Some(network.clone()));
         new.status = Some(ConnectionStatus::Pending);
         endpoints.push(new);
-        self.set_endpoints(attachment, &endpoints)?;
-        Ok(link)
+        self.set_endpoints(attachment, &endpoints)
     }
 
     pub(crate) fn disconnect(&mut self, endpoint: &Link) -> Result<()> {

@@ -53,6 +53,7 @@ pub(crate) struct World {
     pub unhealthy: HashSet<Link>,
     pub unreadable: HashSet<Link>,
     pub drains_in_real_time: bool,
+    pub takes_consumer_rules: bool,
     pub departures: Vec<Departure>,
     pub keeps_no_history: bool,
     /// The targets of Operations that are still running.

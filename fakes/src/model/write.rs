@@ -250,6 +250,9 @@ impl World {
             self.refresh_users(space, *ip);
         }
         let latest = find_latest(self)?;
+        if self.takes_consumer_rules {
+            self.follow_consumer_rule(&latest, write.action);
+        }
         Ok(Change { verb: write.action.verb(), origin: write.origin, at: Instant::now(), before, latest })
     }
 }

@@ -120,6 +120,29 @@ async fn the_client_empties_a_list_by_id_and_on_condition_of_the_fingerprint() {
     client.delete_by_id(&link(), found.id.unwrap()).await.unwrap();
 }
 
+#[tokio::test]
+async fn a_rule_with_a_target_is_an_endpoint_for_as_long_as_it_exists() {
+    let rest = Rest::serving(published()).await;
+    let (cloud, insert) = (&rest.cloud, format!("POST {REGION}/forwardingRules"));
+    cloud.add(sample::internal_address("guest", None)).unwrap();
+    let valid = json!({ "name": "guest", "target": link(), "IPAddress": "guest", "network": "global/networks/default" });
+    assert_eq!(rest.outcome(&insert, valid.clone()).await, "sync 400 invalid");
+
+    cloud.set_consumer_rules(true);
+    let changes = [
+        ("loadBalancingScheme", json!({ "loadBalancingScheme": "INTERNAL" })),
+        ("ports", json!({ "ports": ["80"] })),
+        ("IPAddress", json!({ "IPAddress": null })),
+        ("network", json!({ "network": null })),
+        ("target", json!({ "target": sample::link(Kind::ForwardingRule, "web") })),
+    ];
+    refuses(&rest, &insert, valid, &changes).await;
+    let endpoint = sample::link(Kind::ForwardingRule, "guest");
+    assert_eq!(cloud.connection_status(&endpoint), Accepted);
+    cloud.remove(&endpoint).unwrap();
+    assert_eq!(cloud.find::<ServiceAttachment>(&link()).unwrap().connected_endpoints, []);
+}
+
 #[test]
 fn a_change_of_the_lists_cuts_an_endpoint_only_with_reconciliation() {
     let cloud = published();

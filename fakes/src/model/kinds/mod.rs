@@ -3,6 +3,7 @@
 mod address;
 mod backend_policy;
 pub(super) mod backend_service;
+mod consumer_rule;
 mod firewall;
 mod forwarding_rule;
 pub(super) mod group;
@@ -110,6 +111,9 @@ pub(super) fn kept_by_put(context: &Context) -> &'static [&'static str] {
 pub(super) fn check(context: &mut Context, body: &mut Body) -> Result<()> {
     match context.link.kind() {
         Kind::Address => address::check(context, body),
+        Kind::ForwardingRule if context.world.takes_consumer_rules && body.has("target") => {
+            consumer_rule::check(context, body)
+        }
         Kind::ForwardingRule => forwarding_rule::check(context, body),
         Kind::BackendService => backend_service::check(context, body),
         Kind::HealthCheck => health_check::check(body),
