@@ -141,6 +141,8 @@ assumptions! {
         RefuseUdpNoFailoverDrain: "UDP may fail over without draining" => "`failover.drain`",
         /// A backend service's log rate of 0 reads back as 1.
         ZeroLogRateReadsAsOne: "A log rate of 0 is kept",
+        /// A service attachment may repeat an entry of its accept list, and have a domain with no final dot.
+        LaxAttachmentSyntax: "An attachment's repeated entries, and domains with no final dot, are refused",
     }
     guesses {
         OneInsertWins: "Of two inserts of a name, one wins" => "Promise 7",
@@ -164,17 +166,17 @@ assumptions! {
         HealthWithoutRule: "`getHealth` lists VMs before a rule exists",
         OneHealthEntry: "`getHealth` lists a VM once for several rules",
         DetachOutlastsDrain: "A detach lasts while connections drain" => "`drainingTimeout`",
-        WritesSpareTraffic: "Writes are atomic, and spare other traffic" => "Promise 6",
         RequestIdWindow: "A `requestId` is remembered for an hour",
         OnlyPrivateSubnets: "Only `PRIVATE` subnets take addresses",
-        InternalRanges: "Internal ranges do not fence off a subnet's IPs",
         RouteTwins: "Next hops by IP and by URL count as different",
         PublishSharedIp: "A rule on a shared IP can be published" => "`publish`",
         AcceptListAsSent: "An accept list reads back as sent" => "Promise 4",
         NoLimitAcceptsNobody: "An entry with no `connectionLimit` accepts nobody",
         ConnectKeepsFingerprint: "A new consumer keeps the attachment's fingerprint",
-        AttachmentSyntax: "Repeated entries, and domains with no final dot, are refused",
-        NatSubnetInUse: "A NAT subnet in use cannot be reused or removed",
+        NatSubnetInUse: "A NAT subnet serves only one attachment",
+        NatSubnetStays: "A NAT subnet that a consumer uses cannot be removed",
         NatIpsRunOut: "A consumer waits as `NEEDS_ATTENTION` for a NAT IP",
+        WritesSpareTraffic: "Writes are atomic, and spare other traffic" => "Promise 6",
+        InternalRanges: "Internal ranges do not fence off a subnet's IPs",
     }
 }

@@ -11,23 +11,35 @@ use lbaddr::{
 };
 
 use super::{
+    nat,
     permissions::{self, Projects},
     report::{Check, Log, Planned},
     site::{Backend, Site, Target},
 };
 use crate::{failure::Failure, output::counted};
 
-/// The most that a run makes of each kind, with IPv6 and a VM, and the quota that counts it. A test keeps it true.
-const FOOTPRINT: [(Kind, u32, Option<&str>); 8] = [
-    (Kind::Address, 26, Some("INTERNAL_ADDRESSES")),
-    (Kind::ForwardingRule, 19, None),
-    (Kind::BackendService, 16, Some("REGIONAL_INTERNAL_LB_BACKEND_SERVICES")),
-    (Kind::HealthCheck, 14, Some("HEALTH_CHECKS")),
-    (Kind::Firewall, 24, Some("FIREWALLS")),
-    (Kind::EndpointGroup, 7, Some("NETWORK_ENDPOINT_GROUPS")),
-    (Kind::InstanceGroup, 1, None),
-    (Kind::Route, 3, None),
+/// The most that a run with IPv6 and a VM makes of each kind, how many more with a NAT subnet, and the quota that counts
+/// them. Tests keep it true.
+const FOOTPRINT: [(Kind, u32, u32, Option<&str>); 9] = [
+    (Kind::Address, 27, 8, Some("INTERNAL_ADDRESSES")),
+    (Kind::ForwardingRule, 19, 8, None),
+    (Kind::BackendService, 16, 3, Some("REGIONAL_INTERNAL_LB_BACKEND_SERVICES")),
+    (Kind::HealthCheck, 14, 3, Some("HEALTH_CHECKS")),
+    (Kind::Firewall, 24, 3, Some("FIREWALLS")),
+    (Kind::EndpointGroup, 7, 0, Some("NETWORK_ENDPOINT_GROUPS")),
+    (Kind::InstanceGroup, 1, 0, None),
+    (Kind::Route, 5, 0, None),
+    (Kind::ServiceAttachment, 0, 3, Some("SERVICE_ATTACHMENTS")),
 ];
+
+/// What a run at `site` makes, each with its quota.
+fn footprint(site: &Site) -> impl Iterator<Item = (Planned, Option<&'static str>)> {
+    let publishes = !site.nat_subnets.is_empty();
+    let rows = FOOTPRINT.into_iter().map(move |(kind, always, to_publish, metric)| {
+        (Planned { kind, at_most: if publishes { always + to_publish } else { always } }, metric)
+    });
+    rows.filter(|(planned, _)| planned.at_most > 0)
+}
 
 /// The first two and the last two.
 const UNUSABLE_IPS: u64 = 4;
@@ -48,6 +60,10 @@ pub(super) async fn find_site(client: &Client, target: &Target, log: &Log) -> Op
     let mut site = log.checked("subnet", read_subnet(client, target, zone).await)?;
     if let Some(backend) = &target.backend {
         site.zone = log.checked("backend", read_backend(client, &site, backend).await)?;
+    }
+    for link in &target.nat_subnets {
+        let subnet = log.checked("NAT subnet", nat::read(client, &site, link).await)?;
+        site.nat_subnets.push(subnet);
     }
     Some(site)
 }
@@ -78,7 +94,8 @@ async fn read_subnet(client: &Client, target: &Target, zone: ResourceName) -> Fo
     let ipv6 = subnet.internal_ipv6_prefix;
     let ranges = ipv6.map_or(format!("{range}, no internal IPv6"), |ipv6| format!("{range} and {ipv6}"));
     let (region, backend) = (target.region.clone(), target.backend.clone());
-    let site = Site { region, subnet: target.subnet.clone(), network, range, ipv6, backend, zone };
+    let (subnet, nat_subnets) = (target.subnet.clone(), Vec::new());
+    let site = Site { region, subnet, network, range, ipv6, backend, nat_subnets, zone };
     Ok((site, format!("{}: {ranges}", target.subnet.name())))
 }
 
@@ -98,17 +115,14 @@ async fn read_backend(client: &Client, site: &Site, backend: &Backend) -> Found<
     Ok((zone.clone(), format!("{}, to be probed on port {}", backend.vm.describe(), backend.port)))
 }
 
-/// Whether the quotas and the subnet have room for a full run.
+/// Whether the quotas and the subnets have room for a full run.
 pub(super) async fn has_room(client: &Client, site: &Site, log: &Log) -> bool {
-    log.plan(
-        FOOTPRINT
-            .iter()
-            .map(|(kind, at_most, _)| Planned { kind: kind.clone(), at_most: *at_most })
-            .collect(),
-    );
+    log.plan(footprint(site).map(|(planned, _)| planned).collect());
     let has_quota = log.checked("quotas", check_quotas(client, site).await).is_some();
     let has_ips = log.checked("free IPs", check_free_ips(client, site).await).is_some();
-    has_quota && has_ips
+    let has_nat = site.nat_subnets.is_empty()
+        || log.checked("free NAT", nat::check_unused(client, site).await).is_some();
+    has_quota && has_ips && has_nat
 }
 
 /// Whether no permission is known to be missing for a full run.
@@ -150,7 +164,7 @@ async fn check_quotas(client: &Client, site: &Site) -> Found<()> {
         false => client.project_quotas(site.host()).await.unwrap_or_default(),
     };
     let (mut short, mut unseen) = (Vec::new(), vec!["internal forwarding rules"]);
-    for (kind, needed, metric) in &FOOTPRINT {
+    for (Planned { kind, at_most: needed }, metric) in footprint(site) {
         let Some(metric) = metric else { continue };
         let places = match kind {
             Kind::Firewall => vec![&of_host],
@@ -158,13 +172,13 @@ async fn check_quotas(client: &Client, site: &Site) -> Found<()> {
             Kind::Address => vec![&regional],
             _ => vec![&regional, &of_project],
         };
-        let quotas = Vec::from_iter(places.into_iter().flatten().filter(|quota| quota.metric == *metric));
+        let quotas = Vec::from_iter(places.into_iter().flatten().filter(|quota| quota.metric == metric));
         if quotas.is_empty() {
             unseen.push(metric);
         }
         // The API spells "no limit" as -1.
         if let Some(quota) =
-            quotas.iter().find(|quota| quota.limit >= 0.0 && quota.usage + f64::from(*needed) > quota.limit)
+            quotas.iter().find(|quota| quota.limit >= 0.0 && quota.usage + f64::from(needed) > quota.limit)
         {
             short.push(format!(
                 "{metric} has {} of {} used, and a run needs {needed}",
@@ -186,7 +200,8 @@ async fn check_free_ips(client: &Client, site: &Site) -> Found<()> {
         holders.iter().flat_map(|holder| ips_in(holder, &site.subnet)).filter(|ip| site.range.contains(ip));
     let size = 1_u64 << 32_u8.saturating_sub(site.range.prefix_len());
     let free = size.saturating_sub(UNUSABLE_IPS + BTreeSet::from_iter(taken).len() as u64);
-    let needed = FOOTPRINT[0].1;
+    let addresses = footprint(site).find(|(planned, _)| planned.kind == Kind::Address);
+    let needed = addresses.map_or(0, |(planned, _)| planned.at_most);
     if free < u64::from(needed) {
         let failure = Failure::failed(format!("the subnet has {free}, and a run needs {needed}"));
         return Err(failure.hint("name a larger one with --subnet"));

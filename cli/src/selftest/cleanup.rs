@@ -21,7 +21,8 @@ use super::{
 use crate::output::{self, counted};
 
 /// Each before those that it uses.
-const ORDER: [Kind; 8] = [
+const ORDER: [Kind; 9] = [
+    Kind::ServiceAttachment,
     Kind::Route,
     Kind::ForwardingRule,
     Kind::Firewall,
@@ -131,9 +132,8 @@ impl<'a> Cleaner<'a> {
             let links =
                 found.iter().map(Resource::link).filter(|link| link.kind() == kind && **link != anchor);
             let links: Vec<&Link> = links.collect();
-            if must_wait_for(kind)
-                .is_some_and(|first| is_in_doubt || left.iter().any(|link| *link.kind() == first))
-            {
+            let first = must_wait_for(kind);
+            if !first.is_empty() && is_in_doubt || left.iter().any(|link| first.contains(link.kind())) {
                 left.extend(links.into_iter().cloned());
                 continue;
             }
@@ -165,13 +165,13 @@ impl<'a> Cleaner<'a> {
     }
 }
 
-/// The kind that must be gone before `kind` is deleted, where the cloud does not enforce that. A deny rule must stay
-/// while its forwarding rule does, and no firewall rule may outlive the reservation of the IP that it names.
-fn must_wait_for(kind: &Kind) -> Option<Kind> {
+/// The kinds that must be gone before `kind` is deleted, where the cloud does not enforce that. A deny rule must stay
+/// while its forwarding rule does, and no firewall rule or route may outlive the reservation of the IP that it names.
+fn must_wait_for(kind: &Kind) -> &'static [Kind] {
     match kind {
-        Kind::Firewall => Some(Kind::ForwardingRule),
-        Kind::Address => Some(Kind::Firewall),
-        _ => None,
+        Kind::Firewall => &[Kind::ForwardingRule],
+        Kind::Address => &[Kind::Firewall, Kind::Route],
+        _ => &[],
     }
 }
 

@@ -5,6 +5,7 @@ mod cleanup;
 mod heartbeat;
 mod journal;
 mod life;
+mod nat;
 mod permissions;
 mod probes;
 mod recording;
@@ -25,7 +26,8 @@ use crate::{failure::Outcome, options::Options};
 
 #[derive(Args)]
 #[command(
-    after_help = "Without --yes it only reads. The default --timeout is 1h, and cleaning up comes after it.\n\
+    after_help = "Without --yes it only reads. The default --timeout is 1h, or 2h with --wait-an-hour, and cleaning \
+                        up comes after it.\n\
                         Exit status: 0 nothing that matters differs, 3 the cloud differs in a way that matters, \
                         1 it could not tell."
 )]
@@ -50,16 +52,25 @@ pub(crate) struct Selftest {
     #[arg(long, value_name = "PORT", default_value = "80", requires = "backend")]
     backend_port: NonZeroU16,
 
+    /// Also try publishing, through this Private Service Connect subnet that nothing uses. Some probes need a /29,
+    /// or a second subnet (repeatable)
+    #[arg(long, value_name = "SUBNET")]
+    nat_subnet: Vec<SubnetRef>,
+
+    /// Also wait an hour, to see whether the cloud remembers a request for that long
+    #[arg(long, requires = "yes")]
+    wait_an_hour: bool,
+
     /// Write the traffic to FILE, with no token, and with projects and IPs replaced
     #[arg(long, value_name = "FILE")]
     record: Option<PathBuf>,
 
     /// Only delete what killed self-tests have left in the region
-    #[arg(long, conflicts_with_all = ["yes", "backend"])]
+    #[arg(long, conflicts_with_all = ["yes", "backend", "nat_subnet"])]
     clean_up: bool,
 
     /// Only play a recording against the fake cloud, and list where they differ
-    #[arg(long, value_name = "FILE", conflicts_with_all = ["subnet", "yes", "backend", "record", "clean_up"])]
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["subnet", "yes", "backend", "nat_subnet", "record", "clean_up"])]
     replay: Option<PathBuf>,
 }
 

@@ -10,6 +10,17 @@ pub(super) const SELFTEST: &str = "selftest --yes";
 /// What a self-test needs for a route. Without these it leaves routes out.
 pub(super) const FOR_A_ROUTE: &[&str] = &["routes.create", "routes.get", "routes.delete"];
 
+/// The same for a service attachment.
+pub(super) const FOR_AN_ATTACHMENT: &[&str] = &[
+    "serviceAttachments.create",
+    "serviceAttachments.get",
+    "serviceAttachments.update",
+    "serviceAttachments.delete",
+];
+
+/// The same for an endpoint that connects to one.
+pub(super) const FOR_AN_ENDPOINT: &[&str] = &["forwardingRules.pscCreate", "forwardingRules.pscDelete"];
+
 /// The collections of a load balancer's parts.
 const PARTS: &[&str] = &[
     "addresses",

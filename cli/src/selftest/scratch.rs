@@ -1,6 +1,9 @@
 //! The names, markers and bodies of what a run makes, and how to tell them from everything else.
 
-use std::{fmt, net::IpAddr};
+use std::{
+    fmt,
+    net::{IpAddr, Ipv4Addr},
+};
 
 use lbaddr::{
     address::{Marker, Owner},
@@ -21,6 +24,9 @@ pub(super) const PREFIX: &str = "lbaddr-selftest";
 
 /// Reserved for documentation, so no client or destination is there.
 pub(super) const NOBODY: [&str; 2] = ["192.0.2.0/24", "2001:db8::/32"];
+
+/// What tells a probe's routes apart: the one for no VM, and the two twins.
+const ROUTE_IDS: [&str; 3] = ["00000000", "00000001", "00000002"];
 
 /// One run. It prints as the start of every name that the run makes, which is also their owner.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -159,7 +165,7 @@ impl Scratch {
     /// The same with no marker, as if the user had made them. A sweep leaves these.
     ///
     /// They cannot have one: the engine takes what is marked for a part of another load balancer, and so would not
-    /// adopt it, use it as a backend, or forward the ports that it denies.
+    /// adopt it or use it as a backend. So nothing that admits, denies or routes may be made this way.
     pub(super) fn unmarked_parts(&self, suffix: &str) -> Parts<'_> {
         Parts { description: self.run.plain_description(&self.site.region), ..self.parts(suffix) }
     }
@@ -195,6 +201,13 @@ impl Parts<'_> {
 
     pub(super) fn health_check(&self) -> Draft {
         self.regional(Kind::HealthCheck, "hc", json!({ "type": "TCP", "tcpHealthCheck": { "port": 80 } }))
+    }
+
+    /// A health check whose record names the routes below. A sweep finds one that has lost its rule only there.
+    pub(super) fn health_check_for_routes(&self) -> Draft {
+        let mut record: Value = serde_json::from_str(&self.description).unwrap_or_default();
+        overlay(&mut record, json!({ "lbaddr/routes": ROUTE_IDS }));
+        self.health_check().with(json!({ "description": record.to_string() }))
     }
 
     /// `protocol` is `TCP`, `UDP` or `UNSPECIFIED`.
@@ -255,9 +268,43 @@ impl Parts<'_> {
         self.global(Kind::Firewall, "deny", fields)
     }
 
+    /// A service attachment that publishes `rule` and accepts nobody.
+    pub(super) fn attachment(&self, rule: &Link, nat_subnet: &Link) -> Draft {
+        let fields = json!({
+            "targetService": rule,
+            "natSubnets": [nat_subnet],
+            "connectionPreference": "ACCEPT_MANUAL",
+        });
+        self.draft(self.attachment_link(), fields)
+    }
+
+    pub(super) fn attachment_link(&self) -> Link {
+        self.names.region.link(Kind::ServiceAttachment, &self.names.of_role("psc"))
+    }
+
+    /// A forwarding rule on `address` that asks to connect to `attachment`. `role` is such as `tcp-2`.
+    pub(super) fn endpoint(&self, role: &str, address: &Link, attachment: &Link) -> Draft {
+        let fields = json!({
+            "target": attachment,
+            "IPAddress": address,
+            "network": self.scratch.site.network,
+            "noAutomateDnsZone": true,
+        });
+        self.regional(Kind::ForwardingRule, role, fields)
+    }
+
+    /// Two routes for every VM, to one IP. The first names `rule` by its URL, and the second by its `ip`.
+    pub(super) fn twin_routes(&self, to: Ipv4Addr, rule: &Link, ip: IpAddr) -> [Draft; 2] {
+        [(ROUTE_IDS[1], json!(rule)), (ROUTE_IDS[2], json!(ip))].map(|(id, next_hop)| {
+            let fields =
+                json!({ "destRange": format!("{to}/32"), "priority": u16::MAX, "nextHopIlb": next_hop });
+            self.global(Kind::Route, &format!("route-{id}"), fields)
+        })
+    }
+
     /// A route for no VM, and to where nothing is.
     pub(super) fn route(&self, next_hop: IpAddr) -> Draft {
         let fields = json!({ "destRange": NOBODY[0], "tags": [self.scratch.run], "nextHopIlb": next_hop });
-        self.global(Kind::Route, "route-00000000", fields)
+        self.global(Kind::Route, &format!("route-{}", ROUTE_IDS[0]), fields)
     }
 }

@@ -41,6 +41,7 @@ struct Session {
 pub(super) async fn run(args: &Selftest, options: &Options) -> Outcome {
     let mut signals = Signals::catch()?;
     let (target, run) = (Target::new(args, options)?, RunId::random());
+    let timeout = timeout(args, options)?;
     let client = options.cloud.client()?;
     let scrubber = Arc::new(Scrubber::new(&target));
     let recorder =
@@ -54,7 +55,6 @@ pub(super) async fn run(args: &Selftest, options: &Options) -> Outcome {
     };
     let session = Session { client, journal, recorder, log: Log::new(Report::new(run, mode)), run, mode };
 
-    let timeout = if options.is_timeout_default { DEFAULT_TIMEOUT } else { options.timeout };
     let mut deadline = pin!(sleep(timeout));
     let mut stopped = async || {
         tokio::select! {
@@ -74,7 +74,7 @@ pub(super) async fn run(args: &Selftest, options: &Options) -> Outcome {
         let heartbeat = Heartbeat::new(&scratch);
         let mut beating = pin!(heartbeat.keep_up());
         tokio::select! {
-            () = session.try_out(&scratch, &heartbeat, args.probes_only).boxed_local() => {}
+            () = session.try_out(&scratch, &heartbeat, args).boxed_local() => {}
             cause = stopped() => session.log.stop(cause),
             never = &mut beating => match never {},
         }
@@ -85,6 +85,17 @@ pub(super) async fn run(args: &Selftest, options: &Options) -> Outcome {
     }
     streams::clear_bar();
     session.finish(options, &target, &scrubber)
+}
+
+fn timeout(args: &Selftest, options: &Options) -> Result<Duration, Failure> {
+    let waiting = if args.wait_an_hour { probes::HOUR } else { Duration::ZERO };
+    if options.is_timeout_default {
+        Ok(DEFAULT_TIMEOUT + waiting)
+    } else if args.wait_an_hour && options.timeout <= waiting {
+        Err(Failure::usage("--wait-an-hour needs a --timeout of more than 1h"))
+    } else {
+        Ok(options.timeout)
+    }
 }
 
 impl Session {
@@ -107,17 +118,20 @@ impl Session {
         (may_run && has_room).then_some(site)
     }
 
-    async fn try_out(&self, scratch: &Scratch, heartbeat: &Heartbeat<'_>, probes_only: bool) {
+    async fn try_out(&self, scratch: &Scratch, heartbeat: &Heartbeat<'_>, args: &Selftest) {
         output::note(format_args!("All that this run makes is named {}-…", self.run));
         self.log.begin();
         if let Err(error) = heartbeat.start().await {
             return self.log.stop(format!("cannot reserve and label a first address: {error}"));
         }
-        if probes_only {
-            life::leave_out(&self.log);
-            probes::run(scratch, &self.log).await;
+        let log = &self.log;
+        if args.probes_only {
+            life::leave_out(log);
+            probes::run(scratch, log, args.wait_an_hour, async {}).await;
         } else {
-            futures::join!(life::run(scratch, &self.log), probes::run(scratch, &self.log));
+            // A NAT subnet serves one attachment at a time, so the probes that need it wait for that story.
+            let probes = probes::run(scratch, log, args.wait_an_hour, life::publish(scratch, log));
+            futures::join!(life::run(scratch, log), probes);
         }
     }
 

@@ -15,6 +15,14 @@ pub(super) struct Target {
     pub region: Region,
     pub subnet: Link,
     pub backend: Option<Backend>,
+    pub nat_subnets: Vec<Link>,
+}
+
+/// A subnet that the user lends to the run's service attachments.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct NatSubnet {
+    pub link: Link,
+    pub range: IpNet,
 }
 
 /// The user's VM.
@@ -33,6 +41,8 @@ pub(super) struct Site {
     pub range: IpNet,
     pub ipv6: Option<IpNet>,
     pub backend: Option<Backend>,
+    #[serde(default)]
+    pub nat_subnets: Vec<NatSubnet>,
     /// Where groups are made.
     pub zone: ResourceName,
 }
@@ -42,7 +52,14 @@ impl Target {
         let region = options.cloud.region()?;
         let subnet = args.subnet.resolve(&region).map_err(Failure::usage)?;
         let vm = args.backend.as_ref().map(|vm| link_of(vm, &region)).transpose()?;
-        Ok(Self { region, subnet, backend: vm.map(|vm| Backend { vm, port: args.backend_port.get() }) })
+        let backend = vm.map(|vm| Backend { vm, port: args.backend_port.get() });
+        let nat_subnets = args.nat_subnet.iter().map(|subnet| subnet.resolve(&region));
+        let nat_subnets: Vec<Link> = nat_subnets.collect::<Result<_, _>>().map_err(Failure::usage)?;
+        match nat_subnets.as_slice() {
+            [_, _, _, ..] => Err(Failure::usage("--nat-subnet: name at most two")),
+            [one, other] if one == other => Err(Failure::usage("--nat-subnet: the same one is named twice")),
+            _ => Ok(Self { region, subnet, backend, nat_subnets }),
+        }
     }
 }
 

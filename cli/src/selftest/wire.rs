@@ -173,14 +173,22 @@ impl Wire {
         self.get(&draft.link).await
     }
 
-    /// Changes some fields of a backend service.
-    pub(super) async fn patch(&self, service: &Link, mut fields: Value) -> Result<Written> {
-        fields["fingerprint"] = self.get(service).await?["fingerprint"].clone();
-        self.write(&RawRequest::new("PATCH", service, fields)).await
+    /// Changes some fields of a backend service or a service attachment.
+    pub(super) async fn patch(&self, link: &Link, mut fields: Value) -> Result<Written> {
+        fields["fingerprint"] = self.get(link).await?["fingerprint"].clone();
+        self.write(&RawRequest::new("PATCH", link, fields)).await
     }
 
     pub(super) async fn delete(&self, path: impl ToString) -> Result<Written> {
         self.write(&deletion(path)).await
+    }
+
+    /// Deletes what may be there.
+    pub(super) async fn clear(&self, link: &Link) -> Result<()> {
+        match self.find(link).await? {
+            Some(_) => self.delete(link).await?.required(),
+            None => Ok(()),
+        }
     }
 
     fn noting_quota(&self, written: fn(Error) -> Written, error: Error) -> Error {

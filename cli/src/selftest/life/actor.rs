@@ -8,8 +8,9 @@ use std::{
 
 use lbaddr::{
     AddressManager,
-    compute::{ComputeService, Kind},
-    ilb::{self, Applied, Event, Plan, Provisioner, ProvisionerBuilder, Retention, Spec, Wait},
+    compute::{ComputeService, Kind, Link},
+    ilb::{self, Applied, Backends, Event, Plan, Provisioner, ProvisionerBuilder, Retention, Spec, Wait},
+    internal::Intent,
 };
 use lbaddr_fakes::Guess;
 use serde_json::{Value, json};
@@ -37,30 +38,33 @@ type Did = Result<String, Setback>;
 pub(super) struct Actor<'a> {
     scratch: &'a Scratch,
     log: &'a Log,
+    story: &'static str,
     entry: Value,
     /// The IPv4 address that the load balancer must keep.
     ip: Option<IpAddr>,
-    denial: Option<Draft>,
+    denial: Option<Link>,
 }
 
 impl<'a> Actor<'a> {
-    pub(super) fn new(scratch: &'a Scratch, log: &'a Log, story: &str) -> Self {
-        Self { scratch, log, entry: first_entry(scratch, story), ip: None, denial: None }
+    pub(super) fn new(scratch: &'a Scratch, log: &'a Log, story: &'static str) -> Self {
+        Self { scratch, log, story, entry: first_entry(scratch, story), ip: None, denial: None }
     }
 
     pub(super) async fn act(&mut self, action: Action) -> Did {
         match action {
             Action::Hold(suffix) => self.hold(suffix).await,
             Action::Release(suffix) => self.release(suffix).await,
-            Action::Apply(keys) => self.apply(keys, self.provisioner()).await,
+            Action::Apply(keys) => self.apply(keys).await,
             Action::Move(keys) => self.move_ip(keys).await,
             Action::Race(one, other) => self.race(one, other).await,
             Action::Make(drafts) => self.make(&drafts).await,
+            Action::Unmake(links) => self.unmake(&links).await,
             Action::Adopt(rule) => self.adopt(&rule).await,
             Action::Retain => self.retain().await,
             Action::Delete => self.delete().await,
             Action::Shut(ports) => self.shut(&ports).await,
             Action::Unshut => self.unshut().await,
+            Action::AddVm(vm) => self.add_vm(&vm).await,
             Action::AwaitHealth => self.await_health().await,
             Action::ReadHealth => self.read_health().await,
             Action::Drain => self.drain().await,
@@ -113,9 +117,9 @@ impl<'a> Actor<'a> {
         Ok(SETTLED.into())
     }
 
-    async fn apply(&mut self, keys: Value, provisioner: ProvisionerBuilder) -> Did {
+    async fn apply(&mut self, keys: Value) -> Did {
         overlay(&mut self.entry, keys);
-        let (spec, provisioner) = (self.spec()?, provisioner.build());
+        let (spec, provisioner) = (self.spec()?, self.provisioner().build());
         let applied = provisioner.ensure(&spec).await?;
         if !applied.changed {
             return Err(Setback::differs("the apply found nothing to write"));
@@ -135,7 +139,7 @@ impl<'a> Actor<'a> {
 
     async fn move_ip(&mut self, keys: Value) -> Did {
         let before = self.ip.take();
-        let did = self.apply(keys, self.provisioner()).await?;
+        let did = self.apply(keys).await?;
         if self.ip == before { Err(Setback::differs("the IP did not change")) } else { Ok(did) }
     }
 
@@ -159,10 +163,17 @@ impl<'a> Actor<'a> {
         Ok(format!("inserted {}", counted(drafts.len(), "resource")))
     }
 
+    async fn unmake(&self, links: &[Link]) -> Did {
+        for link in links {
+            self.scratch.wire.delete(link).await?.required()?;
+        }
+        Ok(format!("deleted {}", counted(links.len(), "resource")))
+    }
+
     async fn adopt(&mut self, rule: &Draft) -> Did {
         let before = self.scratch.wire.get(&rule.link).await?;
         self.ip = Some(ip_of(&before)?);
-        let did = self.apply(json!({ "adopt": [rule.link.name()] }), self.provisioner()).await?;
+        let did = self.apply(json!({ "adopt": [rule.link.name()] })).await?;
         if self.scratch.wire.find(&rule.link).await?.is_none_or(|after| after["id"] != before["id"]) {
             return Err(Setback::differs("the forwarding rule did not survive"));
         }
@@ -196,16 +207,31 @@ impl<'a> Actor<'a> {
 
     async fn shut(&mut self, ports: &[u16]) -> Did {
         let ip = self.ip.ok_or_else(|| Setback::unknown("no IP is held"))?;
-        // With a marker, the engine would take it for another load balancer's, and refuse these ports.
-        let denial = self.scratch.unmarked_parts("guard").denial(ip, ports);
-        self.denial = Some(denial.clone());
+        let denial = self.scratch.parts(self.story).denial(ip, ports);
+        self.denial = Some(denial.link.clone());
         self.make(&[denial]).await
     }
 
     async fn unshut(&mut self) -> Did {
         let denial = self.denial.take().ok_or_else(|| Setback::unknown("no deny rule was made"))?;
-        self.scratch.wire.delete(&denial.link).await?.required()?;
-        Ok("deleted it".into())
+        self.unmake(&[denial]).await
+    }
+
+    async fn add_vm(&self, vm: &Link) -> Did {
+        let vm = vm.to_string().parse().map_err(Setback::unknown)?;
+        self.set_backends(&Backends::instances([vm]), self.provisioner()).await
+    }
+
+    async fn set_backends(&self, backends: &Backends, provisioner: ProvisionerBuilder) -> Did {
+        let (spec, provisioner) = (self.spec()?, provisioner.build());
+        if !provisioner.update_backends(spec.id(), backends).await?.changed {
+            return Err(Setback::differs("the update found nothing to write"));
+        }
+        let again = provisioner.request(spec.id(), Intent::SetBackends { backends, skip_missing: false });
+        for plan in provisioner.plan_requests(&[again]).await {
+            check_is_empty(&plan?)?;
+        }
+        Ok(SETTLED.into())
     }
 
     async fn await_health(&self) -> Did {
@@ -233,7 +259,7 @@ impl<'a> Actor<'a> {
         if entries == 0 { Err(Setback::differs(observed)) } else { Ok(observed) }
     }
 
-    async fn drain(&mut self) -> Did {
+    async fn drain(&self) -> Did {
         let (began, took) = (OnceLock::new(), Arc::new(OnceLock::new()));
         let timer = took.clone();
         let provisioner = self.provisioner().on_progress(move |event| match (event, began.get()) {
@@ -243,9 +269,7 @@ impl<'a> Actor<'a> {
             }
             _ => {}
         });
-        let did = self
-            .apply(json!({ "backends": { "instances": [] }, "allowInterruption": true }), provisioner)
-            .await?;
+        let did = self.set_backends(&Backends::instances([]), provisioner.allow_interruption(true)).await?;
         let took =
             *took.get().ok_or_else(|| Setback::differs("the VM left with no wait for its connections"))?;
         let observed = format!("with a timeout of {DRAINING_SECONDS}s, the detach took {took}s");

@@ -3,6 +3,8 @@
 mod actor;
 mod stories;
 
+use std::time::Duration;
+
 use futures::future::join_all;
 use lbaddr::{address, compute, ilb};
 use lbaddr_fakes::Guess;
@@ -10,6 +12,7 @@ use tokio::time::Instant;
 
 use self::{actor::Actor, stories::Story};
 use super::{
+    nat,
     report::{Finding, Log, Verdict},
     scratch::Scratch,
     wire::is_an_answer,
@@ -24,6 +27,19 @@ pub(super) async fn run(scratch: &Scratch, log: &Log) {
     join_all(stories.into_iter().map(|story| tell(story, scratch, log))).await;
     let why = if scratch.site.backend.is_some() { "a step before it failed" } else { "it needs --backend" };
     NEED_A_BALANCED_VM.into_iter().for_each(|guess| log.settle(guess, Finding::not_probed(why)));
+}
+
+/// Tells the one story that takes the NAT subnet, and that [`run`] leaves out.
+pub(super) async fn publish(scratch: &Scratch, log: &Log) {
+    let story = stories::publishing(scratch);
+    log.expect_steps(story.steps.len());
+    if scratch.site.nat_subnets.is_empty() {
+        for (step, _) in story.steps {
+            log.step(story.name, step, Finding::not_probed(nat::MISSING), Duration::ZERO);
+        }
+    } else {
+        tell(story, scratch, log).await;
+    }
 }
 
 pub(super) fn leave_out(log: &Log) {

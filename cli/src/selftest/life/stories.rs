@@ -1,9 +1,11 @@
-//! The lives that scratch load balancers are taken through. Only the last has a VM.
+//! The lives that scratch load balancers are taken through. Only one has a VM.
 
+use lbaddr::compute::Link;
 use serde_json::{Value, json};
 
 use crate::selftest::{
-    permissions::FOR_A_ROUTE,
+    nat,
+    permissions::{FOR_A_ROUTE, FOR_AN_ATTACHMENT},
     scratch::{Draft, NOBODY, Scratch},
     site::Backend,
 };
@@ -23,18 +25,22 @@ pub(super) enum Action {
     Race(Value, Value),
     /// Inserts these, in order, as a person would.
     Make(Vec<Draft>),
+    /// Deletes these, as a person would.
+    Unmake(Vec<Link>),
     /// Adopts this forwarding rule, which must not be made again.
     Adopt(Draft),
     /// Deletes all but the address.
     Retain,
     Delete,
-    /// Denies everyone these ports of the story's IP.
+    /// Denies everyone these ports of the story's IP, with a rule that is a part of its load balancer.
     Shut([u16; 2]),
     Unshut,
+    /// Puts this VM in, and changes nothing else.
+    AddVm(Link),
     AwaitHealth,
     /// Reads the VM's health behind two rules.
     ReadHealth,
-    /// Takes the VM out.
+    /// Takes the VM out, likewise.
     Drain,
 }
 
@@ -106,9 +112,10 @@ fn settings(scratch: &Scratch) -> Story {
         ("turn subsetting on", Apply(json!({ "subsetting": true, "allowInterruption": true }))),
         ("turn it off", Apply(json!({ "subsetting": null }))),
         ("change the sources", Apply(json!({ "sourceRanges": null, "sourceTags": [scratch.run] }))),
-        ("make two empty groups", Make(groups.into())),
+        ("make two empty groups", Make(groups.to_vec())),
         ("add them, one for failover", Apply(json!({ "backends": failover }))),
         ("drop them", Apply(json!({ "backends": { "instances": [] } }))),
+        ("delete the groups", Unmake(groups.map(|group| group.link).into())),
         ("delete", Delete),
     ];
     Story { name: "settings", needs: &[], steps }
@@ -178,14 +185,46 @@ fn routes(scratch: &Scratch) -> Story {
     Story { name: "routes", needs: FOR_A_ROUTE, steps }
 }
 
-/// The network's own firewall rules might admit clients to the VM. So the ports that are forwarded are denied first,
-/// and are not the one that is probed.
+/// It has no VM, and no endpoint connects to it.
+pub(super) fn publishing(scratch: &Scratch) -> Story {
+    use Action::*;
+    let subnets = Vec::from_iter(scratch.site.nat_subnets.iter().map(|subnet| subnet.link.to_string()));
+    let (first, network) = (Vec::from_iter(subnets.first()), scratch.site.network.to_string());
+    let limited = json!([{ "network": network, "limit": 1 }]);
+    let publish = |keys: Value| Apply(json!({ "publish": keys }));
+    let mut steps = vec![
+        ("create, published to nobody", publish(json!({ "natSubnets": first, "accept": [] }))),
+        ("accept a network", publish(json!({ "natSubnets": first, "accept": limited }))),
+        ("add a port", Apply(json!({ "ports": [80, 443] }))),
+        (
+            "reject it, and send PROXY headers",
+            publish(json!({ "natSubnets": first, "accept": [], "reject": [network], "proxyProtocol": true })),
+        ),
+    ];
+    if subnets.len() > 1 {
+        steps.push(("add a NAT subnet", publish(json!({ "natSubnets": subnets, "accept": [] }))));
+    }
+    steps.extend([
+        ("stop publishing", Apply(json!({ "publish": null }))),
+        (
+            "publish again",
+            Apply(json!({ "publish": { "natSubnets": first, "accept": [] }, "allowInterruption": true })),
+        ),
+        ("delete", Delete),
+    ]);
+    Story { name: nat::STORY, needs: FOR_AN_ATTACHMENT, steps }
+}
+
+/// The network's own firewall rules might admit clients to the VM. So the ports that are forwarded are denied before it
+/// joins, and are not the one that is probed.
+///
+/// The deny rule is a part of the load balancer, so that a sweep deletes it after the forwarding rules and before the
+/// address. An apply would delete it too, so only the backends are changed while it is there.
 fn with_a_vm(scratch: &Scratch, backend: &Backend) -> Story {
     use Action::*;
     let ports = if [9, 13].contains(&backend.port) { [17, 19] } else { [9, 13] };
     let keys = json!({
         "ports": [ports[0]],
-        "backends": { "instances": [backend.vm.to_string()] },
         "healthCheck": { "port": backend.port },
         "drainingTimeout": DRAINING_SECONDS,
         "sourceRanges": null,
@@ -193,16 +232,15 @@ fn with_a_vm(scratch: &Scratch, backend: &Backend) -> Story {
         "targetTags": null,
     });
     let steps = vec![
-        ("hold", Hold("vm")),
-        ("shut clients out", Shut(ports)),
         ("create", Apply(keys)),
-        ("wait for health", AwaitHealth),
         ("add a port", Apply(json!({ "ports": ports }))),
+        ("shut clients out", Shut(ports)),
+        ("add the VM", AddVm(backend.vm.clone())),
+        ("wait for health", AwaitHealth),
         ("read its health", ReadHealth),
         ("drain", Drain),
-        ("delete", Delete),
         ("delete the deny rule", Unshut),
-        ("release", Release("vm")),
+        ("delete", Delete),
     ];
     Story { name: "vm", needs: &[], steps }
 }

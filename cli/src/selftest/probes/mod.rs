@@ -1,11 +1,15 @@
 //! Asks the cloud about each assumption. No forwarding rule here has a backend VM.
 
 mod addresses;
+mod attachments;
+mod consumers;
 mod groups;
 mod ipv6;
 mod listings;
 mod operations;
 mod policies;
+mod request_window;
+mod routes;
 mod rules;
 
 use std::ops::Deref;
@@ -14,30 +18,23 @@ use futures::{FutureExt, future::join_all};
 use lbaddr::compute::Result;
 use lbaddr_fakes::{Assumption, Guess, Quirk};
 
+pub(super) use self::request_window::HOUR;
 use super::{
+    nat,
     report::{Finding, Log},
     scratch::Scratch,
     wire::Written,
 };
 use crate::output;
 
-/// What no call within the one subnet can settle, and why.
+/// What no call of this API can settle, and why.
 const OUT_OF_REACH: &[(Guess, &str)] = &[
-    (Guess::WritesSpareTraffic, "only packets could show it, and no client is admitted"),
-    (Guess::RequestIdWindow, "it would take an hour"),
-    (Guess::OnlyPrivateSubnets, "it would write in another subnet"),
-    (Guess::InternalRanges, "it would change the network's ranges"),
-    (Guess::RouteTwins, "it would take routes that apply to every VM"),
-    (Guess::PublishSharedIp, NEEDS_NAT),
-    (Guess::AcceptListAsSent, NEEDS_NAT),
-    (Guess::NoLimitAcceptsNobody, NEEDS_NAT),
-    (Guess::ConnectKeepsFingerprint, NEEDS_NAT),
-    (Guess::AttachmentSyntax, NEEDS_NAT),
-    (Guess::NatSubnetInUse, NEEDS_NAT),
-    (Guess::NatIpsRunOut, NEEDS_NAT),
+    (Guess::WritesSpareTraffic, "no API call shows it, only packets do, and no client is admitted"),
+    (
+        Guess::InternalRanges,
+        "it takes an internal range over your subnet, which another API makes, and which could keep your VMs off its IPs",
+    ),
 ];
-
-const NEEDS_NAT: &str = "it would take one of your NAT subnets";
 
 /// What the probes of one subject share.
 struct Bench<'a> {
@@ -81,7 +78,13 @@ fn accepted(what: &str, written: &Written) -> Finding {
     Finding::of(written.is_done(), format!("{what} {written}"))
 }
 
-pub(super) async fn run(scratch: &Scratch, log: &Log) {
+/// The probes that need the NAT subnet begin once `nat_user` has ended.
+pub(super) async fn run(
+    scratch: &Scratch,
+    log: &Log,
+    waits_an_hour: bool,
+    nat_user: impl Future<Output = ()>,
+) {
     let bench = &Bench { scratch, log };
     for (guess, why) in OUT_OF_REACH {
         bench.settle(*guess, Finding::not_probed(why));
@@ -107,7 +110,21 @@ pub(super) async fn run(scratch: &Scratch, log: &Log) {
         }
         None => bench.settle_all(groups::SETTLES, &Finding::not_probed("it needs --backend")),
     }
-    join_all(subjects).await;
+    let publishing = async {
+        nat_user.await;
+        let settles = [attachments::SETTLES, consumers::SETTLES].concat();
+        match scratch.site.nat_subnets.first() {
+            Some(subnet) => {
+                bench.subject("service attachments", &settles, attachments::run(bench, subnet)).await;
+            }
+            None => bench.settle_all(&settles, &Finding::not_probed(nat::MISSING)),
+        }
+    };
+    subjects.push(publishing.boxed_local());
+    let (first_request, _) = futures::join!(request_window::open(bench), join_all(subjects));
+    bench
+        .probe(Guess::RequestIdWindow, async { first_request?.repeat_late(bench, waits_an_hour).await })
+        .await;
     settle_what_was_noticed(bench);
 }
 

@@ -124,7 +124,7 @@ async fn vary_a_request(bench: &Bench<'_>, done: &Draft, id: &str, operation: &V
 }
 
 /// Sends a write under the id that it has. Returns its Operation's name, which is null if it was refused.
-async fn send(bench: &Bench<'_>, request: &RawRequest) -> Result<(Value, Written)> {
+pub(super) async fn send(bench: &Bench<'_>, request: &RawRequest) -> Result<(Value, Written)> {
     let started = bench.wire.ask(request).await?;
     let name = started.as_ref().map_or(Value::Null, |operation| operation["name"].clone());
     Ok((name, bench.wire.finish(started).await?))

@@ -7,7 +7,7 @@ use lbaddr_fakes::{
 };
 use serde_json::json;
 
-use super::{Bench, accepted};
+use super::{Bench, accepted, routes};
 use crate::selftest::{
     permissions::FOR_A_ROUTE,
     report::Finding,
@@ -22,12 +22,13 @@ pub(super) const SETTLES: &[Assumption] = &[
     G(Guess::LabelOnSharedIp),
     G(Guess::RouteByIp),
     G(Guess::RouteHostBits),
+    G(Guess::RouteTwins),
 ];
 
 pub(super) async fn run(bench: &Bench<'_>) -> Result<()> {
     let parts = bench.parts("rules");
     let (service, rule) = (parts.service("TCP"), parts.rule("tcp-2"));
-    bench.wire.create(&parts.health_check()).await?;
+    bench.wire.create(&parts.health_check_for_routes()).await?;
     bench.wire.create(&service).await?;
 
     let with_no_tier = bench.wire.insert(&rule.clone().with(json!({ "networkTier": null }))).await?;
@@ -50,15 +51,21 @@ pub(super) async fn run(bench: &Bench<'_>) -> Result<()> {
     bench.settle(Guess::LabelOnSharedIp, accepted("its insert", &with_a_label));
 
     let by_url = bench.address("by-url");
-    bench.wire.create(&by_url).await?;
-    bench.wire.create(&parts.rule("tcp-4").with(json!({ "IPAddress": by_url.link }))).await?;
+    let next_hop = parts.rule("tcp-4").with(json!({ "IPAddress": by_url.link }));
+    let next_hop_ip = ip_of(&bench.wire.create(&by_url).await?)?;
+    bench.wire.create(&next_hop).await?;
+    let no_routes = bench.unless_permitted(FOR_A_ROUTE).await;
+    if no_routes.is_none() {
+        // These routes are for every VM, so they come and go while their IP is still reserved.
+        bench.probe(Guess::RouteTwins, routes::make_twins(bench, &parts, &next_hop.link, next_hop_ip)).await;
+    }
     let addresses = [("promoted", &promoted), ("shared", &shared), ("named by URL", &by_url)];
     bench.probe(Quirk::RefuseDeleteInUse, delete_in_use(bench, &addresses)).await;
-    if let Some(finding) = bench.unless_permitted(FOR_A_ROUTE).await {
-        bench.settle_all(&[G(Guess::RouteHostBits), G(Guess::RouteByIp)], &finding);
+    if let Some(finding) = no_routes {
+        bench.settle_all(&[G(Guess::RouteHostBits), G(Guess::RouteByIp), G(Guess::RouteTwins)], &finding);
     } else {
-        bench.probe(Guess::RouteHostBits, route_with_host_bits(bench, parts.route(ip))).await;
-        bench.probe(Guess::RouteByIp, delete_a_next_hop(bench, &parts.route(ip), &rule.link)).await;
+        bench.probe(Guess::RouteHostBits, routes::insert_with_host_bits(bench, parts.route(ip))).await;
+        bench.probe(Guess::RouteByIp, routes::delete_a_next_hop(bench, &parts.route(ip), &rule.link)).await;
     }
 
     let widened = bench.wire.patch(&service.link, json!({ "protocol": "UNSPECIFIED" })).await?;
@@ -98,20 +105,4 @@ async fn delete_in_use(bench: &Bench<'_>, addresses: &[(&str, &Draft)]) -> Resul
         [] => Finding::of(true, "it deleted a promoted one, a shared one, and one that a rule named by URL"),
         _ => Finding::of(false, format!("it kept these: {}", refused.join(", "))),
     })
-}
-
-async fn route_with_host_bits(bench: &Bench<'_>, route: Draft) -> Result<Finding> {
-    let route = route.with(json!({ "destRange": "192.0.2.1/24" }));
-    let written = bench.wire.insert(&route).await?;
-    if written.is_done() {
-        bench.wire.delete(&route.link).await?.required()?;
-    }
-    Ok(Finding::of(!written.is_done(), format!("its insert {written}")))
-}
-
-async fn delete_a_next_hop(bench: &Bench<'_>, route: &Draft, rule: &Link) -> Result<Finding> {
-    bench.wire.insert(route).await?.required()?;
-    let written = bench.wire.delete(rule).await?;
-    bench.wire.delete(&route.link).await?.required()?;
-    Ok(accepted("deleting the rule", &written))
 }

@@ -61,6 +61,7 @@ impl Recorder {
     }
 
     pub(super) fn write_site(&self, site: &Site) {
+        self.scrubber.learn(site);
         self.write(&Line::Site(site.clone()));
     }
 

@@ -3,19 +3,22 @@
 use std::{
     collections::HashMap,
     net::{IpAddr, Ipv4Addr, Ipv6Addr},
-    sync::{LazyLock, Mutex, PoisonError},
+    sync::{LazyLock, Mutex, OnceLock, PoisonError},
 };
 
-use lbaddr::internal::{RawReply, RawRequest};
+use lbaddr::{
+    internal::{RawReply, RawRequest},
+    ipnet::Ipv4Net,
+};
 use regex::{Captures, Regex};
 use serde_json::Value;
 
-use crate::selftest::site::Target;
+use crate::selftest::site::{Site, Target};
 
 /// IPv6 stand-ins are in this range, far from its start.
 pub(in crate::selftest) const STAND_IN_IPV6: &str = "2001:db8::/64";
 
-/// In what a run makes, these hold only public constants, such as the probes' ranges.
+/// In what a run makes, these hold only public constants, such as the probes' ranges, and NAT ranges.
 const PUBLIC_FIELDS: [&str; 2] = ["sourceRanges", "destRange"];
 
 fn pattern(text: &str) -> Regex {
@@ -43,24 +46,53 @@ static WORD: LazyLock<Regex> = LazyLock::new(|| pattern(r"[a-z0-9-]+"));
 pub(in crate::selftest) struct Scrubber {
     projects: [(String, &'static str); 2],
     ips: Mutex<HashMap<IpAddr, IpAddr>>,
+    /// Each has a stand-in of its size, since that decides how many consumers fit.
+    nat_ranges: OnceLock<HashMap<String, String>>,
 }
 
 impl Scrubber {
     pub(in crate::selftest) fn new(target: &Target) -> Self {
         let (own, host) = (target.region.project().to_string(), target.subnet.project().to_string());
-        Self { projects: [(own, "my-project"), (host, "host-project")], ips: Mutex::default() }
+        let projects = [(own, "my-project"), (host, "host-project")];
+        Self { projects, ips: Mutex::default(), nat_ranges: OnceLock::new() }
+    }
+
+    /// Must come before anything is written that has a NAT range in a public field.
+    pub(super) fn learn(&self, site: &Site) {
+        let stand_ins = site.nat_subnets.iter().zip(241..=u8::MAX).filter_map(|(subnet, first)| {
+            let stand_in = Ipv4Net::new(Ipv4Addr::new(first, 0, 0, 0), subnet.range.prefix_len().max(8));
+            Some((subnet.range.to_string(), stand_in.ok()?.to_string()))
+        });
+        self.nat_ranges.get_or_init(|| stand_ins.collect());
+    }
+
+    fn nat_stand_in(&self, text: &str) -> Option<String> {
+        self.nat_ranges.get()?.get(text).cloned()
+    }
+
+    fn scrub_public(&self, value: &mut Value) {
+        for range in value.as_array_mut().into_iter().flatten() {
+            if let Some(stand_in) = range.as_str().and_then(|text| self.nat_stand_in(text)) {
+                *range = stand_in.into();
+            }
+        }
     }
 
     pub(in crate::selftest) fn scrub(&self, value: &mut Value) {
         match value {
-            Value::String(text) => *text = self.scrubbed(text),
+            Value::String(text) => *text = self.nat_stand_in(text).unwrap_or_else(|| self.scrubbed(text)),
             Value::Array(items) => items.iter_mut().for_each(|item| self.scrub(item)),
             Value::Object(fields) => {
                 for (field, value) in fields {
                     match field.as_str() {
                         // They are opaque, and may spell the name of anything.
                         "pageToken" | "nextPageToken" => *value = "page".into(),
-                        field if PUBLIC_FIELDS.contains(&field) => {}
+                        "projectIdOrNum"
+                            if value.as_str().is_some_and(|text| text.parse::<u64>().is_ok()) =>
+                        {
+                            *value = "0".into();
+                        }
+                        field if PUBLIC_FIELDS.contains(&field) => self.scrub_public(value),
                         _ => self.scrub(value),
                     }
                 }

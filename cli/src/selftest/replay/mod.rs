@@ -27,8 +27,8 @@ use crate::{
 const MAX_BYTES: usize = 256 << 20;
 
 /// No two clouds agree on these.
-const OWN_FIELDS: [&str; 5] =
-    ["id", "creationTimestamp", "fingerprint", "labelFingerprint", "selfLinkWithId"];
+const OWN_FIELDS: [&str; 6] =
+    ["id", "creationTimestamp", "fingerprint", "labelFingerprint", "selfLinkWithId", "connectedEndpoints"];
 /// These change when a forwarding rule comes or goes.
 const RULE_FIELDS: [&str; 3] = ["users", "status", "usedBy"];
 

@@ -31,6 +31,7 @@ impl Stage {
     pub(super) async fn set_up(site: &Site) -> Result<Self, Failure> {
         let cloud = FakeCloud::new();
         cloud.set_recording(false);
+        cloud.set_consumer_rules(true);
         build(&cloud, site)
             .map_err(|error| Failure::usage(format!("cannot rebuild the recorded subnet: {error}")))?;
         let emulator = cloud.serve_on_free_port().await;
@@ -127,6 +128,10 @@ fn build(cloud: &FakeCloud, site: &Site) -> Result<()> {
     let ipv6 = site.ipv6.map(|_| STAND_IN_IPV6);
     let subnet = json!({ "network": site.network, "ipCidrRange": "10.0.0.0/16", "internalIpv6Prefix": ipv6 });
     insert(&site.subnet, subnet)?;
+    for nat in &site.nat_subnets {
+        let purpose = "PRIVATE_SERVICE_CONNECT";
+        insert(&nat.link, json!({ "network": site.network, "ipCidrRange": nat.range, "purpose": purpose }))?;
+    }
     match &site.backend {
         Some(backend) => insert(&backend.vm, json!({ "networkInterfaces": [{ "subnetwork": site.subnet }] })),
         None => Ok(()),

@@ -3,18 +3,21 @@
 use std::{
     process::{Child, Stdio},
     sync::{
-        Arc, OnceLock,
+        Arc, Mutex, OnceLock,
         atomic::{AtomicBool, AtomicUsize, Ordering},
         mpsc,
     },
     time::Duration,
 };
 
-use lbaddr::compute::{Address, Kind, Resource};
+use lbaddr::compute::Kind;
 use lbaddr_fakes::{ApiError, Call, Fault, Quirk, Verb};
 use rustix::process::{Pid, Signal, kill_process};
 
-use super::{FULL_RUN, PROBES, everything, is_named, on_each, report, rows};
+use super::{
+    FULL_RUN, FULL_RUN_WITH_NAT, PROBES, PROBES_WITH_NAT, begins_another_story, everything, is_named,
+    on_each, report, rows, with_nat_subnets,
+};
 use crate::{cloud::ServedCloud, support::lbaddr};
 
 fn start(served: &ServedCloud, arguments: &str) -> Child {
@@ -25,6 +28,7 @@ fn start(served: &ServedCloud, arguments: &str) -> Child {
 /// Runs until the first call that `picks` accepts, and then signals. Returns the status and stderr.
 fn signalled(
     served: &ServedCloud,
+    command: &str,
     signal: Signal,
     picks: impl Fn(&Call) -> bool + Send + Sync + 'static,
 ) -> (Option<i32>, String) {
@@ -35,7 +39,7 @@ fn signalled(
             kill_process(*target.wait(), signal).unwrap();
         }
     });
-    let child = start(served, FULL_RUN);
+    let child = start(served, command);
     process.set(Pid::from_child(&child)).unwrap();
     let ended = child.wait_with_output().unwrap();
     served.cloud.clear_hooks();
@@ -43,12 +47,30 @@ fn signalled(
 }
 
 /// Kills a run, and returns the cloud once none of that run's requests can land any more.
-fn killed(served: ServedCloud, picks: impl Fn(&Call) -> bool + Send + Sync + 'static) -> ServedCloud {
-    signalled(&served, Signal::KILL, picks);
+pub(super) fn killed(
+    served: ServedCloud,
+    command: &str,
+    picks: impl Fn(&Call) -> bool + Send + Sync + 'static,
+) -> ServedCloud {
+    let (status, stderr) = signalled(&served, command, Signal::KILL, picks);
+    assert_eq!(status, None, "it ended before the kill: {stderr}");
     served.restarted()
 }
 
-fn nth_write(nth: usize) -> impl Fn(&Call) -> bool + Send + Sync {
+/// Holds a run at the calls that `stops` pick, and kills it once it has reached them all.
+pub(super) fn killed_at(served: ServedCloud, stops: &[fn(&Call) -> bool]) -> ServedCloud {
+    stops.iter().for_each(|stop| served.cloud.fail_when(*stop, Fault::Hang));
+    let ahead = Mutex::new(stops.to_vec());
+    let served = killed(served, FULL_RUN_WITH_NAT, move |call| {
+        let mut ahead = ahead.lock().unwrap();
+        ahead.retain(|stop| !stop(call));
+        ahead.is_empty()
+    });
+    served.cloud.clear_faults();
+    served
+}
+
+pub(super) fn nth_write(nth: usize) -> impl Fn(&Call) -> bool + Send + Sync {
     let writes = AtomicUsize::new(0);
     move |call| call.is_write() && writes.fetch_add(1, Ordering::SeqCst) + 1 == nth
 }
@@ -68,7 +90,7 @@ fn a_fault_at_any_call_leaves_nothing_and_is_never_blamed_on_the_clouds_ways() {
     ];
     let samples = std::env::var("LBADDR_FAULTS").map_or(5, |count| count.parse().unwrap());
     on_each(&Vec::from_iter(0..samples), |&sample| {
-        let served = ServedCloud::start();
+        let served = with_nat_subnets();
         let (before, fault) = (everything(&served.cloud), faults[sample % faults.len()].clone());
         // Most calls are reads, so every other sample counts only writes.
         if sample % 2 == 0 {
@@ -76,7 +98,7 @@ fn a_fault_at_any_call_leaves_nothing_and_is_never_blamed_on_the_clouds_ways() {
         } else {
             served.cloud.fail_call(sample * calls / samples, fault);
         }
-        let ran = served.lbaddr(FULL_RUN);
+        let ran = served.lbaddr(if sample % 4 == 2 { FULL_RUN_WITH_NAT } else { FULL_RUN });
         let hit = served.cloud.calls().into_iter().find(|call| call.fault.is_some());
         assert!(hit.is_some(), "sample {sample} met no fault");
         assert!(matches!(ran.status, Some(0 | 1)), "{hit:?}: {ran:#?}");
@@ -92,10 +114,24 @@ fn a_signal_leaves_nothing_though_writes_are_under_way_and_hidden() {
         served.cloud.set_quirk(Quirk::HideUnfinished, true);
         served.cloud.set_quirk(Quirk::LaggingListings, true);
         let before = everything(&served.cloud);
-        let (status, stderr) = signalled(&served, signal, nth_write(nth));
+        let (status, stderr) = signalled(&served, FULL_RUN, signal, nth_write(nth));
         assert!(status == Some(1) && stderr.contains("could not tell: interrupted"), "{stderr}");
         assert_eq!(everything(&served.cloud), before, "at write {nth}");
     });
+}
+
+#[test]
+fn ctrl_c_leaves_no_attachment_and_no_endpoint() {
+    let served = with_nat_subnets();
+    let before = everything(&served.cloud);
+    served
+        .cloud
+        .fail_when(begins_another_story, Fault::RefuseWith(ApiError::new(403, "forbidden", "Denied.")));
+    let has_an_endpoint = |call: &Call| call.verb == Verb::Insert && is_named(call, "-guest-tcp-3");
+    let (status, stderr) =
+        signalled(&served, "selftest --yes --nat-subnet nat-1", Signal::INT, has_an_endpoint);
+    assert!(status == Some(1) && stderr.contains("could not tell: interrupted"), "{stderr}");
+    assert_eq!(everything(&served.cloud), before);
 }
 
 #[test]
@@ -111,9 +147,8 @@ fn a_call_that_hangs_ends_at_the_timeout_with_nothing_left() {
 fn what_cannot_be_deleted_is_named_and_its_firewall_rules_and_ips_stay() {
     let served = ServedCloud::start();
     let denial = Fault::RefuseWith(ApiError::new(403, "forbidden", "Denied."));
-    served
-        .cloud
-        .fail_when(|call| call.is(Verb::Delete, Kind::ForwardingRule) && is_named(call, "-vm"), denial);
+    let is_stuck = |call: &Call| call.is(Verb::Delete, Kind::ForwardingRule) || call.verb == Verb::Detach;
+    served.cloud.fail_when(move |call| is_stuck(call) && is_named(call, "-vm"), denial);
     served
         .lbaddr(FULL_RUN)
         .fails(1, &["was not cleaned up: Denied", "--clean-up", "/forwardingRules/lbaddr-selftest-"]);
@@ -121,15 +156,20 @@ fn what_cannot_be_deleted_is_named_and_its_firewall_rules_and_ips_stay() {
     let has = |kind, part| {
         left.iter().any(|each| *each.link().kind() == kind && each.link().name().as_str().contains(part))
     };
-    assert!(has(Kind::Firewall, "-guard-deny") && has(Kind::Address, "-vm"), "{left:#?}");
+    assert!(has(Kind::Firewall, "-vm-deny") && has(Kind::Address, "-vm"), "{left:#?}");
 }
 
 #[test]
 fn the_next_run_removes_what_killed_ones_left() {
-    let served = ServedCloud::start();
+    let served = with_nat_subnets();
     let before = everything(&served.cloud);
-    let served =
-        killed(served, |call| call.is(Verb::Update, Kind::BackendService) && is_named(call, "-by-hand"));
+    let served = killed_at(
+        served,
+        &[
+            |call| call.is(Verb::Update, Kind::BackendService) && is_named(call, "-by-hand"),
+            |call| call.is(Verb::Update, Kind::ServiceAttachment),
+        ],
+    );
     let left = everything(&served.cloud);
     assert!(left.len() > before.len() + 10);
 
@@ -141,54 +181,9 @@ fn the_next_run_removes_what_killed_ones_left() {
     served.cloud.remove(&"projects/demo/regions/europe-west1/subnetworks/default".parse().unwrap()).unwrap();
     assert_eq!(everything(&served.cloud), left);
 
-    assert_eq!(rows(&served.lbaddr(PROBES).json(), "cleanUps").len(), 2);
+    // The dead run's attachment has the NAT subnet that this one needs.
+    assert_eq!(rows(&served.lbaddr(PROBES_WITH_NAT).json(), "cleanUps").len(), 2);
     assert_eq!(everything(&served.cloud), before);
-}
-
-#[test]
-fn a_sweep_removes_all_that_is_marked() {
-    // A sweep spares a load balancer that is changing hands, and chance decides whether a kill meets one.
-    let sweeps_after_write = |nth: usize| {
-        let served = ServedCloud::start();
-        let before = everything(&served.cloud);
-        let served = killed(served, nth_write(nth));
-        let addresses = served.cloud.all::<Address>();
-        let owner =
-            addresses.iter().find_map(|address| address.link.name().as_str().strip_suffix("-alive")).unwrap();
-        // A lock that the killed run holds would make the sweep wait for most of a minute.
-        for locked in everything(&served.cloud)
-            .iter()
-            .filter(|each| matches!(each, Resource::Address(_) | Resource::ForwardingRule(_)))
-        {
-            let seen = serde_json::to_value(locked).unwrap();
-            let mut labels = seen["labels"].as_object().cloned().unwrap_or_default();
-            labels.retain(|key, _| !key.starts_with("lbaddr-lock"));
-            let fingerprint = match locked {
-                Resource::Address(address) => &address.label_fingerprint,
-                Resource::ForwardingRule(rule) => &rule.label_fingerprint,
-                _ => continue,
-            };
-            let body = serde_json::json!({ "labels": labels, "labelFingerprint": fingerprint });
-            served.cloud.write_json("POST", &format!("{}/setLabels", locked.link()), &body).unwrap();
-        }
-        let swept =
-            served.lbaddr(&format!("sweep --owner {owner} --all --include-retained --min-age 0s --yes"));
-        if ["is unfinished", "has yet to take it"].iter().any(|words| swept.ok().contains(words)) {
-            return false;
-        }
-        let left = everything(&served.cloud).into_iter().filter(|each| !before.contains(each));
-        let marked = Vec::from_iter(left.filter(|each| !each.description().starts_with("Made by")));
-        assert!(
-            marked.is_empty(),
-            "at write {nth}: {:#?} {swept:#?}",
-            Vec::from_iter(marked.iter().map(Resource::link))
-        );
-        true
-    };
-    on_each(&[130, 240], |&first: &usize| {
-        let mut writes = (first..first + 100).step_by(20);
-        assert!(writes.any(sweeps_after_write), "each kill from write {first} on met a change of hands");
-    });
 }
 
 #[test]

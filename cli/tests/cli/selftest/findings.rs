@@ -10,16 +10,19 @@ use std::{
 };
 
 use lbaddr::compute::{Allowed, BackendService, ForwardingRule, Kind, Resource};
-use lbaddr_fakes::{ApiError, Assumption, Connection, Fault, Guess, Metric, Quirk, Verb, sample};
+use lbaddr_fakes::{ApiError, Assumption, Connection, Fault, Metric, Quirk, Verb, sample};
 use serde_json::json;
 
-use super::{FULL_RUN, PROBES, assumptions, everything, is_named, on_each, report, rows, with_slow_probes};
+use super::{
+    FULL_RUN, FULL_RUN_WITH_NAT, PROBES, PROBES_WITH_NAT, assumptions, check_footprint, everything, is_named,
+    on_each, report, rows, with_slow_probes,
+};
 use crate::cloud::ServedCloud;
 
 #[test]
 fn a_cloud_with_no_quirk_is_as_assumed_and_the_run_makes_what_it_said() {
     let served = super::with_slow_probes_and_a_drain_of(std::time::Duration::from_secs(31));
-    let report = served.lbaddr(FULL_RUN).json();
+    let report = served.lbaddr(FULL_RUN_WITH_NAT).json();
 
     for step in rows(&report, "lifeCycle") {
         assert_eq!(step["verdict"], "asAssumed", "{step}");
@@ -28,26 +31,15 @@ fn a_cloud_with_no_quirk_is_as_assumed_and_the_run_makes_what_it_said() {
     assert_eq!(assumptions(&report, "differs"), BTreeSet::new());
     assert_eq!(
         assumptions(&report, "notSeen"),
-        ["DoneAtOnce", "EarlyWaits", "LaggingListings", "SparsePages"].into(),
+        ["DoneAtOnce", "EarlyWaits", "LaggingListings", "RequestIdWindow", "SparsePages"].into(),
         "{}",
         report["assumptions"]
     );
-    let out_of_reach = Assumption::ALL.iter().skip_while(|each| **each != Guess::WritesSpareTraffic.into());
-    let open =
-        Vec::from_iter(out_of_reach.chain([&Quirk::QuotaInOperation.into()]).map(Assumption::to_string));
-    assert_eq!(assumptions(&report, "notProbed"), open.iter().map(String::as_str).collect());
-
-    // Another cloud might take the inserts that this one refuses.
-    let inserts = served.cloud.writes().into_iter().filter(|call| call.verb == Verb::Insert);
-    let made = BTreeSet::from_iter(inserts.filter_map(|call| call.link));
-    let count = |kind: &str| made.iter().filter(|link| link.kind().as_str() == kind).count();
-    let kinds = BTreeSet::from_iter(made.iter().map(|link| link.kind().as_str()));
-    let mut announced = rows(&report, "creates").to_vec();
-    announced.sort_by_key(|row| row["kind"].to_string());
     assert_eq!(
-        announced,
-        Vec::from_iter(kinds.iter().map(|kind| json!({ "kind": kind, "atMost": count(kind) })))
+        assumptions(&report, "notProbed"),
+        ["InternalRanges", "QuotaInOperation", "WritesSpareTraffic"].into()
     );
+    check_footprint(&served.cloud, &report);
 }
 
 fn quirks() -> Vec<Quirk> {
@@ -82,14 +74,19 @@ fn names_exactly(quirks: &[Quirk], command: &str) {
 
 #[test]
 fn each_quirk_is_named_and_no_other() {
-    on_each(&quirks(), |quirk| names_exactly(&[*quirk], PROBES));
+    on_each(&quirks(), |quirk| {
+        names_exactly(&[*quirk], if *quirk == Quirk::LaxAttachmentSyntax { PROBES_WITH_NAT } else { PROBES });
+    });
 }
 
 #[test]
 fn the_life_cycle_passes_with_the_quirks_all_at_once() {
     // These two would hide how pages are cut.
     let hiding = [Quirk::RefuseFilters, Quirk::IgnoreFilters];
-    names_exactly(&Vec::from_iter(quirks().into_iter().filter(|quirk| !hiding.contains(quirk))), FULL_RUN);
+    names_exactly(
+        &Vec::from_iter(quirks().into_iter().filter(|quirk| !hiding.contains(quirk))),
+        FULL_RUN_WITH_NAT,
+    );
 }
 
 #[test]
@@ -101,9 +98,19 @@ fn what_cannot_be_probed_here_is_not_called_as_assumed() {
     }
     let report = served.lbaddr("selftest --yes --probes-only --subnet old -o json").json();
     let open = assumptions(&report, "notProbed");
-    for name in ["HideUnfinished", "StrictIpv6Forms", "RefuseVmInTwoGroups", "SwapGroupKinds", "RouteByIp"] {
+    for name in [
+        "HideUnfinished",
+        "StrictIpv6Forms",
+        "RefuseVmInTwoGroups",
+        "SwapGroupKinds",
+        "RouteByIp",
+        "RouteTwins",
+    ] {
         assert!(open.contains(name), "{name} is not in {open:?}");
     }
+    let need_nat =
+        rows(&report, "assumptions").iter().filter(|row| row["observed"] == "it needs --nat-subnet");
+    assert_eq!(need_nat.filter(|row| row["verdict"] == "notProbed").count(), 9);
 }
 
 #[test]
@@ -119,12 +126,31 @@ fn a_guess_that_is_wrong_is_named() {
     }
     served.cloud.fail_once(|call| call.verb == Verb::Insert && is_named(call, "-rules-tcp-3"), refusal());
     served.cloud.fail_once(|call| call.verb == Verb::Delete && is_named(call, "-rules-tcp-2"), refusal());
+    served.cloud.fail_once(|call| call.verb == Verb::Insert && is_named(call, "-route-00000002"), refusal());
+    let sent = AtomicUsize::new(0);
+    served.cloud.before_call(move |cloud, call| {
+        let is_the_request = call.verb == Verb::Insert && is_named(call, "-window");
+        if is_the_request && sent.fetch_add(1, Ordering::SeqCst) == 2 {
+            cloud.expire_operations();
+        }
+    });
     let ran = served.lbaddr(PROBES);
     assert_eq!(ran.status, Some(3));
     assert_eq!(
         assumptions(&report(&ran), "differs"),
-        ["LabelOnSharedIp", "Promotion", "ReservedIpIsTaken", "RouteByIp"].into()
+        ["LabelOnSharedIp", "Promotion", "RequestIdWindow", "ReservedIpIsTaken", "RouteByIp", "RouteTwins"]
+            .into()
     );
+}
+
+#[test]
+fn no_route_for_every_vm_is_made_where_it_would_take_traffic() {
+    let served = ServedCloud::start();
+    let route = json!({ "name": "lab", "destRange": "203.0.113.0/24", "nextHopIp": "10.128.0.2" });
+    served.cloud.write_json("POST", "projects/demo/global/routes", &route).unwrap();
+    let report = served.lbaddr("selftest --yes --probes-only -o json").json();
+    assert!(assumptions(&report, "notProbed").contains("RouteTwins"));
+    assert!(!served.cloud.writes().iter().any(|call| is_named(call, "-route-00000001")));
 }
 
 #[test]
@@ -186,9 +212,9 @@ fn it_touches_only_what_it_made_and_admits_no_client() {
     let report = served.lbaddr(FULL_RUN).json();
 
     assert!(with_a_vm.load(Ordering::SeqCst) > 0, "no trace met the VM");
-    let prefix = format!("{}-", report["run"].as_str().unwrap());
-    for write in cloud.writes() {
-        assert!(write.link.as_ref().unwrap().name().as_str().starts_with(&prefix), "{write}");
-    }
+    check_footprint(cloud, &report);
+    let left_out = rows(&report, "lifeCycle").iter().filter(|step| step["verdict"] == "notProbed");
+    let left_out = left_out.map(|step| (step["story"].as_str().unwrap(), step["observed"].as_str().unwrap()));
+    assert_eq!(BTreeSet::from_iter(left_out), [("publish", "it needs --nat-subnet")].into());
     assert_eq!(cloud.all::<Resource>(), before);
 }

@@ -61,6 +61,13 @@ fn what_is_in_the_way_is_named_before_any_write() {
     let cloud = &served.cloud;
     cloud.add(sample::subnet("tiny", "default", "10.9.0.0/28")).unwrap();
     cloud.add(sample::nat_subnet("nat", "10.8.0.0/24")).unwrap();
+    cloud
+        .add(sample::service_attachment("yours", &cloud.add_rule("yours", None).unwrap().link, "nat"))
+        .unwrap();
+    cloud.write_json("POST", "projects/demo/global/networks", &json!({ "name": "other" })).unwrap();
+    let mut far = sample::nat_subnet("far", "10.7.0.0/24");
+    far.network = Some(sample::link(Kind::Network, "other"));
+    cloud.add(far).unwrap();
     for (flags, status, words) in [
         ("--subnet nowhere", 1, "name one with --subnet"),
         ("--subnet nat", 1, "takes no IPv4 load balancer"),
@@ -68,12 +75,19 @@ fn what_is_in_the_way_is_named_before_any_write() {
         ("--subnet tiny --backend us-central1-a/vm-1", 1, "is not in subnet tiny"),
         ("--backend us-central1-a/ghost", 1, "does not exist"),
         ("--backend europe-west1-b/vm-1", 2, "is not in demo/us-central1"),
+        ("--nat-subnet nowhere", 1, "with --nat-subnet"),
+        ("--nat-subnet tiny", 1, "is no IPv4 NAT subnet"),
+        ("--nat-subnet far", 1, "is not in network default"),
+        ("--nat-subnet nat", 1, "belongs to service attachment yours"),
+        ("--nat-subnet nat --nat-subnet nat", 2, "named twice"),
+        ("--nat-subnet a --nat-subnet b --nat-subnet c", 2, "at most two"),
+        ("--wait-an-hour --timeout 1h", 2, "more than 1h"),
         ("--record /nowhere/at/all", 2, "cannot write /nowhere/at/all"),
     ] {
         served.lbaddr(&format!("selftest --yes {flags}")).fails(status, &[words]);
     }
     cloud.set_quota(&sample::region(), Metric::HealthChecks, 3);
-    served.lbaddr("selftest --yes").fails(1, &["HEALTH_CHECKS has 0 of 3 used"]);
+    served.lbaddr("selftest --yes").fails(1, &["HEALTH_CHECKS has 1 of 3 used"]);
     cloud.fail_when(|_| true, Fault::RefuseWith(ApiError::new(401, "authError", "Invalid Credentials")));
     served.lbaddr("selftest --yes").fails(1, &["credentials: Invalid Credentials"]);
     assert_eq!(cloud.writes(), []);

@@ -24,6 +24,9 @@ fn neither_the_recording_nor_the_report_gives_anything_away() {
     write("projects/acmecorp-net/global/networks", json!({ "name": "vpc" }));
     let ranges = json!({ "name": "prod", "network": "global/networks/vpc", "ipCidrRange": "172.27.0.0/24", "internalIpv6Prefix": "fd77:1:2:3::/64" });
     write("projects/acmecorp-net/regions/us-central1/subnetworks", ranges);
+    let nat = json!({ "name": "nat", "network": "global/networks/vpc", "ipCidrRange": "172.27.1.0/29", "purpose": "PRIVATE_SERVICE_CONNECT" });
+    write("projects/acmecorp-net/regions/us-central1/subnetworks", nat);
+    served.cloud.set_consumer_rules(true);
     let subnet = "projects/acmecorp-net/regions/us-central1/subnetworks/prod";
     write(
         "projects/acmecorp-shop/zones/us-central1-a/instances",
@@ -51,6 +54,8 @@ fn neither_the_recording_nor_the_report_gives_anything_away() {
         "json",
         "--project",
         "acmecorp-shop",
+        "--nat-subnet",
+        "projects/acmecorp-net/regions/us-central1/subnetworks/nat",
     ]);
     let ran =
         run(command.args(["--subnet", subnet, "--backend", "us-central1-a/web", "--record"]).arg(&file));
@@ -71,7 +76,6 @@ fn neither_the_recording_nor_the_report_gives_anything_away() {
 fn a_replay_lists_where_the_recorded_cloud_is_not_like_the_fake() {
     let folder = tempfile::tempdir().unwrap();
     let file = folder.path().join("traffic.jsonl");
-    let record = |served: &ServedCloud| served.lbaddr(&format!("{PROBES} --record {}", file.display()));
 
     let served = with_slow_probes();
     served.cloud.fail_once(|call| call.verb == Verb::Insert && is_named(call, "-rules-hc"), Fault::LoseReply);
@@ -79,7 +83,9 @@ fn a_replay_lists_where_the_recorded_cloud_is_not_like_the_fake() {
         .cloud
         .fail_once(|call| call.verb == Verb::Insert && is_named(call, "-policies-hc"), Fault::FailOperation);
     served.cloud.add(sample::internal_address("shifts-every-ip", None)).unwrap();
-    record(&served).ok();
+    served
+        .lbaddr(&format!("{PROBES} --nat-subnet nat-1 --nat-subnet nat-2 --record {}", file.display()))
+        .ok();
     let same = replay(&file).json();
     assert_eq!(same["differences"], json!([]));
     assert!(same["compared"].as_u64() > same["skipped"].as_u64().map(|skipped| skipped * 3), "{same}");
@@ -88,7 +94,7 @@ fn a_replay_lists_where_the_recorded_cloud_is_not_like_the_fake() {
     for quirk in [Quirk::ShowDefaultLocalityPolicy, Quirk::InUseInOperation] {
         served.cloud.set_quirk(quirk, true);
     }
-    record(&served).ok();
+    served.lbaddr(&format!("{PROBES} --record {}", file.display())).ok();
     let ran = replay(&file);
     let report = report(&ran);
     let found = rows(&report, "differences")

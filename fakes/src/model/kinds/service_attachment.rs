@@ -6,6 +6,7 @@ use lbaddr::compute::{
 use serde_json::Value;
 
 use crate::{
+    Quirk,
     error::{ApiError, Result},
     model::{Body, Record, body::resolve, context::Context, url},
 };
@@ -18,7 +19,8 @@ const REJECTED: &str = "consumerRejectLists";
 pub(super) fn check(context: &mut Context, body: &mut Body) -> Result<()> {
     let rule = check_target(context, body)?;
     check_subnets(context, body, rule)?;
-    check_lists(body)?;
+    let is_lax = context.has(Quirk::LaxAttachmentSyntax);
+    check_lists(body, is_lax)?;
     for flag in ["enableProxyProtocol", "reconcileConnections"] {
         body.set(flag, body.flag(flag)?);
     }
@@ -27,8 +29,8 @@ pub(super) fn check(context: &mut Context, body: &mut Body) -> Result<()> {
         "enableProxyProtocol",
         "The proxy protocol is only for TCP.",
     )?;
-    let domains =
-        body.list("domainNames", "names that end with a dot", |name| name.ends_with('.').then_some(()))?;
+    let is_well_formed = |name: &str| (is_lax || name.ends_with('.')).then_some(());
+    let domains = body.list("domainNames", "names that end with a dot", is_well_formed)?;
     body.ensure(domains.len() <= 1, "domainNames", "There can be at most one domain name.")?;
     let connected = context.current.map(|current| current.document["connectedEndpoints"].clone());
     body.set("connectedEndpoints", connected);
@@ -93,7 +95,7 @@ fn check_removed_subnets(context: &Context, kept: &[Link], family: IpFamily) -> 
     Ok(())
 }
 
-fn check_lists(body: &mut Body) -> Result<()> {
+fn check_lists(body: &mut Body, may_repeat: bool) -> Result<()> {
     const PREFERENCE: &str = "connectionPreference";
     let preference = body.choice(PREFERENCE, &["ACCEPT_AUTOMATIC", "ACCEPT_MANUAL"])?;
     let is_manual = preference.ok_or_else(|| body.missing(PREFERENCE))? == "ACCEPT_MANUAL";
@@ -114,7 +116,7 @@ fn check_lists(body: &mut Body) -> Result<()> {
         "The lists must have only projects, only networks or only endpoints.",
     )?;
     let repeats = accepted.iter().enumerate().any(|(index, one)| accepted[..index].contains(one));
-    body.ensure(!repeats, ACCEPTED, "A consumer is given twice.")?;
+    body.ensure(may_repeat || !repeats, ACCEPTED, "A consumer is given twice.")?;
     body.set(ACCEPTED, entries);
     body.set(REJECTED, rejected.iter().map(spell).collect::<Vec<_>>());
     Ok(())
