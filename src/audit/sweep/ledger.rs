@@ -58,6 +58,10 @@ impl Ledger {
         let kept = plan.kept.iter().map(|(link, why)| match why {
             Kept::Retained => (link.clone(), Undone::Kept(Outcome::retained())),
             Kept::UsedBy(users) => (link.clone(), Undone::Kept(Outcome::used_by(users))),
+            Kept::NotOwned => {
+                let why = "it is no longer a part of this load balancer";
+                (link.clone(), Undone::Kept(Outcome::spared(Reason::Changed, why)))
+            }
         });
         let earlier = self.entries().undone.insert(plan.name.clone(), kept.collect());
         // A delete that seemed to fail has landed, if the new plan no longer has its resource.

@@ -9,8 +9,8 @@ use super::{
     referrers::is_a_referrer,
     snapshot::Snapshot,
     wanted_reads::{
-        expected_denials, expected_links, firewall_projects, groups_to_look_into, instances_to_read,
-        referred_links, unconnected_parts, unreserved_ips,
+        expected_denials, expected_links, expected_without_a_rule, firewall_projects, groups_to_look_into,
+        instances_to_read, referred_links, unconnected_parts, unreserved_ips,
     },
 };
 use crate::{
@@ -117,11 +117,15 @@ impl<'a> Survey<'a> {
 
         let named = request.spec().into_iter().flat_map(|spec| &spec.addresses);
         let mut links: Vec<Link> = named.map(|name| region.link(Kind::Address, name)).collect();
+
         for balancer in &balancer_names(request, &self.listed) {
             links.extend([Names { region, balancer }.health_check(), region.link(Kind::Address, balancer)]);
             links.extend(self.listed.marked_as(balancer).iter().map(|(link, _)| link.clone()));
         }
         self.follow(request, &mut snapshot, links.into_iter().map(Need::Get).collect()).await?;
+        // A sweep may have found a route or an attachment that no record names.
+        let going = request.confirmed.into_iter().flat_map(|confirmed| &confirmed.going);
+        self.follow(request, &mut snapshot, going.cloned().map(Need::Get).collect()).await?;
         // A group or a route cannot say that another balancer has taken it over, but then it hangs on nothing of ours.
         let idle = unconnected_parts(&snapshot.owned(identity));
         self.follow(request, &mut snapshot, idle.into_iter().map(Need::ClaimantsOf).collect()).await?;
@@ -136,7 +140,8 @@ impl<'a> Survey<'a> {
                     let links = expected_links(request, &owned)
                         .into_iter()
                         .chain(referred_links(&owned))
-                        .chain(expected_denials(&owned));
+                        .chain(expected_denials(&owned))
+                        .chain(expected_without_a_rule(request, &owned));
                     let holders = unreserved_ips(request, &owned).into_iter().map(Need::HoldersOf);
                     links.map(Need::Get).chain(holders).collect()
                 }

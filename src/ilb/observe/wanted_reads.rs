@@ -88,6 +88,28 @@ pub(super) fn expected_denials(owned: &Owned<'_>) -> Vec<Link> {
     places.flat_map(|(network, family)| owned.names.denials(network.project(), family)).collect()
 }
 
+/// The firewall rules of an IP that has no forwarding rule. Only that, which is made after them, would show that the
+/// listings have caught up with them. A controller's next resync finds what its edit has missed.
+pub(super) fn expected_without_a_rule(request: &Request<'_>, owned: &Owned<'_>) -> Vec<Link> {
+    let mut links = Vec::new();
+    if owned.check().is_none() || !request.is_delete() && !request.has_a_reader() {
+        return links;
+    }
+    let has_no_rule = |family: &IpFamily| {
+        owned.ip(*family).is_some() && owned.all::<ForwardingRule>().all(|rule| family_of(rule) != *family)
+    };
+    let mut projects = firewall_projects(request, owned);
+    projects.retain(|project| !owned.snapshot.unlisted_firewalls.contains_key(project));
+    for family in FAMILIES.into_iter().filter(has_no_rule) {
+        for project in &projects {
+            let admitting = [Admits::Traffic, Admits::Probes];
+            links.extend(admitting.map(|admits| owned.names.firewall(project, family, admits)));
+            links.extend(owned.names.denials(project, family));
+        }
+    }
+    links
+}
+
 /// What the record and the parts refer to, as far as that may be a part too.
 pub(super) fn referred_links(owned: &Owned<'_>) -> Vec<Link> {
     let region = &owned.identity.region;

@@ -27,6 +27,8 @@ use crate::{
 pub(crate) enum Kept {
     Retained,
     UsedBy(Vec<User>),
+    /// A sweep was to delete it, and it is not the balancer's.
+    NotOwned,
 }
 
 struct Teardown<'a> {
@@ -75,6 +77,11 @@ pub(super) fn delete_balancer<'a>(
             }
             Resource::HealthCheck(_) => {}
             _ => _ = changes.delete(Purpose::RetireGroup, *part),
+        }
+    }
+    for link in request.confirmed.into_iter().flat_map(|confirmed| &confirmed.going) {
+        if owned.snapshot.resource(link).is_some() && !owned.owns(link) {
+            teardown.plan.kept.push((link.clone(), Kept::NotOwned));
         }
     }
     postpone_releases(&mut teardown.changes, request);

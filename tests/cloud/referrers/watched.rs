@@ -262,6 +262,22 @@ async fn so_does_a_sweep() {
     each_fault_at(is_about_a_referrer, async || start.fork(), async |cloud| sweep(cloud).await, check).await;
 }
 
+#[tokio::test]
+async fn a_sweep_deletes_a_route_that_no_record_names() {
+    let cloud = project();
+    let ours = provisioner_with_defaults(&cloud).owner(parse("dead")).build();
+    ours.ensure(&entry(&FIRST.keys())).await.unwrap();
+    let mut route = cloud.all::<Route>().remove(0);
+    ours.ensure(&entry(&Entry { routes: &[], accept: &[], ..FIRST }.keys())).await.unwrap();
+    cloud.remove(&cloud.all::<ForwardingRule>()[0].link).unwrap();
+    route.next_hop_ilb = Some(lbaddr::compute::NextHop::Ip(ip(FIRST.ip)));
+    cloud.add(route).unwrap();
+
+    let sweeper = sweeper(&cloud, "dead");
+    sweeper.run(&Selection::All, &sweeper.plan(&Selection::All).await.unwrap()).await.unwrap();
+    assert_nothing_is_left(&cloud);
+}
+
 #[tokio::test(start_paused = true)]
 async fn a_repeat_keeps_the_old_route_until_the_killed_runs_insert_has_ended() {
     let (watched, edited) = (serving().await, Entry { routes: &["0.0.0.0/0"], ..FIRST });

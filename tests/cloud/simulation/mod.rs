@@ -75,7 +75,9 @@ fn the_promises_hold_for_every_seed() {
 
 #[test]
 fn the_seeds_that_have_found_a_fault_pass() {
-    for seed in [2839, 2908, 7928, 13260, 13488, 16318, 16486, 20859, 27401, 37841, 42520, 51813, 66321] {
+    for seed in
+        [2839, 2908, 7928, 13260, 13488, 16318, 16486, 20859, 27401, 37841, 42520, 51813, 66321, 75082, 84610]
+    {
         simulate(seed);
     }
 }
