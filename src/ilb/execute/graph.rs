@@ -59,6 +59,8 @@ pub(super) struct Executor<'a> {
     pub was_unfenced: bool,
     pub released: Vec<Address>,
     is_of_a_controller: bool,
+    /// Whether its success shows that no forwarding rule is missing.
+    settles_rules: bool,
 }
 
 impl<'a> Executor<'a> {
@@ -81,6 +83,7 @@ impl<'a> Executor<'a> {
             was_unfenced: false,
             released: Vec::new(),
             is_of_a_controller: request.maker() == Maker::Controller,
+            settles_rules: request.spec().is_some() || request.is_delete(),
         }
     }
 
@@ -245,7 +248,9 @@ impl<'a> Executor<'a> {
             Err(cause) if self.is_down() => Box::new(cause),
             Err(error) => return Err(error),
             Ok(done) => {
-                driver.gaps.set_down(balancer, false);
+                if self.settles_rules {
+                    driver.gaps.set_down(balancer, false);
+                }
                 return Ok(done);
             }
         };

@@ -24,7 +24,7 @@ use crate::{
         Error,
         model::{Intent, Request},
         observe::{Need, Reader, Snapshot, Survey},
-        plan::{Action, Plan},
+        plan::{Action, GapRole, Plan},
     },
     naming::is_named_for,
 };
@@ -128,13 +128,9 @@ impl Run<'_> {
         let planning = async move {
             let mut may_look_again = true;
             loop {
-                let Observed { anchors, plan } = match observed.take() {
-                    Some(observed) => observed,
-                    None => {
-                        let survey =
-                            Survey::take(&*driver.cloud, &request.identity.region, slice::from_ref(request));
-                        observe(&survey.await?, request).await
-                    }
+                let read = match observed.take() {
+                    Some(observed) => Ok(observed),
+                    None => observe_anew(driver, request).await,
                 };
                 // Another run has built on what this one left half done. To go on would put it both before and after that.
                 if self.changed
@@ -142,6 +138,7 @@ impl Run<'_> {
                 {
                     return Err(Error::Overtaken { resource });
                 }
+                let Observed { anchors, plan } = read?;
                 // Another run may have deleted a part between two reads of it.
                 if plan.as_ref().is_err_and(has_missed_a_part) && mem::take(&mut may_look_again) {
                     continue;
@@ -198,7 +195,11 @@ impl Run<'_> {
 
     /// A read shows a part from the start of its insert, which may yet fail. Nothing must go in trust of such a part.
     fn may_rest_on_an_insert(&self, plan: &Plan) -> bool {
+        let serves =
+            plan.found.keys().any(|part| *part.kind() == Kind::ForwardingRule) && !self.executor.is_down();
+        let ends_an_outage = !serves && plan.steps.iter().any(|step| step.gap == GapRole::Closes);
         (self.has_company || self.executor.has_unfinished_writes())
+            && !ends_an_outage
             && !self.request.is_delete()
             && plan.steps.iter().any(|step| step.action != Action::Create)
             && successors(plan).any(|part| !self.inserted.contains(&part))
@@ -281,6 +282,11 @@ impl Run<'_> {
         }
         Ok(())
     }
+}
+
+async fn observe_anew(driver: &Driver, request: &Request<'_>) -> Result<Observed, Error> {
+    let survey = Survey::take(&*driver.cloud, &request.identity.region, slice::from_ref(request)).await?;
+    Ok(observe(&survey, request).await)
 }
 
 /// The parts that can take over from another with no reference that the cloud would check.

@@ -211,11 +211,13 @@ impl<'a> Survey<'a> {
 
     /// A listing that differs from GETs is behind, and may lack a part that nothing refers to. A delete waits for it.
     fn check_caught_up(&self, request: &Request<'_>, confirmed: &Snapshot) -> Result<(), Error> {
+        let projects = firewall_projects(request, &self.listed.owned_before_letting_go(&request.identity));
         let parts = |snapshot: &Snapshot| -> BTreeSet<_> {
             let marked = snapshot.marked_as(&request.identity.name).iter().map(|(link, _)| link);
-            // Attachments and routes are found through the record, so the listing need not have them.
+            // Attachments and routes are found through the record, so the listing need not have them. Nor has it
+            // the firewall rules of a host project that no listed part names.
             marked
-                .filter(|link| !is_a_referrer(link.kind()))
+                .filter(|link| !is_a_referrer(link.kind()) && projects.contains(link.project()))
                 .map(|link| (link.clone(), snapshot.resource(link).and_then(Resource::id).map(|id| id.0)))
                 .collect()
         };

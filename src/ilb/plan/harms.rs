@@ -57,7 +57,8 @@ fn narrower_sources(owned: &Owned<'_>, spec: &Spec) -> Option<Vec<String>> {
     if open.is_empty() && narrow.is_empty() {
         // Otherwise its rule is yet to be made, or is being put back.
         let takes_over = owned.transfer().taker.is_some() && owned.all::<ForwardingRule>().next().is_some();
-        let was_narrower = owned.record.is_some_and(|record| !record.is_open());
+        let was_narrower =
+            owned.record.is_some_and(|record| record.restricted || !record.is_open() && owned.is_built());
         return (takes_over || was_narrower).then(Vec::new);
     }
     narrow.retain(|rule| !is_covered(rule, &open, spec));

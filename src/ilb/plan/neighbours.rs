@@ -1,7 +1,7 @@
 //! What a balancer may not do on an address that others have a say in.
 
 use super::{
-    change::{Changes, Purpose},
+    change::{Change, Changes, Purpose},
     desired::{Desired, DesiredAddress, rules_on},
 };
 use crate::{
@@ -24,9 +24,8 @@ pub(super) fn check(
     desired: &Desired<'_>,
 ) -> Result<(), Error> {
     // Where a rule forwards the new port already, only the firewall changes.
-    let may_add_a_port = changes.any(|change| {
-        change.purpose == Purpose::CreateRule || change.fields.iter().any(|one| one.field == "ports")
-    });
+    let may_add_a_port =
+        changes.any(|change| change.purpose == Purpose::CreateRule || admits_a_new_port(change));
     for frontend in desired.frontends.iter().filter(|frontend| !frontend.is_new) {
         if !frontend.is_own {
             check_shared(lookup, owned, frontend)?;
@@ -37,6 +36,17 @@ pub(super) fn check(
         }
     }
     Ok(())
+}
+
+fn admits_a_new_port(change: &Change) -> bool {
+    let (Some(Resource::Firewall(from)), Some(Resource::Firewall(to))) = (&change.from, &change.to) else {
+        return false;
+    };
+    let gains = |protocol: Protocol| {
+        let [had, has] = [from, to].map(|rule| PortSet::of_firewall(rule, protocol.as_str()));
+        !has.without(&had).is_empty()
+    };
+    ingress::admits_clients(to) && Protocol::ALL.into_iter().any(gains)
 }
 
 /// Another owner's address needs that owner's word. A guest that is there already stays.

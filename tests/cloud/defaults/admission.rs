@@ -100,6 +100,20 @@ async fn an_open_balancer_is_finished_edited_and_repaired_with_no_sources() {
     assert!(user.admits(OUTSIDER, ip, "443"));
 }
 
+#[tokio::test]
+async fn a_create_that_an_earlier_release_began_is_finished_with_no_sources() {
+    let user = User::new();
+    user.cloud.fail_when(|call| call.is(Verb::Insert, Kind::Address), Fault::Refuse);
+    user.try_apply("ports: [80]").await.unwrap_err();
+    user.cloud.clear_faults();
+    let found = user.cloud.all::<lbaddr::compute::HealthCheck>().remove(0);
+    let mut earlier = found.clone();
+    earlier.description = found.description.replace(r#","lbaddr/made-by":"file""#, "");
+    assert_ne!(earlier, found);
+    user.cloud.edit(&found.link, &lbaddr::compute::Update::replace_health_check(&found, &earlier)).unwrap();
+    user.apply("ports: [80]").await;
+}
+
 #[test]
 fn an_empty_list_of_sources_is_bad_input() {
     let read = |keys: &str| Spec::parse(format!("{{name: a, ports: [80], {VMS}, {keys}}}").as_bytes());

@@ -47,6 +47,17 @@ async fn a_narrowing_waits_for_the_operations_of_a_killed_run() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_removal_that_meets_each_fault_succeeds_only_if_it_is_done() {
+    let start = serving("").await;
+    let late = [start.add(sample::firewall("late")).unwrap()];
+    let remove = async |cloud: &mut FakeCloud| amend(cloud, Amendment::RemoveFirewalls(&late)).await;
+    let check = async |cloud: FakeCloud, result: Option<Result<Applied, Error>>| {
+        assert!(!matches!(result, Some(Ok(_))) || cloud.find::<Firewall>(&late[0].link).is_none());
+    };
+    each_fault_at_each_call(async || start.fork(), remove, check).await;
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_removal_takes_only_the_very_rules_that_were_seen_and_none_of_our_own() {
     let cloud = serving("").await;
     let [late, remade] = ["late", "remade"].map(|name| cloud.add(sample::firewall(name)).unwrap());

@@ -18,7 +18,7 @@ use crate::{
     ilb::{
         Error,
         model::{Amendment, FAMILIES, LabelEdit},
-        observe::{Lookup, Need, Owned, check_own_firewalls_listed},
+        observe::{Lookup, Need, Owned, check_firewalls_listed, check_own_firewalls_listed},
         spec::RETAIN_LABEL,
     },
     text::listed,
@@ -65,6 +65,7 @@ fn remove_firewalls(
     rules: &[Firewall],
 ) -> Result<(), Error> {
     lookup.require(rules.iter().map(|rule| Need::Get(rule.link.clone())))?;
+    check_firewalls_listed(owned, rules.iter().map(|rule| rule.link.project()), true)?;
     for seen in rules.iter().filter(|rule| !owned.owns(&rule.link)) {
         if let Some(found) = owned.snapshot.get::<Firewall>(&seen.link).filter(|found| found.id == seen.id) {
             changes.delete(Purpose::RetireFirewall, found);
