@@ -3,6 +3,7 @@
 use lbaddr::{
     compute::{ForwardingRule, Kind},
     ilb::{Error, Spec},
+    internal::{Amendment, Intent},
 };
 use lbaddr_fakes::{ApiError, Call, Connection, FakeCloud, Fault, Verb};
 
@@ -94,6 +95,8 @@ async fn once_a_rule_cannot_be_made_again_no_more_are_deleted_and_the_error_says
     let ours = provisioner(&cloud).build();
     for spec in &edited {
         ours.ensure(spec).await.unwrap_err();
+        // What succeeds without making the rule again does not end the outage.
+        ours.run(&ours.request(spec.id(), Intent::Amend(Amendment::RemoveFirewalls(&[])))).await.unwrap();
     }
     assert_eq!(cloud.all::<ForwardingRule>().len(), 12);
 }
