@@ -11,6 +11,7 @@ use lbaddr::{
 use crate::{environment::variable, failure::Failure, gcloud_config};
 
 pub(crate) const OWNER_VARIABLE: &str = "LBADDR_OWNER";
+const FIXED_TOKEN: &str = "CLOUDSDK_AUTH_ACCESS_TOKEN";
 
 // Variables are read here, not by clap: a bad one must not break the commands that do not use it.
 #[derive(Args)]
@@ -75,6 +76,11 @@ impl CloudOptions {
         self.given_owner()?.ok_or_else(|| no_owner("pass --owner NAME, or set LBADDR_OWNER"))
     }
 
+    /// Whether the client gets a token that is never refreshed.
+    pub(crate) fn has_a_fixed_token(&self) -> Result<bool, Failure> {
+        Ok(variable(FIXED_TOKEN)?.is_some())
+    }
+
     pub(crate) fn client(&self) -> Result<Arc<Client>, Failure> {
         let endpoint: Option<BaseUrl> =
             setting(&self.endpoint, &["CLOUDSDK_API_ENDPOINT_OVERRIDES_COMPUTE"])?;
@@ -86,7 +92,7 @@ impl CloudOptions {
         if let Some(endpoint) = endpoint {
             client = client.endpoint(endpoint);
         }
-        if let Some(token) = variable("CLOUDSDK_AUTH_ACCESS_TOKEN")? {
+        if let Some(token) = variable(FIXED_TOKEN)? {
             client = client.token(Token::new(token));
         }
         client.build().map(Arc::new).map_err(Failure::usage)

@@ -61,6 +61,10 @@ pub(crate) struct Selftest {
     #[arg(long, requires = "yes")]
     wait_an_hour: bool,
 
+    /// Also make two short-lived routes to 203.0.113.254 that apply to every VM of the network
+    #[arg(long, requires = "yes")]
+    untagged_routes: bool,
+
     /// Write the traffic to FILE, with no token, and with projects and IPs replaced
     #[arg(long, value_name = "FILE")]
     record: Option<PathBuf>,

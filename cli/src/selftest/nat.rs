@@ -4,6 +4,7 @@ use lbaddr::compute::{AddressService, Client, ComputeService, Filter, Kind, Link
 
 use super::{
     checks::Found,
+    scratch::RunId,
     site::{NatSubnet, Site},
 };
 use crate::failure::Failure;
@@ -39,14 +40,18 @@ pub(super) async fn check_unused(client: &Client, site: &Site) -> Found<()> {
         site.nat_subnets.iter().find(|subnet| attachment.nat_subnets.contains(&subnet.link))
     };
     let listed = client.list(&Kind::ServiceAttachment, &site.region, &Filter::all()).await?;
-    for user in listed.iter().filter(|attachment| subnet_of(attachment).is_some()).map(Resource::link) {
-        // A listing may still show the attachment of a dead run that has just been cleaned up.
-        let subnet = match client.get(user).await {
-            Err(error) if error.is_not_found() => None,
-            found => subnet_of(&found?),
+    for user in listed.iter().filter(|attachment| subnet_of(attachment).is_some()) {
+        // A listing may still show the attachment of a dead run that has just been cleaned up. The user's own are not
+        // read or named, so that no report or recording has them.
+        let subnet = match RunId::in_name(user.link().name().as_str()) {
+            Some(_) => match client.get(user.link()).await {
+                Err(error) if error.is_not_found() => None,
+                found => subnet_of(&found?),
+            },
+            None => subnet_of(user),
         };
         if let Some(subnet) = subnet {
-            let message = format!("{} belongs to {}", subnet.link.describe(), user.describe());
+            let message = format!("{} belongs to a service attachment", subnet.link.describe());
             return Err(Failure::failed(message).hint(HINT));
         }
     }

@@ -89,13 +89,16 @@ pub(super) async fn run(args: &Selftest, options: &Options) -> Outcome {
 
 fn timeout(args: &Selftest, options: &Options) -> Result<Duration, Failure> {
     let waiting = if args.wait_an_hour { probes::HOUR } else { Duration::ZERO };
-    if options.is_timeout_default {
-        Ok(DEFAULT_TIMEOUT + waiting)
-    } else if args.wait_an_hour && options.timeout <= waiting {
-        Err(Failure::usage("--wait-an-hour needs a --timeout of more than 1h"))
-    } else {
-        Ok(options.timeout)
+    let timeout = if options.is_timeout_default { DEFAULT_TIMEOUT + waiting } else { options.timeout };
+    if args.wait_an_hour && timeout <= waiting {
+        return Err(Failure::usage("--wait-an-hour needs a --timeout of more than 1h"));
     }
+    if args.wait_an_hour && options.cloud.has_a_fixed_token()? {
+        let why =
+            "--wait-an-hour would outlast CLOUDSDK_AUTH_ACCESS_TOKEN, and could not clean up; unset that";
+        return Err(Failure::usage(why));
+    }
+    Ok(timeout)
 }
 
 impl Session {
@@ -127,10 +130,10 @@ impl Session {
         let log = &self.log;
         if args.probes_only {
             life::leave_out(log);
-            probes::run(scratch, log, args.wait_an_hour, async {}).await;
+            probes::run(scratch, log, args, async {}).await;
         } else {
             // A NAT subnet serves one attachment at a time, so the probes that need it wait for that story.
-            let probes = probes::run(scratch, log, args.wait_an_hour, life::publish(scratch, log));
+            let probes = probes::run(scratch, log, args, life::publish(scratch, log));
             futures::join!(life::run(scratch, log), probes);
         }
     }

@@ -58,6 +58,9 @@ impl Target {
         match nat_subnets.as_slice() {
             [_, _, _, ..] => Err(Failure::usage("--nat-subnet: name at most two")),
             [one, other] if one == other => Err(Failure::usage("--nat-subnet: the same one is named twice")),
+            all if all.iter().any(|nat| nat.project() != subnet.project()) => {
+                Err(Failure::usage("--nat-subnet: it must be in the same project as --subnet"))
+            }
             _ => Ok(Self { region, subnet, backend, nat_subnets }),
         }
     }

@@ -176,7 +176,12 @@ impl Wire {
     /// Changes some fields of a backend service or a service attachment.
     pub(super) async fn patch(&self, link: &Link, mut fields: Value) -> Result<Written> {
         fields["fingerprint"] = self.get(link).await?["fingerprint"].clone();
-        self.write(&RawRequest::new("PATCH", link, fields)).await
+        let written = self.write(&RawRequest::new("PATCH", link, fields)).await?;
+        match written.error() {
+            // A change between the read and the write says nothing of the fields.
+            Some(error) if written.is(ErrorKind::ConditionNotMet) => Err(error.clone()),
+            _ => Ok(written),
+        }
     }
 
     pub(super) async fn delete(&self, path: impl ToString) -> Result<Written> {

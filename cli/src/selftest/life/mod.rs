@@ -83,6 +83,8 @@ impl Setback {
     fn of(error: &impl std::fmt::Display, cause: Option<&compute::Error>) -> Self {
         match cause {
             Some(cause) if !is_an_answer(cause) || cause.kind().is_transient() => Self::unknown(error),
+            // Another project's attachment may have the NAT subnet, unseen.
+            Some(cause) if cause.to_string().contains("natSubnets") => Self::unknown(error),
             _ => Self::differs(error),
         }
     }

@@ -20,7 +20,7 @@ use lbaddr_fakes::{Assumption, Guess, Quirk};
 
 pub(super) use self::request_window::HOUR;
 use super::{
-    nat,
+    Selftest, nat,
     report::{Finding, Log},
     scratch::Scratch,
     wire::Written,
@@ -79,12 +79,7 @@ fn accepted(what: &str, written: &Written) -> Finding {
 }
 
 /// The probes that need the NAT subnet begin once `nat_user` has ended.
-pub(super) async fn run(
-    scratch: &Scratch,
-    log: &Log,
-    waits_an_hour: bool,
-    nat_user: impl Future<Output = ()>,
-) {
+pub(super) async fn run(scratch: &Scratch, log: &Log, args: &Selftest, nat_user: impl Future<Output = ()>) {
     let bench = &Bench { scratch, log };
     for (guess, why) in OUT_OF_REACH {
         bench.settle(*guess, Finding::not_probed(why));
@@ -94,7 +89,9 @@ pub(super) async fn run(
         bench.subject("Operations", operations::SETTLES, operations::run(bench)).boxed_local(),
         bench.subject("listings", listings::SETTLES, listings::run(bench)).boxed_local(),
         bench.subject("backend services", policies::SETTLES, policies::run(bench)).boxed_local(),
-        bench.subject("forwarding rules", rules::SETTLES, rules::run(bench)).boxed_local(),
+        bench
+            .subject("forwarding rules", rules::SETTLES, rules::run(bench, args.untagged_routes))
+            .boxed_local(),
     ];
     match scratch.site.ipv6 {
         Some(range) => {
@@ -123,7 +120,7 @@ pub(super) async fn run(
     subjects.push(publishing.boxed_local());
     let (first_request, _) = futures::join!(request_window::open(bench), join_all(subjects));
     bench
-        .probe(Guess::RequestIdWindow, async { first_request?.repeat_late(bench, waits_an_hour).await })
+        .probe(Guess::RequestIdWindow, async { first_request?.repeat_late(bench, args.wait_an_hour).await })
         .await;
     settle_what_was_noticed(bench);
 }

@@ -25,7 +25,7 @@ pub(super) const SETTLES: &[Assumption] = &[
     G(Guess::RouteTwins),
 ];
 
-pub(super) async fn run(bench: &Bench<'_>) -> Result<()> {
+pub(super) async fn run(bench: &Bench<'_>, makes_untagged_routes: bool) -> Result<()> {
     let parts = bench.parts("rules");
     let (service, rule) = (parts.service("TCP"), parts.rule("tcp-2"));
     bench.wire.create(&parts.health_check_for_routes()).await?;
@@ -55,7 +55,9 @@ pub(super) async fn run(bench: &Bench<'_>) -> Result<()> {
     let next_hop_ip = ip_of(&bench.wire.create(&by_url).await?)?;
     bench.wire.create(&next_hop).await?;
     let no_routes = bench.unless_permitted(FOR_A_ROUTE).await;
-    if no_routes.is_none() {
+    if !makes_untagged_routes {
+        bench.settle(Guess::RouteTwins, Finding::not_probed("it needs --untagged-routes"));
+    } else if no_routes.is_none() {
         // These routes are for every VM, so they come and go while their IP is still reserved.
         bench.probe(Guess::RouteTwins, routes::make_twins(bench, &parts, &next_hop.link, next_hop_ip)).await;
     }

@@ -144,13 +144,17 @@ fn a_guess_that_is_wrong_is_named() {
 }
 
 #[test]
-fn no_route_for_every_vm_is_made_where_it_would_take_traffic() {
-    let served = ServedCloud::start();
-    let route = json!({ "name": "lab", "destRange": "203.0.113.0/24", "nextHopIp": "10.128.0.2" });
-    served.cloud.write_json("POST", "projects/demo/global/routes", &route).unwrap();
-    let report = served.lbaddr("selftest --yes --probes-only -o json").json();
-    assert!(assumptions(&report, "notProbed").contains("RouteTwins"));
-    assert!(!served.cloud.writes().iter().any(|call| is_named(call, "-route-00000001")));
+fn no_route_for_every_vm_is_made_unasked_or_where_it_would_take_traffic() {
+    for flag in ["", "--untagged-routes"] {
+        let served = ServedCloud::start();
+        if !flag.is_empty() {
+            let route = json!({ "name": "lab", "destRange": "203.0.113.0/24", "nextHopIp": "10.128.0.2" });
+            served.cloud.write_json("POST", "projects/demo/global/routes", &route).unwrap();
+        }
+        let report = served.lbaddr(&format!("selftest --yes --probes-only -o json {flag}")).json();
+        assert!(assumptions(&report, "notProbed").contains("RouteTwins"));
+        assert!(!served.cloud.writes().iter().any(|call| is_named(call, "-route-00000001")));
+    }
 }
 
 #[test]

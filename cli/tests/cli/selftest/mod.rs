@@ -20,11 +20,10 @@ use serde_json::{Value, json};
 
 use crate::{cloud::ServedCloud, support::Ran};
 
-const FULL_RUN: &str = "selftest --yes --backend us-central1-a/vm-1 -o json";
-const FULL_RUN_WITH_NAT: &str =
-    "selftest --yes --backend us-central1-a/vm-1 --nat-subnet nat-1 --nat-subnet nat-2 -o json";
+const FULL_RUN: &str = "selftest --yes --backend us-central1-a/vm-1 --untagged-routes -o json";
+const FULL_RUN_WITH_NAT: &str = "selftest --yes --backend us-central1-a/vm-1 --nat-subnet nat-1 --nat-subnet nat-2 --untagged-routes -o json";
 /// It makes a fraction of the calls.
-const PROBES: &str = "selftest --yes --probes-only --backend us-central1-a/vm-1 -o json";
+const PROBES: &str = "selftest --yes --probes-only --backend us-central1-a/vm-1 --untagged-routes -o json";
 
 const PROBES_WITH_NAT: &str = "selftest --yes --probes-only --nat-subnet nat-1 --nat-subnet nat-2 -o json";
 

@@ -107,6 +107,21 @@ fn a_cloud_that_publishes_no_shared_ip_differs_and_is_cleaned_up() {
 }
 
 #[test]
+fn a_fault_at_an_attachment_or_an_endpoint_leaves_nothing() {
+    for (part, fault) in [("-offer-plain-psc", Fault::LoseReply), ("-guest-tcp-3", Fault::FailOperation)] {
+        let served = with_nat_subnets();
+        let before = everything(&served.cloud);
+        served.cloud.fail_once(move |call| inserts(call, part), fault);
+        let ran = served.lbaddr(PROBES_WITH_NAT);
+        assert!(
+            served.cloud.calls().iter().any(|call| call.fault.is_some()) && ran.status != Some(3),
+            "{ran:#?}"
+        );
+        assert_eq!(everything(&served.cloud), before);
+    }
+}
+
+#[test]
 fn a_refusal_for_another_reason_settles_nothing() {
     let served = with_nat_subnets();
     let denial = Fault::RefuseWith(ApiError::new(403, "forbidden", "Policy forbids endpoints."));

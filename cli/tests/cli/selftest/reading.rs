@@ -78,10 +78,12 @@ fn what_is_in_the_way_is_named_before_any_write() {
         ("--nat-subnet nowhere", 1, "with --nat-subnet"),
         ("--nat-subnet tiny", 1, "is no IPv4 NAT subnet"),
         ("--nat-subnet far", 1, "is not in network default"),
-        ("--nat-subnet nat", 1, "belongs to service attachment yours"),
+        ("--nat-subnet nat", 1, "belongs to a service attachment"),
+        ("--nat-subnet projects/host/regions/us-central1/subnetworks/nat", 2, "same project as --subnet"),
         ("--nat-subnet nat --nat-subnet nat", 2, "named twice"),
         ("--nat-subnet a --nat-subnet b --nat-subnet c", 2, "at most two"),
         ("--wait-an-hour --timeout 1h", 2, "more than 1h"),
+        ("--wait-an-hour", 2, "would outlast"),
         ("--record /nowhere/at/all", 2, "cannot write /nowhere/at/all"),
     ] {
         served.lbaddr(&format!("selftest --yes {flags}")).fails(status, &[words]);
