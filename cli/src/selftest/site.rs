@@ -41,7 +41,6 @@ pub(super) struct Site {
     pub range: IpNet,
     pub ipv6: Option<IpNet>,
     pub backend: Option<Backend>,
-    #[serde(default)]
     pub nat_subnets: Vec<NatSubnet>,
     /// Where groups are made.
     pub zone: ResourceName,

@@ -211,8 +211,11 @@ impl Etcd {
 
     pub(crate) fn leader(&self) -> usize {
         let leads = |status: serde_json::Value| status["header"]["member_id"] == status["leader"];
-        let mut running = (0..self.members.len()).filter(|member| self.members[*member].child.is_some());
-        running.find(|member| self.status(*member).is_some_and(leads)).expect("etcd has no leader")
+        let running = (0..self.members.len()).filter(|member| self.members[*member].child.is_some());
+        // A busy machine may start an election at any moment.
+        let started = Instant::now();
+        let mut asked = running.cycle().take_while(|_| started.elapsed() < START_LIMIT);
+        asked.find(|member| self.status(*member).is_some_and(leads)).expect("etcd has no leader")
     }
 
     pub(crate) fn kill(&mut self, member: usize) {

@@ -102,7 +102,7 @@ async fn a_write_that_was_sent_is_told_from_one_that_was_not() {
     assert_eq!(store.put("/held-back", b"", None, None).await.unwrap_err().kind(), ErrorKind::Unavailable);
 
     etcd.restart(1 - leader);
-    assert_eq!(store.get("/held-back").await.unwrap(), None);
+    assert_eq!(etcd.connect().get("/held-back").await.unwrap(), None);
     etcd.kill(leader);
     tokio::time::sleep(Duration::from_millis(500)).await;
     let error = store.put("/refused", b"", None, None).await.unwrap_err();

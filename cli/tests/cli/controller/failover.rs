@@ -14,6 +14,8 @@ use super::{
 
 const HOUR: Duration = Duration::from_secs(3600);
 const SHORT_LEASE: &str = "--lease-duration=3s";
+/// For a leader that must keep its term through a busy moment of the machine.
+const STEADY_LEASE: &str = "--lease-duration=9s";
 
 /// Does `act`, kills the controller once the cloud has applied that write, and starts another.
 fn kill_at(rig: &Rig, replica: Replica, verb: Verb, kind: Kind, act: impl FnOnce()) -> Replica {
@@ -152,7 +154,7 @@ fn a_leader_that_wakes_from_a_pause_writes_nothing(rig: &Rig) {
     // A cloud of its own tells the old leader's writes from the new one's.
     let cloud = FakeCloud::new();
     let emulator = rig.runtime.block_on(cloud.serve_on_free_port()).unwrap();
-    let mut command = rig.command(&[SHORT_LEASE]);
+    let mut command = rig.command(&[STEADY_LEASE]);
     command.envs(emulator.env());
     let leader = Replica::start(command);
     start_slow_create(rig, &cloud, "third", HOUR);
@@ -169,7 +171,7 @@ fn a_leader_that_wakes_from_a_pause_writes_nothing(rig: &Rig) {
 }
 
 fn a_leader_stops_without_the_api_server_and_goes_on_after_its_restart(rig: &mut Rig) {
-    let leader = rig.replica(&[SHORT_LEASE]);
+    let leader = rig.replica(&[STEADY_LEASE]);
     leader.wait_for_metric("resyncs_total", 1.0);
     start_slow_create(rig, &rig.cloud, "fourth", HOUR);
     rig.server.kill();

@@ -20,6 +20,10 @@ use super::{
 };
 use crate::{cloud::ServedCloud, support::lbaddr};
 
+/// A little less than a full run makes.
+const CALLS: usize = 2000;
+pub(super) const WRITES: usize = 380;
+
 fn start(served: &ServedCloud, arguments: &str) -> Child {
     let mut command = served.aim(lbaddr());
     command.args(arguments.split(' ')).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
@@ -76,10 +80,12 @@ pub(super) fn nth_write(nth: usize) -> impl Fn(&Call) -> bool + Send + Sync {
 }
 
 /// `LBADDR_FAULTS=500` tries that many places in place of a few.
+pub(super) fn places_to_fail(few: usize) -> usize {
+    std::env::var("LBADDR_FAULTS").map_or(few, |count| count.parse().unwrap())
+}
+
 #[test]
 fn a_fault_at_any_call_leaves_nothing_and_is_never_blamed_on_the_clouds_ways() {
-    // A little less than a run makes.
-    let (calls, writes) = (2000, 380);
     let denial = ApiError::new(403, "forbidden", "Denied.");
     let faults = [
         Fault::RefuseWith(denial.clone()),
@@ -88,15 +94,15 @@ fn a_fault_at_any_call_leaves_nothing_and_is_never_blamed_on_the_clouds_ways() {
         Fault::FailOperation,
         Fault::Refuse,
     ];
-    let samples = std::env::var("LBADDR_FAULTS").map_or(5, |count| count.parse().unwrap());
+    let samples = places_to_fail(5);
     on_each(&Vec::from_iter(0..samples), |&sample| {
         let served = with_nat_subnets();
         let (before, fault) = (everything(&served.cloud), faults[sample % faults.len()].clone());
         // Most calls are reads, so every other sample counts only writes.
         if sample % 2 == 0 {
-            served.cloud.fail_once(nth_write(1 + sample * writes / samples), fault);
+            served.cloud.fail_once(nth_write(1 + sample * WRITES / samples), fault);
         } else {
-            served.cloud.fail_call(sample * calls / samples, fault);
+            served.cloud.fail_call(sample * CALLS / samples, fault);
         }
         let ran = served.lbaddr(if sample % 4 == 2 { FULL_RUN_WITH_NAT } else { FULL_RUN });
         let hit = served.cloud.calls().into_iter().find(|call| call.fault.is_some());

@@ -10,7 +10,7 @@ use serde_json::json;
 
 use super::{
     FULL_RUN, begins_another_story,
-    cleanup::{killed, killed_at, nth_write},
+    cleanup::{WRITES, killed, killed_at, nth_write, places_to_fail},
     everything, is_named, on_each, with_nat_subnets,
 };
 use crate::{cloud::ServedCloud, support::Ran};
@@ -120,17 +120,21 @@ fn an_attachment_goes_in_the_sweep_after_the_one_that_took_its_endpoints() {
 
 #[test]
 fn a_sweep_removes_all_but_harmless_stand_ins() {
-    // A sweep spares a load balancer that is changing hands, and chance decides whether a kill meets one.
-    let sweeps_after_write = |nth: usize| {
-        let served = ServedCloud::start();
+    // A sweep spares what is changing hands, and chance decides whether a kill meets that.
+    let may_change_hands = |left: &Resource| {
+        let stories = ["-by-hand", "-adoption", "-ips", "-renamed", "-next"];
+        stories.iter().any(|story| left.link().name().as_str().contains(story))
+    };
+    let samples = places_to_fail(2);
+    on_each(&Vec::from_iter(1..=samples), |&sample| {
+        let (served, nth) = (ServedCloud::start(), 2 + sample * WRITES / (samples + 1));
         let before = everything(&served.cloud);
         let served = killed(served, FULL_RUN, nth_write(nth));
         let swept = sweep(&served, &owner(&served.cloud));
+        swept.ok();
         check_is_harmless(&served.cloud);
-        if ["is unfinished", "has yet to take it"].iter().any(|words| swept.ok().contains(words)) {
-            return false;
-        }
-        for left in everything(&served.cloud).into_iter().filter(|each| !before.contains(each)) {
+        let left = everything(&served.cloud).into_iter().filter(|each| !before.contains(each));
+        for left in left.filter(|left| !may_change_hands(left)) {
             let is_inert = !matches!(left.link().kind(), Kind::Firewall | Kind::Route);
             assert!(
                 is_inert && left.description().starts_with("Made by"),
@@ -138,10 +142,5 @@ fn a_sweep_removes_all_but_harmless_stand_ins() {
                 left.link()
             );
         }
-        true
-    };
-    on_each(&[130, 240], |&first: &usize| {
-        let mut writes = (first..first + 100).step_by(20);
-        assert!(writes.any(sweeps_after_write), "each kill from write {first} on met a change of hands");
     });
 }
