@@ -12,6 +12,7 @@ use super::{
     reader::{Listing, Named, Reader},
     reserve, share_labels,
     sharing::{share, shares_of},
+    turn::end_turn,
     users::other_users,
 };
 use crate::{
@@ -182,7 +183,7 @@ impl AddressManager {
             converge(&mut run, planned).await
         };
         let held = lock.renewing(Box::pin(work)).await;
-        lock.release(false).await;
+        end_turn(lock, held.as_ref().err()).await;
         held
     }
 

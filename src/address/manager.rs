@@ -7,6 +7,7 @@ use super::{
     lock::DEFAULT_TIMEOUT,
     reader::{Listing, Reader},
     release::Releasable,
+    turn::end_turn,
 };
 use crate::{
     compute::{
@@ -115,7 +116,7 @@ impl AddressManager {
     pub async fn release(&self) -> Result<Vec<Change>, Error> {
         let lock = self.lock("release");
         let released = lock.renewing(self.release_in_turn(&lock)).await;
-        lock.release(false).await;
+        end_turn(&lock, released.as_ref().err()).await;
         changes(released?)
     }
 

@@ -76,6 +76,12 @@ pub trait AddressService: Send + Sync {
     ) -> Result<Vec<HealthCheck>> {
         Ok(Vec::new())
     }
+
+    /// Lists a project's unfinished Operations, so that a run waits for those of one that was killed. The default is
+    /// `None`, which says that this service cannot tell.
+    async fn list_running_operations(&self, _project: &ProjectId) -> Result<Option<RunningOperations>> {
+        Ok(None)
+    }
 }
 
 /// What whole load balancers need from the cloud.
@@ -281,6 +287,10 @@ impl<T: ComputeService + ?Sized> AddressService for T {
             checks.extend(if_found(get(self, &check.link).await)?);
         }
         Ok(checks)
+    }
+
+    async fn list_running_operations(&self, project: &ProjectId) -> Result<Option<RunningOperations>> {
+        self.running_operations(project).await
     }
 }
 

@@ -9,6 +9,7 @@ mod first_rule;
 mod holding;
 mod labels;
 mod lease;
+mod operations;
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
@@ -27,6 +28,7 @@ pub(crate) use self::{
     first_rule::FirstRule,
     labels::Cloud,
     lease::{Anchor, Lease, Tenure, is_lock_label},
+    operations::await_operations,
 };
 use self::{holding::Held, lease::spelled_for_a_label};
 use super::{Error, Identity};

@@ -1,11 +1,6 @@
-//! Waits for Operations that no run is polling. They outlive the run that began them.
+//! Waits for the Operations that a run must not overtake.
 
-use std::{
-    collections::{BTreeSet, HashMap},
-    time::Duration,
-};
-
-use tokio::time::{Instant, sleep};
+use std::collections::{BTreeSet, HashMap};
 
 use super::{
     driver::{Driver, failed, stopped},
@@ -13,49 +8,26 @@ use super::{
     run::Outcome,
 };
 use crate::{
-    address::Identity,
-    compute::{ErrorKind, Link, ProjectId, ResourceId, RunningOperations},
+    address::{Identity, lock::await_operations},
+    compute::{Link, ProjectId, ResourceId},
     ilb::{Error, model::Request},
 };
 
-const POLL_PERIOD: Duration = Duration::from_secs(3);
-
 impl Driver {
-    /// Waits until no Operation runs on what `whose` gives a balancer for, and returns whether any did. Without the
-    /// permission to list them, it cannot wait.
+    /// Waits until no Operation runs on what `whose` gives a balancer for, and returns whether any did.
     pub(super) async fn await_operations<'i>(
         &self,
         projects: BTreeSet<ProjectId>,
         ids: &HashMap<ResourceId, Link>,
         whose: impl Fn(&Link) -> Option<&'i Identity>,
     ) -> Result<bool, Error> {
-        let (started, mut has_waited) = (Instant::now(), false);
-        for project in projects {
-            loop {
-                let running = match self.cloud.running_operations(&project).await {
-                    Err(cause) if cause.kind() == ErrorKind::Denied => None,
-                    listed => listed.map_err(|cause| Error::Cloud {
-                        step: format!("list the Operations of project {project}"),
-                        cause,
-                    })?,
-                };
-                let mut targets = running.into_iter().flat_map(|running| targets_of(running, ids));
-                let Some((balancer, target)) = targets.find_map(|target| Some((whose(&target)?, target)))
-                else {
-                    break;
-                };
-                if started.elapsed() >= self.timeout {
-                    return Err(Error::Locked {
-                        resource: target,
-                        holder: "an Operation that a run left unfinished".into(),
-                    });
-                }
+        let is_awaited = |target: &Link| whose(target).is_some();
+        let on_wait = |target: Link| {
+            if let Some(balancer) = whose(&target) {
                 self.report_wait(balancer, &Wait::Operation(target));
-                sleep(POLL_PERIOD).await;
-                has_waited = true;
             }
-        }
-        Ok(has_waited)
+        };
+        Ok(await_operations(&*self.cloud, projects, ids, self.timeout, is_awaited, on_wait).await?)
     }
 
     /// A read shows a resource from the start of its insert, which may yet fail. So whoever may have seen one must look
@@ -94,24 +66,5 @@ impl Driver {
                 }
             }
         }
-    }
-}
-
-/// The Operation of a write by ID may name its target by that ID alone.
-fn targets_of(running: RunningOperations, ids: &HashMap<ResourceId, Link>) -> BTreeSet<Link> {
-    let mut targets = running.targets;
-    targets.extend(running.target_ids.iter().filter_map(|id| ids.get(id)).cloned());
-    targets
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn an_operation_that_names_a_part_by_its_id_is_waited_for() {
-        let rule: Link = "projects/demo/global/firewalls/web".parse().unwrap();
-        let running = RunningOperations { target_ids: [7, 8].map(ResourceId).into(), ..Default::default() };
-        assert_eq!(targets_of(running, &[(ResourceId(7), rule.clone())].into()), [rule].into());
     }
 }

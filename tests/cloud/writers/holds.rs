@@ -1,7 +1,8 @@
 //! Holds and releases beside other runs.
 
 use lbaddr::{address::Error, compute::Kind};
-use lbaddr_fakes::Verb;
+use lbaddr_fakes::{Fault, Quirk, Verb};
+use tokio::time::timeout;
 
 use super::{pace::Pace, *};
 
@@ -46,6 +47,25 @@ async fn a_hold_that_waits_for_a_slow_replace_does_not_take_its_name() {
         let (replaced, held) = tokio::join!(slow.run(replace.hold()), after(SECOND / 2, plain.hold()));
         replaced.unwrap().and(held).unwrap();
         assert_eq!(addresses(&cloud), ["z=10.128.0.51"], "{wake_up}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_release_waits_for_the_insert_that_a_killed_or_failed_replace_left() {
+    for is_killed in [true, false] {
+        let cloud = holding().await;
+        cloud.set_quirk(Quirk::HideUnfinished, true);
+        cloud.set_operation_delay_of(Kind::Address, Verb::Insert, 300 * SECOND);
+        let replace = hold(&cloud).ip(ip("10.128.0.51")).build().unwrap();
+        if is_killed {
+            timeout(10 * SECOND, replace.hold()).await.unwrap_err();
+        } else {
+            cloud.fail_when(|call| call.is(Verb::Insert, Kind::Address), Fault::LoseTrack);
+            replace.hold().await.unwrap_err();
+        }
+        hold(&cloud).build().unwrap().release().await.unwrap();
+        cloud.settle();
+        assert_eq!(addresses(&cloud), [""; 0], "{is_killed}");
     }
 }
 
