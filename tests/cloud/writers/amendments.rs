@@ -1,7 +1,7 @@
 //! A change with no spec takes its turn, and meets faults, as any other does.
 
 use lbaddr::{
-    compute::{Firewall, Kind},
+    compute::{Firewall, Kind, Update},
     internal::{Amendment, Intent},
 };
 use lbaddr_fakes::{Verb, sample};
@@ -10,7 +10,7 @@ use tokio::time::timeout;
 use super::*;
 use crate::{each_fault::each_fault_at_each_call, wish_traffic::Flow};
 
-async fn amend(cloud: &FakeCloud, amendment: Amendment<'_>) -> Result<Applied, Error> {
+pub(super) async fn amend(cloud: &FakeCloud, amendment: Amendment<'_>) -> Result<Applied, Error> {
     let ours = writer(cloud).build();
     ours.run(&ours.request(spec("").id(), Intent::Amend(amendment))).await
 }
@@ -55,6 +55,24 @@ async fn a_removal_that_meets_each_fault_succeeds_only_if_it_is_done() {
         assert!(!matches!(result, Some(Ok(_))) || cloud.find::<Firewall>(&late[0].link).is_none());
     };
     each_fault_at_each_call(async || start.fork(), remove, check).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_cancelled_release_that_meets_each_fault_succeeds_only_if_it_is_done() {
+    let start = serving("").await;
+    add_shared_address(&start, "lent", "10.128.0.60");
+    let lent = address(&start, "lent").unwrap();
+    let labels =
+        [("lbaddr-unused-since", "1"), ("team", "shop")].map(|(key, value)| (key.into(), value.into()));
+    start.edit(&lent.link, &Update::labels(labels.into(), lent.label_fingerprint)).unwrap();
+    let cancel = async |cloud: &mut FakeCloud| amend(cloud, Amendment::CancelRelease(&lent.link)).await;
+    let check = async |mut cloud: FakeCloud, result: Option<Result<Applied, Error>>| {
+        if !matches!(result, Some(Ok(_))) {
+            cancel(&mut cloud).await.unwrap();
+        }
+        assert_eq!(Vec::from_iter(address(&cloud, "lent").unwrap().labels.into_keys()), ["team"]);
+    };
+    each_fault_at_each_call(async || start.fork(), cancel, check).await;
 }
 
 #[tokio::test(start_paused = true)]

@@ -28,6 +28,8 @@ pub(super) enum Action {
         vms: BTreeSet<&'static str>,
     },
     Delete(&'static str, Way),
+    /// Narrows the sources of `a` to its subnet, with no spec.
+    Narrow,
     Hold(Option<IpAddr>),
     Release,
 }
@@ -62,6 +64,8 @@ pub(super) struct State {
     serving: BTreeMap<&'static str, (BTreeSet<u16>, BTreeSet<String>)>,
     /// Of balancers and of the hold. `None` is an IP that nobody was told of.
     ips: BTreeMap<&'static str, Option<IpAddr>>,
+    /// The balancers that serve their subnet, and no client beyond it.
+    narrowed: BTreeSet<&'static str>,
 }
 
 impl State {
@@ -80,12 +84,9 @@ impl State {
             }
             let vms =
                 groups.iter().flat_map(|group| cloud.endpoints(group)).map(|vm| vm.instance.to_string());
-            let mut open = BTreeSet::new();
-            for (rule, port) in rules.iter().flat_map(|rule| PORTS.map(|port| (rule, port))) {
-                let trace = cloud.trace(&Connection::tcp(ip("10.128.0.200"), rule.ip.unwrap(), port));
-                if trace.is_served() && trace.rule.as_ref() == Some(&rule.link) {
-                    open.insert(port);
-                }
+            let open = open_ports(cloud, &rules, ip("10.128.0.200"));
+            if !open.is_empty() && open_ports(cloud, &rules, ip("10.2.0.9")).is_empty() {
+                state.narrowed.insert(name);
             }
             let ips = BTreeSet::from_iter(rules.iter().flat_map(|rule| rule.ip));
             state.serving.insert(name, (open, vms.collect()));
@@ -101,7 +102,7 @@ impl State {
             let agrees = |(ours, theirs): (&Option<IpAddr>, &Option<IpAddr>)| {
                 theirs.is_some() && (ours.is_none() || ours == theirs)
             };
-            return self.serving == end.serving
+            return (&self.serving, &self.narrowed) == (&end.serving, &end.narrowed)
                 && self.ips.keys().eq(end.ips.keys())
                 && self.ips.values().zip(end.ips.values()).all(agrees);
         }
@@ -121,6 +122,7 @@ impl State {
         let (subject, asked) = match &run.action {
             Action::Ensure { name, ports, vms, ip, keys } => {
                 next.serving.insert(name, (ports.clone(), names(vms)));
+                next.narrowed.remove(name);
                 // A named address may be anyone's, and have any IP.
                 if !keys.is_empty() {
                     next.ips.remove(name);
@@ -138,7 +140,12 @@ impl State {
             Action::Hold(ip) => (Some(HOLD), *ip),
             Action::Delete(name, _) => {
                 next.serving.remove(name);
+                next.narrowed.remove(name);
                 next.ips.remove(name);
+                (None, None)
+            }
+            Action::Narrow => {
+                next.narrowed.extend(self.serving.keys());
                 (None, None)
             }
             Action::Release => {
@@ -165,4 +172,15 @@ impl State {
             }
         }
     }
+}
+
+fn open_ports(cloud: &FakeCloud, rules: &[ForwardingRule], client: IpAddr) -> BTreeSet<u16> {
+    let mut open = BTreeSet::new();
+    for (rule, port) in rules.iter().flat_map(|rule| PORTS.map(|port| (rule, port))) {
+        let trace = cloud.trace(&Connection::tcp(client, rule.ip.unwrap(), port));
+        if trace.is_served() && trace.rule.as_ref() == Some(&rule.link) {
+            open.insert(port);
+        }
+    }
+    open
 }

@@ -14,12 +14,14 @@ use lbaddr::{
     audit::{Outcome, Pruner, Selection},
     compute::Kind,
     ilb::{Backends, Id, Retention},
+    internal::Amendment,
 };
 use lbaddr_fakes::{FakeCloud, Quirk, Verb};
 use rand::{RngExt, SeedableRng, rngs::StdRng, seq::IndexedRandom};
 use tokio::time::{Instant, sleep};
 
 use super::{
+    amendments::amend,
     model::{Action, Ending, HOLD, Run, State, Way},
     pace::Pace,
     spec, unreserved_rules, writer,
@@ -42,6 +44,14 @@ enum Theme {
     /// `b` is on the address of `a`.
     Guest,
     Holds,
+    /// Some runs only narrow the sources.
+    Amendments,
+}
+
+impl Theme {
+    fn of(seed: u64) -> Self {
+        [Self::OwnAddress, Self::Guest, Self::OwnAddress, Self::Holds, Self::UsersAddress][seed as usize % 5]
+    }
 }
 
 struct Dice {
@@ -76,6 +86,7 @@ impl Dice {
         match (self.theme, self.random.random_range(0..10)) {
             (Theme::Holds, 0..3) => Action::Release,
             (Theme::Holds, _) => Action::Hold(self.new_ip(0.6)),
+            (Theme::Amendments, 6..) => Action::Narrow,
             (_, 0..2) => Action::Delete(name, self.way),
             (_, 2) => Action::SetBackends { name, vms: self.some_of(&VMS) },
             _ => self.ensure(name),
@@ -141,6 +152,7 @@ async fn perform(cloud: &FakeCloud, action: &Action) -> Result<Option<std::net::
             let held = if let Some(ip) = ip { hold.ip(*ip) } else { hold }.build().unwrap().hold().await;
             return held.map(|held| Some(held.ip)).map_err(|error| error.to_string());
         }
+        Action::Narrow => amend(cloud, Amendment::NarrowSources(&[parse("10.128.0.0/16")])).await,
         Action::Release => {
             return hold.build().unwrap().release().await.map(|_| None).map_err(|error| error.to_string());
         }
@@ -188,9 +200,7 @@ async fn run(cloud: &FakeCloud, action: Action, pace: Pace) -> Run {
 
 /// Returns how many runs succeeded, or the story of what went wrong.
 #[tokio::main(flavor = "current_thread", start_paused = true)]
-async fn simulate(seed: u64, may_lock: bool) -> Result<usize, String> {
-    let theme = [Theme::OwnAddress, Theme::Guest, Theme::OwnAddress, Theme::Holds, Theme::UsersAddress]
-        [seed as usize % 5];
+async fn simulate(seed: u64, theme: Theme, may_lock: bool) -> Result<usize, String> {
     let way = [Way::Prune, Way::ByName, Way::Sweep][seed as usize / 5 % 3];
     let (cloud, mut dice) = (FakeCloud::new(), Dice { random: StdRng::seed_from_u64(seed), theme, way });
     add_shared_address(&cloud, "users", "10.128.0.60");
@@ -206,8 +216,11 @@ async fn simulate(seed: u64, may_lock: bool) -> Result<usize, String> {
     sleep(5 * SECOND).await;
     cloud.set_operation_delay(dice.random.random_range(0..4) * SECOND);
     if dice.random.random_bool(0.3) {
-        let verb = *[Verb::Attach, Verb::Detach].choose(&mut dice.random).unwrap();
-        cloud.set_operation_delay_of(Kind::EndpointGroup, verb, 80 * SECOND);
+        let (kind, verbs) = match theme {
+            Theme::Holds => (Kind::Address, [Verb::Insert, Verb::Delete]),
+            _ => (Kind::EndpointGroup, [Verb::Attach, Verb::Detach]),
+        };
+        cloud.set_operation_delay_of(kind, *verbs.choose(&mut dice.random).unwrap(), 80 * SECOND);
     }
     if !may_lock {
         for kind in [Kind::Address, Kind::ForwardingRule] {
@@ -256,9 +269,7 @@ async fn simulate(seed: u64, may_lock: bool) -> Result<usize, String> {
     ))
 }
 
-#[test]
-fn runs_at_once_end_as_they_would_in_some_order() {
-    let results = each_seed(120, |seed| simulate(seed, true));
+fn check_all_pass(results: &[Result<usize, String>]) {
     let failures: Vec<&String> = results.iter().filter_map(|result| result.as_ref().err()).collect();
     failures.iter().take(100).for_each(|story| println!("{story}"));
     assert!(failures.is_empty(), "{} of {} seeds failed", failures.len(), results.len());
@@ -268,12 +279,22 @@ fn runs_at_once_end_as_they_would_in_some_order() {
 }
 
 #[test]
+fn runs_at_once_end_as_they_would_in_some_order() {
+    check_all_pass(&each_seed(120, |seed| simulate(seed, Theme::of(seed), true)));
+}
+
+#[test]
+fn amendments_take_turns_with_other_runs() {
+    check_all_pass(&each_seed(30, |seed| simulate(seed, Theme::Amendments, true)));
+}
+
+#[test]
 fn the_seeds_that_have_found_a_fault_pass() {
     for seed in [
         411, 1119, 1642, 1702, 1916, 2351, 2626, 2817, 2984, 4409, 9459, 15474, 16083, 17629, 20259, 55199,
         81337, 85364, 137038, 141659, 146943, 160377, 229494, 245417, 246632, 852930,
     ] {
-        if let Err(story) = simulate(seed, true) {
+        if let Err(story) = simulate(seed, Theme::of(seed), true) {
             panic!("{story}");
         }
     }
@@ -281,5 +302,5 @@ fn the_seeds_that_have_found_a_fault_pass() {
 
 #[test]
 fn the_judge_catches_runs_that_do_not_lock() {
-    assert!((0..200).any(|seed| simulate(seed, false).is_err()));
+    assert!((0..200).any(|seed| simulate(seed, Theme::of(seed), false).is_err()));
 }
