@@ -131,7 +131,6 @@ impl<'a> Request<'a> {
             intent,
             removal: Removal::All,
             cluster: None,
-
             only_reserves: false,
             lifts_protection: false,
             is_protected: false,

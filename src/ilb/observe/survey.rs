@@ -9,7 +9,7 @@ use super::{
     referrers::is_a_referrer,
     snapshot::Snapshot,
     wanted_reads::{
-        expected_denials, expected_links, expected_without_a_rule, firewall_projects, groups_to_look_into,
+        expected_denials, expected_firewalls, expected_links, firewall_projects, groups_to_look_into,
         instances_to_read, referred_links, unconnected_parts, unreserved_ips,
     },
 };
@@ -117,7 +117,6 @@ impl<'a> Survey<'a> {
 
         let named = request.spec().into_iter().flat_map(|spec| &spec.addresses);
         let mut links: Vec<Link> = named.map(|name| region.link(Kind::Address, name)).collect();
-
         for balancer in &balancer_names(request, &self.listed) {
             links.extend([Names { region, balancer }.health_check(), region.link(Kind::Address, balancer)]);
             links.extend(self.listed.marked_as(balancer).iter().map(|(link, _)| link.clone()));
@@ -141,7 +140,7 @@ impl<'a> Survey<'a> {
                         .into_iter()
                         .chain(referred_links(&owned))
                         .chain(expected_denials(&owned))
-                        .chain(expected_without_a_rule(request, &owned));
+                        .chain(expected_firewalls(request, &owned));
                     let holders = unreserved_ips(request, &owned).into_iter().map(Need::HoldersOf);
                     links.map(Need::Get).chain(holders).collect()
                 }

@@ -88,26 +88,33 @@ pub(super) fn expected_denials(owned: &Owned<'_>) -> Vec<Link> {
     places.flat_map(|(network, family)| owned.names.denials(network.project(), family)).collect()
 }
 
-/// The firewall rules of an IP that has no forwarding rule. Only that, which is made after them, would show that the
-/// listings have caught up with them. A controller's next resync finds what its edit has missed.
-pub(super) fn expected_without_a_rule(request: &Request<'_>, owned: &Owned<'_>) -> Vec<Link> {
+/// The firewall rules that a listing may lack, and that must not outlive their IP. An edit reads them only for an IP
+/// with no forwarding rule, and leaves a controller's to its next resync.
+pub(super) fn expected_firewalls(request: &Request<'_>, owned: &Owned<'_>) -> Vec<Link> {
     let mut links = Vec::new();
     if owned.check().is_none() || !request.is_delete() && !request.has_a_reader() {
         return links;
     }
-    let has_no_rule = |family: &IpFamily| {
-        owned.ip(*family).is_some() && owned.all::<ForwardingRule>().all(|rule| family_of(rule) != *family)
-    };
+    let deletes_firewalls = request.is_delete() && owned.record.is_some_and(|record| !record.no_firewall);
     let mut projects = firewall_projects(request, owned);
     projects.retain(|project| !owned.snapshot.unlisted_firewalls.contains_key(project));
-    for family in FAMILIES.into_iter().filter(has_no_rule) {
+    for family in families_with_an_ip(owned) {
+        let has_no_rule = owned.all::<ForwardingRule>().all(|rule| family_of(rule) != family);
         for project in &projects {
-            let admitting = [Admits::Traffic, Admits::Probes];
-            links.extend(admitting.map(|admits| owned.names.firewall(project, family, admits)));
-            links.extend(owned.names.denials(project, family));
+            if has_no_rule || deletes_firewalls {
+                let admitting = [Admits::Traffic, Admits::Probes];
+                links.extend(admitting.map(|admits| owned.names.firewall(project, family, admits)));
+            }
+            if has_no_rule {
+                links.extend(owned.names.denials(project, family));
+            }
         }
     }
     links
+}
+
+fn families_with_an_ip(owned: &Owned<'_>) -> impl Iterator<Item = IpFamily> {
+    FAMILIES.into_iter().filter(|family| owned.ip(*family).is_some())
 }
 
 /// What the record and the parts refer to, as far as that may be a part too.
@@ -120,7 +127,7 @@ pub(super) fn referred_links(owned: &Owned<'_>) -> Vec<Link> {
         links.extend(record.adopted.iter().filter_map(|part| part.link(region)));
         links.extend(owned.recorded_referrers());
         if let Some(network) = owned.network().filter(|_| !record.routes.is_empty() && !record.no_firewall) {
-            let families = owned.all::<ForwardingRule>().map(family_of);
+            let families = families_with_an_ip(owned);
             links.extend(
                 families.map(|family| owned.names.firewall(network.project(), family, Admits::Routed)),
             );

@@ -181,3 +181,31 @@ async fn priority_and_logging_follow_their_keys_and_go_back() {
     let file = format!("{{name: a, ports: [80], {VMS}, firewallPriority: 65535}}");
     refused(Spec::parse(file.as_bytes()), &["firewallPriority", "65534"]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_delete_takes_the_firewall_rules_that_no_listing_shows_yet_before_their_ip() {
+    let routed = "sourceRanges: [10.0.0.0/8], targetTags: [web], routes: [{to: 192.168.0.0/16}]";
+    let in_a_host = format!("subnet: {HOST_SUBNET}");
+    for (keys, has_a_rule) in [("", true), (&in_a_host, true), (&in_a_host, false), (routed, false)] {
+        let user = User::new();
+        add_shared_vpc(&user.cloud);
+        user.cloud.set_quirk(lbaddr_fakes::Quirk::LaggingListings, true);
+        let keys = format!("ports: [80], backends: {{instances: []}}, allowInterruption: true, {keys}");
+        for inserts_firewalls in [false, true] {
+            tokio::time::sleep(10 * SECOND).await;
+            let is_refused = move |call: &lbaddr_fakes::Call| {
+                call.is(Verb::Insert, Kind::Firewall) && !inserts_firewalls
+                    || call.is(Verb::Insert, Kind::ForwardingRule) && !has_a_rule
+            };
+            user.cloud.fail_when(is_refused, Fault::Refuse);
+            let applied = user.try_apply(keys.trim_end_matches(", ")).await;
+            assert_eq!(applied.is_ok(), inserts_firewalls && has_a_rule, "{applied:?}");
+            user.cloud.clear_faults();
+        }
+        assert!(user.firewall("orders").is_some(), "{keys}");
+        user.cloud.after_change(move |cloud, _| {
+            assert!(!addresses(cloud).is_empty() || cloud.all::<Firewall>().is_empty(), "{keys}");
+        });
+        user.delete("orders").await.unwrap();
+    }
+}
