@@ -6,7 +6,7 @@ use super::{
 };
 use crate::{
     address::{Marker, is_shared_with},
-    compute::{Firewall, Link, Resource, ingress},
+    compute::{Firewall, Link, Resource, Typed, ingress},
     ilb::{
         Error,
         model::{HeldBy, Names},
@@ -39,12 +39,11 @@ pub(super) fn check(
 }
 
 fn admits_a_new_port(change: &Change) -> bool {
-    let (Some(Resource::Firewall(from)), Some(Resource::Firewall(to))) = (&change.from, &change.to) else {
-        return false;
-    };
+    let [from, to] = [&change.from, &change.to].map(|rule| rule.as_ref().and_then(Firewall::of));
+    let Some(to) = to else { return false };
     let gains = |protocol: Protocol| {
-        let [had, has] = [from, to].map(|rule| PortSet::of_firewall(rule, protocol.as_str()));
-        !has.without(&had).is_empty()
+        let ports = |rule| PortSet::of_firewall(rule, protocol.as_str());
+        !ports(to).without(&from.map(ports).unwrap_or_default()).is_empty()
     };
     ingress::admits_clients(to) && Protocol::ALL.into_iter().any(gains)
 }

@@ -125,8 +125,14 @@ async fn so_is_such_a_port_that_our_rule_forwards_already() {
     let (user, guest) = (User::new(), "address: host, allProtocols: true, healthCheck: {port: 9000}");
     user.apply("name: host, ports: [80], forwarding: all").await;
     user.cloud.remove(&user.cloud.all::<ForwardingRule>()[0].link).unwrap();
-    user.apply(&format!("{guest}, ports: [53/udp]")).await;
-    assert!(matches!(user.refused(&format!("{guest}, ports: [53/udp, 81]")).await, Error::Unusable { .. }));
+    let (served, wider) = (format!("{guest}, ports: [53/udp]"), format!("{guest}, ports: [53/udp, 81]"));
+    user.apply(&served).await;
+    assert!(matches!(user.refused(&wider).await, Error::Unusable { .. }));
+
+    // Nor does it come in with a firewall rule that is put back.
+    user.cloud.remove(&user.firewall("orders-fw").unwrap().link).unwrap();
+    assert!(matches!(user.refused(&wider).await, Error::Unusable { .. }));
+    user.apply(&served).await;
 }
 
 /// As a release made it, with no deny rule.
