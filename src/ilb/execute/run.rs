@@ -176,7 +176,6 @@ impl Run<'_> {
                         lock.release(false).await;
                     }
                     self.worked_on.extend(anchors.iter().filter(|_| writes).filter_map(|anchor| anchor.id));
-                    self.has_company |= anchors.iter().any(|anchor| lock.is_an_equal_runs(anchor));
                     self.has_company |= !writes && request.has_a_reader() && is_yet_to_be_locked(&anchors);
                     match &plan {
                         Ok(plan) if self.may_rest_on_an_insert(plan) => self.await_successors(plan).await?,
@@ -197,9 +196,12 @@ impl Run<'_> {
     fn may_rest_on_an_insert(&self, plan: &Plan) -> bool {
         let serves =
             plan.found.keys().any(|part| *part.kind() == Kind::ForwardingRule) && !self.executor.is_down();
-        let ends_an_outage = !serves && plan.steps.iter().any(|step| step.gap == GapRole::Closes);
+        // With another rule still serving, the one that it makes may be new, or may be the one that a killed run deleted.
+        let deletes = plan.steps.iter().any(|step| step.action == Action::Delete);
+        let makes_a_rule = plan.steps.iter().any(|step| step.gap == GapRole::Closes);
+        let may_end_an_outage = makes_a_rule && !(serves && deletes);
         (self.has_company || self.executor.has_unfinished_writes())
-            && !ends_an_outage
+            && !may_end_an_outage
             && !self.request.is_delete()
             && plan.steps.iter().any(|step| step.action != Action::Create)
             && successors(plan).any(|part| !self.inserted.contains(&part))

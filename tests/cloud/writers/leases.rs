@@ -1,7 +1,7 @@
 //! Waiting for a lock, and taking one over from a run that was killed or has frozen.
 
 use lbaddr::{compute::Kind, ilb::Shutdown};
-use lbaddr_fakes::Verb;
+use lbaddr_fakes::{Fault, Verb};
 use tokio::time::timeout;
 
 use super::*;
@@ -60,6 +60,22 @@ async fn another_request_waits_for_the_operations_that_a_killed_or_stopped_run_l
         let waits = waits.lock().unwrap();
         assert!(waits.iter().any(|wait| matches!(wait, Wait::Operation(_))));
         assert_eq!(waits.iter().any(|wait| matches!(wait, Wait::Lock { .. })), is_killed);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_repeat_ends_an_outage_before_it_waits_for_the_killed_runs_operations() {
+    for (other_ports, rule_count) in [("", 1), (", 53/udp", 2)] {
+        let cloud = serving(&format!("forwarding: exact\nports: [80{other_ports}]")).await;
+        let edit = format!("forwarding: exact\nports: [80, 443{other_ports}]");
+        let rules = async || cloud.all::<ForwardingRule>().len();
+        cloud.set_operation_delay_of(Kind::Firewall, Verb::Update, 5 * MINUTE);
+        cloud.fail_once(|call| call.is(Verb::Insert, Kind::ForwardingRule), Fault::Hang);
+        timeout(10 * SECOND, apply(&cloud, &edit)).await.unwrap_err();
+        assert_eq!(rules().await, rule_count - 1);
+        let (applied, soon_after) = tokio::join!(apply(&cloud, &edit), after(10 * SECOND, rules()));
+        applied.unwrap();
+        assert_eq!(soon_after, rule_count);
     }
 }
 
