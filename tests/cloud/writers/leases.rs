@@ -1,10 +1,12 @@
 //! Waiting for a lock, and taking one over from a run that was killed or has frozen.
 
+use futures::future::LocalBoxFuture;
 use lbaddr::{compute::Kind, ilb::Shutdown};
 use lbaddr_fakes::{Fault, Verb};
 use tokio::time::timeout;
 
 use super::*;
+use crate::each_fault::each_fault_at_each_call;
 
 const MINUTE: Duration = Duration::from_secs(60);
 
@@ -79,13 +81,19 @@ async fn a_repeat_ends_an_outage_before_it_waits_for_the_killed_runs_operations(
     }
 }
 
+/// A run that has begun to swap the backends, and stands still until it is awaited.
+async fn frozen_halfway(cloud: &FakeCloud) -> LocalBoxFuture<'static, Result<Applied, Error>> {
+    let provisioner = writer(cloud).build();
+    let mut run = Box::pin(async move { provisioner.ensure(&spec(ON_VM_2)).await });
+    timeout(SECOND / 2, &mut run).await.unwrap_err();
+    run
+}
+
 #[tokio::test(start_paused = true)]
 async fn a_run_that_froze_past_its_lease_goes_on_only_if_no_other_has_had_a_turn() {
     for is_overtaken in [true, false] {
         let cloud = serving("").await;
-        let (first, swapped) = (writer(&cloud).build(), spec(ON_VM_2));
-        let mut first = Box::pin(first.ensure(&swapped));
-        timeout(SECOND / 2, &mut first).await.unwrap_err();
+        let first = frozen_halfway(&cloud).await;
         if is_overtaken {
             apply(&cloud, "ports: [80, 443]").await.unwrap();
             assert!(matches!(without_writes(&cloud, first).await, Err(Error::Overtaken { .. })));
@@ -98,6 +106,47 @@ async fn a_run_that_froze_past_its_lease_goes_on_only_if_no_other_has_had_a_turn
             assert_eq!(members(&cloud), ["vm-2"]);
         }
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn no_fault_lets_a_run_that_froze_undo_anothers_turn() {
+    let start = async || {
+        let cloud = serving("").await;
+        let first = frozen_halfway(&cloud).await;
+        apply(&cloud, "ports: [80, 443]").await.unwrap();
+        (cloud, first)
+    };
+    each_fault_at_each_call(
+        start,
+        async |(_, first)| first.await,
+        async |(cloud, _), result| {
+            assert!(!matches!(result, Some(Ok(_))));
+            assert!(cloud.writes().is_empty());
+        },
+    )
+    .await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_run_that_froze_alone_writes_only_under_its_lease_whatever_fails() {
+    let start = async || {
+        let cloud = serving("").await;
+        let first = frozen_halfway(&cloud).await;
+        sleep(70 * SECOND).await;
+        (cloud, first)
+    };
+    each_fault_at_each_call(
+        start,
+        async |(_, first)| first.await,
+        async |(cloud, _), result| {
+            assert!(cloud.writes().first().is_none_or(|write| write.is(Verb::SetLabels, Kind::Address)));
+            if !matches!(result, Some(Ok(_))) {
+                apply(&cloud, ON_VM_2).await.unwrap();
+            }
+            assert_eq!(members(&cloud), ["vm-2"]);
+        },
+    )
+    .await;
 }
 
 #[tokio::test(start_paused = true)]
