@@ -222,6 +222,8 @@ fn a_key_that_would_do_harm_if_left_out_is_bad_input_if_left_empty() {
     for key in [
         "protect",
         "retainAddress",
+        "targetTags",
+        "targetServiceAccounts",
         "publish:\n  natSubnets",
         "routes",
         "publish",

@@ -119,10 +119,12 @@ pub(super) static KEYS: &[Key] = keys! {
 pub(super) const REQUIRED: [&str; 3] = ["name", "ports", "backends"];
 
 /// The keys that must have a value if they are written, each with its advice. An unset variable in a template must not
-/// lift a guard, or take away an attachment, its consumers or the routes.
-const NEVER_BLANK: [(&str, &str); 6] = [
+/// lift a guard, open the firewall on all VMs, or take away an attachment, its consumers or the routes.
+const NEVER_BLANK: [(&str, &str); 8] = [
     ("protect", "write `true` or `false`"),
     ("retainAddress", "write `true` or `false`"),
+    ("targetTags", "list the tags of the backends, or take the key out"),
+    ("targetServiceAccounts", "list the service accounts of the backends, or take the key out"),
     ("publish.natSubnets", "list the subnets that consumers arrive from"),
     ("publish", "give `natSubnets` and `accept`, or take the key out"),
     ("publish.accept", "list the projects or networks that may connect, or write `everyone`"),
