@@ -157,11 +157,10 @@ impl LargeCluster {
         rig.patch("web-0000", json!({"spec": {"ports": [{"port": 80}]}}));
 
         let leader = rig.replica(&[LIMITED]);
-        leader.wait_for_log(PLANS_CHECKED);
-        // It may have to close the firewall to the port that was never served.
+        // If it has to close the firewall to the port that was never served, it waits for the delete first.
         eventually(
-            || leader.metric("services_waiting") + leader.metric("syncs_running"),
-            |busy| *busy == 0.0,
+            || leader.log(),
+            |log| log.contains("drifted=0") || log.contains("an earlier run's Operation"),
         );
         rig.cloud.clear_changes();
         rig.cloud.settle();
