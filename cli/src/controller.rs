@@ -6,10 +6,10 @@ use clap::Args;
 use lbaddr::{
     compute::{ResourceName, SubnetRef},
     controller::{Controller, ControllerBuilder},
-    ilb::{ClusterId, Settings},
+    ilb::ClusterId,
 };
 
-use crate::{child::Signals, failure::Outcome, input::parse_file, kubeconfig, options::Options};
+use crate::{child::Signals, failure::Outcome, input::read_settings, kubeconfig, options::Options};
 
 #[derive(Args)]
 pub(crate) struct ControllerArgs {
@@ -89,7 +89,7 @@ pub(crate) async fn run(args: ControllerArgs, options: &Options) -> Outcome {
         .lease_namespace(args.lease_namespace)
         .listen(args.listen);
     if let Some(path) = &args.settings {
-        controller = controller.default_settings(parse_file(path, Settings::parse).await?);
+        controller = controller.default_settings(read_settings(path).await?);
     }
     if let Some(owner) = owner {
         controller = controller.owner(owner);

@@ -6,7 +6,7 @@ use std::{
     path::Path,
 };
 
-use lbaddr::{FileError, MAX_FILE_BYTES};
+use lbaddr::{FileError, MAX_FILE_BYTES, ilb::Settings};
 
 use crate::failure::Failure;
 
@@ -15,10 +15,27 @@ pub(crate) async fn parse_file<T>(
     path: &Path,
     parse: impl FnOnce(&[u8]) -> Result<T, FileError>,
 ) -> Result<T, Failure> {
-    parse(&read_file(path).await?).map_err(|error| {
-        let line = error.line().map(|line| format!(":{line}")).unwrap_or_default();
-        Failure::usage(format!("{}{line}: {}", shown(path), error.cause()))
-    })
+    parse(&read_file(path).await?).map_err(|error| mistake_in(path, &error))
+}
+
+/// Reads a cluster's defaults.
+pub(crate) async fn read_settings(path: &Path) -> Result<Settings, Failure> {
+    let text = read_file(path).await?;
+    check_defaults_are_written(&text).map_err(|cause| Failure::usage(format!("{}: {cause}", shown(path))))?;
+    Settings::parse(&text).map_err(|error| mistake_in(path, &error))
+}
+
+/// A failed export leaves an empty file. To take that for no defaults would drop their sources, and admit everyone.
+pub(crate) fn check_defaults_are_written(text: &[u8]) -> Result<(), &'static str> {
+    if text.trim_ascii().is_empty() {
+        return Err("the file is empty; write `{}` if there are no defaults");
+    }
+    Ok(())
+}
+
+fn mistake_in(path: &Path, error: &FileError) -> Failure {
+    let line = error.line().map(|line| format!(":{line}")).unwrap_or_default();
+    Failure::usage(format!("{}{line}: {}", shown(path), error.cause()))
 }
 
 /// Reads `path`, or standard input for `-`, up to the limit on size.

@@ -9,7 +9,7 @@ use std::{
 use lbaddr::internal::{Defaults, Expansion};
 
 use super::{folders::EXTENSIONS, mistake::Mistake};
-use crate::input::read_limited;
+use crate::input::{check_defaults_are_written, read_limited};
 
 const STEM: &str = "_defaults";
 
@@ -78,6 +78,7 @@ fn with_own_file(
         [file] if !file.is_file() => Err(Mistake::unreadable(file, "it is not a regular file")),
         [file] => {
             let bytes = read_limited(file).map_err(|error| Mistake::unreadable(file, error))?;
+            check_defaults_are_written(&bytes).map_err(|cause| Mistake::new(file, None, cause))?;
             inherited.with(&bytes, expansion).map(Rc::new).map_err(|error| Mistake::in_file(file, &error))
         }
         [first, second, ..] => {

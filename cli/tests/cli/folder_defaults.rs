@@ -58,14 +58,18 @@ fn a_mistake_in_the_defaults_is_reported_once_and_stops_all_of_the_input() {
         ("region: us-central1\nregoin: x", "_defaults.yaml:2: unknown key"),
         ("ip: 10.128.0.50", "_defaults.yaml:1: ip: this key cannot be set here"),
         ("name: a", "_defaults.yaml:1: name: this key cannot be set here"),
+        ("", "_defaults.yaml: the file is empty"),
+        (" \r\n", "_defaults.yaml: the file is empty"),
     ] {
         repository.write("lb/_defaults.yaml", defaults);
         let ran = repository.lbaddr("ilb apply -f lb");
         ran.fails(2, &[words]);
         assert_eq!(ran.stderr.lines().count(), 1, "{ran:#?}");
     }
-    repository.write("lb/_defaults.yaml", "");
-    repository.lbaddr("ilb validate -f lb").ok();
+    for no_defaults in ["{}", "# None yet."] {
+        repository.write("lb/_defaults.yaml", no_defaults);
+        repository.lbaddr("ilb validate -f lb").ok();
+    }
     repository.write("lb/_defaults.yml", "");
     repository.lbaddr("ilb apply -f lb").fails(2, &["_defaults.yml: ", "defaults already"]);
     assert_eq!(repository.served.cloud.calls().len(), 0);

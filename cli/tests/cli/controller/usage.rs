@@ -38,9 +38,12 @@ fn a_setting_that_cannot_work_is_refused_before_any_call() {
 fn default_settings_that_cannot_work_are_refused_by_key() {
     let shipped = super::rig::repository("deploy/settings.yaml");
     controller(KUBECONFIG, &["--settings", &shipped]).fails(1, &["cannot read namespace"]);
-    for (settings, words) in
-        [("globalAcess: true", ":1: "), ("ip: 10.128.0.5", "ip"), ("subnet: lab", "subnet")]
-    {
+    for (settings, words) in [
+        ("globalAcess: true", ":1: "),
+        ("ip: 10.128.0.5", "ip"),
+        ("subnet: lab", "subnet"),
+        ("\n", "is empty"),
+    ] {
         let file = tempfile::NamedTempFile::new().unwrap();
         fs::write(&file, settings).unwrap();
         controller(KUBECONFIG, &["--settings", file.path().to_str().unwrap()]).fails(2, &[words]);
