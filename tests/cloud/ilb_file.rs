@@ -96,8 +96,8 @@ fn other_spellings_mean_the_same() {
         assert!(CLEAN.contains(clean));
         assert_eq!(read(CLEAN.replace(clean, other)), read(CLEAN), "{other}");
     }
-    let optional = "subnet ip address ipFamilies healthCheck targetTags globalAccess sessionAffinity \
-                    manageFirewall labels";
+    let optional =
+        "subnet ip address ipFamilies healthCheck globalAccess sessionAffinity manageFirewall labels";
     for key in optional.split(' ') {
         for empty in ["", "~", "null", "''"]
             .into_iter()

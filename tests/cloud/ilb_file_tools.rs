@@ -371,6 +371,7 @@ fn the_schema_admits_what_the_parser_takes_and_no_other_form() {
         let (mut good, mut bad) = (values(good), values(bad));
         match *path {
             "name" | "ports" => {}
+            "targetTags" | "targetServiceAccounts" => bad.push(json!(null)),
             "protect" | "retainAddress" | "publish.natSubnets" | "publish.accept" | "routes" => {
                 bad.push(json!(null))
             }
